@@ -1,0 +1,29 @@
+"""Whether a call runs on the GPU or on the NumPy reference."""
+
+import threading
+import warnings
+
+from . import settings
+from .runtime import driver
+
+_warned = threading.Lock()  # taken once, by the first thread to warn
+
+
+def uses_reference() -> bool:
+    chosen = settings.backend()
+    return chosen == "reference" or (chosen == "auto" and driver.why_absent() is not None)
+
+
+def warn_if_unasked() -> None:
+    if settings.backend() == "auto" and _warned.acquire(blocking=False):
+        warnings.warn(
+            f"cutlass_ops is computing with NumPy on the CPU, because {driver.why_absent()}. Set "
+            f"{settings.BACKEND} to 'reference' to ask for that, or to 'cuda' to make it an error.",
+            RuntimeWarning,
+            stacklevel=6,
+        )
+
+
+def skip_warning() -> None:
+    """For a caller that has told the user itself."""
+    _warned.acquire(blocking=False)

@@ -1,0 +1,1 @@
+"""The `cutlass-ops` command. One file per subcommand, each with `add_arguments` and `run`."""

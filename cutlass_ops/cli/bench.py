@@ -1,0 +1,72 @@
+"""Time shapes beside cuBLAS, and check the results. Needs a GPU and torch."""
+
+import argparse
+import importlib.util
+from pathlib import Path
+
+from rich.console import Console
+from rich.progress import track
+
+from .. import __version__, backend, settings
+from ..runtime.device import current_device
+from ..runtime.files import write_atomically
+from . import results, shapes
+from .outputs import check_writable
+from .tune import tune_shape
+
+_PLOT_FORMATS = ("png", "svg", "pdf")
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    shapes.add_arguments(parser)
+    parser.add_argument("--tune", action="store_true", help="tune each shape first, as `tune` does")
+    parser.add_argument("--json", type=Path, metavar="FILE", help="also write the results here")
+    parser.add_argument("--plot", type=Path, metavar="FILE", help="draw the speed-up per shape (.png, .svg or .pdf)")
+
+
+def _require(package: str, purpose: str) -> None:
+    if importlib.util.find_spec(package) is None:
+        raise ValueError(f"{purpose} needs {package}: pip install {package}")
+
+
+def _check_outputs(options: argparse.Namespace) -> None:
+    for path in filter(None, (options.json, options.plot)):
+        check_writable(path)
+        if options.shapes and path.exists() and path.samefile(options.shapes):
+            raise ValueError(f"{path} is the shape file; name another file")
+    if options.plot:
+        if options.plot.suffix.lower()[1:] not in _PLOT_FORMATS:
+            raise ValueError(f"{options.plot} must end in .png, .svg or .pdf")
+        _require("matplotlib", "--plot")
+
+
+def run(options: argparse.Namespace) -> int:
+    chosen, hint = shapes.chosen(options, default_suite="quick"), shapes.hint(options)
+    _check_outputs(options)
+    device = current_device()
+    if backend.uses_reference():
+        raise ValueError(f"bench times GPU kernels; unset {settings.BACKEND}")
+    _require("torch", "reaching cuBLAS")
+    import torch
+
+    if not torch.cuda.is_available():
+        raise ValueError(f"torch {torch.__version__} cannot use the GPU; install a CUDA 13 build of it")
+    from . import race
+
+    for shape in chosen if options.tune else ():
+        tune_shape(shape, options.dtype, hint, device)
+    console = Console(stderr=True)
+    progress = track(chosen, "timing", console=console, transient=True, disable=not console.is_terminal)
+    found = [race.race(shape, options.dtype, hint) for shape in progress]
+    host = race.host_microseconds(options.dtype)
+
+    title = f"{device.gpu.name}, {options.dtype}, torch {torch.__version__}"
+    print(f"{title}\n\n{results.as_text(found)}")
+    print(f"host time of a warm call: {host['ours']:.1f} us, and {host['torch']:.1f} us for torch's a @ b")
+    if options.json:
+        versions = {"cutlass_ops": __version__, "torch": torch.__version__}
+        context = {"gpu": device.gpu.name, "dtype": options.dtype, **versions, "host_microseconds": host}
+        write_atomically(options.json, results.as_json(found, context))
+    if options.plot:
+        write_atomically(options.plot, results.as_plot(found, title, options.plot.suffix.lower()[1:]))
+    return 0 if all(result.is_right for result in found) else 1

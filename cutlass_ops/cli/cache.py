@@ -1,0 +1,50 @@
+"""List, clear, export or import the compiled kernels and the tuning results."""
+
+import argparse
+from pathlib import Path
+
+from ..runtime import kernel_cache
+from ..runtime.files import cache_root
+from ..tables import table_as_text
+from ..tuning import archive, store
+from .outputs import check_writable
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    actions = parser.add_subparsers(dest="action")
+    actions.add_parser("list", help="show what is stored (the default)")
+    clear = actions.add_parser("clear", help="remove what is stored")
+    clear.add_argument("--only", choices=("kernels", "tuning"), help="keep the other")
+    for name, summary in (("export", "write both to a zip file"), ("import", "add those of an export")):
+        transfer = actions.add_parser(name, help=summary)
+        transfer.add_argument("file", type=Path)
+        transfer.add_argument("--no-kernels", action="store_true", help="only tuning results, which hold no code")
+
+
+def _list() -> None:
+    stored, kernels = sorted(store.everything(), key=lambda r: (r.gpu, r.kind, r.sizes)), kernel_cache.folder.on_disk()
+    rows = []
+    for record in stored:
+        (tile, split_k), microseconds = record.timings[0]
+        rows.append((record.gpu, record.kind, *map(str, record.sizes), tile, str(split_k), f"{microseconds:.1f}"))
+    if rows:
+        print(table_as_text(("GPU", "kind", "batch", "m", "n", "k", "tile", "split_k", "us"), rows))
+    megabytes = sum(status.st_size for status in kernels.values()) / 2**20
+    print(f"{len(stored)} tuned problems and {len(kernels)} kernels ({megabytes:.1f} MB) in {cache_root()}")
+
+
+def run(options: argparse.Namespace) -> int:
+    if options.action == "clear":
+        records = 0 if options.only == "kernels" else store.folder.clear()
+        kernels = 0 if options.only == "tuning" else kernel_cache.folder.clear()
+        print(f"removed {records} tuned problems and {kernels} kernels")
+    elif options.action == "export":
+        check_writable(options.file)
+        counts = archive.export_to(options.file, not options.no_kernels)
+        print(f"exported {counts.records} tuned problems and {counts.kernels} kernels to {options.file}")
+    elif options.action == "import":
+        counts = archive.import_from(options.file, not options.no_kernels)
+        print(f"imported {counts.records} tuned problems and {counts.kernels} kernels")
+    else:
+        _list()
+    return 0

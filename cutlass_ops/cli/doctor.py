@@ -1,0 +1,87 @@
+"""Check the driver, the GPU, NVRTC, the headers and the cache, and say how to mend what is missing."""
+
+import argparse
+import tempfile
+from collections.abc import Callable
+
+from .. import kernels, settings
+from ..errors import CudaError
+from ..plan import make_plan
+from ..problem import H100
+from ..runtime import device, driver, kernel_cache, toolchain
+from ..runtime.compiler import compile_source
+from ..runtime.files import cache_root
+from ..tuning import store
+from .shape import Shape
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """It takes none."""
+
+
+def _driver() -> str:
+    if reason := driver.why_absent():
+        raise CudaError(f"{reason}. Install NVIDIA's driver 580 or newer, and check it with nvidia-smi")
+    version = driver.version()
+    found = f"supports CUDA {version // 1000}.{version % 1000 // 10}"
+    if version < driver.OLDEST_VERSION:
+        raise CudaError(f"it {found}, and CUDA 13 is needed. Install driver 580 or newer")
+    return found
+
+
+def _gpu() -> str:
+    if driver.why_absent():
+        raise CudaError("none, so host arrays run on the NumPy reference. In a container, pass --gpus all")
+    gpus = [device.describe(ordinal) for ordinal in range(driver.call("cuDeviceGetCount"))]
+    found = "; ".join(f"{gpu.name} (sm_{gpu.capability[0]}{gpu.capability[1]}, {gpu.sm_count} SMs)" for gpu in gpus)
+    if not any(map(kernels.supports, gpus)):
+        raise CudaError(f"{found}: there are kernels only for Hopper. {settings.BACKEND}=reference computes with NumPy")
+    return found
+
+
+def _located(find: Callable[[], toolchain.Component]) -> Callable[[], str]:
+    return lambda: f"{(component := find())} in {component.path}"
+
+
+def _compiles() -> str:
+    lowered = Shape(64, 64, 64).lowered("bfloat16")
+    (launch,) = make_plan(lowered.problem, H100, lowered.request).launches
+    compile_source(launch.kernel.source)
+    return f"{launch.kernel.name} compiles"
+
+
+def _cache() -> str:
+    root, limit = cache_root(), settings.cache_limit_bytes()
+    try:
+        if root is None:
+            raise OSError("this user has no home folder")
+        root.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryFile(dir=root, buffering=0) as probe:
+            probe.write(b"probe")
+    except OSError as error:
+        raise CudaError(f"it cannot be written ({error}). Set {settings.CACHE_DIR} to a writable folder") from None
+    counts = f"{len(kernel_cache.folder.on_disk())} kernels and {len(store.folder.on_disk())} tuned problems"
+    return f"{root} holds {counts}, up to {limit / 2**20:g} MB of each"
+
+
+_CHECKS = {
+    "driver": _driver,
+    "GPU": _gpu,
+    "NVRTC": _located(toolchain.compiler),
+    "CUDA headers": _located(toolchain.cuda_headers),
+    "CCCL headers": _located(toolchain.cccl_headers),
+    "CUTLASS": _located(toolchain.cutlass_headers),
+    "test kernel": _compiles,
+    "cache": _cache,
+}
+
+
+def run(options: argparse.Namespace) -> int:
+    troubles = 0
+    for name, check in _CHECKS.items():
+        try:
+            verdict, detail = "ok", check()
+        except (CudaError, ValueError) as error:
+            verdict, detail, troubles = "PROBLEM", str(error), troubles + 1
+        print(f"{verdict:8} {name:13} {detail}", flush=True)
+    return 1 if troubles else 0

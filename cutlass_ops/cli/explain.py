@@ -1,0 +1,27 @@
+"""Say which kernel a product would run, and why. Needs no GPU."""
+
+import argparse
+
+from ..diagnostics.explanation import Explanation, gpu_for
+from ..plan import make_plan
+from . import shapes
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    shapes.add_arguments(parser)
+    parser.add_argument("--arch", help="such as sm_90 (default: this machine's GPU, or else an H100)")
+    parser.add_argument("--tile", help="pin the tile")
+    parser.add_argument("--split-k", type=shapes.positive, help="pin the split")
+    parser.add_argument("--source", action="store_true", help="also print the kernel's source")
+
+
+def run(options: argparse.Namespace) -> int:
+    gpu, paragraphs = gpu_for(options.arch), []
+    for shape in shapes.chosen(options):
+        lowered = shape.lowered(options.dtype, shapes.hint(options), options.tile, options.split_k)
+        explanation = Explanation.of(make_plan(lowered.problem, gpu, lowered.request), gpu)
+        paragraphs.append(f"{'problem':12} {shape}, {options.dtype}\n{explanation}")
+        if options.source:
+            paragraphs.append(explanation.source)
+    print("\n\n".join(paragraphs))
+    return 0

@@ -1,0 +1,111 @@
+"""Reads a table of shapes, as spreadsheets and people save it. docs/command-line.md lists the columns."""
+
+import codecs
+import csv
+import io
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from .shape import Shape
+
+_SIZES = ("m", "n", "k")
+_BLAS_FLAGS = ("a_t", "b_t")
+_LAYOUTS = ("a_layout", "b_layout")
+_KNOWN = (*_SIZES, *_BLAS_FLAGS, *_LAYOUTS, "batch")
+_FLAG_WORDS = {
+    **dict.fromkeys(("1", "1.0", "1,0", "t", "true", "yes"), "column"),
+    **dict.fromkeys(("0", "0.0", "0,0", "n", "false", "no"), "row"),
+}
+_LAYOUT_WORDS = {"row": "row", "column": "column", "col": "column"}
+_WHOLE_NUMBER = re.compile(r"\+?(\d+|\d{1,3}(?:[\s'\u2019_]\d{3})+)(?:[.,]0{1,2})?")
+
+Row = tuple[int, list[str]]
+
+
+def _text_of(path: Path) -> str:
+    data = path.read_bytes()
+    if data.startswith(b"PK\x03\x04"):
+        raise ValueError(f"{path} is a workbook or an archive; save it as CSV")
+    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return data.decode("utf-16", errors="replace")
+    try:
+        return data.decode("utf-8-sig")
+    except UnicodeDecodeError:
+        return data.decode("cp1252", errors="replace")
+
+
+def _column_name(cell: str) -> str:
+    return re.sub(r"[\s-]+", "_", cell.lower().lstrip("# "))
+
+
+def _rows(text: str, delimiter: str) -> Iterator[Row]:
+    """Those that hold anything, with their line numbers."""
+    reader = csv.reader(io.StringIO(text, newline=None), delimiter=delimiter, skipinitialspace=True)
+    for cells in reader:
+        if any(cells := [cell.strip() for cell in cells]):
+            yield reader.line_num, cells
+
+
+def _table(text: str) -> tuple[Row, Iterator[Row]]:
+    """The header and the rows under it. The delimiter is whichever yields a header."""
+    for delimiter in ",;\t| ":
+        rows = _rows(text, delimiter)
+        for line, cells in rows:
+            names = [_column_name(cell) for cell in cells]
+            if set(_SIZES) <= set(names):
+                return (line, names), rows
+    raise ValueError("no line is a header with the columns m, n and k")
+
+
+def _size(name: str, cell: str) -> int:
+    if re.fullmatch(r"\d{1,3}([.,]\d{3})+", cell):
+        raise ValueError(f"{name} is {cell!r}, which is ambiguous; write it without a separator")
+    match = _WHOLE_NUMBER.fullmatch(cell)
+    if not match or not (size := int(re.sub(r"\D", "", match[1]))):
+        raise ValueError(f"{name} is {repr(cell) if cell else 'empty'}, and must be a positive whole number")
+    return size
+
+
+def _layout(name: str, cells: dict[str, str], words: dict[str, str], expected: str) -> str:
+    if name not in cells:
+        return "row"
+    if cells[name].lower() not in words:
+        raise ValueError(f"{name} is {repr(cells[name]) if cells[name] else 'empty'}, and must be {expected}")
+    return words[cells[name].lower()]
+
+
+def _shape(names: list[str], row: list[str]) -> Shape:
+    if any(row[len(names) :]):
+        raise ValueError(f"it has {len(row)} cells, and the header has {len(names)}")
+    cells = dict(zip(names, row + [""] * len(names), strict=False))
+    m, n, k = (_size(name, cells[name]) for name in _SIZES)
+    batch = _size("batch", cells.get("batch", "1"))
+    if cells.keys() & _BLAS_FLAGS:
+        # BLAS is column-major: its product is our transposed one, with the factors exchanged.
+        a_t, b_t = (_layout(name, cells, _FLAG_WORDS, "0 or 1") for name in _BLAS_FLAGS)
+        return Shape(n, m, k, b_t, a_t, batch)
+    a_layout, b_layout = (_layout(name, cells, _LAYOUT_WORDS, "row or column") for name in _LAYOUTS)
+    return Shape(m, n, k, a_layout, b_layout, batch)
+
+
+def _check_header(names: list[str]) -> None:
+    if repeated := [name for name in _KNOWN if names.count(name) > 1]:
+        raise ValueError(f"the column {repeated[0]} appears twice")
+    if set(names) & set(_BLAS_FLAGS) and set(names) & set(_LAYOUTS):
+        raise ValueError("use either a_t and b_t, or a_layout and b_layout")
+
+
+def read_shapes(path: Path) -> list[Shape]:
+    text, line, shapes = _text_of(path), None, []
+    try:
+        (line, names), rows = _table(text)
+        _check_header(names)
+        for line, row in rows:  # noqa: B007 (the handler below reports it)
+            if not row[0].startswith("#") and [_column_name(cell) for cell in row] != names:
+                shapes.append(_shape(names, row))
+        if not shapes:
+            raise ValueError("there are no shapes under the header")
+    except (ValueError, csv.Error) as error:
+        raise ValueError(f"{path}{f', line {line}' if line else ''}: {error}") from None
+    return shapes

@@ -1,0 +1,1 @@
+"""What a call would run, and how long it takes."""

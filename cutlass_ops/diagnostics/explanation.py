@@ -1,0 +1,84 @@
+"""What a call would run, without running it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from .. import dispatch
+from ..plan import Plan, make_plan
+from ..problem import H100, Gpu
+from ..runtime import device as devices
+from ..runtime import driver
+
+
+@dataclass(frozen=True)
+class Explanation:
+    kernel: str | None
+    """The name of the kernel that does most of the work. None for an empty result."""
+    tile: str | None
+    split_k: int
+    chosen_by: str | None
+    """"pin", "measurement", "table" or "model". None if there is nothing to multiply."""
+    copies: tuple[str, ...]
+    """Operands that are copied on the GPU first, each with the reason."""
+    source: str = field(repr=False)
+    launches: tuple[str, ...]
+    scratch_bytes: int
+    gpu: str
+
+    @classmethod
+    def of(cls, plan: Plan, gpu: Gpu) -> "Explanation":
+        main = max(reversed(plan.launches), key=lambda launch: launch.flops, default=None)
+        (tile, split_k), chosen_by = plan.selection or ((None, 1), None)
+        kernel, source = (main.kernel.name, main.kernel.source.text) if main else (None, "")
+        launches = tuple(launch.kernel.name for launch in plan.launches)
+        return cls(kernel, tile, split_k, chosen_by, plan.copies, source, launches, plan.scratch_bytes, gpu.name)
+
+    def __str__(self) -> str:
+        rows = {
+            "planned for": self.gpu,
+            "kernel": self.kernel,
+            "tile": self.tile,
+            "split_k": self.split_k,
+            "chosen by": self.chosen_by,
+            "launches": len(self.launches),
+            "copies": "; ".join(self.copies) or "none",
+            "scratch": f"{self.scratch_bytes:,} bytes",
+        }
+        return "\n".join(f"{label:12} {value}" for label, value in rows.items())
+
+
+def intercept(op: Callable[..., Any], *arrays: Any, **keywords: Any) -> dispatch.Intercepted:
+    """Check and lower a call."""
+    if not getattr(op, "__module__", "").startswith("cutlass_ops.ops."):
+        raise TypeError(f"op is {op!r}; pass one of this library's functions, such as cutlass_ops.gemm")
+    try:
+        op(*arrays, **{**keywords, "stream": dispatch.INTERCEPT})
+    except dispatch.Intercepted as call:
+        return call
+    raise AssertionError(f"{op} did not go through the dispatcher")
+
+
+def gpu_for(arch: str | None, ordinal: int | None = None) -> Gpu:
+    """The GPU at hand if it is of that architecture, and otherwise a typical one."""
+    present = None
+    if driver.why_absent() is None:
+        present = (devices.current_device() if ordinal is None else devices.device(ordinal)).gpu
+    if arch is None:
+        return present or H100
+    digits = str(arch).lower().removeprefix("sm").lstrip("_").removesuffix("a")
+    if not (digits.isdecimal() and len(digits) > 1):
+        raise ValueError(f"arch is {arch!r}; pass a name such as 'sm_90'")
+    capability = divmod(int(digits), 10)
+    known = (gpu for gpu in (present, H100) if gpu and gpu.capability == capability)
+    return next(known, replace(H100, name=f"an sm_{digits} GPU", capability=capability))
+
+
+def explain(op: Callable[..., Any], *arrays: Any, arch: str | None = None, **keywords: Any) -> Explanation:
+    """What `op(*arrays, **keywords)` would run. Nothing is compiled, tuned or written.
+
+    Without a GPU, or with an `arch` such as "sm_90" that is not the present GPU's, the answer is for an H100.
+    """
+    call = intercept(op, *arrays, **keywords)
+    gpu = gpu_for(arch, call.operands.device)
+    return Explanation.of(make_plan(call.lowered.problem, gpu, call.lowered.request), gpu)

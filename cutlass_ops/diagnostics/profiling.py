@@ -1,0 +1,119 @@
+"""A table of the kernels that a block of code runs."""
+
+import contextlib
+import functools
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from .. import execution, settings
+from ..kernels.common.delay import delay
+from ..problem import Gpu
+from ..runtime.device import Device
+from ..runtime.launch import Launch, Launcher
+from ..runtime.timing import Stopwatch
+
+SLOW_SHARE = 0.4
+_HEAD_START_SECONDS = 100e-6
+_MOST_PENDING = 1024
+_DENSE_16_BIT_FLOPS_PER_SM_CYCLE = 4096
+
+
+@dataclass
+class KernelRow:
+    kernel: str
+    calls: int = 0
+    seconds: float = 0
+    flops: int = 0
+    bytes_moved: int = 0
+    least_seconds: float = 0
+    """At the GPU's peak arithmetic or its peak bandwidth, whichever takes longer."""
+
+    @property
+    def milliseconds(self) -> float:
+        return self.seconds * 1e3
+
+    @property
+    def tflops(self) -> float:
+        return self.flops / self.seconds / 1e12
+
+    @property
+    def gbps(self) -> float:
+        return self.bytes_moved / self.seconds / 1e9
+
+    @property
+    def share(self) -> float:
+        """Of the GPU's limit, from 0 to 1."""
+        return self.least_seconds / self.seconds
+
+
+class Report:
+    """Print it for a table, or read `rows`."""
+
+    def __init__(self) -> None:
+        self._rows: dict[str, KernelRow] = {}
+        self._pending: list[tuple[Launch, Device, Stopwatch]] = []
+
+    def add(self, launch: Launch, gpu: Gpu, seconds: float) -> None:
+        row = self._rows.setdefault(launch.kernel.name, KernelRow(launch.kernel.name))
+        peak_flops = _DENSE_16_BIT_FLOPS_PER_SM_CYCLE * gpu.sm_count * gpu.clock_hz
+        row.calls += 1
+        row.seconds += seconds
+        row.flops += launch.flops
+        row.bytes_moved += launch.bytes_moved
+        row.least_seconds += max(launch.flops / peak_flops, launch.bytes_moved / gpu.bytes_per_second)
+
+    @contextlib.contextmanager
+    def _observe(self, launch: Launch, device: Device, stream: int) -> Iterator[None]:
+        if len(self._pending) >= _MOST_PENDING:
+            self._collect()
+        Launcher([_head_start(device.gpu)], device, ()).launch((), (), stream)
+        watch = Stopwatch(stream)
+        yield
+        watch.stop()
+        self._pending.append((launch, device, watch))
+
+    def _collect(self) -> None:
+        pending, self._pending = self._pending, []
+        for launch, device, watch in pending:
+            with device.active():
+                self.add(launch, device.gpu, watch.seconds())
+
+    @property
+    def rows(self) -> list[KernelRow]:
+        """One per kernel, the most time first. Waits for the GPU."""
+        self._collect()
+        return sorted(self._rows.values(), key=lambda row: -row.seconds)
+
+    def __str__(self) -> str:
+        """If standard output is a terminal, kernels under 40% of the GPU's limit are red."""
+        from ..tables import table_as_text  # slow to import
+
+        rows = self.rows
+        cells = [
+            (r.kernel, str(r.calls), f"{r.milliseconds:.4f}", f"{r.tflops:.1f}", f"{r.gbps:.0f}", f"{r.share:.0%}")
+            for r in rows
+        ]
+        slow = {index for index, row in enumerate(rows) if row.share < SLOW_SHARE}
+        return table_as_text(("kernel", "calls", "time, ms", "TFLOP/s", "GB/s", "of limit"), cells, slow)
+
+
+@functools.cache
+def _head_start(gpu: Gpu) -> Launch:
+    return delay(_HEAD_START_SECONDS, gpu)
+
+
+@contextlib.contextmanager
+def profile() -> Iterator[Report]:
+    """Time every kernel that this library launches inside the block, in any thread.
+
+    Each kernel runs alone, after a pause, so the block as a whole is slower than without it.
+    Launches that go into a CUDA graph are left out.
+    """
+    report = Report()
+    execution.observers.append(report._observe)
+    settings.expire_decisions()
+    try:
+        yield report
+    finally:
+        execution.observers.remove(report._observe)
+        report._collect()

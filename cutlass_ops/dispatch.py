@@ -1,0 +1,70 @@
+"""The way into every op. A signature seen before costs one key, one dict hit and its launches."""
+
+import threading
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+from . import execution, settings
+from .frontends.registry import by_type, frontend_of
+from .op import Lowered, Op
+from .operands import Operands
+from .warm import WarmCall
+
+_MOST_WARM_CALLS = 4096
+
+
+class _PerThread(threading.local):
+    def __init__(self) -> None:
+        self.warm_calls: dict[Hashable, WarmCall] = {}
+
+
+_thread = _PerThread()
+
+
+class Intercepted(Exception):
+    """Carries a checked and lowered call out of its op, instead of running it."""
+
+    def __init__(self, operands: Operands, lowered: Lowered) -> None:
+        self.operands, self.lowered = operands, lowered
+
+
+INTERCEPT = object()
+"""Passed as `stream`, it makes any op raise Intercepted."""
+
+
+def call(op: Op, arrays: Sequence[Any], options: tuple[Any, ...], scalars: Sequence[float], stream: Any) -> Any:
+    """`options` are all other arguments that the choice of kernel depends on; `scalars` are those it does not."""
+    key: Hashable | None
+    addresses, facts = [], [op, options, settings.generation]
+    try:
+        for array in arrays:
+            if array is None:
+                addresses.append(0)
+                facts.append(None)
+            else:
+                address, signature = by_type[type(array)].signature(array)
+                addresses.append(address)
+                facts += (signature, address % 16 if address else None)
+        key = tuple(facts)
+        warm = _thread.warm_calls.get(key)
+    except Exception:  # a new type of array, or bad input, which the full path below explains
+        key = warm = None
+    if stream is INTERCEPT:
+        operands = Operands(op.arrays, arrays)
+        raise Intercepted(operands, op.lower(operands.specs(), *options))
+    if warm is not None and (result := warm.run(arrays[-1], addresses, scalars, stream)) is not None:
+        return result
+
+    given = {name: array for name, array in zip(op.arrays, arrays, strict=True) if array is not None}
+    for frontend in dict.fromkeys(frontend_of(array, name) for name, array in given.items()):
+        result = frontend.take_over(op.function, given, {**op.keywords(options, scalars), "stream": stream})
+        if result is not NotImplemented:
+            return result
+
+    operands = Operands(op.arrays, arrays)
+    result, warm = execution.execute(operands, op.lower(operands.specs(), *options), scalars, stream)
+    if warm is not None and key is not None:
+        if len(_thread.warm_calls) >= _MOST_WARM_CALLS:
+            del _thread.warm_calls[next(iter(_thread.warm_calls))]
+        _thread.warm_calls[key] = warm
+    return result

@@ -1,0 +1,1 @@
+"""Kernels and argument packing that serve every GPU architecture."""

@@ -1,0 +1,72 @@
+"""The Python side of primitives.cuh."""
+
+import math
+from ctypes import c_int64, c_uint32, c_uint64, c_void_p
+
+from ...problem import Operand
+from ...runtime.arguments import Address, Argument, Struct, pack
+
+
+def ceil_div(value: int, divisor: int) -> int:
+    return -(-value // divisor)
+
+
+def round_up(value: int, multiple: int) -> int:
+    return ceil_div(value, multiple) * multiple
+
+
+class Divisor(Struct):
+    cpp_name = "cutlass_ops::Divisor"
+    _fields_ = (("value", c_uint32), ("multiplier", c_uint32), ("shift", c_uint32))
+
+
+def divisor(value: int) -> Argument:
+    """Granlund and Montgomery's reciprocal, rounded up, without its implicit top bit."""
+    shift = (value - 1).bit_length()
+    return pack(Divisor, value=value, multiplier=(1 << 32 + shift) // value + 1 - (1 << 32), shift=shift)
+
+
+class Strided(Struct):
+    cpp_name = "cutlass_ops::Strided"
+    _fields_ = (
+        ("base", c_void_p),
+        ("outer_batch_stride", c_int64),
+        ("inner_batch_stride", c_int64),
+        ("line_stride", c_int64),
+        ("position_stride", c_int64),
+    )
+
+
+def address_of(operand: Operand) -> Address:
+    return Address(operand.slot, operand.offset)
+
+
+def strided(part: Operand) -> Argument:
+    outer, inner, line, position = part.strides
+    return pack(
+        Strided,
+        base=address_of(part),
+        outer_batch_stride=outer,
+        inner_batch_stride=inner,
+        line_stride=line,
+        position_stride=position,
+    )
+
+
+class VectorGrid(Struct):
+    cpp_name = "cutlass_ops::VectorGrid"
+    _fields_ = (("count", c_uint64), ("vectors_per_line", c_uint32), ("lines", c_uint32), ("inner_batches", c_uint32))
+
+
+def vector_count(part: Operand, width: int) -> int:
+    return math.prod(part.shape[:-1]) * ceil_div(part.positions, width)
+
+
+def vector_grid(part: Operand, width: int) -> Argument:
+    return pack(
+        VectorGrid,
+        count=vector_count(part, width),
+        vectors_per_line=ceil_div(part.positions, width),
+        lines=part.lines,
+        inner_batches=part.shape[1],
+    )

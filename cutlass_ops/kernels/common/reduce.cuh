@@ -1,0 +1,47 @@
+// Sums the partial products of split-K in a fixed order and applies the epilogue.
+// With no partial products at all it serves K = 0.
+#pragma once
+
+#include "common/epilogue.cuh"
+
+namespace cutlass_ops {
+
+struct ReduceParams {
+  Strided partials;
+  int64_t split_stride;
+  VectorGrid grid;
+  int splits;
+  int log2_team;  // a team of threads shares one vector, so that a small output still fills the GPU
+};
+
+template <class Epilogue> CUTLASS_OPS_INLINE void reduce(ReduceParams const& params, EpilogueParams const& epilogue) {
+  constexpr int kWidth = Epilogue::kWidth;
+  using Sums = Vector<float, kWidth>;
+
+  // Neighbouring lanes take neighbouring vectors, for coalescing; a team's members are strided.
+  int const team = 1 << params.log2_team, log2_vectors = 5 - params.log2_team, lane = threadIdx.x % 32;
+  int const member = lane >> log2_vectors;
+  uint64_t const warp = (uint64_t(blockIdx.x) * blockDim.x + threadIdx.x) / 32;
+  uint64_t const index = (warp << log2_vectors) + lane - (member << log2_vectors);
+  bool const inside = index < params.grid.count;
+  Place const place = params.grid.place(index, kWidth);
+  char const* partials = params.partials.at(place);
+  wait_for_previous_kernel();
+
+  Sums sums = {};
+  if (inside) {
+#pragma unroll 8
+    for (int split = member; split < params.splits; split += team) {
+      Sums const partial = *reinterpret_cast<Sums const*>(partials + split * params.split_stride);
+      static_for<kWidth>([&](auto i) { sums[i] += partial[i]; });
+    }
+  }
+  for (int distance = 1 << log2_vectors; distance < 32; distance *= 2)
+    static_for<kWidth>([&](auto i) { sums[i] += __shfl_xor_sync(~0u, sums[i], distance); });
+
+  if (inside && member == 0)
+    *reinterpret_cast<Vector<typename Epilogue::Output, kWidth>*>(epilogue.out.at(place)) =
+        Epilogue::finish(epilogue, sums, Epilogue::fetch(epilogue, place));
+}
+
+}  // namespace cutlass_ops

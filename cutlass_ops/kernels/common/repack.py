@@ -1,0 +1,80 @@
+"""Copies of operands that no kernel can read where they lie. The Python side of repack.cuh."""
+
+import functools
+import math
+from ctypes import c_int
+from dataclasses import replace
+
+from ...problem import FULL_ALIGNMENT, SCRATCH_SLOT, Epilogue, Gpu, Operand, dense_strides
+from ...runtime.arguments import Struct, pack
+from ...runtime.launch import Kernel, Launch
+from ..program import Program, kernel_source
+from .primitives import Strided, VectorGrid, ceil_div, round_up, strided, vector_count, vector_grid
+
+OVERLAPS_OUT = "it overlaps out"
+
+_THREADS, _VECTORS_PER_THREAD = 256, 2
+_CACHE_LINE = 128
+
+_SOURCE = """#include "common/repack.cuh"
+using namespace cutlass_ops;
+
+extern "C" __global__ __launch_bounds__({threads}) void {name}(__grid_constant__ RepackParams const params) {{
+  repack<{element_bytes}, {load_bytes}, {vectors}>(params);
+}}
+"""
+
+
+class RepackParams(Struct):
+    cpp_name = "cutlass_ops::RepackParams"
+    _fields_ = (("source", Strided), ("target", Strided), ("grid", VectorGrid), ("positions", c_int))
+
+
+@functools.cache
+def _kernel(element_bytes: int, load_bytes: int, gpu: Gpu) -> Kernel:
+    name = f"repack_{8 * element_bytes}bit_by{load_bytes}"
+    text = _SOURCE.format(
+        name=name, threads=_THREADS, element_bytes=element_bytes, load_bytes=load_bytes, vectors=_VECTORS_PER_THREAD
+    )
+    return Kernel(kernel_source(name, text, gpu), _THREADS)
+
+
+def repack(program: Program, operand: Operand, reason: str) -> Operand:
+    """An aligned copy in scratch memory. It keeps its memory order, and batch axes stay broadcast."""
+    if operand.is_column_major:
+        return repack(program, operand.transposed, reason).transposed
+    size = operand.dtype.size
+    batch = [extent if stride else 1 for extent, stride in zip(operand.shape[:-2], operand.strides, strict=False)]
+    source = replace(operand, shape=(*batch, operand.lines, operand.positions))
+    # TMA reads lines that start on a cache line fastest; short lines would waste too much on that.
+    line_bytes = operand.positions * size
+    pitch = round_up(line_bytes, _CACHE_LINE if line_bytes > 8 * _CACHE_LINE else FULL_ALIGNMENT)
+    line_starts = dense_strides(source.shape[:-1], pitch)
+    strides = tuple(stride * (extent > 1) for extent, stride in zip(source.shape, (*line_starts, size), strict=True))
+    offset = program.reserve(math.prod(source.shape[:-1]) * pitch)
+    target = Operand(operand.name, SCRATCH_SLOT, operand.dtype, source.shape, strides, offset=offset)
+
+    kernel, width = _kernel(size, source.vector_bytes, program.gpu), FULL_ALIGNMENT // size
+    for source_part, target_part in zip(source.parts(), target.parts(), strict=True):
+        params = pack(
+            RepackParams,
+            source=strided(source_part),
+            target=strided(target_part),
+            grid=vector_grid(target_part, width),
+            positions=operand.positions,
+        )
+        blocks = ceil_div(vector_count(target_part, width), _THREADS * _VECTORS_PER_THREAD)
+        program.launches.append(Launch(kernel, blocks, (params,), bytes_moved=2 * target_part.distinct_bytes))
+    program.copies.append(f"{operand.name}: {reason}")
+    return replace(target, shape=operand.shape)
+
+
+def with_readable_addends(program: Program, epilogue: Epilogue) -> Epilogue:
+    def readable(addend: Operand | None) -> Operand | None:
+        if addend and addend.overlaps_out:
+            return repack(program, addend, OVERLAPS_OUT)
+        if addend and addend.element_alignment < addend.dtype.size:
+            return repack(program, addend, "its elements are not aligned")
+        return addend
+
+    return replace(epilogue, c=readable(epilogue.c), bias=readable(epilogue.bias))

@@ -1,0 +1,1 @@
+"""The Hopper family: one warp-specialised, persistent main loop with exchangeable loaders."""

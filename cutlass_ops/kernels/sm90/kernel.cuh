@@ -1,0 +1,150 @@
+// The Hopper main loop: persistent blocks, each with one producer warp group that loads stages and
+// up to three consumer warp groups that multiply them and write the result.
+//
+// A loader is what makes this a matrix product, a convolution or a gather. It has:
+//   Operand, Params          its OperandTile, and its kernel argument
+//   kTransactionBytes        what TMA will deliver to a stage's barrier
+//   kArrivals                how many threads arrive there by themselves; if any, all 128 call it
+//   prepare(params)          called once, before anything else
+//   seek(work, first)        called for each tile, with its first row or column
+//   prefetch(step, leader)   may ask L2 for a step, while the previous kernel still runs
+//   load(step, tile, barrier, leader)   fills a stage, with zeros outside the operand
+#pragma once
+
+#include "sm90/cluster_sum.cuh"
+#include "sm90/mma.cuh"
+#include "sm90/pipeline.cuh"
+#include "sm90/scheduler.cuh"
+#include "sm90/thread_loader.cuh"
+#include "sm90/tma_loader.cuh"
+#include "sm90/writer.cuh"
+
+namespace cutlass_ops::sm90 {
+
+// Registers per thread once the producer has given its spare ones away. Zero leaves them as they are.
+template <int kProducer_, int kConsumer_> struct Registers {
+  static constexpr int kProducer = kProducer_, kConsumer = kConsumer_;
+};
+
+template <class Tile, int kStages, class Registers, class Atom, class LoaderA, class LoaderB, class Writer> class Kernel {
+  using Cluster = typename Tile::Cluster;
+  using OperandA = typename LoaderA::Operand;
+  using OperandB = typename LoaderB::Operand;
+  using Pipeline = sm90::Pipeline<Tile, kStages>;
+  using Mma = sm90::Mma<Tile, Atom, OperandA, OperandB>;
+  using ClusterSum = sm90::ClusterSum<Tile, typename Writer::Pieces>;
+
+  static constexpr int kTransactionBytes = LoaderA::kTransactionBytes + LoaderB::kTransactionBytes;
+  static constexpr int kThreadArrivals = LoaderA::kArrivals + LoaderB::kArrivals;
+
+  struct NoInbox {
+    CUTLASS_OPS_INLINE void init() {}
+  };
+
+ public:
+  struct Shared {
+    char a[kStages][OperandA::kBytes];  // first, since the swizzle needs 1024-byte alignment
+    char b[kStages][OperandB::kBytes];
+    typename Writer::Buffer buffers[Tile::kConsumers];
+    typename Pipeline::Barriers barriers;
+    cute::conditional_t<(Cluster::kK > 1), typename ClusterSum::Inbox, NoInbox> inbox;
+  };
+
+  static CUTLASS_OPS_INLINE void run(typename LoaderA::Params const& a, typename LoaderB::Params const& b,
+                                     Schedule const& schedule, EpilogueParams const& epilogue) {
+    extern __shared__ __align__(1024) char shared_bytes[];
+    Shared& shared = *reinterpret_cast<Shared*>(shared_bytes);
+    // The shuffle tells the compiler that a warp agrees on this.
+    int const warp_group = __shfl_sync(~0u, threadIdx.x / kWarpGroupThreads, 0);
+
+    if (threadIdx.x == 0) LoaderA::prepare(a), LoaderB::prepare(b);
+    if (warp_group == 1) {
+      int const thread = thread_in_warp_group();
+      if (thread < kStages) shared.barriers.init(thread, kThreadArrivals + (kTransactionBytes > 0));
+      if (thread == 0) shared.inbox.init();
+      cutlass::arch::fence_barrier_init();
+    }
+    __syncthreads();
+    if constexpr (Cluster::kSize > 1) cute::cluster_arrive_relaxed(), cute::cluster_wait();
+
+    if (warp_group == 0) {
+      if constexpr (Registers::kProducer > 0) cutlass::arch::warpgroup_reg_dealloc<Registers::kProducer>();
+      bool const leader = __shfl_sync(~0u, threadIdx.x / 32, 0) == 0 && cute::elect_one_sync();
+      if constexpr (kThreadArrivals > 0) produce(LoaderA(a), LoaderB(b), schedule, shared, leader);
+      else if (leader) produce(LoaderA(a), LoaderB(b), schedule, shared, true);
+    } else {
+      if constexpr (Registers::kConsumer > 0) cutlass::arch::warpgroup_reg_alloc<Registers::kConsumer>();
+      consume(schedule, epilogue, shared, warp_group - 1);
+    }
+  }
+
+ private:
+  static CUTLASS_OPS_INLINE void produce(LoaderA a, LoaderB b, Schedule const& schedule, Shared& shared, bool leader) {
+    Scheduler<Tile> scheduler(schedule);
+    Pipeline pipeline(shared.barriers);
+    Work work = scheduler.work();
+    a.seek(work, work.row), b.seek(work, work.column);
+
+    // L2 is coherent, so a prefetch is safe even if the previous kernel has yet to write the operand.
+#pragma unroll 1
+    for (int i = 0; i < min(work.steps, schedule.prefetch_steps); ++i)
+      a.prefetch(work.first_step + i, leader), b.prefetch(work.first_step + i, leader);
+    wait_for_previous_kernel();
+
+    while (true) {
+#pragma unroll 1
+      for (int step = work.first_step; step < work.first_step + work.steps; ++step, pipeline.advance()) {
+        TransactionBarrier& full = pipeline.acquire();
+        if (kTransactionBytes > 0 && leader) full.arrive_and_expect_tx(kTransactionBytes);
+        a.load(step, shared.a[pipeline.stage()], full, leader);
+        b.load(step, shared.b[pipeline.stage()], full, leader);
+      }
+      if (!scheduler.advance()) break;
+      work = scheduler.work();
+      a.seek(work, work.row), b.seek(work, work.column);
+    }
+    pipeline.close();
+    if constexpr (kThreadArrivals > 0) cute::cp_async_wait<0>();
+  }
+
+  static CUTLASS_OPS_INLINE void consume(Schedule const& schedule, EpilogueParams const& epilogue, Shared& shared,
+                                         int consumer) {
+    Scheduler<Tile> scheduler(schedule);
+    Pipeline pipeline(shared.barriers);
+    Mma const mma(shared.a[0], shared.b[0], consumer);
+    Writer writer(epilogue, shared.buffers[consumer], consumer);
+    wait_for_previous_kernel();
+
+    for (bool tile_follows = true; tile_follows;) {
+      typename Tile::Sums sums;
+      auto multiply = [&](bool accumulate) {
+        pipeline.wait_until_full();
+        // The tensor cores read through the async proxy, which does not see threads' writes unasked.
+        if constexpr (kThreadArrivals > 0) cutlass::arch::fence_view_async_shared();
+        mma.start(sums, pipeline.stage(), accumulate);
+      };
+
+      // The first step stands apart so that the compiler can see that the last tile's sums are dead.
+      int const steps = scheduler.work().steps;
+      multiply(false);
+#pragma unroll 1
+      for (int steps_left = steps - 1;; --steps_left) {
+        pipeline.advance();
+        writer.keep_up(steps_left, steps);
+        if (steps_left == 0) break;
+        multiply(true);
+        Mma::wait_for_all_but_last();
+        pipeline.release_previous();
+      }
+      Work const work = scheduler.work();  // again, rather than held in registers through the loop
+      tile_follows = scheduler.advance();
+      Mma::wait_for_all(sums);
+      pipeline.release_previous();
+
+      if constexpr (Cluster::kK > 1) ClusterSum::exchange(sums, shared.inbox, consumer);
+      writer.take(sums, work, tile_follows);
+    }
+  }
+};
+
+}  // namespace cutlass_ops::sm90

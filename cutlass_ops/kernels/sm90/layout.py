@@ -1,0 +1,57 @@
+"""What, besides sizes, decides which tiles can compute a problem and how fast."""
+
+from dataclasses import dataclass
+
+from ...dtypes import DType
+from ...problem import Problem
+from ..common.epilogue import in_memory_order
+from .loaders import Access
+from .resources import Resources, Traits, resources
+from .source import rounds_early
+from .tile import Tile
+
+
+@dataclass(frozen=True)
+class Layout:
+    dtype: DType
+    a: Access
+    b: Access
+    output: DType
+    out_column_major: bool
+    out_vector_bytes: int
+    only_scales: bool
+
+    @classmethod
+    def of(cls, problem: Problem) -> "Layout":
+        return cls(
+            problem.a.dtype,
+            Access.of(problem.a),
+            Access.of(problem.b.transposed),
+            problem.out.dtype,
+            problem.out.is_column_major,
+            in_memory_order(problem.epilogue).out.vector_bytes,
+            problem.epilogue.only_scales,
+        )
+
+    def __str__(self) -> str:
+        def factor(access: Access) -> str:
+            trouble = f"/{access.word_bytes or 'copied'}" if access.obstacle else ""
+            return ("k" if access.k_major else "mn") + trouble
+
+        out = f"{self.output}/{'column' if self.out_column_major else 'row'}/{self.out_vector_bytes}"
+        return (
+            f"{self.dtype} a={factor(self.a)} b={factor(self.b)} out={out} {'plain' if self.only_scales else 'fused'}"
+        )
+
+    @property
+    def can_read_in_place(self) -> bool:
+        return bool(self.a.word_bytes or self.b.word_bytes)
+
+    def factors(self, tile: Tile) -> tuple[Access, Access]:
+        """Those that the tile's rows and its columns come from."""
+        return (self.b, self.a) if tile.swapped else (self.a, self.b)
+
+    def resources(self, tile: Tile, uses_workspace: bool) -> Resources:
+        """Raises ValueError with the reason if the tile cannot be built."""
+        early = not uses_workspace and rounds_early(self.output, self.only_scales)
+        return resources(tile, Traits(self.factors(tile)[1].k_major, tile.in_place and self.can_read_in_place, early))

@@ -1,0 +1,111 @@
+"""How a factor reaches shared memory. The Python side of tma_loader.cuh and thread_loader.cuh."""
+
+import math
+from ctypes import c_char, c_int
+from dataclasses import dataclass
+
+from ...problem import FULL_ALIGNMENT, Operand
+from ...runtime import tensor_map
+from ...runtime.arguments import Argument, MappedTensor, Struct, pack
+from ..common.primitives import Strided, address_of, strided
+from ..common.repack import OVERLAPS_OUT
+from .resources import rows_in_stage
+from .tile import ROW_BYTES, STEP_DEPTH
+
+_TMA_STRIDE_LIMIT = 1 << 40
+
+
+class TmaLoaderParams(Struct):
+    cpp_name = "cutlass_ops::sm90::TmaLoaderParams"
+    _fields_ = (
+        ("map", c_char * tensor_map.SIZE),
+        ("outer_batch_mask", c_int),
+        ("inner_batch_mask", c_int),
+        ("_padding", c_char * 56),
+    )
+
+
+class ThreadLoaderParams(Struct):
+    cpp_name = "cutlass_ops::sm90::ThreadLoaderParams"
+    _fields_ = (("matrix", Strided), ("lines", c_int), ("positions", c_int))
+
+
+@dataclass(frozen=True)
+class Access:
+    """How a factor [..., rows, k] lies in memory, as far as a loader cares."""
+
+    k_major: bool
+    obstacle: str | None = None
+    """Why TMA cannot read it."""
+    word_bytes: int = 0
+    """If TMA cannot but threads can, how much they can move at once."""
+
+    @classmethod
+    def of(cls, factor: Operand) -> "Access":
+        k_major = not factor.is_column_major
+        matrix = factor if k_major else factor.transposed
+        if matrix.overlaps_out:
+            return cls(k_major, OVERLAPS_OUT)
+        if not matrix.has_contiguous_lines:
+            return cls(k_major, "neither of its axes is contiguous")
+        if matrix.line_alignment < FULL_ALIGNMENT:
+            obstacle = "its address or a stride is no multiple of 16 bytes"
+        elif not all(0 <= stride < _TMA_STRIDE_LIMIT for stride in matrix.strides):
+            obstacle = "a stride is negative or too large"
+        elif matrix.lines > 1 and matrix.strides[-2] < matrix.positions * matrix.dtype.size:
+            obstacle = "its lines overlap"
+        else:
+            return cls(k_major)
+        word_bytes = min(matrix.vector_bytes, 8)
+        return cls(k_major, obstacle, word_bytes if word_bytes >= matrix.dtype.size else 0)
+
+    def is_copied(self, in_place: bool) -> bool:
+        return self.obstacle is not None and not (in_place and self.word_bytes)
+
+
+@dataclass(frozen=True)
+class Loader:
+    extent: int
+    k_major: bool
+    sharers: int
+    word_bytes: int
+    """0 for TMA."""
+
+    @property
+    def major(self) -> str:
+        return "Major::K" if self.k_major else "Major::MN"
+
+    @property
+    def label(self) -> str:
+        return ("k" if self.k_major else "mn") + str(self.word_bytes or "")
+
+    @property
+    def box_rows(self) -> int:
+        own_rows = rows_in_stage(self.extent, self.k_major) // self.sharers
+        return own_rows if self.k_major else math.gcd(own_rows, STEP_DEPTH)
+
+    @property
+    def cpp(self) -> str:
+        operand = f"OperandTile<{self.extent}, {self.major}>"
+        if self.word_bytes:
+            return f"ThreadLoader<{operand}, {self.word_bytes}>"
+        return f"TmaLoader<{operand}, Blocks, {self.sharers}, {self.box_rows}>"
+
+    def pack(self, part: Operand) -> Argument:
+        matrix = part if self.k_major else part.transposed
+        if self.word_bytes:
+            return pack(ThreadLoaderParams, matrix=strided(matrix), lines=matrix.lines, positions=matrix.positions)
+        # TMA takes no zero stride, so a broadcast axis gets length 1 and its coordinate is masked.
+        outer = list(zip(matrix.shape, matrix.strides, strict=True))[2::-1]
+        layout = tensor_map.TensorMap(
+            matrix.dtype.size,
+            extents=(matrix.positions, *(extent if stride else 1 for extent, stride in outer)),
+            strides=tuple(stride or FULL_ALIGNMENT for _, stride in outer),
+            box=(ROW_BYTES // matrix.dtype.size, self.box_rows, 1, 1),
+        )
+        return pack(
+            TmaLoaderParams,
+            map=MappedTensor(address_of(matrix), layout),
+            outer_batch_mask=-bool(matrix.strides[0]),
+            inner_batch_mask=-bool(matrix.strides[1]),
+        )

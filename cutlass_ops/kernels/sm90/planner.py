@@ -1,0 +1,143 @@
+"""Ranks the Hopper family's tiles for a problem, and builds the launches for one of them."""
+
+import contextlib
+import functools
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from ...dtypes import float32
+from ...problem import FULL_ALIGNMENT, Epilogue, Gpu, Operand, Problem, Sizes
+from ...runtime.launch import Launch
+from ...tuning.choice import Choice
+from ..common.epilogue import EpilogueType, bytes_moved, in_memory_order, pack_epilogue, pack_unscaled
+from ..common.primitives import ceil_div
+from ..common.reduce import Workspace, add_reduction
+from ..common.repack import repack, with_readable_addends
+from ..program import Program
+from . import cost
+from .catalogue import catalogue
+from .layout import Layout
+from .loaders import Access, Loader
+from .schedule import schedule
+from .source import kernel
+from .tile import STEP_DEPTH, Tile
+
+_LARGEST_WORKSPACE = 256 << 20
+"""Unless the split is pinned."""
+
+
+@functools.lru_cache(256)
+def _legal(tiles: tuple[Tile, ...] | None, layout: Layout, uses_workspace: bool) -> tuple[list[Tile], np.ndarray]:
+    """Those of the tiles, or of the catalogue, that can be built, and what the cost model needs of them."""
+    legal = {}
+    for tile in tiles or catalogue():
+        if tiles or layout.can_read_in_place or not tile.in_place:
+            with contextlib.suppress(ValueError):
+                legal[tile] = cost.facts(tile, layout, uses_workspace)
+    return list(legal), np.array(list(legal.values()), cost.TILE_FACTS)
+
+
+class HopperPlanner:
+    def __init__(self, problem: Problem, gpu: Gpu) -> None:
+        self._problem, self._gpu, self._layout = problem, gpu, Layout.of(problem)
+        self.sizes = problem.sizes
+        self.kind = f"sm90 gemm {self._layout}"
+        self._steps = ceil_div(self.sizes.k, STEP_DEPTH)
+
+    def checked(self, choice: Choice) -> Choice:
+        split_k = min(choice.split_k, self._steps)
+        tile = Tile.parse(choice.tile).for_split(split_k)
+        if tile.in_place and not self._layout.can_read_in_place:
+            tile = replace(tile, in_place=False)
+        try:
+            self._layout.resources(tile, split_k > tile.cluster_k)
+        except ValueError as error:
+            raise ValueError(
+                f"tile {choice.tile!r} cannot compute this problem with split_k={split_k}: {error}"
+            ) from None
+        return Choice(tile.name, split_k)
+
+    def estimate(self, choices: Sequence[Choice], sizes: Sizes) -> np.ndarray:
+        tiles = [Tile.parse(choice.tile) for choice in choices]
+        splits = [choice.split_k // tile.cluster_k for choice, tile in zip(choices, tiles, strict=True)]
+        facts = [cost.facts(tile, self._layout, split > 1) for tile, split in zip(tiles, splits, strict=True)]
+        return cost.microseconds(np.array(facts, cost.TILE_FACTS), np.array(splits), sizes, self._gpu)
+
+    def ranked(self, tile: str | None = None, split_k: int | None = None) -> Iterator[tuple[Choice, float]]:
+        pinned = None if tile is None else (Tile.parse(tile),)
+        tiles: list[Tile] = []
+        all_splits, all_times = [], []
+        for uses_workspace in (False, True):
+            legal, facts = _legal(pinned, self._layout, uses_workspace)
+            rows, splits = self._workspace_splits(facts, uses_workspace, split_k)
+            tiles += [legal[row] for row in rows.tolist()]
+            all_splits.append(splits)
+            all_times.append(cost.microseconds(facts[rows], splits, self.sizes, self._gpu))
+        splits, times = np.concatenate(all_splits), np.concatenate(all_times)
+        for i in np.argsort(times, kind="stable").tolist():
+            yield self.checked(Choice(tiles[i].name, int(splits[i]) * tiles[i].cluster_k)), float(times[i])
+
+    def _workspace_splits(
+        self, facts: np.ndarray, uses_workspace: bool, pin: int | None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Pairs of a row of `facts` and a number of partial products in the workspace (1 for none)."""
+        cluster_k = facts["cluster_k"][:, None]
+        if pin is not None:
+            splits = min(pin, self._steps) / cluster_k
+            wanted = splits % 1 == 0
+        elif uses_workspace:
+            # Whatever fills the SMs half, once or twice; and a few more, which can even out a last wave.
+            filling = self._gpu.sm_count / cost.blocks_per_split(facts, self.sizes)[:, None]
+            splits = np.hstack([filling * (0.5, 0.9, 1, 2), np.broadcast_to((2, 3), (len(facts), 2))])
+            splits = np.sort(np.floor(np.minimum(splits, self._steps / cluster_k)))
+            wanted = (np.diff(splits, prepend=0) > 0) & (filling > 0.3)
+            wanted &= splits * math.prod(self.sizes[:3]) * float32.size <= _LARGEST_WORKSPACE
+        else:
+            splits, wanted = np.ones_like(cluster_k), cluster_k <= self._steps
+        rows, options = np.nonzero(wanted & ((splits > 1) if uses_workspace else (splits == 1)))
+        return rows, splits[rows, options]
+
+    def build(self, choice: Choice) -> Program:
+        tile, program = Tile.parse(choice.tile), Program(self._gpu)
+        a = self._readable(program, self._problem.a, tile)
+        b = self._readable(program, self._problem.b.transposed, tile)
+        epilogue = with_readable_addends(program, in_memory_order(self._problem.epilogue))
+        rows, columns = (b, a) if tile.swapped else (a, b)
+        splits, workspace = choice.split_k // tile.cluster_k, None
+        for rows_part, columns_part, part in zip(rows.parts(), columns.parts(), epilogue.parts(), strict=True):
+            if splits > 1:
+                workspace = workspace or Workspace.reserve(program, part.out, splits)
+            program.launches.append(self._product(tile, rows_part, columns_part, part, workspace))
+            if workspace:
+                add_reduction(program, part, workspace)
+        return program
+
+    @staticmethod
+    def _readable(program: Program, factor: Operand, tile: Tile) -> Operand:
+        access = Access.of(factor)
+        return repack(program, factor, str(access.obstacle)) if access.is_copied(tile.in_place) else factor
+
+    def _product(
+        self, tile: Tile, rows: Operand, columns: Operand, part: Epilogue, workspace: Workspace | None
+    ) -> Launch:
+        def loader(factor: Operand, extent: int, sharers: int) -> Loader:
+            access = Access.of(factor)
+            return Loader(extent, access.k_major, sharers, access.word_bytes)
+
+        a, b = loader(rows, tile.m, tile.cluster_n), loader(columns, tile.n, tile.cluster_m)
+        if workspace:
+            finish = EpilogueType(float32, FULL_ALIGNMENT // float32.size)
+            output = pack_unscaled(workspace.first, workspace.split_stride)
+        else:
+            finish, output = EpilogueType.of(part), pack_epilogue(part)
+        blocks, order = schedule(rows, columns, tile, workspace.splits if workspace else 1, self._gpu)
+        return Launch(
+            kernel(tile, rows.dtype, a, b, finish, tile.swapped != self._layout.out_column_major, self._gpu),
+            blocks,
+            (a.pack(rows), b.pack(columns), order, output),
+            flops=2 * math.prod(part.out.shape) * self.sizes.k,
+            bytes_moved=rows.distinct_bytes + columns.distinct_bytes + (0 if workspace else bytes_moved(part)),
+        )

@@ -1,0 +1,93 @@
+"""What follows from a tile: its registers, its shared memory, and whether it fits at all."""
+
+import functools
+from dataclasses import dataclass
+
+from ..common.primitives import ceil_div, round_up
+from .tile import LARGEST_CLUSTER, ROW_BYTES, SLAB_ROWS, Tile
+
+WARP_GROUP_THREADS = 128
+_SM_REGISTERS = 65536
+_SM_SHARED_BYTES, _SHARED_BYTES_RESERVED_PER_BLOCK = 228 << 10, 1 << 10
+_MOST_STAGES = 12
+_BARRIER_BYTES = 16 * (_MOST_STAGES + 1)
+MOST_HELD = 8
+
+
+@dataclass(frozen=True)
+class Traits:
+    """What a kernel's needs depend on besides its tile."""
+
+    b_k_major: bool
+    thread_loads: bool
+    rounds_early: bool
+    """The epilogue only scales to a 16-bit type, so pieces are rounded before they are staged."""
+
+
+@dataclass(frozen=True)
+class Resources:
+    threads: int
+    producer_registers: int
+    consumer_registers: int
+    """Both are 0 where every warp group keeps the registers it starts with."""
+    stages: int
+    piece_columns: int
+    held_pieces: int
+    shared_bytes: int
+
+
+def rows_in_stage(extent: int, k_major: bool) -> int:
+    return extent if k_major else round_up(extent, SLAB_ROWS)
+
+
+def _check_shape(tile: Tile, traits: Traits) -> None:
+    if tile.m not in (64, 128, 192, 256) or tile.n not in range(8, 257, 8):
+        raise ValueError("a tile has 64, 128, 192 or 256 rows, and a multiple of 8 columns up to 256")
+    if tile.cluster_size > LARGEST_CLUSTER:
+        raise ValueError(f"a cluster has at most {LARGEST_CLUSTER} blocks")
+    if tile.cluster_m > 1 and tile.n % 16:
+        raise ValueError("two blocks can share only a multiple of 16 columns")
+    if traits.thread_loads and (tile.cluster_m * tile.cluster_n > 1 or tile.m > 128):
+        raise ValueError("misaligned operands are read in place only by tiles of up to 128 rows without multicast")
+    if tile.half and tile.consumers > (1 if traits.thread_loads else 2):
+        raise ValueError("it has too many rows for half an SM")
+
+
+def _register_split(tile: Tile, traits: Traits) -> tuple[int, int]:
+    if tile.half or tile.consumers == 1:
+        return 0, 0
+    if tile.consumers == 3:
+        return 32, 160
+    return (88, 208) if traits.thread_loads else (40, 232)
+
+
+@functools.cache
+def resources(tile: Tile, traits: Traits) -> Resources:
+    """Raises ValueError with the reason if the tile cannot be built."""
+    _check_shape(tile, traits)
+    threads, blocks_per_sm = WARP_GROUP_THREADS * (tile.consumers + 1), 1 + tile.half
+    slabs = tile.m // SLAB_ROWS // tile.consumers
+
+    # Narrow pieces spread a cluster's sums over more of its blocks. Others take 16 registers a thread.
+    piece_columns = 16 if tile.cluster_k > 1 else 64 if traits.rounds_early else 32
+    piece_columns = min(piece_columns, 1 << (tile.n - 1).bit_length())
+    pieces = slabs * ceil_div(tile.n, piece_columns)
+
+    producer, consumer = _register_split(tile, traits)
+    available = consumer or min(248, _SM_REGISTERS // (threads * blocks_per_sm) // 8 * 8)
+    # Besides its sums, a thread needs room for addresses, and for addends if there is an epilogue.
+    spare = available - slabs * tile.n // 2 - (40 if traits.rounds_early else 72)
+    if spare < 0:
+        raise ValueError("its sums do not fit in the registers")
+    held = 0 if tile.cluster_k > 1 else min(pieces, spare // 16 if traits.rounds_early else spare // 24, MOST_HELD)
+
+    staged_bytes = 2 if traits.rounds_early else 4
+    fixed = _BARRIER_BYTES + tile.consumers * SLAB_ROWS * (piece_columns + 8) * staged_bytes
+    inbox_pieces = ceil_div(pieces, tile.cluster_k) * (tile.cluster_k - 1)
+    fixed += inbox_pieces * tile.consumers * SLAB_ROWS * piece_columns * 4
+    stage_bytes = (tile.m + rows_in_stage(tile.n, traits.b_k_major)) * ROW_BYTES
+    budget = _SM_SHARED_BYTES // blocks_per_sm - _SHARED_BYTES_RESERVED_PER_BLOCK
+    stages = min(_MOST_STAGES, (budget - fixed) // stage_bytes)
+    if stages < 2:
+        raise ValueError("it does not fit in shared memory")
+    return Resources(threads, producer, consumer, stages, piece_columns, held, fixed + stages * stage_bytes)

@@ -1,0 +1,63 @@
+// Hands tiles to persistent blocks, in an order that keeps their operands in L2.
+#pragma once
+
+#include "sm90/tile.cuh"
+
+namespace cutlass_ops::sm90 {
+
+// Tiles are counted in whole clusters. A band is a few rows of tiles, walked column by column.
+struct Schedule {
+  uint32_t count;  // batches x splits x tiles
+  Divisor tiles, splits, inner_batches;
+  Divisor band_tiles, band_rows, last_band_rows;
+  uint32_t last_band, columns;
+  int steps_per_slice, longer_slices;  // K is cut into splits x Cluster::kK slices
+  int prefetch_steps;
+};
+
+// There is always a step: an empty slice gets one past the end of K, which loads as zeros.
+struct Work {
+  int row, column, outer_batch, inner_batch, split, first_step, steps;
+};
+
+template <class Tile> class Scheduler {
+  using Cluster = typename Tile::Cluster;
+
+ public:
+  CUTLASS_OPS_INLINE explicit Scheduler(Schedule const& schedule)
+      : schedule_(schedule), index_(blockIdx.x / Cluster::kSize) {}
+
+  CUTLASS_OPS_INLINE bool advance() {
+    // A cluster that adds up along K can use its inbox only once, so it gets one tile.
+    if constexpr (Cluster::kK > 1) return false;
+    index_ += gridDim.x / Cluster::kSize;
+    return index_ < schedule_.count;
+  }
+
+  CUTLASS_OPS_INLINE Work work() const {
+    Work work;
+    uint32_t rest = index_;
+    uint32_t band = schedule_.tiles.split(rest);
+    work.split = schedule_.splits.split(rest);
+    work.inner_batch = schedule_.inner_batches.split(rest);
+    work.outer_batch = rest;
+
+    uint32_t column = schedule_.band_tiles.split(band);
+    Divisor const rows = band == schedule_.last_band ? schedule_.last_band_rows : schedule_.band_rows;
+    uint32_t const row = band * schedule_.band_rows.value + rows.split(column);
+    if (band % 2) column = schedule_.columns - 1 - column;  // start on the columns just used
+    work.row = (row * Cluster::kM + Cluster::rank_m()) * Tile::kM;
+    work.column = (column * Cluster::kN + Cluster::rank_n()) * Tile::kN;
+
+    int const slice = work.split * Cluster::kK + Cluster::rank_k();
+    work.first_step = slice * schedule_.steps_per_slice + min(slice, schedule_.longer_slices);
+    work.steps = max(1, schedule_.steps_per_slice + (slice < schedule_.longer_slices));
+    return work;
+  }
+
+ private:
+  Schedule const& schedule_;
+  uint32_t index_;
+};
+
+}  // namespace cutlass_ops::sm90

@@ -1,0 +1,63 @@
+"""Instantiates kernel.cuh for one configuration."""
+
+import functools
+
+from ...dtypes import DType
+from ...problem import Gpu
+from ...runtime.launch import Kernel
+from ..common.epilogue import EpilogueType
+from ..program import kernel_source
+from .loaders import Loader
+from .resources import Traits, resources
+from .tile import Tile
+
+_SOURCE = """#include "sm90/kernel.cuh"
+using namespace cutlass_ops;
+using namespace cutlass_ops::sm90;
+
+using Blocks = Cluster<{tile.cluster_m}, {tile.cluster_n}, {tile.cluster_k}>;
+using Shape = Tile<{tile.m}, {tile.n}, {tile.consumers}, Blocks>;
+using Atom = cute::SM90::GMMA::MMA_64x{tile.n}x16_F32{dtype.wgmma}{dtype.wgmma}_SS<{a.major}, {b.major}>;
+using A = {a.cpp};
+using B = {b.cpp};
+using Finish = {epilogue.cpp};
+using Out = Writer<Shape, Finish, {staged}, {transposed}, {needs.piece_columns}, {needs.held_pieces}>;
+using Budget = Registers<{needs.producer_registers}, {needs.consumer_registers}>;
+using Gemm = Kernel<Shape, {needs.stages}, Budget, Atom, A, B, Out>;
+static_assert(sizeof(Gemm::Shared) <= {needs.shared_bytes});
+
+extern "C" __global__ __launch_bounds__({needs.threads}, {blocks_per_sm}){cluster}
+void {name}(
+    __grid_constant__ A::Params const a, __grid_constant__ B::Params const b,
+    __grid_constant__ Schedule const schedule, __grid_constant__ EpilogueParams const epilogue) {{
+  Gemm::run(a, b, schedule, epilogue);
+}}
+"""
+
+
+def rounds_early(output: DType, only_scales: bool) -> bool:
+    return only_scales and output.size == 2
+
+
+@functools.cache
+def kernel(
+    tile: Tile, dtype: DType, a: Loader, b: Loader, epilogue: EpilogueType, transposed: bool, gpu: Gpu
+) -> Kernel:
+    """`transposed` says that the tile's rows are adjacent in the output."""
+    traits = Traits(b.k_major, bool(a.word_bytes or b.word_bytes), rounds_early(epilogue.output, epilogue.only_scales))
+    needs = resources(tile, traits)
+    name = f"sm90_gemm_{dtype}_{tile.name}_{a.label}_{b.label}_to_{'t_' * transposed}{epilogue.label}"
+    text = _SOURCE.format(
+        name=name,
+        tile=tile,
+        dtype=dtype,
+        a=a,
+        b=b,
+        epilogue=epilogue,
+        needs=needs,
+        staged=epilogue.output.cpp if traits.rounds_early else "float",
+        transposed=str(transposed).lower(),
+        blocks_per_sm=1 + tile.half,
+        cluster=f" __cluster_dims__({tile.cluster_size}, 1, 1)" if tile.cluster_size > 1 else "",
+    )
+    return Kernel(kernel_source(name, text, gpu), needs.threads, needs.shared_bytes)

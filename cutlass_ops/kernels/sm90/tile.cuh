@@ -1,0 +1,62 @@
+// The shapes that the parts of a Hopper kernel agree on.
+#pragma once
+
+#include "sm90/cutlass.cuh"
+
+namespace cutlass_ops::sm90 {
+
+constexpr int kRowBytes = 128;  // of an operand in shared memory: the span of the 128-byte swizzle
+constexpr int kStepDepth = 64;  // elements of K in one pipeline stage
+constexpr int kSlabRows = 64;   // rows of one wgmma
+constexpr int kSlabBytes = kSlabRows * kRowBytes;
+
+// One stage of one operand. K-major: a 128-byte row for each of its kExtent rows or columns.
+// MN-major: panels of 64 rows or columns, each with a 128-byte row for each k.
+template <int kExtent_, Major kMajor_> struct OperandTile {
+  static constexpr int kExtent = kExtent_;
+  static constexpr Major kMajor = kMajor_;
+  static constexpr int kRows = kMajor == Major::K ? kExtent : ceil_div(kExtent, kSlabRows) * kStepDepth;
+  static constexpr int kBytes = kRows * kRowBytes;
+
+  // Where a row of this tile starts in the operand: x is the position and y the line.
+  static CUTLASS_OPS_INLINE int2 origin(int row, int first, int step) {
+    if constexpr (kMajor == Major::K) return {step * kStepDepth, first + row};
+    else return {first + row / kStepDepth * kSlabRows, step * kStepDepth + row % kStepDepth};
+  }
+};
+
+// Blocks along M share their tile of B, blocks along N their tile of A, and blocks along K add up.
+template <int kM_, int kN_, int kK_> struct Cluster {
+  static constexpr int kM = kM_, kN = kN_, kK = kK_;
+  static constexpr int kPlane = kM * kN, kSize = kPlane * kK;
+  static_assert(kPlane <= 2, "one operand at most is multicast, between two blocks");
+
+  static CUTLASS_OPS_INLINE int rank_in_plane() { return blockIdx.x % kPlane; }
+  static CUTLASS_OPS_INLINE int rank_m() { return blockIdx.x % kM; }
+  static CUTLASS_OPS_INLINE int rank_n() { return blockIdx.x / kM % kN; }
+  static CUTLASS_OPS_INLINE int rank_k() { return blockIdx.x / kPlane % kK; }
+  static CUTLASS_OPS_INLINE uint16_t plane_mask() { return ((1 << kPlane) - 1) << (rank_k() * kPlane); }
+};
+
+// A block's share of the product. Each consumer warp group holds kSlabs slabs of 64 x kN sums.
+template <int kM_, int kN_, int kConsumers_, class Cluster_> struct Tile {
+  using Cluster = Cluster_;
+  static constexpr int kM = kM_, kN = kN_, kConsumers = kConsumers_;
+  static constexpr int kSlabs = kM / kSlabRows / kConsumers;
+
+  // In each group of 8 columns a thread has 4 sums: two neighbours, and the two 8 rows below.
+  static constexpr int kGroups = kN / 8;
+  using Sums = float[kSlabs][kGroups * 4];
+};
+
+// Sums leave the registers in pieces: kColumns columns of one slab. A slab's last may be narrower.
+template <class Tile, int kColumns_> struct Pieces {
+  static constexpr int kColumns = kColumns_, kGroups = kColumns / 8;
+  static constexpr int kPerSlab = ceil_div(Tile::kN, kColumns), kCount = Tile::kSlabs * kPerSlab;
+
+  static constexpr int slab(int piece) { return piece / kPerSlab; }
+  static constexpr int first_group(int piece) { return piece % kPerSlab * kGroups; }
+  static constexpr int groups(int piece) { return lesser(kGroups, Tile::kGroups - first_group(piece)); }
+};
+
+}  // namespace cutlass_ops::sm90

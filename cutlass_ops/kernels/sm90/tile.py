@@ -1,0 +1,63 @@
+"""The free choices of a Hopper kernel, and their names."""
+
+import functools
+import re
+from dataclasses import dataclass, replace
+
+STEP_DEPTH = 64
+SLAB_ROWS = 64
+ROW_BYTES = 128
+LARGEST_CLUSTER = 8
+
+_NAME = re.compile(r"(\d{1,3})x(\d{1,3})(_m2|_n2)?(?:_k([2-8]))?(_half)?(_swap)?(_inplace)?", re.ASCII)
+
+
+@dataclass(frozen=True)
+class Tile:
+    """Named like `128x256_m2` or `64x16_k4_half_swap`; docs/tuning.md lists the parts."""
+
+    m: int
+    n: int
+    cluster_m: int = 1
+    cluster_n: int = 1
+    cluster_k: int = 1
+    half: bool = False
+    """Takes half an SM, so that two blocks, or this kernel and the next, run side by side."""
+    swapped: bool = False
+    """Computes the transposed product, so that the freely chosen width `n` covers the rows of a."""
+    in_place: bool = False
+    """Misaligned factors are loaded by threads where they lie, rather than copied for TMA."""
+
+    @functools.cached_property
+    def name(self) -> str:
+        parts = [f"{self.m}x{self.n}"]
+        sides = (("m", self.cluster_m), ("n", self.cluster_n), ("k", self.cluster_k))
+        parts += [f"{axis}{blocks}" for axis, blocks in sides if blocks > 1]
+        flags = (("half", self.half), ("swap", self.swapped), ("inplace", self.in_place))
+        return "_".join(parts + [flag for flag, present in flags if present])
+
+    @staticmethod
+    @functools.lru_cache(4096)
+    def parse(name: str) -> "Tile":
+        match = _NAME.fullmatch(name)
+        if not match:
+            raise ValueError(f"tile {name!r} is not a tile name; use one that explain() reports, such as '128x256_m2'")
+        m, n, multicast, cluster_k, *flags = match.groups()
+        clusters = 1 + (multicast == "_m2"), 1 + (multicast == "_n2"), int(cluster_k or 1)
+        half, swapped, in_place = map(bool, flags)
+        return Tile(int(m), int(n), *clusters, half, swapped, in_place)
+
+    @property
+    def consumers(self) -> int:
+        """Warp groups that multiply. Those of a 256-row tile take two slabs each."""
+        return 2 if self.m == 256 else self.m // SLAB_ROWS
+
+    @property
+    def cluster_size(self) -> int:
+        return self.cluster_m * self.cluster_n * self.cluster_k
+
+    def for_split(self, split_k: int) -> "Tile":
+        """With as many blocks along K as divide the split. The rest of it goes through a workspace."""
+        if split_k % self.cluster_k == 0:
+            return self
+        return replace(self, cluster_k=max(k for k in range(1, self.cluster_k) if split_k % k == 0))

@@ -1,0 +1,68 @@
+// Loads tiles of an aligned matrix with the tensor memory accelerator. See kernel.cuh for what a loader is.
+#pragma once
+
+#include "sm90/scheduler.cuh"
+
+namespace cutlass_ops::sm90 {
+
+struct alignas(64) TmaLoaderParams {
+  char map[128];                           // (position, line, inner batch, outer batch)
+  int outer_batch_mask, inner_batch_mask;  // zero where the operand is broadcast
+};
+
+// kSharers blocks need the same tile. Each loads its part, in boxes of kBoxRows, for all of them.
+template <class Operand_, class Cluster, int kSharers, int kBoxRows> class TmaLoader {
+ public:
+  using Operand = Operand_;
+  using Params = TmaLoaderParams;
+  static constexpr int kTransactionBytes = Operand::kBytes, kArrivals = 0;
+
+  CUTLASS_OPS_INLINE explicit TmaLoader(Params const& params) : params_(params) {}
+
+  CUTLASS_OPS_INLINE void seek(Work const& work, int first) {
+    first_ = first;
+    outer_batch_ = work.outer_batch & params_.outer_batch_mask;
+    inner_batch_ = work.inner_batch & params_.inner_batch_mask;
+  }
+
+  static CUTLASS_OPS_INLINE void prepare(Params const& params) {
+    cute::prefetch_tma_descriptor(reinterpret_cast<cute::TmaDescriptor const*>(params.map));
+  }
+
+  CUTLASS_OPS_INLINE void prefetch(int step, bool leader) const {
+    if (!leader) return;
+    for_each_box(step, [&](int, int2 origin) {
+      cute::SM90_TMA_LOAD_4D::PREFETCH::copy(params_.map, origin.x, origin.y, inner_batch_, outer_batch_);
+    });
+  }
+
+  CUTLASS_OPS_INLINE void load(int step, char* tile, TransactionBarrier& full, bool leader) const {
+    if (!leader) return;
+    constexpr auto kHint = uint64_t(cute::TMA::CacheHintSm90::EVICT_NORMAL);
+    auto* barrier = reinterpret_cast<uint64_t*>(&full);
+    for_each_box(step, [&](int row, int2 origin) {
+      char* box = tile + row * kRowBytes;
+      if constexpr (kSharers > 1)
+        cute::SM90_TMA_LOAD_MULTICAST_4D::copy(params_.map, barrier, Cluster::plane_mask(), kHint, box, origin.x,
+                                               origin.y, inner_batch_, outer_batch_);
+      else
+        cute::SM90_TMA_LOAD_4D::copy(params_.map, barrier, kHint, box, origin.x, origin.y, inner_batch_, outer_batch_);
+    });
+  }
+
+ private:
+  static constexpr int kOwnRows = Operand::kRows / kSharers;
+  static_assert(kOwnRows % kBoxRows == 0 && kBoxRows % 8 == 0, "a box is a whole number of swizzle atoms");
+
+  template <class Body> CUTLASS_OPS_INLINE void for_each_box(int step, Body body) const {
+    static_for<kOwnRows / kBoxRows>([&](auto box) {
+      int const row = (kSharers > 1 ? Cluster::rank_in_plane() * kOwnRows : 0) + box * kBoxRows;
+      body(row, Operand::origin(row, first_, step));
+    });
+  }
+
+  Params const& params_;
+  int first_, outer_batch_, inner_batch_;
+};
+
+}  // namespace cutlass_ops::sm90

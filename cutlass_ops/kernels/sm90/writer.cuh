@@ -1,0 +1,170 @@
+// Takes a consumer's sums to global memory: registers, to shared memory, to coalesced stores.
+//
+// Threads store, not TMA, so one path serves every pitch, alignment and tile width. The last kHeld
+// pieces stay in spare registers and leave during the next tile's main loop, which keeps the tensor
+// cores busy and spreads out the burst of writes at the end of each wave.
+#pragma once
+
+#include "common/epilogue.cuh"
+#include "sm90/scheduler.cuh"
+
+namespace cutlass_ops::sm90 {
+
+// Staged is the output's type where the epilogue only scales, and float where it does more.
+// kTransposed says that the tile's rows, not its columns, are adjacent in the output.
+template <class Tile, class Epilogue, class Staged, bool kTransposed, int kPieceColumns, int kHeld> class Writer {
+  using Sums = typename Tile::Sums;
+  using Output = typename Epilogue::Output;
+  static constexpr bool kRounded = sizeof(Staged) == 2;
+  static constexpr int kLines = kTransposed ? kPieceColumns : kSlabRows;
+  static constexpr int kPositions = kTransposed ? kSlabRows : kPieceColumns;
+  static constexpr int kPadding = kTransposed && !kRounded ? 4 : 8;  // against bank conflicts
+
+ public:
+  using Pieces = sm90::Pieces<Tile, kPieceColumns>;
+
+  struct alignas(16) Buffer {
+    Staged at[kLines][kPositions + kPadding];
+  };
+
+  CUTLASS_OPS_INLINE Writer(EpilogueParams const& params, Buffer& buffer, int consumer)
+      : params_(params), buffer_(buffer), consumer_(consumer) {}
+
+  // Writes the pieces that this block owns, but holds some back if another tile follows.
+  CUTLASS_OPS_INLINE void take(Sums const& sums, Work const& work, bool tile_follows) {
+    work_ = work;
+    pending_ = tile_follows ? kHeld : 0;
+    Piece pieces[Pieces::kCount];
+    static_for<Pieces::kCount>([&](auto i) { pieces[i] = gather(sums, i); });
+#pragma unroll 1
+    for (int piece = Tile::Cluster::rank_k(); piece < Pieces::kCount - pending_; piece += Tile::Cluster::kK)
+      write<0>(piece, pieces);
+    static_for<kHeld>([&](auto i) { held_[i] = pieces[kFirstHeld + i]; });
+  }
+
+  // Called in each step of the next tile. Writes held pieces at an even pace, the last by its last step.
+  CUTLASS_OPS_INLINE void keep_up(int steps_left, int steps) {
+    if constexpr (kHeld > 0) {
+#pragma unroll 1
+      for (; pending_ * steps > steps_left * kHeld; --pending_)
+        write<kFirstHeld>(Pieces::kCount - pending_, held_);
+    }
+  }
+
+ private:
+  static constexpr int kFirstHeld = Pieces::kCount - kHeld;
+  static constexpr int kWordsPerGroup = sizeof(Staged);  // four sums
+
+  struct Piece {
+    uint32_t words[Pieces::kGroups][kWordsPerGroup];
+  };
+
+  template <int kPiece> CUTLASS_OPS_INLINE Piece gather(Sums const& sums, Constant<kPiece>) const {
+    Piece piece;
+    static_for<Pieces::groups(kPiece)>([&](auto group) {
+      float const* values = &sums[Pieces::slab(kPiece)][(Pieces::first_group(kPiece) + group) * 4];
+      static_for<kWordsPerGroup>([&](auto i) {
+        if constexpr (kRounded) piece.words[group][i] = round_pair(values[2 * i], values[2 * i + 1]);
+        else piece.words[group][i] = __float_as_uint(values[i]);
+      });
+    });
+    return piece;
+  }
+
+  CUTLASS_OPS_INLINE uint32_t round_pair(float low, float high) const {
+    float2 const scaled = {params_.alpha * low, params_.alpha * high};
+    if constexpr (cute::is_same_v<Staged, __half>) return as_word(__float22half2_rn(scaled));
+    else return as_word(__float22bfloat162_rn(scaled));
+  }
+
+  template <class Pair> static CUTLASS_OPS_INLINE uint32_t as_word(Pair pair) {
+    return reinterpret_cast<uint32_t&>(pair);
+  }
+
+  // Only the staging is unrolled over pieces, which keeps the code and its compile time small.
+  template <int kFirst> CUTLASS_OPS_INLINE void write(int piece, Piece const* from_first) {
+    synchronise();  // the piece before has been read
+    static_for<Pieces::kCount - kFirst>([&](auto offset) {
+      constexpr int kPiece = kFirst + offset;
+      if (piece == kPiece) stage<Pieces::groups(kPiece)>(from_first[offset]);
+    });
+    synchronise();
+    store(piece);
+  }
+
+  CUTLASS_OPS_INLINE void synchronise() const { cutlass::arch::NamedBarrier::sync(kWarpGroupThreads, consumer_); }
+
+  CUTLASS_OPS_INLINE Staged& staged(int row, int column) const {
+    return kTransposed ? buffer_.at[column][row] : buffer_.at[row][column];
+  }
+
+  template <int kGroups> CUTLASS_OPS_INLINE void stage(Piece const& piece) const {
+    int const lane = threadIdx.x % 32, warp_row = thread_in_warp_group() / 32 * 16;
+    if constexpr (kRounded) {
+      // Each lane names one line of one of four 8 x 8 matrices.
+      int const row = warp_row + lane / 8 % 2 * 8 + (kTransposed ? 0 : lane % 8);
+      int const column = lane / 16 * 8 + (kTransposed ? lane % 8 : 0);
+      using Four = cute::conditional_t<kTransposed, cute::SM90_U16x8_STSM_T, cute::SM90_U32x4_STSM_N>;
+      using Two = cute::conditional_t<kTransposed, cute::SM90_U16x4_STSM_T, cute::SM90_U32x2_STSM_N>;
+      static_for<ceil_div(kGroups, 2)>([&](auto pair) {
+        auto const* words = piece.words + 2 * pair;
+        auto line = [&](int offset) -> auto& { return reinterpret_cast<cute::uint128_t&>(staged(row, pair * 16 + offset)); };
+        if constexpr (2 * pair + 1 < kGroups) Four::copy(words[0][0], words[0][1], words[1][0], words[1][1], line(column));
+        else Two::copy(words[0][0], words[0][1], line(column % 8));
+      });
+    } else {
+      static_for<kGroups * 2>([&](auto half) {
+        int const row = warp_row + lane / 4 + half % 2 * 8, column = half / 2 * 8 + lane % 4 * 2;
+        uint32_t const* words = piece.words[half / 2] + half % 2 * 2;
+        float2 const pair = {__uint_as_float(words[0]), __uint_as_float(words[1])};
+        if constexpr (kTransposed) staged(row, column) = pair.x, staged(row, column + 1) = pair.y;
+        else reinterpret_cast<float2&>(staged(row, column)) = pair;
+      });
+    }
+  }
+
+  CUTLASS_OPS_INLINE void store(int piece) const {
+    constexpr int kWidth = Epilogue::kWidth, kVectorsPerLine = kPositions / kWidth;
+    constexpr int kLinesPerPass = kWarpGroupThreads / kVectorsPerLine, kPasses = ceil_div(kLines, kLinesPerPass);
+    constexpr int kPassesAtOnce = lesser(kPasses, 4);
+
+    int const row = work_.row + (consumer_ * Tile::kSlabs + Pieces::slab(piece)) * kSlabRows;
+    int const column = work_.column + Pieces::first_group(piece) * 8, columns = Pieces::groups(piece) * 8;
+    int const line = thread_in_warp_group() / kVectorsPerLine;
+    int const position = thread_in_warp_group() % kVectorsPerLine * kWidth;
+    Place place = {work_.outer_batch, work_.inner_batch, (kTransposed ? column : row) + line,
+                   (kTransposed ? row : column) + position};
+    bool const inside = place.position < params_.positions && (kTransposed || position < columns);
+    int const lines_left = inside ? min(params_.lines - place.line, (kTransposed ? columns : kSlabRows) - line) : 0;
+    char* out = params_.out.at(place) + work_.split * params_.split_stride;
+
+#pragma unroll 1
+    for (int first = 0; first < kPasses * kLinesPerPass; first += kPassesAtOnce * kLinesPerPass) {
+      auto for_each_line = [&](auto body) {
+        static_for<kPassesAtOnce>([&](auto pass) {
+          if (int const offset = first + pass * kLinesPerPass; offset < lines_left) body(pass, offset);
+        });
+      };
+      Vector<Staged, kWidth> values[kPassesAtOnce];
+      typename Epilogue::Addends addends[kPassesAtOnce];
+      for_each_line([&](auto pass, int offset) {
+        values[pass] = reinterpret_cast<Vector<Staged, kWidth>&>(buffer_.at[line + offset][position]);
+        addends[pass] = Epilogue::fetch(params_, {place.outer_batch, place.inner_batch, place.line + offset, place.position});
+      });
+      for_each_line([&](auto pass, int offset) {
+        auto& target = *reinterpret_cast<Vector<Output, kWidth>*>(out + offset * params_.out.line_stride);
+        if constexpr (kRounded) target = values[pass];
+        else target = Epilogue::finish(params_, values[pass], addends[pass]);
+      });
+    }
+  }
+
+  EpilogueParams const& params_;
+  Buffer& buffer_;
+  int const consumer_;
+  Work work_;
+  int pending_ = 0;
+  Piece held_[kHeld > 0 ? kHeld : 1];
+};
+
+}  // namespace cutlass_ops::sm90

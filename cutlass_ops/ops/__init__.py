@@ -1,0 +1,1 @@
+"""One file per public op. Each checks its arguments and lowers the call to a Problem."""

@@ -1,0 +1,137 @@
+"""The matrix product."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from .. import dispatch
+from ..dtypes import DType
+from ..op import Lowered, Op
+from ..problem import ArraySpec, Epilogue, Operand, Problem
+from ..tuning.hints import Hint
+from . import batching, checks
+
+_ARRAYS = ("a", "b", "c", "bias", "out")
+_OPTIONS = ("activation", "out_dtype", "precision", "hint", "tile", "split_k")
+_PLAIN_NUMBERS = (int, float)
+
+
+def gemm(
+    a: Any,
+    b: Any,
+    *,
+    bias: Any = None,
+    scale_a: Any = None,
+    scale_b: Any = None,
+    c: Any = None,
+    alpha: float = 1,
+    beta: float = 1,
+    activation: str | None = None,
+    out: Any = None,
+    out_dtype: Any = None,
+    precision: str = "full",
+    hint: Hint | None = None,
+    tile: str | None = None,
+    split_k: int | None = None,
+    stream: Any = None,
+) -> Any:
+    """activation(alpha * scale_a * scale_b * (a @ b) + beta * c + bias), with numpy.matmul's shape rules.
+
+    Sums and the epilogue are computed in float32 and rounded once.
+
+    Args:
+        a, b: float16 or bfloat16 arrays of any library, on the host or the GPU, with any strides.
+        bias, c: arrays that broadcast to the result. c is not read if beta is 0.
+        scale_a, scale_b, alpha, beta: real numbers.
+        activation: "relu", "gelu", "gelu_tanh", "silu", "sigmoid", "tanh" or "leaky_relu".
+        out: where to put the result. It may be a strided view, and may overlap an input.
+        out_dtype: float16, bfloat16 or float32. The default is out's dtype, or else a's.
+        precision: "full", "fma" or "tf32". It makes no difference to 16-bit factors.
+        hint: which size changes between calls, so that tuning results are kept accordingly.
+        tile, split_k: pin the selector's choice, as `explain` reports it.
+        stream: a stream to run on instead of the array library's current one.
+
+    Returns:
+        `out`, or a new array in the library and on the device of the first device operand. With
+        host operands only, it is in the library of `a`.
+    """
+    if type(alpha) not in _PLAIN_NUMBERS or type(beta) not in _PLAIN_NUMBERS:
+        alpha, beta = checks.real_number("alpha", alpha), checks.real_number("beta", beta)
+    if scale_a is not None:
+        alpha *= checks.real_number("scale_a", scale_a)
+    if scale_b is not None:
+        alpha *= checks.real_number("scale_b", scale_b)
+    options = (activation, out_dtype, precision, hint, tile, split_k, beta != 0)
+    return dispatch.call(_GEMM, (a, b, c, bias, out), options, (alpha, beta), stream)
+
+
+def _as_matrix(name: str, factor: ArraySpec | None, new_axis: int) -> ArraySpec:
+    """A vector gains an axis, as in numpy.matmul."""
+    if factor is None:
+        raise TypeError(f"{name} is None, not an array")
+    if not factor.shape:
+        raise ValueError(f"{name} has no axes, and a matrix product needs at least one; use alpha to scale")
+    checks.extents(name, factor)
+    if len(factor.shape) > 1:
+        return factor
+    shape, strides = [*factor.shape], [*factor.strides]
+    shape.insert(new_axis, 1)
+    strides.insert(new_axis, 0)
+    return factor._replace(shape=tuple(shape), strides=tuple(strides))
+
+
+def _operand(name: str, spec: ArraySpec, dtype: DType, shape: tuple[int, ...], strides: Sequence[int]) -> Operand:
+    return Operand(name, _ARRAYS.index(name), dtype, shape, tuple(strides), spec.alignment, 0, spec.overlaps_out)
+
+
+def lower(
+    specs: Sequence[Any],
+    activation: Any = None,
+    out_dtype: Any = None,
+    precision: Any = "full",
+    hint: Any = None,
+    tile: Any = None,
+    split_k: Any = None,
+    reads_c: bool = True,
+) -> Lowered:
+    """`specs` has an ArraySpec, or None, for each of a, b, c, bias and out."""
+    given_a, given_b, c, bias, out = specs
+    a, b = _as_matrix("a", given_a, 0), _as_matrix("b", given_b, 1)
+    dtype = checks.factor_dtype(a=a, b=b)
+    checks.precision(precision)
+    (*a_batch, m, k), (*b_batch, b_k, n) = a.shape, b.shape
+    shapes = f"a has shape {given_a.shape} and b has shape {given_b.shape}"
+    if k != b_k:
+        raise ValueError(f"{shapes}, but their inner sizes must be equal: {k} is not {b_k}")
+    try:
+        batch = np.broadcast_shapes(tuple(a_batch), tuple(b_batch))
+    except ValueError:
+        raise ValueError(f"{shapes}, whose batch axes do not broadcast") from None
+    has_m, has_n = len(given_a.shape) > 1, len(given_b.shape) > 1
+    result_shape = (*batch, *(m,) * has_m, *(n,) * has_n)
+
+    def factor(name: str, spec: ArraySpec) -> Operand:
+        shape = (*batch, *spec.shape[-2:])
+        return _operand(name, spec, dtype, shape, checks.broadcast_strides(name, spec, shape))
+
+    def like_result(name: str, spec: ArraySpec) -> Operand:
+        strides = list(checks.broadcast_strides(name, spec, result_shape))
+        if not has_m:
+            strides.insert(len(batch), 0)
+        if not has_n:
+            strides.append(0)
+        return _operand(name, spec, checks.stored_dtype(name, spec), (*batch, m, n), strides)
+
+    c, bias = c and like_result("c", c), bias and like_result("bias", bias)
+    out = like_result("out", checks.result_spec(out, out_dtype, result_shape, dtype))
+    epilogue = Epilogue(out, c if reads_c else None, bias, checks.activation(activation))
+    problem = batching.simplify(Problem(factor("a", a), factor("b", b), epilogue))
+    return Lowered(problem, result_shape, checks.request(hint, tile, split_k))
+
+
+def _keywords(options: tuple[Any, ...], scalars: Sequence[float]) -> dict[str, Any]:
+    return dict(zip(("alpha", "beta", *_OPTIONS), (*scalars, *options), strict=False))
+
+
+_GEMM = Op(gemm, _ARRAYS, lower, _keywords)

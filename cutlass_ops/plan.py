@@ -1,0 +1,63 @@
+"""From a Problem to an immutable list of launches."""
+
+import functools
+import warnings
+from dataclasses import dataclass
+
+from . import settings
+from .errors import OutOfMemoryError
+from .kernels import planner_for
+from .kernels.common.no_product import build_without_product
+from .kernels.program import Planner, Program
+from .problem import Gpu, Problem
+from .runtime.device import Device
+from .runtime.launch import Launch
+from .track import scratch_track
+from .tuning import profiler, selector
+from .tuning.choice import Choice
+from .tuning.hints import Hint
+from .tuning.selector import Request, Selection
+
+
+@dataclass(frozen=True)
+class Plan:
+    launches: tuple[Launch, ...]
+    scratch_bytes: int
+    copies: tuple[str, ...]
+    selection: Selection | None
+    """None if there is nothing to multiply."""
+
+    @classmethod
+    def of(cls, program: Program, selection: Selection | None) -> "Plan":
+        return cls(tuple(program.launches), program.scratch_bytes, tuple(program.copies), selection)
+
+
+def _measure(problem: Problem, planner: Planner, device: Device, hint: Hint | None) -> list[tuple[Choice, float]]:
+    try:
+        with scratch_track(problem, planner, device) as track:
+            return profiler.measure(planner, track, hint)
+    except OutOfMemoryError as error:
+        warnings.warn(f"{problem.sizes} was not tuned: {error}", RuntimeWarning, stacklevel=2)
+        return []
+
+
+def make_plan(problem: Problem, gpu: Gpu, request: Request, tune_on: Device | None = None) -> Plan:
+    """Needs no GPU unless `tune_on` names one, on which a problem that was not tuned yet is."""
+    planner = planner_for(problem, gpu)
+    if 0 in problem.sizes:
+        return Plan.of(build_without_product(problem, gpu), None)
+    measure = functools.partial(_measure, problem, planner, tune_on) if tune_on else None
+    selection = selector.select(planner, gpu, request, measure)
+    return Plan.of(planner.build(selection.choice), selection)
+
+
+def tune(problem: Problem, device: Device, hint: Hint | None) -> None:
+    """Measure exactly this problem, whatever its bucket already holds."""
+    planner = planner_for(problem, device.gpu)
+    selector.tune(planner, device.gpu, hint, functools.partial(_measure, problem, planner, device))
+    settings.expire_decisions()
+
+
+def is_tuned(problem: Problem, gpu: Gpu) -> bool:
+    """Whether exactly this problem has been measured."""
+    return selector.is_measured(planner_for(problem, gpu), gpu)

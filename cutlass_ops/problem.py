@@ -1,0 +1,194 @@
+"""Plain data that describes work, and the GPU it is meant for. All strides count bytes."""
+
+import itertools
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from .dtypes import DType
+
+FULL_ALIGNMENT = 16
+"""No kernel gains from more."""
+
+SCRATCH_SLOT = -1
+"""A call supplies one address per array, and then that of its scratch memory."""
+
+
+def alignment_of(*byte_counts: int) -> int:
+    """The largest power of two, up to FULL_ALIGNMENT, that divides them all."""
+    return math.gcd(FULL_ALIGNMENT, *byte_counts)
+
+
+def dense_strides(shape: tuple[int, ...], item_size: int) -> tuple[int, ...]:
+    return tuple(item_size * math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+
+
+def byte_span(shape: tuple[int, ...], strides: tuple[int, ...], item_size: int) -> range:
+    """The offsets from an array's first element within which all of its bytes lie."""
+    if 0 in shape:
+        return range(0)
+    reaches = [(extent - 1) * stride for extent, stride in zip(shape, strides, strict=True)]
+    return range(sum(r for r in reaches if r < 0), sum(r for r in reaches if r > 0) + item_size)
+
+
+class ArraySpec(NamedTuple):
+    """All that a decision may depend on about one of the caller's arrays."""
+
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    dtype: str
+    item_size: int
+    alignment: int = FULL_ALIGNMENT
+    overlaps_out: bool = False
+
+    @classmethod
+    def dense(cls, shape: tuple[int, ...], dtype: DType) -> "ArraySpec":
+        return cls(shape, dense_strides(shape, dtype.size), dtype.name, dtype.size)
+
+    @property
+    def span(self) -> range:
+        return byte_span(self.shape, self.strides, self.item_size)
+
+
+@dataclass(frozen=True)
+class Operand:
+    """A batch of matrices, `offset` bytes past the address that a call supplies in `slot`.
+
+    The last two axes are called lines and positions. An axis of length 1 has stride 0.
+    """
+
+    name: str
+    slot: int
+    dtype: DType
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    alignment: int = FULL_ALIGNMENT
+    offset: int = 0
+    overlaps_out: bool = False
+
+    @property
+    def lines(self) -> int:
+        return self.shape[-2]
+
+    @property
+    def positions(self) -> int:
+        return self.shape[-1]
+
+    @property
+    def transposed(self) -> "Operand":
+        shape, strides = ((*values[:-2], values[-1], values[-2]) for values in (self.shape, self.strides))
+        return replace(self, shape=shape, strides=strides)
+
+    @property
+    def is_column_major(self) -> bool:
+        """Whether neighbouring lines are nearer in memory than neighbouring positions."""
+        line, position = (abs(stride) or math.inf for stride in self.strides[-2:])
+        return line < position
+
+    @property
+    def has_contiguous_lines(self) -> bool:
+        return self.positions == 1 or self.strides[-1] == self.dtype.size
+
+    @property
+    def line_alignment(self) -> int:
+        """What the address of every line's first element is a multiple of."""
+        return alignment_of(self.alignment, *self.strides[:-1])
+
+    @property
+    def element_alignment(self) -> int:
+        return alignment_of(self.alignment, *self.strides)
+
+    @property
+    def vector_bytes(self) -> int:
+        """The widest aligned access that covers every line with nothing left over."""
+        if self.has_contiguous_lines:
+            return alignment_of(self.line_alignment, self.positions * self.dtype.size)
+        return min(self.dtype.size, self.element_alignment)
+
+    @property
+    def span(self) -> range:
+        return byte_span(self.shape, self.strides, self.dtype.size)
+
+    @property
+    def distinct_bytes(self) -> int:
+        """Its size, counting what is broadcast once."""
+        return self.dtype.size * math.prod(n for n, stride in zip(self.shape, self.strides, strict=True) if stride)
+
+    def parts(self) -> Iterator["Operand"]:
+        """The same elements with exactly two batch axes, which is what one launch can address."""
+        missing = max(0, 4 - len(self.shape))
+        shape, strides = (1,) * missing + self.shape, (0,) * missing + self.strides
+        alignment = alignment_of(self.alignment, *strides[:-4])
+        for index in itertools.product(*map(range, shape[:-4])):
+            offset = self.offset + sum(i * stride for i, stride in zip(index, strides, strict=False))
+            yield replace(self, shape=shape[-4:], strides=strides[-4:], alignment=alignment, offset=offset)
+
+
+class Sizes(NamedTuple):
+    batch: int
+    m: int
+    n: int
+    k: int
+
+
+@dataclass(frozen=True)
+class Epilogue:
+    """out = activation(alpha * product + beta * c + bias). All three have the same shape."""
+
+    out: Operand
+    c: Operand | None = None
+    bias: Operand | None = None
+    activation: str | None = None
+
+    @property
+    def only_scales(self) -> bool:
+        return self.c is None and self.bias is None and self.activation is None
+
+    @property
+    def transposed(self) -> "Epilogue":
+        return Epilogue(
+            self.out.transposed, self.c and self.c.transposed, self.bias and self.bias.transposed, self.activation
+        )
+
+    def parts(self) -> Iterator["Epilogue"]:
+        cs, biases = (addend.parts() if addend else itertools.repeat(None) for addend in (self.c, self.bias))
+        for out, c, bias in zip(self.out.parts(), cs, biases, strict=False):
+            yield Epilogue(out, c, bias, self.activation)
+
+
+@dataclass(frozen=True)
+class Problem:
+    """The product of a [..., m, k] and b [..., k, n], and its epilogue. All share their batch axes."""
+
+    a: Operand
+    b: Operand
+    epilogue: Epilogue
+
+    @property
+    def out(self) -> Operand:
+        return self.epilogue.out
+
+    @property
+    def inputs(self) -> tuple[Operand, ...]:
+        return tuple(operand for operand in (self.a, self.b, self.epilogue.c, self.epilogue.bias) if operand)
+
+    @property
+    def sizes(self) -> Sizes:
+        return Sizes(math.prod(self.out.shape[:-2]), self.a.lines, self.b.positions, self.a.positions)
+
+
+@dataclass(frozen=True)
+class Gpu:
+    """What planning needs to know about a GPU, which need not be present."""
+
+    name: str
+    capability: tuple[int, int]
+    sm_count: int
+    l2_bytes: int
+    bytes_per_second: float
+    clock_hz: float
+
+
+H100 = Gpu("NVIDIA H100 80GB HBM3", (9, 0), 132, 50 << 20, 3.352e12, 1.98e9)
+"""Stands in when a plan is wanted on a machine without a GPU."""

@@ -1,0 +1,1 @@
+"""NumPy execution of lowered problems: the back end without a GPU, and the check on tuning."""

@@ -1,0 +1,64 @@
+"""Kernel arguments, packed once, with holes for the values that change from call to call."""
+
+import ctypes
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+from .tensor_map import TensorMap
+
+
+class Struct(ctypes.Structure):
+    """Mirrors the C++ struct `cpp_name`, field for field. The tests compare the two layouts."""
+
+    cpp_name: ClassVar[str]
+
+
+@dataclass(frozen=True)
+class Address:
+    """A pointer: the call's address number `slot`, plus `offset`."""
+
+    slot: int
+    offset: int
+
+
+@dataclass(frozen=True)
+class Scalar:
+    """A float: the call's scalar number `slot`."""
+
+    slot: int
+
+
+@dataclass(frozen=True)
+class MappedTensor:
+    """A TMA descriptor for the tensor at `address`."""
+
+    address: Address
+    tensor_map: TensorMap
+
+
+Hole = Address | Scalar | MappedTensor
+
+
+@dataclass(frozen=True)
+class Argument:
+    data: bytes
+    holes: tuple[tuple[int, Hole], ...]
+    """Each with its offset into the data."""
+
+
+def pack(struct: type[Struct], **fields: Any) -> Argument:
+    """A field's value may be a number, a hole, or the packed Argument of a nested struct."""
+    packed = struct()
+    holes: list[tuple[int, Hole]] = []
+    for name, value in fields.items():
+        offset = getattr(struct, name).offset
+        if isinstance(value, Argument):
+            ctypes.memmove(ctypes.addressof(packed) + offset, value.data, len(value.data))
+            holes += [(offset + inner, hole) for inner, hole in value.holes]
+        elif isinstance(value, Hole):
+            holes.append((offset, value))
+        else:
+            setattr(packed, name, value)
+            if isinstance(value, int) and getattr(packed, name) != value:  # ctypes wraps silently
+                raise ValueError(f"the problem is too large: {struct.__name__}.{name} cannot hold {value}")
+    return Argument(bytes(packed), tuple(holes))

@@ -1,0 +1,67 @@
+"""CUDA C++ to a cubin, with NVRTC, in this process. Needs no GPU."""
+
+import functools
+import os
+import threading
+from dataclasses import dataclass
+from pathlib import Path
+
+from ..errors import CudaError
+from . import toolchain
+from .temporary import temporary_folder
+from .toolchain import nvrtc
+
+# NVRTC's own cache would start CUDA, which spoils a later fork, and would swallow ptxas's report.
+FLAGS = ("-std=c++17", "-default-device", "-DNDEBUG", "--no-cache", "--ptxas-options=-v")
+
+_lock = threading.Lock()  # threads gain nothing here, and would race to write the precompiled header
+
+
+@dataclass(frozen=True)
+class KernelSource:
+    name: str
+    """Of its one `extern "C"` kernel."""
+    text: str
+    arch: str
+    include_folder: Path
+
+
+@dataclass(frozen=True)
+class Compiled:
+    cubin: bytes
+    log: str
+
+
+@functools.cache
+def _enlarge_header_heap() -> None:
+    nvrtc.nvrtcSetPCHHeapSize(512 << 20)  # CUTLASS does not fit the default
+
+
+def _run_nvrtc(source: KernelSource, flags: list[str]) -> Compiled:
+    _, program = nvrtc.nvrtcCreateProgram(source.text.encode(), b"kernel.cu", 0, [], [])
+    try:
+        (status,) = nvrtc.nvrtcCompileProgram(program, len(flags), [os.fsencode(flag) for flag in flags])
+        log = bytearray(nvrtc.nvrtcGetProgramLogSize(program)[1])
+        nvrtc.nvrtcGetProgramLog(program, log)
+        text = log.rstrip(b"\0").decode(errors="replace")
+        if status:
+            raise CudaError(f"{source.name} did not compile with {toolchain.identity()}:\n{text[:6000]}")
+        cubin = bytearray(nvrtc.nvrtcGetCUBINSize(program)[1])
+        nvrtc.nvrtcGetCUBIN(program, cubin)
+        return Compiled(bytes(cubin), text)
+    finally:
+        nvrtc.nvrtcDestroyProgram(program)
+
+
+def compile_source(source: KernelSource) -> Compiled:
+    toolchain.compiler()
+    flags = [f"-arch={source.arch}", *FLAGS]
+    flags += [f"-I{folder}" for folder in (source.include_folder, *toolchain.include_folders())]
+    with _lock:
+        if folder := temporary_folder():
+            _enlarge_header_heap()
+            try:
+                return _run_nvrtc(source, [*flags, "-pch", f"-pch-dir={folder}"])
+            except CudaError:
+                pass  # perhaps only the precompiled header failed, on a full disk
+        return _run_nvrtc(source, flags)

@@ -1,0 +1,77 @@
+"""A GPU and its primary context, which every array library shares."""
+
+import contextlib
+import functools
+from collections.abc import Iterator
+
+from ..errors import NoDeviceError
+from ..problem import Gpu
+from . import driver
+from .driver import call, cu
+
+
+def describe(ordinal: int) -> Gpu:
+    driver.require()
+    handle = call("cuDeviceGet", ordinal)
+
+    def attribute(name: str) -> int:
+        return call("cuDeviceGetAttribute", getattr(cu.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}"), handle)
+
+    transfers_per_second = 2e3 * attribute("MEMORY_CLOCK_RATE")  # kHz, at double data rate
+    return Gpu(
+        name=call("cuDeviceGetName", 256, handle).split(b"\0")[0].decode(),
+        capability=(attribute("COMPUTE_CAPABILITY_MAJOR"), attribute("COMPUTE_CAPABILITY_MINOR")),
+        sm_count=attribute("MULTIPROCESSOR_COUNT"),
+        l2_bytes=attribute("L2_CACHE_SIZE"),
+        bytes_per_second=transfers_per_second * attribute("GLOBAL_MEMORY_BUS_WIDTH") / 8,
+        clock_hz=1e3 * attribute("CLOCK_RATE"),
+    )
+
+
+class Device:
+    def __init__(self, ordinal: int) -> None:
+        if (version := driver.version()) < driver.OLDEST_VERSION:
+            raise NoDeviceError(
+                f"the NVIDIA driver supports CUDA {version // 1000}.{version % 1000 // 10}, "
+                "and CUDA 13 is needed: install driver 580 or newer"
+            )
+        self.ordinal = ordinal
+        self.gpu = describe(ordinal)
+        self.context = int(call("cuDevicePrimaryCtxRetain", call("cuDeviceGet", ordinal)))
+
+    @contextlib.contextmanager
+    def active(self) -> Iterator[None]:
+        """Bind the context, which a new thread lacks, and restore the caller's afterwards."""
+        call("cuCtxPushCurrent", self.context)
+        try:
+            yield
+        finally:
+            call("cuCtxPopCurrent")
+
+    def synchronise(self) -> None:
+        """Wait for all of its streams."""
+        with self.active():
+            call("cuCtxSynchronize")
+
+
+_open = functools.cache(Device)
+
+
+def device(ordinal: int) -> Device:
+    driver.require()
+    return _open(ordinal)
+
+
+def current_device() -> Device:
+    """The GPU that this thread last selected, through any library, or else the first."""
+    driver.require()
+    status, handle = cu.cuCtxGetDevice()
+    return device(0 if status else int(handle))
+
+
+def ordinal_of_pointer(address: int) -> int | None:
+    """The GPU whose memory this is, or None if CUDA does not know the address."""
+    with current_device().active():
+        attribute = cu.CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL
+        status, ordinal = cu.cuPointerGetAttribute(attribute, address)
+    return None if status else int(ordinal)

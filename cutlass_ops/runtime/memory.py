@@ -1,0 +1,73 @@
+"""Stream-ordered GPU memory for callers who bring no allocator, and transfers. Needs an active device."""
+
+import contextlib
+import functools
+from collections.abc import Iterator
+from typing import Any
+
+from ..errors import OutOfMemoryError
+from . import streams
+from .device import Device
+from .driver import call, cu
+
+_KEPT_BYTES = 512 << 20
+"""Freed memory that the pool keeps, since mapping it anew costs more than a small product."""
+
+
+@functools.cache
+def _pool(device: Device) -> Any:
+    properties = cu.CUmemPoolProps()
+    properties.allocType = cu.CUmemAllocationType.CU_MEM_ALLOCATION_TYPE_PINNED
+    properties.location.type = cu.CUmemLocationType.CU_MEM_LOCATION_TYPE_DEVICE
+    properties.location.id = device.ordinal
+    with streams.outside_any_capture():
+        pool = call("cuMemPoolCreate", properties)
+        threshold = cu.CUmemPool_attribute.CU_MEMPOOL_ATTR_RELEASE_THRESHOLD
+        call("cuMemPoolSetAttribute", pool, threshold, cu.cuuint64_t(_KEPT_BYTES))
+    return pool
+
+
+def allocate(device: Device, size: int, stream: int) -> int:
+    try:
+        return int(call("cuMemAllocFromPoolAsync", max(size, 1), _pool(device), stream))
+    except OutOfMemoryError:
+        free = call("cuMemGetInfo")
+        raise OutOfMemoryError(
+            f"GPU {device.ordinal} is out of memory: {size / 2**20:.0f} MiB are needed and {free / 2**20:.0f} are free"
+        ) from None
+
+
+def free(address: int, stream: int) -> None:
+    call("cuMemFreeAsync", address, stream)
+
+
+@contextlib.contextmanager
+def temporary(device: Device, size: int, stream: int) -> Iterator[int]:
+    address = allocate(device, size, stream)
+    try:
+        yield address
+    finally:
+        free(address, stream)
+
+
+def upload(target: int, host_address: int, size: int, stream: int) -> None:
+    if size:
+        call("cuMemcpyHtoDAsync", target, host_address, size, stream)
+
+
+def download(host_address: int, source: int, size: int, stream: int) -> None:
+    """The bytes have arrived only once the stream is synchronised."""
+    if size:
+        call("cuMemcpyDtoHAsync", host_address, source, size, stream)
+
+
+def copy(target: int, source: int, size: int, stream: int) -> None:
+    call("cuMemcpyDtoDAsync", target, source, size, stream)
+
+
+def fill(target: int, byte: int, size: int, stream: int) -> None:
+    call("cuMemsetD8Async", target, byte, size, stream)
+
+
+def as_device_pointer(address: int) -> Any:
+    return cu.CUdeviceptr(address)

@@ -1,0 +1,58 @@
+"""GPU time, from events and graphs. Needs an active device."""
+
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+from .driver import call, cu
+
+
+class Stopwatch:
+    """Times the work that is put on a stream between its creation and `stop`."""
+
+    def __init__(self, stream: int) -> None:
+        self._stream = stream
+        self._start, self._end = call("cuEventCreate", 0), call("cuEventCreate", 0)
+        call("cuEventRecord", self._start, stream)
+
+    def stop(self) -> None:
+        call("cuEventRecord", self._end, self._stream)
+
+    def seconds(self) -> float:
+        """Waits for the work. Can be asked once."""
+        try:
+            call("cuEventSynchronize", self._end)
+            return call("cuEventElapsedTime", self._start, self._end) / 1e3
+        finally:
+            call("cuEventDestroy", self._start)
+            call("cuEventDestroy", self._end)
+
+
+@contextlib.contextmanager
+def captured(work: Callable[[], None], stream: int) -> Iterator[Any]:
+    """A graph of what `work` puts on the stream. Replaying it costs the host next to nothing."""
+    call("cuStreamBeginCapture", stream, cu.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED)
+    try:
+        work()
+    finally:
+        graph = call("cuStreamEndCapture", stream)
+    try:
+        executable = call("cuGraphInstantiate", graph, 0)
+    finally:
+        call("cuGraphDestroy", graph)
+    try:
+        call("cuGraphUpload", executable, stream)
+        yield executable
+    finally:
+        call("cuGraphExecDestroy", executable)
+
+
+def replay_in_turn(graphs: Sequence[Any], stream: int) -> list[float]:
+    """Seconds that each graph takes. All are queued before any is waited for, so the GPU never idles."""
+    call("cuGraphLaunch", graphs[-1], stream)  # untimed: gives the host its head start
+    watches = []
+    for graph in graphs:
+        watches.append(Stopwatch(stream))
+        call("cuGraphLaunch", graph, stream)
+        watches[-1].stop()
+    return [watch.seconds() for watch in watches]

@@ -1,0 +1,47 @@
+"""The environment variables, and the counter that tells cached decisions when to expire."""
+
+import itertools
+import os
+
+BACKEND = "CUTLASS_OPS_BACKEND"
+CACHE_DIR = "CUTLASS_OPS_CACHE_DIR"
+CACHE_MB = "CUTLASS_OPS_CACHE_MB"
+AUTOTUNE = "CUTLASS_OPS_AUTOTUNE"
+
+_generations = itertools.count()
+generation = next(_generations)
+
+
+def expire_decisions() -> None:
+    """Make every call signature choose its kernel afresh."""
+    global generation
+    generation = next(_generations)
+
+
+def backend() -> str:
+    """Either "cuda", "reference" or "auto"."""
+    name = os.environ.get(BACKEND, "").strip().lower() or "auto"
+    if name not in ("auto", "cuda", "reference"):
+        raise ValueError(f"{BACKEND} is {name!r}; set it to 'cuda' or 'reference', or unset it")
+    return name
+
+
+def autotune() -> bool:
+    value = os.environ.get(AUTOTUNE, "").strip().lower()
+    if value in ("1", "true", "yes", "on"):
+        return True
+    if value in ("", "0", "false", "no", "off"):
+        return False
+    raise ValueError(f"{AUTOTUNE} is {value!r}; set it to 1 or 0")
+
+
+def cache_limit_bytes() -> int:
+    """The most that the kernel cache, and apart from it the tuning store, may hold."""
+    value = os.environ.get(CACHE_MB, "").strip() or "256"
+    try:
+        limit = int(float(value) * 2**20)
+    except (ValueError, OverflowError):
+        limit = 0
+    if limit <= 0:
+        raise ValueError(f"{CACHE_MB} is {value!r}; set it to a positive number of megabytes")
+    return limit

@@ -1,0 +1,110 @@
+"""Scratch copies of a problem's operands, on which the profiler races its candidates."""
+
+import contextlib
+import functools
+import itertools
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from .dtypes import DType
+from .kernels.common.primitives import round_up
+from .kernels.program import Planner
+from .problem import FULL_ALIGNMENT, Operand, Problem
+from .reference import spot_check
+from .runtime import kernel_cache, memory, streams, timing
+from .runtime.device import Device
+from .runtime.launch import Launcher
+from .tuning.choice import Choice
+from .tuning.profiler import Report
+
+_NOISE_LENGTH = 262147  # prime, so that no two lines of an operand hold the same values
+_MOST_SETS = 1024
+_SCALARS = (1.0, 1.0)
+_NAN_BYTE = 0xFF
+
+
+@functools.cache
+def _noise(dtype: DType) -> np.ndarray:
+    return np.random.default_rng(0).standard_normal(_NOISE_LENGTH).astype(dtype.numpy)
+
+
+class ScratchTrack:
+    """Each call gets the next of a ring of operand sets that is larger than L2, so it finds L2 cold."""
+
+    def __init__(self, problem: Problem, planner: Planner, device: Device, resources: contextlib.ExitStack) -> None:
+        self._problem, self._device, self._resources = problem, device, resources
+        self._build = functools.cache(planner.build)
+        self._stream = resources.enter_context(streams.private_stream())
+        input_bytes = sum(len(operand.span) for operand in problem.inputs)
+        sets = min(_MOST_SETS, 3 * device.gpu.l2_bytes // input_bytes + 1)
+        self._rings = {operand.slot: self._ring_of_noise(operand, sets) for operand in problem.inputs}
+        # Successive calls mostly get the same block for their result from a caching allocator.
+        self._rings[problem.out.slot] = self._ring_of_noise(problem.out, 1) * sets
+        self._turns = itertools.cycle(range(sets))
+        self._scratch = 0
+        self._launchers: dict[Choice, Launcher] = {}
+
+    def _allocate(self, size: int) -> int:
+        return self._resources.enter_context(memory.temporary(self._device, size, self._stream))
+
+    @staticmethod
+    def _lead(operand: Operand) -> int:
+        """Bytes before the first element: room for negative strides, and the caller's misalignment."""
+        return round_up(-operand.span.start, 256) + operand.alignment % FULL_ALIGNMENT
+
+    def _ring_of_noise(self, operand: Operand, sets: int) -> list[int]:
+        pitch = round_up(self._lead(operand) + operand.span.stop, 512)
+        size, noise = pitch * sets, _noise(operand.dtype)
+        base, filled = self._allocate(size), min(size, noise.nbytes)
+        memory.upload(base, noise.ctypes.data, filled, self._stream)
+        while filled < size:
+            memory.copy(base + filled, base, min(filled, size - filled), self._stream)
+            filled *= 2
+        return [base + self._lead(operand) + i * pitch for i in range(sets)]
+
+    def _addresses(self, turn: int) -> list[int]:
+        slots = range(max(self._rings) + 1)
+        return [*(self._rings[slot][turn] if slot in self._rings else 0 for slot in slots), self._scratch]
+
+    def prepare(self, choices: Sequence[Choice], report: Report) -> None:
+        programs = {choice: self._build(choice) for choice in choices}
+        launches = itertools.chain.from_iterable(program.launches for program in programs.values())
+        kernel_cache.compile_missing((launch.kernel.source for launch in launches), report)
+        self._scratch = self._allocate(max(program.scratch_bytes for program in programs.values()))
+        for choice, program in programs.items():
+            self._launchers[choice] = Launcher(program.launches, self._device, self._addresses(0))
+
+    def race(self, choices: Sequence[Choice], calls: int, rounds: int) -> list[list[float]]:
+        def work(choice: Choice) -> None:
+            for turn in itertools.islice(self._turns, calls):
+                self._launchers[choice].launch(self._addresses(turn), _SCALARS, self._stream)
+
+        with contextlib.ExitStack() as stack:
+            graphs = [stack.enter_context(timing.captured(functools.partial(work, c), self._stream)) for c in choices]
+            seconds = timing.replay_in_turn(graphs * rounds, self._stream)
+        return (np.reshape(seconds, (rounds, -1)) * 1e6 / calls).tolist()
+
+    def is_right(self, choice: Choice) -> bool:
+        out, addresses = self._problem.out, self._addresses(0)
+        memory.fill(addresses[out.slot] + out.span.start, _NAN_BYTE, len(out.span), self._stream)
+        self._launchers[choice].launch(addresses, _SCALARS, self._stream)
+        if any(operand.element_alignment < operand.dtype.size for operand in self._problem.inputs):
+            return True  # such elements straddle two noise values, so they may be anything, NaN included
+        return spot_check.agrees(self._problem, self._read, _SCALARS)
+
+    def _read(self, operand: Operand, offsets: np.ndarray) -> np.ndarray:
+        size = operand.dtype.size
+        if operand.slot != self._problem.out.slot:
+            return _noise(operand.dtype)[(self._lead(operand) + offsets) // size % _NOISE_LENGTH].astype(np.float64)
+        values, address = np.empty(offsets.shape, operand.dtype.numpy), self._rings[operand.slot][0]
+        for i, offset in enumerate(offsets.ravel().tolist()):
+            memory.download(values.ctypes.data + i * size, address + offset, size, self._stream)
+        streams.synchronise(self._stream)
+        return values.astype(np.float64)
+
+
+@contextlib.contextmanager
+def scratch_track(problem: Problem, planner: Planner, device: Device) -> Iterator[ScratchTrack]:
+    with device.active(), streams.outside_any_capture(), contextlib.ExitStack() as resources:
+        yield ScratchTrack(problem, planner, device, resources)

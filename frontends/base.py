@@ -1,0 +1,90 @@
+"""What an adapter for an array library does."""
+
+from collections.abc import Callable, Hashable
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ..dtypes import DType
+from ..problem import ArraySpec, alignment_of, dense_strides
+
+Allocator = Callable[[], tuple[Any, int]]
+"""Returns new GPU memory, usable on the library's current stream: its owner and its address."""
+
+
+@dataclass(frozen=True)
+class DeviceBuffer:
+    """An array in GPU memory, as the kernels see it."""
+
+    address: int
+    spec: ArraySpec
+    device: int
+    stream: int
+    """Work that is put here sees the array as its library does."""
+    owner: Any
+    orders_later_work: bool = True
+    """Whether the library's next use of the array waits for that stream. If not, a call must wait itself."""
+
+
+def spec_of(address: int, shape: Any, strides: Any, dtype: str, item_size: int) -> ArraySpec:
+    """Strides count bytes; None stands for C order."""
+    shape = tuple(shape)
+    strides = dense_strides(shape, item_size) if strides is None else tuple(strides)
+    return ArraySpec(shape, strides, dtype, item_size, alignment_of(address))
+
+
+def read_only(name: str, detail: str = "pass a writable array") -> ValueError:
+    return ValueError(f"{name} is read-only: {detail}")
+
+
+class Frontend:
+    def take_over(self, op: Callable[..., Any], arrays: dict[str, Any], keywords: dict[str, Any]) -> Any:
+        """The library's chance to handle a call itself, for autograd, tracing or lazy arrays.
+
+        It returns the result, calling `op(**arrays, **keywords)` back with plain arrays, or
+        NotImplemented. Warm calls skip this, so `signature` must set apart what it would take.
+        """
+        return NotImplemented
+
+    def describe(self, array: Any, name: str, writable: bool) -> np.ndarray | DeviceBuffer:
+        """A host array as a numpy view of its memory, or a device array as a buffer.
+
+        Raises if the array cannot be read, or cannot be written though `writable`.
+        """
+        raise NotImplementedError
+
+    def adopt(self, result: Any, like: Any) -> Any:
+        """A finished numpy array or DeviceArray, as an array of the same library as `like`."""
+        return result
+
+    def before_write(self, array: Any, name: str) -> None:
+        """Told of each write through a raw pointer, which the library would not notice."""
+
+    def signature(self, array: Any) -> tuple[int, Hashable]:
+        """The address, and all else that `describe` depends on. It is on the warm path: be quick."""
+        return 0, None
+
+
+class NativeFrontend(Frontend):
+    """A library with a current stream and an allocator, which its calls use. They can become warm."""
+
+    def current_device(self) -> int | None:
+        """None if the library has not started CUDA."""
+        raise NotImplementedError
+
+    def stream_getter(self, device: int) -> Callable[[], int]:
+        raise NotImplementedError
+
+    def using_stream(self, stream: int, device: int) -> AbstractContextManager[Any]:
+        """Make a stream the library's current one."""
+        raise NotImplementedError
+
+    def allocator(self, shape: tuple[int, ...], dtype: DType, device: int) -> Allocator:
+        """For C-ordered results."""
+        raise NotImplementedError
+
+    def scratch_allocator(self, size: int, device: int) -> Allocator:
+        """For memory whose owner is dropped as soon as the launches are queued."""
+        raise NotImplementedError

@@ -1,0 +1,91 @@
+"""CuPy."""
+
+import contextlib
+from collections.abc import Callable, Hashable, Iterator
+from typing import Any
+
+import cupy
+
+from ..dtypes import DType
+from ..runtime import device as devices
+from ..runtime import memory, streams
+from .base import Allocator, DeviceBuffer, NativeFrontend, spec_of
+
+
+class _ForeignStream:
+    def __init__(self, handle: int) -> None:
+        self._handle = handle
+
+    def __cuda_stream__(self) -> tuple[int, int]:
+        return 0, self._handle
+
+
+class _GraphScratch:
+    """Memory that a graph allocates and frees for itself. CuPy's pool would hand it to others between replays."""
+
+    def __init__(self, device: int, size: int, stream: int) -> None:
+        self.address, self._device, self._stream = 0, devices.device(device), stream
+        with self._device.active():
+            self.address = memory.allocate(self._device, size, stream)
+
+    def __del__(self) -> None:
+        if self.address:
+            with self._device.active():
+                memory.free(self.address, self._stream)
+
+
+def _on_device(device: int, allocate: Allocator) -> Allocator:
+    def guarded() -> tuple[Any, int]:
+        if cupy.cuda.runtime.getDevice() == device:
+            return allocate()
+        with cupy.cuda.Device(device):
+            return allocate()
+
+    return guarded
+
+
+class CupyFrontend(NativeFrontend):
+    def signature(self, array: cupy.ndarray) -> tuple[int, Hashable]:
+        data = array.data
+        return data.ptr, (array.shape, array.strides, array.dtype, data.device_id)
+
+    def describe(self, array: cupy.ndarray, name: str, writable: bool) -> DeviceBuffer:
+        address, device = array.data.ptr, array.device.id
+        spec = spec_of(address, array.shape, array.strides, array.dtype.name, array.itemsize)
+        return DeviceBuffer(address, spec, device, streams.canonical(self.stream_getter(device)()), array)
+
+    def current_device(self) -> int | None:
+        return cupy.cuda.runtime.getDevice()
+
+    def stream_getter(self, device: int) -> Callable[[], int]:
+        return lambda: cupy.cuda.get_current_stream(device).ptr
+
+    @contextlib.contextmanager
+    def using_stream(self, stream: int, device: int) -> Iterator[None]:
+        with cupy.cuda.Device(device):
+            own = {streams.LEGACY: cupy.cuda.Stream.null, streams.PER_THREAD: cupy.cuda.Stream.ptds}
+            with own.get(stream) or cupy.cuda.Stream.from_external(_ForeignStream(stream)):
+                yield
+
+    def allocator(self, shape: tuple[int, ...], dtype: DType, device: int) -> Allocator:
+        def allocate() -> tuple[cupy.ndarray, int]:
+            array = cupy.ndarray(shape, dtype.numpy)
+            return array, array.data.ptr
+
+        return _on_device(device, allocate)
+
+    def scratch_allocator(self, size: int, device: int) -> Allocator:
+        current_stream = self.stream_getter(device)
+
+        def allocate() -> tuple[Any, int]:
+            stream = current_stream()
+            if stream > streams.LEGACY and streams.is_capturing(stream):
+                scratch = _GraphScratch(device, size, stream)
+                return scratch, scratch.address
+            pointer = cupy.cuda.alloc(size)
+            return pointer, pointer.ptr
+
+        return _on_device(device, allocate)
+
+
+frontend = CupyFrontend()

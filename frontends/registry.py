@@ -1,0 +1,40 @@
+"""Finds an array's frontend. A library's adapter is imported only once one of its arrays is seen."""
+
+import importlib
+import sys
+from typing import Any
+
+from .base import Frontend, NativeFrontend
+
+_BY_PACKAGE = {"numpy": "numpy", "torch": "torch", "cupy": "cupy", "jax": "jax", "jaxlib": "jax"}
+_BY_PROTOCOL = {"__dlpack__": "dlpack", "__cuda_array_interface__": "array_interface"}
+
+by_type: dict[type, Frontend] = {}
+
+
+def _load(module: str) -> Any:
+    return importlib.import_module(f"{__package__}.{module}").frontend
+
+
+def _module_for(array: Any) -> str | None:
+    packages = (ancestor.__module__.partition(".")[0] for ancestor in type(array).__mro__)
+    if module := next(filter(None, map(_BY_PACKAGE.get, packages)), None):
+        return module if hasattr(type(array), "shape") and hasattr(type(array), "ndim") else None
+    return next((module for protocol, module in _BY_PROTOCOL.items() if hasattr(array, protocol)), None)
+
+
+def frontend_of(array: Any, name: str) -> Frontend:
+    if type(array) not in by_type:
+        module = _module_for(array)
+        if module is None:
+            raise TypeError(
+                f"{name} is of type {type(array).__name__}, not an array; pass a numpy, CuPy or torch array, "
+                "or one with __dlpack__ or __cuda_array_interface__"
+            )
+        by_type[type(array)] = _load(module)
+    return by_type[type(array)]
+
+
+def native_frontends_in_use() -> list[NativeFrontend]:
+    frontends = (_load(module) for package, module in _BY_PACKAGE.items() if package in sys.modules)
+    return [frontend for frontend in frontends if isinstance(frontend, NativeFrontend)]

@@ -1,0 +1,113 @@
+"""torch, on the GPU and on the host."""
+
+import functools
+from collections.abc import Callable, Hashable
+from contextlib import AbstractContextManager
+from typing import Any
+
+import numpy as np
+import torch
+from torch.autograd import forward_ad
+
+from .. import dtypes
+from ..runtime import streams
+from .base import Allocator, DeviceBuffer, NativeFrontend, read_only, spec_of
+
+_INTEGERS_BY_SIZE = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
+
+
+def _is_differentiated(tensor: torch.Tensor) -> bool:
+    if tensor.requires_grad and torch.is_grad_enabled():
+        return True
+    return forward_ad._current_level >= 0 and forward_ad.unpack_dual(tensor).tangent is not None
+
+
+def _has_own_memory(tensor: torch.Tensor) -> bool:
+    if tensor.layout != torch.strided or tensor.is_nested or type(tensor).__name__ == "FakeTensor":
+        return False
+    try:
+        return tensor.data_ptr() != 0 or tensor.numel() == 0
+    except RuntimeError:
+        return False
+
+
+def _as_numpy(tensor: torch.Tensor, name: str) -> np.ndarray:
+    """By way of integers, since Tensor.numpy() refuses the types that numpy has only through ml_dtypes."""
+    try:
+        dtype = np.dtype(dtypes.name_of(tensor.dtype))
+    except TypeError:
+        raise TypeError(
+            f"{name} has dtype {tensor.dtype}, which numpy lacks; cast it with .to(torch.bfloat16)"
+        ) from None
+    return tensor.detach().view(_INTEGERS_BY_SIZE.get(dtype.itemsize, tensor.dtype)).numpy().view(dtype)
+
+
+def _allocator(shape: tuple[int, ...], dtype: torch.dtype, device: int) -> Allocator:
+    template = torch.empty(0, dtype=dtype, device=torch.device("cuda", device))
+    strides = torch.empty(shape, device="meta").stride()
+    empty = template.new_empty_strided  # has the fewest arguments to parse
+
+    def allocate() -> tuple[torch.Tensor, int]:
+        tensor = empty(shape, strides)
+        return tensor, tensor.data_ptr()
+
+    return allocate
+
+
+class TorchFrontend(NativeFrontend):
+    def take_over(self, op: Callable[..., Any], arrays: dict[str, Any], keywords: dict[str, Any]) -> Any:
+        for name, array in arrays.items():
+            if isinstance(array, torch.Tensor) and _is_differentiated(array):
+                raise ValueError(
+                    f"{name} requires grad, and {op.__name__} is not differentiable; call it under "
+                    f"torch.no_grad() or inside a torch.autograd.Function, or pass {name}.detach()"
+                )
+        return NotImplemented
+
+    def signature(self, array: torch.Tensor) -> tuple[int, Hashable]:
+        flags = _is_differentiated(array) or array.is_neg() or array.is_conj()
+        return array.data_ptr(), (array.shape, array.stride(), array.dtype, array.device, flags)
+
+    def describe(self, array: torch.Tensor, name: str, writable: bool) -> np.ndarray | DeviceBuffer:
+        if array.device.type not in ("cpu", "cuda") or (array.is_cuda and torch.version.hip):
+            raise ValueError(f"{name} is on the device '{array.device}'; move it to the CPU or to a CUDA GPU")
+        if not _has_own_memory(array):
+            raise TypeError(f"{name} is a sparse, nested, fake or vmapped tensor; pass an ordinary dense one")
+        if array.is_neg() or array.is_conj():
+            if writable:
+                raise read_only(name, "it is a negated or conjugated view; pass a plain tensor")
+            array = array.resolve_neg().resolve_conj()
+        if not array.is_cuda:
+            return _as_numpy(array, name)
+        address, size, device = array.data_ptr(), array.element_size(), array.get_device()
+        spec = spec_of(address, array.shape, (size * s for s in array.stride()), dtypes.name_of(array.dtype), size)
+        return DeviceBuffer(address, spec, device, streams.canonical(self.stream_getter(device)()), array)
+
+    def adopt(self, result: np.ndarray, like: Any) -> torch.Tensor:
+        return torch.from_numpy(result.view(f"i{result.itemsize}")).view(getattr(torch, result.dtype.name))
+
+    def before_write(self, array: torch.Tensor, name: str) -> None:
+        if not array.is_inference():
+            torch.autograd.graph.increment_version(array)  # so that autograd notices a saved tensor changing
+        elif not torch.is_inference_mode_enabled():
+            raise read_only(name, "it is an inference tensor; write to it inside torch.inference_mode()")
+
+    def current_device(self) -> int | None:
+        return torch.cuda.current_device() if torch.cuda.is_initialized() else None
+
+    def stream_getter(self, device: int) -> Callable[[], int]:
+        return functools.partial(torch._C._cuda_getCurrentRawStream, device)
+
+    def using_stream(self, stream: int, device: int) -> AbstractContextManager[Any]:
+        if stream == streams.LEGACY:
+            return torch.cuda.stream(torch.cuda.default_stream(device))
+        return torch.cuda.stream(torch.cuda.ExternalStream(stream, device))
+
+    def allocator(self, shape: tuple[int, ...], dtype: dtypes.DType, device: int) -> Allocator:
+        return _allocator(shape, getattr(torch, dtype.name), device)
+
+    def scratch_allocator(self, size: int, device: int) -> Allocator:
+        return _allocator((size,), torch.uint8, device)
+
+
+frontend = TorchFrontend()

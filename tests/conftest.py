@@ -1,0 +1,83 @@
+import os
+
+import pytest
+
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+
+from support.libraries import LIBRARIES
+
+from cutlass_ops import backend, kernels, settings
+from cutlass_ops.runtime import device, driver, files
+from cutlass_ops.tuning import store
+
+
+def pytest_addoption(parser):
+    parser.addoption("--require-gpu", action="store_true", help="fail, rather than skip, whatever cannot run")
+    parser.addoption("--every-kernel", action="store_true", help="compile the whole catalogue, not a sample")
+
+
+def gpu_is_demanded(config):
+    return config.getoption("--require-gpu") or settings.backend() == "cuda"
+
+
+def why_no_gpu():
+    if settings.backend() == "reference":
+        return f"{settings.BACKEND} is 'reference'"
+    if reason := driver.why_absent():
+        return reason
+    gpu = device.current_device().gpu
+    return None if kernels.supports(gpu) else f"{gpu.name} is not a Hopper GPU"
+
+
+def pytest_configure(config):
+    if gpu_is_demanded(config) and (reason := why_no_gpu()):
+        raise pytest.UsageError(f"a GPU is demanded, but {reason}")
+    # Kernels are kept between runs, but apart from the user's own.
+    os.environ.setdefault(settings.CACHE_DIR, str(config.rootpath / ".test_cache"))
+    os.environ.pop(settings.AUTOTUNE, None)
+    backend.skip_warning()
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and (reason := why_no_gpu()):
+        pytest.skip(f"needs a GPU: {reason}")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    report = yield
+    if report.skipped and item.get_closest_marker("gpu") and gpu_is_demanded(item.config):
+        report.outcome = "failed"
+        report.longrepr = f"a GPU is demanded, so this test may not skip: {report.longrepr}"
+    return report
+
+
+def _parameters(*names):
+    return [pytest.param(name, marks=[pytest.mark.gpu] * LIBRARIES[name].on_device) for name in names]
+
+
+@pytest.fixture(params=_parameters("numpy", "torch-cpu", "torch", "cupy"))
+def library(request):
+    """Host libraries run on the GPU if there is one, and on the reference back end otherwise."""
+    return LIBRARIES[request.param].loaded()
+
+
+@pytest.fixture(params=_parameters("torch", "cupy"))
+def device_library(request):
+    return LIBRARIES[request.param].loaded()
+
+
+class FolderAt(files.CacheFolder):
+    def __init__(self, path):
+        super().__init__("")
+        self._path = path
+
+    @property
+    def path(self):
+        return self._path
+
+
+@pytest.fixture(autouse=True)
+def empty_tuning_store(tmp_path, monkeypatch):
+    monkeypatch.setattr(store, "folder", FolderAt(tmp_path / "tuning-store"))
+    settings.expire_decisions()

@@ -1,0 +1,119 @@
+"""Real kernels, compiled without a GPU."""
+
+import ctypes
+import re
+
+import pytest
+from support import tile_cases
+from support.libraries import LIBRARIES
+
+from cutlass_ops import CudaError
+from cutlass_ops.cli.shape import Shape
+from cutlass_ops.kernels.common import delay
+from cutlass_ops.kernels.common.epilogue import ACTIVATIONS
+from cutlass_ops.kernels.program import INCLUDE_FOLDER, kernel_source
+from cutlass_ops.kernels.sm90.catalogue import catalogue
+from cutlass_ops.ops import gemm
+from cutlass_ops.plan import make_plan
+from cutlass_ops.problem import H100, ArraySpec
+from cutlass_ops.runtime.arguments import Struct
+from cutlass_ops.runtime.compiler import compile_source
+
+
+def complaints(source):
+    """Spills, and ptxas's warnings of serialised wgmma or an ignored register budget."""
+    log = compile_source(source).log
+    assert "spill stores" in log, "ptxas reported nothing, so this check would pass anything"
+    return re.findall(r"[1-9]\d* bytes (?:stack frame|spill)|C75\d\d.*|warning.*", log)
+
+
+def assert_clean(plan):
+    assert plan.launches
+    for launch in plan.launches:
+        assert complaints(launch.kernel.source) == [], launch.kernel.name
+
+
+def pytest_generate_tests(metafunc):
+    if "tile" in metafunc.fixturenames:
+        largest = [tile for tile in catalogue() if tile.m * tile.n >= 128 * 256 and tile.cluster_m == 2]
+        some = dict.fromkeys([*catalogue()[::7], *largest])
+        tiles = catalogue() if metafunc.config.getoption("--every-kernel") else list(some)
+        metafunc.parametrize("tile", tiles, ids=lambda tile: tile.name)
+
+
+def test_tile_compiles_cleanly(tile):
+    assert_clean(tile_cases.plan_of(tile_cases.case_for(tile, LIBRARIES["numpy"], tile_cases.small_sizes(tile))))
+
+
+@pytest.mark.parametrize(
+    "sizes", [(4096, 4096, 4096), (4095, 4095, 4095), (128, 128, 65536), (16, 4096, 4096), (1, 4095, 4095)]
+)
+def test_what_the_model_picks_compiles_cleanly(sizes):
+    lowered = Shape(*sizes).lowered("bfloat16")
+    assert_clean(make_plan(lowered.problem, H100, lowered.request))
+
+
+@pytest.mark.parametrize("activation", ACTIVATIONS)
+def test_activation_compiles_cleanly_in_the_largest_tile(activation):
+    square, wide = (
+        ArraySpec((512, 512), (512 * size, size), name, size) for name, size in (("float16", 2), ("float32", 4))
+    )
+    lowered = gemm.lower((square, square, wide, wide, None), activation, tile="128x256_m2", split_k=1)
+    assert_clean(make_plan(lowered.problem, H100, lowered.request))
+
+
+def test_the_delay_kernel_compiles_cleanly():
+    assert complaints(delay.delay(1e-6, H100).kernel.source) == []
+
+
+def edited_kernel(old, new):
+    lowered = Shape(512, 512, 512).lowered("bfloat16", tile="128x256", split_k=1)
+    source = make_plan(lowered.problem, H100, lowered.request).launches[0].kernel.source
+    assert old in source.text
+    return kernel_source(source.name, source.text.replace(old, new), H100)
+
+
+def test_a_planted_spill_is_noticed():
+    assert any("spill" in line for line in complaints(edited_kernel("Registers<40, 232>", "Registers<40, 184>")))
+
+
+def test_planted_serialised_wgmma_is_noticed():
+    calls_out = "struct call { static __noinline__ float apply(float x) { return sinf(x); } };\nusing Finish"
+    source = edited_kernel("using Finish", calls_out)
+    text = source.text.replace("activation::identity", "call").replace(
+        "__nv_bfloat16, false, 64, 4", "float, false, 16, 1"
+    )
+    assert any("C7510" in line for line in complaints(kernel_source(source.name, text, H100)))
+
+
+def layout_check(structs):
+    headers = sorted(INCLUDE_FOLDER.rglob("*.cuh"))
+    lines = ['#include "sm90/kernel.cuh"', *(f'#include "{path.relative_to(INCLUDE_FOLDER)}"' for path in headers)]
+    for struct in structs:
+        name = struct.cpp_name
+        lines.append(f'static_assert(sizeof({name}) == {ctypes.sizeof(struct)}, "size of {name}");')
+        for field, kind in struct._fields_:
+            if not field.startswith("_"):
+                member, place = f"decltype({name}::{field})", getattr(struct, field)
+                facts = (
+                    f"__INTADDR__(&static_cast<{name}*>(nullptr)->{field}) == {place.offset}",
+                    f"sizeof({member}) == {place.size}",
+                    f"cute::is_same_v<{member}, float> == {int(kind is ctypes.c_float)}",
+                )
+                lines.append(f'static_assert({" && ".join(facts)}, "{name}::{field}");')
+    return kernel_source("layouts", "\n".join([*lines, 'extern "C" __global__ void layouts() {}']), H100)
+
+
+def test_python_and_cpp_lay_out_every_parameter_struct_alike():
+    structs = [struct for struct in Struct.__subclasses__() if struct.__module__.startswith("cutlass_ops.")]
+    assert len(structs) >= 10
+    assert compile_source(layout_check(structs)).cubin
+
+
+def test_planted_layout_mismatch_is_noticed():
+    class Exchanged(Struct):
+        cpp_name = "cutlass_ops::Divisor"
+        _fields_ = (("multiplier", ctypes.c_uint32), ("value", ctypes.c_uint32), ("shift", ctypes.c_uint32))
+
+    with pytest.raises(CudaError, match="Divisor::multiplier"):
+        compile_source(layout_check([Exchanged]))

@@ -1,0 +1,1 @@
+"""Chooses among the ways to compute a problem, by model or by measurement. Knows no kernel family."""

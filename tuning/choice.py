@@ -1,0 +1,30 @@
+"""What tuning chooses, and what it needs to be told."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from ..problem import Sizes
+
+
+class Choice(NamedTuple):
+    tile: str
+    split_k: int
+
+
+class ChoiceSpace(Protocol):
+    """The ways to compute one problem."""
+
+    kind: str
+    """All but the sizes that decides which choices are legal and which are fast."""
+    sizes: Sizes
+
+    def ranked(self, tile: str | None = None, split_k: int | None = None) -> Iterator[tuple[Choice, float]]:
+        """Legal choices that keep to the pins, with their predicted microseconds, fastest first."""
+
+    def checked(self, choice: Choice) -> Choice:
+        """The choice as it would run on this problem. Raises ValueError if it cannot."""
+
+    def estimate(self, choices: Sequence[Choice], sizes: Sizes) -> np.ndarray:
+        """Predicted microseconds of checked choices, on a problem of this kind with the given sizes."""

@@ -1,0 +1,90 @@
+"""Finds the fastest choice by racing the cost model's favourites."""
+
+import contextlib
+import itertools
+import statistics
+import sys
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from typing import Protocol
+
+from ..errors import CudaError
+from .choice import Choice, ChoiceSpace
+from .hints import Hint
+
+FAVOURITES = 24
+_FINALISTS, _FINAL_ROUNDS = 5, 5
+_HEAT_SECONDS, _FINAL_SECONDS = 0.15, 0.3
+"""GPU time to spend. A candidate too slow for its share runs once."""
+_MOST_CALLS = 32
+
+Report = Callable[[int, int], None]
+
+
+class Track(Protocol):
+    """Where the choices for one problem race: scratch operands, never the caller's."""
+
+    def prepare(self, choices: Sequence[Choice], report: Report) -> None:
+        """Compile what the choices need, reporting how many of how many kernels are done."""
+
+    def race(self, choices: Sequence[Choice], calls: int, rounds: int) -> list[list[float]]:
+        """For each round, each choice's microseconds per call."""
+
+    def is_right(self, choice: Choice) -> bool: ...
+
+
+def shortlist(space: ChoiceSpace, hint: Hint | None) -> dict[Choice, float]:
+    """The favourites, with their predicted microseconds."""
+    choices = dict(itertools.islice(space.ranked(), FAVOURITES))
+    if hint and hint & Hint.BACKWARD_WEIGHT:
+        for split_k in (1, 2, 4, 8, 16, 32, 64, 128, 256):
+            choices.update(itertools.islice(space.ranked(split_k=split_k), 1))
+    return choices
+
+
+@contextlib.contextmanager
+def _progress(title: str) -> Iterator[Callable[[str, int, int], None]]:
+    from rich.console import Console  # slow to import
+    from rich.progress import BarColumn, MofNCompleteColumn, Progress
+
+    console = Console(stderr=True)
+    if not (console.is_terminal or console.is_jupyter):
+        print(f"cutlass_ops: {title}", file=sys.stderr)
+        yield lambda stage, done, total: None
+        return
+    columns = "{task.description}", BarColumn(), MofNCompleteColumn()
+    with Progress(*columns, console=console, transient=True, redirect_stdout=False, redirect_stderr=False) as bar:
+        task = bar.add_task(title, total=None)
+        yield lambda stage, done, total: bar.update(task, description=f"{title}: {stage}", completed=done, total=total)
+
+
+def _run(track: Track, expected: dict[Choice, float], seconds: float, rounds: int) -> dict[Choice, float]:
+    """Median microseconds, fastest first."""
+    affordable = seconds * 1e6 / sum(expected.values())
+    rounds = max(1, min(rounds, int(affordable)))
+    calls = max(1, min(_MOST_CALLS, int(affordable / rounds)))
+    medians = map(statistics.median, zip(*track.race(list(expected), calls, rounds), strict=True))
+    return dict(sorted(zip(expected, medians, strict=True), key=lambda timing: timing[1]))
+
+
+def measure(space: ChoiceSpace, track: Track, hint: Hint | None) -> list[tuple[Choice, float]]:
+    """Microseconds of each candidate, fastest first. The winner's result has been checked."""
+    batch, m, n, k = space.sizes
+    candidates = shortlist(space, hint)
+    with _progress(f"tuning m={m} n={n} k={k}" + f" batch={batch}" * (batch > 1)) as show:
+        track.prepare(list(candidates), lambda done, total: show("compiling", done, total))
+        show("timing", 0, 2)
+        heat = _run(track, candidates, _HEAT_SECONDS, rounds=3)
+        show("timing", 1, 2)
+        final = _run(track, dict(itertools.islice(heat.items(), _FINALISTS)), _FINAL_SECONDS, _FINAL_ROUNDS)
+
+    # Clocks drift between the two races, so the others are placed relative to the finalists.
+    drift = statistics.median(final[choice] / heat[choice] for choice in final)
+    slowest_finalist = max(final.values())
+    timings = [*final.items()]
+    timings += [(choice, max(slowest_finalist, time * drift)) for choice, time in heat.items() if choice not in final]
+    for place, (choice, _) in enumerate(timings):
+        if track.is_right(choice):
+            return timings[place:]
+        warnings.warn(f"{choice} gave a wrong result for {space.kind}, {space.sizes}", RuntimeWarning, stacklevel=2)
+    raise CudaError(f"no kernel gave the right result for {space.kind}, {space.sizes}")
