@@ -15,6 +15,9 @@ from .base import Allocator, DeviceBuffer, NativeFrontend, read_only, spec_of
 
 _INTEGERS_BY_SIZE = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 
+# What torch.compile's output allocates with. It skips the dispatcher, and half of torch.empty's time.
+_empty_on_current_device = getattr(torch._C._dynamo.guards, "_empty_strided_cuda", None)
+
 
 def _is_differentiated(tensor: torch.Tensor) -> bool:
     if tensor.requires_grad and torch.is_grad_enabled():
@@ -43,12 +46,14 @@ def _as_numpy(tensor: torch.Tensor, name: str) -> np.ndarray:
 
 
 def _allocator(shape: tuple[int, ...], dtype: torch.dtype, device: int) -> Allocator:
-    template = torch.empty(0, dtype=dtype, device=torch.device("cuda", device))
-    strides = torch.empty(shape, device="meta").stride()
-    empty = template.new_empty_strided  # has the fewest arguments to parse
+    strides, place = torch.empty(shape, device="meta").stride(), torch.device("cuda", device)
+    current_device = torch._C._cuda_getDevice
 
     def allocate() -> tuple[torch.Tensor, int]:
-        tensor = empty(shape, strides)
+        if _empty_on_current_device and current_device() == device:
+            tensor = _empty_on_current_device(shape, strides, dtype)
+        else:
+            tensor = torch.empty(shape, dtype=dtype, device=place)
         return tensor, tensor.data_ptr()
 
     return allocate
@@ -65,7 +70,8 @@ class TorchFrontend(NativeFrontend):
         return NotImplemented
 
     def signature(self, array: torch.Tensor) -> tuple[int, Hashable]:
-        flags = _is_differentiated(array) or array.is_neg() or array.is_conj()
+        may_be_differentiated = array.requires_grad or forward_ad._current_level >= 0
+        flags = array.is_neg() or array.is_conj() or (may_be_differentiated and _is_differentiated(array))
         return array.data_ptr(), (array.shape, array.stride(), array.dtype, array.device, flags)
 
     def describe(self, array: torch.Tensor, name: str, writable: bool) -> np.ndarray | DeviceBuffer:

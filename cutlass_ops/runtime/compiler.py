@@ -13,6 +13,7 @@ from .toolchain import nvrtc
 
 # NVRTC's own cache would start CUDA, which spoils a later fork, and would swallow ptxas's report.
 FLAGS = ("-std=c++17", "-default-device", "-DNDEBUG", "--no-cache", "--ptxas-options=-v")
+_QUIET_ABOUT_OTHER_HEADERS = "--diag-suppress=630"  # "a precompiled header is for other includes"
 
 _lock = threading.Lock()  # threads gain nothing here, and would race to write the precompiled header
 
@@ -61,7 +62,7 @@ def compile_source(source: KernelSource) -> Compiled:
         if folder := temporary_folder():
             _enlarge_header_heap()
             try:
-                return _run_nvrtc(source, [*flags, "-pch", f"-pch-dir={folder}"])
+                return _run_nvrtc(source, [*flags, "-pch", f"-pch-dir={folder}", _QUIET_ABOUT_OTHER_HEADERS])
             except CudaError:
                 pass  # perhaps only the precompiled header failed, on a full disk
         return _run_nvrtc(source, flags)

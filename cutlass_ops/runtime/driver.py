@@ -77,8 +77,12 @@ def require() -> None:
 
 
 @functools.cache
-def raw_function(name: str, argument_count: int, may_block: bool = False) -> Any:
-    """A driver function that takes pointers, callable in a third of the time that the bindings need."""
+def raw_function(name: str, may_block: bool = False) -> Any:
+    """A driver function that is quicker to call than through the bindings, as it converts nothing.
+
+    Every argument must be a ctypes pointer or None.
+    """
     prototype = ctypes.CFUNCTYPE if may_block else ctypes.PYFUNCTYPE  # only the first releases the GIL
-    address = call("cuGetProcAddress", name.encode(), 12000, 0)
-    return prototype(ctypes.c_int, *[ctypes.c_void_p] * argument_count)(int(address))
+    function: Any = prototype(ctypes.c_int)(int(call("cuGetProcAddress", name.encode(), 12000, 0)))
+    function.argtypes = None
+    return function

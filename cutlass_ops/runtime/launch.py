@@ -75,11 +75,10 @@ class Launcher:
 
     def __init__(self, launches: Sequence[Launch], device: Device, addresses: Sequence[int]) -> None:
         self._device = device
-        self._launch_kernel = raw_function("cuLaunchKernelEx", 4, may_block=True)
-        self._replace_address = raw_function("cuTensorMapReplaceAddress", 2)
-        self._get_context = raw_function("cuCtxGetCurrent", 1)
+        self._launch_kernel = raw_function("cuLaunchKernelEx", may_block=True)
+        self._get_context = raw_function("cuCtxGetCurrent")
         self._context = ctypes.c_void_p()
-        self._context_address = ctypes.addressof(self._context)
+        self._context_address = ctypes.byref(self._context)
         self._stream = 0
 
         size = sum(len(argument.data) + _ARGUMENT_ALIGNMENT for launch in launches for argument in launch.arguments)
@@ -89,12 +88,15 @@ class Launcher:
         self._words, self._floats = as_bytes.cast("Q"), as_bytes.cast("f")
         self._pointers: list[tuple[int, int, int]] = []
         self._scalars: list[tuple[int, int]] = []
-        self._maps: list[tuple[int, int, int]] = []
 
         self._configs = [_configuration(launch, device) for launch in launches]
         with device.active():
             self._calls = [
-                (config.getPtr(), _load(launch.kernel, device), self._place_all(launch.arguments, addresses))
+                (
+                    ctypes.c_void_p(config.getPtr()),
+                    ctypes.c_void_p(_load(launch.kernel, device)),
+                    self._place_all(launch.arguments, addresses),
+                )
                 for config, launch in zip(self._configs, launches, strict=True)
             ]
 
@@ -116,7 +118,7 @@ class Launcher:
                 case MappedTensor(Address(slot, shift), tensor_map):
                     encoded = tensor_map.encode(addresses[slot] + shift)
                     ctypes.memmove(base + at, encoded, len(encoded))
-                    self._maps.append((base + at, slot, shift))
+                    self._pointers.append((at // 8, slot, shift))
         return base + start
 
     def launch(self, addresses: Sequence[int], scalars: Sequence[float], stream: int) -> None:
@@ -132,9 +134,6 @@ class Launcher:
             words[index] = addresses[slot] + shift
         for index, slot in self._scalars:
             floats[index] = scalars[slot]
-        for descriptor, slot, shift in self._maps:
-            if status := self._replace_address(descriptor, addresses[slot] + shift):
-                raise failure("cuTensorMapReplaceAddress", status)
         if stream != self._stream:
             self._stream = stream
             for config in self._configs:

@@ -3,12 +3,12 @@
 import ctypes
 from dataclasses import dataclass
 
+from ..errors import CudaError
 from . import driver
 from .driver import call, cu
 
 SIZE = 128
 _TYPES = {1: "UINT8", 2: "UINT16", 4: "UINT32", 8: "UINT64"}  # loads only move bytes
-L2_PROMOTION = "128B"
 
 
 @dataclass(frozen=True)
@@ -22,6 +22,10 @@ class TensorMap:
     box: tuple[int, ...]
 
     def encode(self, address: int) -> bytes:
+        """Its first word is the address, so it can be pointed elsewhere like any pointer.
+
+        That is all cuTensorMapReplaceAddress does, as a test confirms, at ten times the cost.
+        """
         encoded = call(
             "cuTensorMapEncodeTiled",
             getattr(cu.CUtensorMapDataType, f"CU_TENSOR_MAP_DATA_TYPE_{_TYPES[self.item_size]}"),
@@ -33,10 +37,12 @@ class TensorMap:
             [cu.cuuint32_t(1)] * len(self.extents),
             cu.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE,
             cu.CUtensorMapSwizzle.CU_TENSOR_MAP_SWIZZLE_128B,
-            getattr(cu.CUtensorMapL2promotion, f"CU_TENSOR_MAP_L2_PROMOTION_L2_{L2_PROMOTION}"),
+            cu.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
             cu.CUtensorMapFloatOOBfill.CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE,
         )
         words = (ctypes.c_uint64 * (SIZE // 8)).from_buffer_copy(ctypes.string_at(encoded.getPtr(), SIZE))
+        if words[0] != address:
+            raise CudaError("this driver lays out tensor maps in an unknown way")
         if self._span() < 128 << 10 and driver.version() <= 13010:
             words[1] &= ~(1 << 21)  # these drivers set it wrongly for small tensors; CUTLASS 4.7 clears it too
         return bytes(words)

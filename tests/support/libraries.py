@@ -117,7 +117,7 @@ class Cupy:
     def capture(self):
         self.synchronise()
         with self.new_stream() as stream:
-            stream.begin_capture(self.module.cuda.runtime.streamCaptureModeGlobal)
+            stream.begin_capture()
             try:
                 yield lambda: (self.synchronise(), graph.launch(stream), self.synchronise())
             finally:

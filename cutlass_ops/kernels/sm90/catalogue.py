@@ -9,12 +9,12 @@ from .resources import Traits, resources
 from .tile import Tile
 
 _WIDTHS = {
-    64: (8, 16, 32, 48, 64, 96, 128, 192, 256),
+    64: (8, 16, 32, 48, 64, 80, 96, 112, 128, 192, 256),
     128: (8, 16, 32, 48, *range(64, 257, 16)),
     192: (64, 96, 128, 144, 160, 176, 192),
     256: (64, 96, 112, 128, 144, 160, 176),
 }
-_WIDTHS_FOR_CLUSTER_SUMS = (8, 16, 32, 64, 96, 128)
+_WIDTHS_FOR_CLUSTER_SUMS = (8, 16, 32, 48, 64, 96, 128)
 _WIDTHS_IN_PLACE = (8, 16, 32, 64, 128, 192, 256)
 _MULTICASTS = ((1, 1), (2, 1), (1, 2))
 
@@ -24,6 +24,8 @@ def _shapes() -> Iterator[Tile]:
         for n, (cluster_m, cluster_n) in itertools.product(widths, _MULTICASTS):
             if cluster_m * cluster_n == 1 or n >= 64:  # narrow tiles wait for memory, not for L2
                 yield Tile(m, n, cluster_m, cluster_n)
+    for n, (cluster_m, cluster_n) in itertools.product((80, 112, 160, 192), _MULTICASTS[:2]):
+        yield Tile(128, n, cluster_m, cluster_n, cluster_k=2)
     for m, n in itertools.product((64, 128), _WIDTHS_FOR_CLUSTER_SUMS):
         yield from (Tile(m, n, cluster_k=blocks) for blocks in (2, 3, 4, 6, 8))
         if n >= 64:
@@ -34,7 +36,7 @@ def _suits(tile: Tile) -> bool:
     if tile.in_place and not (tile.n in _WIDTHS_IN_PLACE and tile.cluster_k in (1, 2, 4)):
         return False
     try:
-        resources(tile, Traits(b_k_major=True, thread_loads=tile.in_place, rounds_early=True))
+        resources(tile, Traits(b_k_major=True, thread_loads=tile.in_place, only_scales=True, output_bytes=2))
     except ValueError:
         return False
     return True

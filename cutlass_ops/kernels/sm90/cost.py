@@ -52,14 +52,14 @@ def microseconds(t, splits, sizes, gpu):
     size = t["cluster_m"] * t["cluster_n"] * t["cluster_k"]
     sms = gpu.sm_count * np.where(size > 2, 0.91, 1)
     waves = np.ceil(blocks / (sms * (1 + t["half"])))
-    share = np.ceil(blocks / waves / sms)
+    share = np.ceil(blocks / waves / sms) + 0.2 * t["half"]
     mma = m / 16 * np.maximum(n / 2, 16 + n / 4) + 1.0 * (m + n) * 0.35
-    fill = (np.minimum(m, M) + np.minimum(n, N)) * 128 / 48
+    fill = (m + np.where(t["columns_k_major"], n, np.ceil(n / 64) * 64)) * 128 / 60
     for side, extent in (("rows", m), ("columns", n)):
         word = t[side + "_word"]
-        fill = fill + np.where(word == 2, 900 + extent * 4, np.where(word > 0, extent * 12 / np.maximum(word, 1), 0))
+        fill = fill + np.where(word == 2, extent * 8, np.where(word > 0, extent * 12 / np.maximum(word, 1), 0))
     step = np.maximum(np.maximum(mma, fill) * share, 1000 / t["stages"])
-    l2 = blocks * steps * 128 * (np.minimum(m, M) / t["cluster_n"] + np.minimum(n, N) / t["cluster_m"]) / 5.5e6
+    l2 = blocks * steps * 128 * (np.minimum(m, M) / t["cluster_n"] + np.minimum(n, N) / t["cluster_m"]) / 11e6
     dram = sizes.batch * (2 * sizes.k * (M + N) + t["out_bytes"] * M * N * splits) / (gpu.bytes_per_second * 0.9e-6)
     store = m * n * t["out_bytes"] / 40
     core = (waves * (steps * step + 300 + store * (1 - t["held"])) + store * t["held"]) / 1700
@@ -68,4 +68,4 @@ def microseconds(t, splits, sizes, gpu):
         t[s + "_copied"] * (1.5 + sizes.batch * e * sizes.k * 4 / 3e6) for s, e in (("rows", M), ("columns", N))
     )
     reduce = t["uses_workspace"] * (1.8 + sizes.batch * M * N * splits * 4 / 3e6)
-    return 2.2 - 0.5 * t["half"] * (share == 1) + body + copies + reduce + (t["cluster_k"] > 1) * (0.4 + m * n / 20000)
+    return 2.2 - 0.5 * t["half"] * (share < 2) + body + copies + reduce + (t["cluster_k"] > 1) * (0.2 + m * n / 12000)

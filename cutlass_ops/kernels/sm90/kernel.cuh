@@ -7,7 +7,6 @@
 //   kArrivals                how many threads arrive there by themselves; if any, all 128 call it
 //   prepare(params)          called once, before anything else
 //   seek(work, first)        called for each tile, with its first row or column
-//   prefetch(step, leader)   may ask L2 for a step, while the previous kernel still runs
 //   load(step, tile, barrier, leader)   fills a stage, with zeros outside the operand
 #pragma once
 
@@ -84,11 +83,6 @@ template <class Tile, int kStages, class Registers, class Atom, class LoaderA, c
     Pipeline pipeline(shared.barriers);
     Work work = scheduler.work();
     a.seek(work, work.row), b.seek(work, work.column);
-
-    // L2 is coherent, so a prefetch is safe even if the previous kernel has yet to write the operand.
-#pragma unroll 1
-    for (int i = 0; i < min(work.steps, schedule.prefetch_steps); ++i)
-      a.prefetch(work.first_step + i, leader), b.prefetch(work.first_step + i, leader);
     wait_for_previous_kernel();
 
     while (true) {

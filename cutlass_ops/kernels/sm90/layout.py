@@ -2,12 +2,11 @@
 
 from dataclasses import dataclass
 
-from ...dtypes import DType
+from ...dtypes import DType, float32
 from ...problem import Problem
 from ..common.epilogue import in_memory_order
 from .loaders import Access
 from .resources import Resources, Traits, resources
-from .source import rounds_early
 from .tile import Tile
 
 
@@ -51,7 +50,10 @@ class Layout:
         """Those that the tile's rows and its columns come from."""
         return (self.b, self.a) if tile.swapped else (self.a, self.b)
 
+    def traits(self, tile: Tile, uses_workspace: bool) -> Traits:
+        finish = (True, float32.size) if uses_workspace else (self.only_scales, self.output.size)
+        return Traits(self.factors(tile)[1].k_major, tile.in_place and self.can_read_in_place, *finish)
+
     def resources(self, tile: Tile, uses_workspace: bool) -> Resources:
         """Raises ValueError with the reason if the tile cannot be built."""
-        early = not uses_workspace and rounds_early(self.output, self.only_scales)
-        return resources(tile, Traits(self.factors(tile)[1].k_major, tile.in_place and self.can_read_in_place, early))
+        return resources(tile, self.traits(tile, uses_workspace))

@@ -11,7 +11,6 @@ _SM_REGISTERS = 65536
 _SM_SHARED_BYTES, _SHARED_BYTES_RESERVED_PER_BLOCK = 228 << 10, 1 << 10
 _MOST_STAGES = 12
 _BARRIER_BYTES = 16 * (_MOST_STAGES + 1)
-MOST_HELD = 8
 
 
 @dataclass(frozen=True)
@@ -20,8 +19,13 @@ class Traits:
 
     b_k_major: bool
     thread_loads: bool
-    rounds_early: bool
-    """The epilogue only scales to a 16-bit type, so pieces are rounded before they are staged."""
+    only_scales: bool
+    output_bytes: int
+
+    @property
+    def rounds_early(self) -> bool:
+        """Whether pieces are rounded before they are staged, rather than after the epilogue."""
+        return self.only_scales and self.output_bytes == 2
 
 
 @dataclass(frozen=True)
@@ -76,10 +80,10 @@ def resources(tile: Tile, traits: Traits) -> Resources:
     producer, consumer = _register_split(tile, traits)
     available = consumer or min(248, _SM_REGISTERS // (threads * blocks_per_sm) // 8 * 8)
     # Besides its sums, a thread needs room for addresses, and for addends if there is an epilogue.
-    spare = available - slabs * tile.n // 2 - (40 if traits.rounds_early else 72)
+    spare = available - slabs * tile.n // 2 - (40 if traits.rounds_early else 48 if traits.only_scales else 72)
     if spare < 0:
         raise ValueError("its sums do not fit in the registers")
-    held = 0 if tile.cluster_k > 1 else min(pieces, spare // 16 if traits.rounds_early else spare // 24, MOST_HELD)
+    held = 0 if tile.cluster_k > 1 else min(pieces, spare // 16 if traits.rounds_early else spare // 24)
 
     staged_bytes = 2 if traits.rounds_early else 4
     fixed = _BARRIER_BYTES + tile.consumers * SLAB_ROWS * (piece_columns + 8) * staged_bytes

@@ -5,13 +5,10 @@ from ctypes import c_int, c_uint32
 from ...problem import Gpu, Operand
 from ...runtime.arguments import Argument, Struct, pack
 from ..common.primitives import Divisor, ceil_div, divisor
-from .tile import ROW_BYTES, STEP_DEPTH, Tile
+from .tile import STEP_DEPTH, Tile
 
-BAND_ROWS = 2048
+_BAND_ROWS = 2048
 """About the side of the square of output that one wave of large tiles covers."""
-
-PREFETCH_BYTES = 64 << 10
-"""Per block: about what memory delivers in the gap between two kernels."""
 
 
 class Schedule(Struct):
@@ -28,7 +25,6 @@ class Schedule(Struct):
         ("columns", c_uint32),
         ("steps_per_slice", c_int),
         ("longer_slices", c_int),
-        ("prefetch_steps", c_int),
     )
 
 
@@ -46,7 +42,7 @@ def schedule(a: Operand, b: Operand, tile: Tile, splits: int, gpu: Gpu) -> tuple
         waves = ceil_div(count, gpu.sm_count * (1 + tile.half) // tile.cluster_size)
         clusters = ceil_div(count, waves)
 
-    bands = ceil_div(rows, max(1, BAND_ROWS // (tile.m * tile.cluster_m)))
+    bands = ceil_div(rows, max(1, _BAND_ROWS // (tile.m * tile.cluster_m)))
     band_rows = ceil_div(rows, bands)
     last_band = (rows - 1) // band_rows
     steps_per_slice, longer_slices = divmod(ceil_div(k, STEP_DEPTH), splits * tile.cluster_k)
@@ -63,5 +59,4 @@ def schedule(a: Operand, b: Operand, tile: Tile, splits: int, gpu: Gpu) -> tuple
         columns=columns,
         steps_per_slice=steps_per_slice,
         longer_slices=longer_slices,
-        prefetch_steps=PREFETCH_BYTES // ((tile.m + tile.n) * ROW_BYTES),
     )

@@ -35,16 +35,12 @@ void {name}(
 """
 
 
-def rounds_early(output: DType, only_scales: bool) -> bool:
-    return only_scales and output.size == 2
-
-
 @functools.cache
 def kernel(
     tile: Tile, dtype: DType, a: Loader, b: Loader, epilogue: EpilogueType, transposed: bool, gpu: Gpu
 ) -> Kernel:
     """`transposed` says that the tile's rows are adjacent in the output."""
-    traits = Traits(b.k_major, bool(a.word_bytes or b.word_bytes), rounds_early(epilogue.output, epilogue.only_scales))
+    traits = Traits(b.k_major, bool(a.word_bytes or b.word_bytes), epilogue.only_scales, epilogue.output.size)
     needs = resources(tile, traits)
     name = f"sm90_gemm_{dtype}_{tile.name}_{a.label}_{b.label}_to_{'t_' * transposed}{epilogue.label}"
     text = _SOURCE.format(

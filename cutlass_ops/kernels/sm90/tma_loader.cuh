@@ -6,7 +6,7 @@
 namespace cutlass_ops::sm90 {
 
 struct alignas(64) TmaLoaderParams {
-  char map[128];                           // (position, line, inner batch, outer batch)
+  char map[128];                           // its axes: position, line, inner batch, outer batch
   int outer_batch_mask, inner_batch_mask;  // zero where the operand is broadcast
 };
 
@@ -29,18 +29,13 @@ template <class Operand_, class Cluster, int kSharers, int kBoxRows> class TmaLo
     cute::prefetch_tma_descriptor(reinterpret_cast<cute::TmaDescriptor const*>(params.map));
   }
 
-  CUTLASS_OPS_INLINE void prefetch(int step, bool leader) const {
-    if (!leader) return;
-    for_each_box(step, [&](int, int2 origin) {
-      cute::SM90_TMA_LOAD_4D::PREFETCH::copy(params_.map, origin.x, origin.y, inner_batch_, outer_batch_);
-    });
-  }
-
   CUTLASS_OPS_INLINE void load(int step, char* tile, TransactionBarrier& full, bool leader) const {
     if (!leader) return;
     constexpr auto kHint = uint64_t(cute::TMA::CacheHintSm90::EVICT_NORMAL);
     auto* barrier = reinterpret_cast<uint64_t*>(&full);
-    for_each_box(step, [&](int row, int2 origin) {
+    static_for<kOwnRows / kBoxRows>([&](auto index) {
+      int const row = (kSharers > 1 ? Cluster::rank_in_plane() * kOwnRows : 0) + index * kBoxRows;
+      int2 const origin = Operand::origin(row, first_, step);
       char* box = tile + row * kRowBytes;
       if constexpr (kSharers > 1)
         cute::SM90_TMA_LOAD_MULTICAST_4D::copy(params_.map, barrier, Cluster::plane_mask(), kHint, box, origin.x,
@@ -53,13 +48,6 @@ template <class Operand_, class Cluster, int kSharers, int kBoxRows> class TmaLo
  private:
   static constexpr int kOwnRows = Operand::kRows / kSharers;
   static_assert(kOwnRows % kBoxRows == 0 && kBoxRows % 8 == 0, "a box is a whole number of swizzle atoms");
-
-  template <class Body> CUTLASS_OPS_INLINE void for_each_box(int step, Body body) const {
-    static_for<kOwnRows / kBoxRows>([&](auto box) {
-      int const row = (kSharers > 1 ? Cluster::rank_in_plane() * kOwnRows : 0) + box * kBoxRows;
-      body(row, Operand::origin(row, first_, step));
-    });
-  }
 
   Params const& params_;
   int first_, outer_batch_, inner_batch_;
