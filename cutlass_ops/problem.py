@@ -142,10 +142,6 @@ class Epilogue:
     activation: str | None = None
 
     @property
-    def only_scales(self) -> bool:
-        return self.c is None and self.bias is None and self.activation is None
-
-    @property
     def transposed(self) -> "Epilogue":
         return Epilogue(
             self.out.transposed, self.c and self.c.transposed, self.bias and self.bias.transposed, self.activation

@@ -15,7 +15,7 @@ import numpy as np
 from cutlass_ops.cli.shape import Shape
 from cutlass_ops.kernels import planner_for
 from cutlass_ops.kernels.program import Planner
-from cutlass_ops.problem import Operand, Problem
+from cutlass_ops.problem import Problem
 from cutlass_ops.runtime import kernel_cache
 from cutlass_ops.runtime.device import current_device
 from cutlass_ops.track import scratch_track
@@ -56,9 +56,8 @@ def problem_of(shape: Shape, fused: bool) -> Problem:
     problem = shape.lowered("bfloat16").problem
     if not fused:
         return problem
-    out = problem.out
-    bias = Operand("bias", 3, out.dtype, out.shape, (0,) * (len(out.shape) - 1) + out.strides[-1:])
-    return dataclasses.replace(problem, epilogue=dataclasses.replace(problem.epilogue, bias=bias, activation="relu"))
+    c = dataclasses.replace(problem.out, name="c", slot=2)
+    return dataclasses.replace(problem, epilogue=dataclasses.replace(problem.epilogue, c=c))
 
 
 def candidates(planner: Planner, outsiders: int, random: np.random.Generator) -> dict[Choice, float]:

@@ -34,7 +34,9 @@ def test_tile(tile):
         check(tile, "torch", tile_cases.many_tiles_sizes(tile))
 
 
-@pytest.mark.parametrize("tile", [tile for tile in catalogue() if tile.n <= 128 and not tile.half][::7], ids=lambda tile: tile.name)
+@pytest.mark.parametrize(
+    "tile", [tile for tile in catalogue() if tile.n <= 128 and not tile.half][::7], ids=lambda tile: tile.name
+)
 def test_tile_with_a_workspace(tile):
     check(tile, "torch", tile_cases.small_sizes(tile), splits=3)
 

@@ -33,11 +33,6 @@ class Compiled:
     log: str
 
 
-@functools.cache
-def _enlarge_header_heap() -> None:
-    nvrtc.nvrtcSetPCHHeapSize(512 << 20)  # CUTLASS does not fit the default
-
-
 def _run_nvrtc(source: KernelSource, flags: list[str]) -> Compiled:
     _, program = nvrtc.nvrtcCreateProgram(source.text.encode(), b"kernel.cu", 0, [], [])
     try:
@@ -54,13 +49,21 @@ def _run_nvrtc(source: KernelSource, flags: list[str]) -> Compiled:
         nvrtc.nvrtcDestroyProgram(program)
 
 
+@functools.cache
+def _start() -> None:
+    nvrtc.nvrtcSetPCHHeapSize(512 << 20)  # CUTLASS does not fit the default
+    # During a process's first compile NVRTC takes over SIGINT and SIGTERM, and hangs if one comes.
+    # So that one is made as short as can be.
+    _run_nvrtc(KernelSource("nothing", "", "", Path()), ["--no-cache"])
+
+
 def compile_source(source: KernelSource) -> Compiled:
     toolchain.compiler()
     flags = [f"-arch={source.arch}", *FLAGS]
     flags += [f"-I{folder}" for folder in (source.include_folder, *toolchain.include_folders())]
     with _lock:
+        _start()
         if folder := temporary_folder():
-            _enlarge_header_heap()
             try:
                 return _run_nvrtc(source, [*flags, "-pch", f"-pch-dir={folder}", _QUIET_ABOUT_OTHER_HEADERS])
             except CudaError:

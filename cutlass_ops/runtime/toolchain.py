@@ -1,5 +1,6 @@
 """Finds NVRTC and the headers that pip installed, and checks that they belong together."""
 
+import ctypes
 import functools
 import importlib.util
 import re
@@ -58,6 +59,9 @@ def compiler() -> Component:
         raise CudaError(f"NVRTC could not be loaded: {_INSTALL_TOOLKIT}") from error
     if major != 13:
         raise CudaError(f"NVRTC {major}.{minor} is loaded from {path}, and 13 is needed: use CUDA 13 builds throughout")
+    # NVRTC opens this by bare name, which fails from a wheel unless it is loaded already.
+    if (builtins := path.with_name(f"libnvrtc-builtins.so.{major}.{minor}")).exists():
+        ctypes.CDLL(str(builtins))
     return Component("NVRTC", (major, minor), path)
 
 

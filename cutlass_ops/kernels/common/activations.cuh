@@ -11,7 +11,10 @@ struct identity {
 };
 
 struct relu {
-  static CUTLASS_OPS_INLINE float apply(float x) { return x < 0.f ? 0.f : x; }
+  static CUTLASS_OPS_INLINE float apply(float x) {
+    asm("max.NaN.f32 %0, %0, 0f00000000;" : "+f"(x));  // fmaxf would turn NaN into 0
+    return x;
+  }
 };
 
 struct leaky_relu {

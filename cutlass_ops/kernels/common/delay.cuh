@@ -11,7 +11,8 @@ struct DelayParams {
 
 // It touches no memory, and never lets the next kernel start early.
 CUTLASS_OPS_INLINE void delay(DelayParams const& params) {
-  for (int64_t const start = clock64(); clock64() - start < params.cycles;) {}
+  for (int64_t const start = clock64(); clock64() - start < params.cycles;) {
+  }
 }
 
 }  // namespace cutlass_ops

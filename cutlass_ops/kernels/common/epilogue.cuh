@@ -25,7 +25,8 @@ struct NoAddend {
 };
 
 // c or the bias. kVectorised says that it is as contiguous and as aligned as the output.
-template <class Element, bool kVectorised> struct Addend {
+template <class Element_, bool kVectorised> struct Addend {
+  using Element = Element_;
   static constexpr bool kPresent = true;
   template <int kWidth> using Values = Vector<Element, kWidth>;
 
@@ -43,8 +44,10 @@ template <class Element, bool kVectorised> struct Addend {
 };
 
 // kWidth divides `positions`, so a vector is wholly inside the output or wholly outside.
-template <class Output_, int kWidth_, class C, class Bias, class Activation> struct Epilogue {
+template <class Output_, int kWidth_, class C_, class Bias, class Activation_> struct Epilogue {
   using Output = Output_;
+  using C = C_;
+  using Activation = Activation_;
   static constexpr int kWidth = kWidth_;
 
   struct Addends {
@@ -58,12 +61,13 @@ template <class Output_, int kWidth_, class C, class Bias, class Activation> str
     return {C::template fetch<kWidth>(params.c, place), Bias::template fetch<kWidth>(params.bias, place)};
   }
 
-  static CUTLASS_OPS_INLINE Vector<Output, kWidth> finish(EpilogueParams const& params, Vector<float, kWidth> sums,
+  // `scaled` has been multiplied by alpha already.
+  static CUTLASS_OPS_INLINE Vector<Output, kWidth> finish(EpilogueParams const& params, Vector<float, kWidth> scaled,
                                                           Addends const& addends) {
     Vector<Output, kWidth> results;
 #pragma unroll
     for (int i = 0; i < kWidth; ++i) {
-      float value = params.alpha * sums[i];
+      float value = scaled[i];
       if constexpr (C::kPresent) value += params.beta * float(addends.c[i]);
       if constexpr (Bias::kPresent) value += float(addends.bias[i]);
       results[i] = Output(Activation::apply(value));

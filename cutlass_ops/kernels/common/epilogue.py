@@ -57,10 +57,6 @@ class EpilogueType:
         return cls(out.dtype, width, next(addends), next(addends), epilogue.activation or "identity")
 
     @property
-    def only_scales(self) -> bool:
-        return self == EpilogueType(self.output, self.width)
-
-    @property
     def cpp(self) -> str:
         return f"Epilogue<{self.output.cpp}, {self.width}, {self.c}, {self.bias}, activation::{self.activation}>"
 

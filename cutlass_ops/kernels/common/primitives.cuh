@@ -24,11 +24,21 @@ constexpr int lesser(int a, int b) { return a < b ? a : b; }
 
 // What one memory instruction of kBytes moves.
 template <int kBytes> struct WordOf;
-template <> struct WordOf<1> { using Type = uint8_t; };
-template <> struct WordOf<2> { using Type = uint16_t; };
-template <> struct WordOf<4> { using Type = uint32_t; };
-template <> struct WordOf<8> { using Type = uint2; };
-template <> struct WordOf<16> { using Type = uint4; };
+template <> struct WordOf<1> {
+  using Type = uint8_t;
+};
+template <> struct WordOf<2> {
+  using Type = uint16_t;
+};
+template <> struct WordOf<4> {
+  using Type = uint32_t;
+};
+template <> struct WordOf<8> {
+  using Type = uint2;
+};
+template <> struct WordOf<16> {
+  using Type = uint4;
+};
 template <int kBytes> using Word = typename WordOf<kBytes>::Type;
 
 // Adjacent elements. They are held as whole words, or the compiler would unpack them for every copy.

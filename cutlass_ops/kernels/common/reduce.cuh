@@ -38,6 +38,7 @@ template <class Epilogue> CUTLASS_OPS_INLINE void reduce(ReduceParams const& par
   }
   for (int distance = 1 << log2_vectors; distance < 32; distance *= 2)
     static_for<kWidth>([&](auto i) { sums[i] += __shfl_xor_sync(~0u, sums[i], distance); });
+  static_for<kWidth>([&](auto i) { sums[i] *= epilogue.alpha; });
 
   if (inside && member == 0)
     *reinterpret_cast<Vector<typename Epilogue::Output, kWidth>*>(epilogue.out.at(place)) =

@@ -36,7 +36,7 @@ def _suits(tile: Tile) -> bool:
     if tile.in_place and not (tile.n in _WIDTHS_IN_PLACE and tile.cluster_k in (1, 2, 4)):
         return False
     try:
-        resources(tile, Traits(b_k_major=True, thread_loads=tile.in_place, only_scales=True, output_bytes=2))
+        resources(tile, Traits(b_k_major=True, word_bytes=(8 * tile.in_place, 0), finishes_early=True, output_bytes=2))
     except ValueError:
         return False
     return True

@@ -5,14 +5,17 @@
 //   Operand, Params          its OperandTile, and its kernel argument
 //   kTransactionBytes        what TMA will deliver to a stage's barrier
 //   kArrivals                how many threads arrive there by themselves; if any, all 128 call it
+//   kSpareBytes              shared memory that it needs per stage, besides the tile
 //   prepare(params)          called once, before anything else
 //   seek(work, first)        called for each tile, with its first row or column
-//   load(step, tile, barrier, leader)   fills a stage, with zeros outside the operand
+//   load(step, stage, leader)   starts to fill a stage, with zeros outside the operand
+//   finish(age, stage)       only with spare bytes: called once the copies of `age` loads ago have landed
 #pragma once
 
 #include "sm90/cluster_sum.cuh"
 #include "sm90/mma.cuh"
 #include "sm90/pipeline.cuh"
+#include "sm90/realigning_loader.cuh"
 #include "sm90/scheduler.cuh"
 #include "sm90/thread_loader.cuh"
 #include "sm90/tma_loader.cuh"
@@ -25,7 +28,8 @@ template <int kProducer_, int kConsumer_> struct Registers {
   static constexpr int kProducer = kProducer_, kConsumer = kConsumer_;
 };
 
-template <class Tile, int kStages, class Registers, class Atom, class LoaderA, class LoaderB, class Writer> class Kernel {
+template <class Tile, int kStages, class Registers, class Atom, class LoaderA, class LoaderB, class Writer>
+class Kernel {
   using Cluster = typename Tile::Cluster;
   using OperandA = typename LoaderA::Operand;
   using OperandB = typename LoaderB::Operand;
@@ -35,12 +39,16 @@ template <class Tile, int kStages, class Registers, class Atom, class LoaderA, c
 
   static constexpr int kTransactionBytes = LoaderA::kTransactionBytes + LoaderB::kTransactionBytes;
   static constexpr int kThreadArrivals = LoaderA::kArrivals + LoaderB::kArrivals;
+  static constexpr int kSpareBytes = LoaderA::kSpareBytes + LoaderB::kSpareBytes;
+
+  // Loads that may be unfinished. A free stage needs the next one multiplied, which rules out more
+  // than kStages - 2; one fewer lets finishing and multiplying overlap.
+  static constexpr int kUnfinished = kStages > 3 ? kStages - 3 : kStages - 2;
 
   struct NoInbox {
     CUTLASS_OPS_INLINE void init() {}
   };
 
- public:
   struct Shared {
     char a[kStages][OperandA::kBytes];  // first, since the swizzle needs 1024-byte alignment
     char b[kStages][OperandB::kBytes];
@@ -48,6 +56,9 @@ template <class Tile, int kStages, class Registers, class Atom, class LoaderA, c
     typename Pipeline::Barriers barriers;
     cute::conditional_t<(Cluster::kK > 1), typename ClusterSum::Inbox, NoInbox> inbox;
   };
+
+ public:
+  static constexpr int kSharedBytes = sizeof(Shared) + kStages * kSpareBytes;
 
   static CUTLASS_OPS_INLINE void run(typename LoaderA::Params const& a, typename LoaderB::Params const& b,
                                      Schedule const& schedule, EpilogueParams const& epilogue) {
@@ -85,20 +96,42 @@ template <class Tile, int kStages, class Registers, class Atom, class LoaderA, c
     a.seek(work, work.row), b.seek(work, work.column);
     wait_for_previous_kernel();
 
+    auto stages = [&](int age, auto body) {
+      int const stage = pipeline.stage(age);
+      char* spare = reinterpret_cast<char*>(&shared + 1) + stage * kSpareBytes;
+      body(a, Stage{shared.a[stage], spare, shared.barriers.full[stage]});
+      body(b, Stage{shared.b[stage], spare + LoaderA::kSpareBytes, shared.barriers.full[stage]});
+    };
+    auto finish = [&](int age) {
+      stages(age + 1, [&](auto& loader, Stage stage) {
+        if constexpr (cute::remove_reference_t<decltype(loader)>::kSpareBytes > 0) loader.finish(age, stage);
+      });
+    };
+
+    int unfinished = 0;
     while (true) {
 #pragma unroll 1
-      for (int step = work.first_step; step < work.first_step + work.steps; ++step, pipeline.advance()) {
-        TransactionBarrier& full = pipeline.acquire();
-        if (kTransactionBytes > 0 && leader) full.arrive_and_expect_tx(kTransactionBytes);
-        a.load(step, shared.a[pipeline.stage()], full, leader);
-        b.load(step, shared.b[pipeline.stage()], full, leader);
+      for (int step = work.first_step; step < work.first_step + work.steps; ++step) {
+        pipeline.wait_until_free();
+        if (kTransactionBytes > 0 && leader)
+          shared.barriers.full[pipeline.stage()].arrive_and_expect_tx(kTransactionBytes);
+        stages(0, [&](auto& loader, Stage stage) { loader.load(step, stage, leader); });
+        pipeline.advance();
+        if constexpr (kSpareBytes > 0) {
+          cute::cp_async_fence();
+          cute::cp_async_wait<kUnfinished>();
+          if (unfinished == kUnfinished) finish(kUnfinished);
+          else ++unfinished;
+        }
       }
       if (!scheduler.advance()) break;
       work = scheduler.work();
       a.seek(work, work.row), b.seek(work, work.column);
     }
-    pipeline.close();
     if constexpr (kThreadArrivals > 0) cute::cp_async_wait<0>();
+#pragma unroll 1
+    while (unfinished > 0) finish(--unfinished);
+    pipeline.close();
   }
 
   static CUTLASS_OPS_INLINE void consume(Schedule const& schedule, EpilogueParams const& epilogue, Shared& shared,
@@ -121,6 +154,7 @@ template <class Tile, int kStages, class Registers, class Atom, class LoaderA, c
       // The first step stands apart so that the compiler can see that the last tile's sums are dead.
       int const steps = scheduler.work().steps;
       multiply(false);
+      writer.prefetch_c(scheduler.work());
 #pragma unroll 1
       for (int steps_left = steps - 1;; --steps_left) {
         pipeline.advance();
@@ -132,11 +166,12 @@ template <class Tile, int kStages, class Registers, class Atom, class LoaderA, c
       }
       Work const work = scheduler.work();  // again, rather than held in registers through the loop
       tile_follows = scheduler.advance();
+      auto const bias = writer.fetch_bias(work);
       Mma::wait_for_all(sums);
       pipeline.release_previous();
 
       if constexpr (Cluster::kK > 1) ClusterSum::exchange(sums, shared.inbox, consumer);
-      writer.take(sums, work, tile_follows);
+      writer.take(sums, bias, work, tile_follows);
     }
   }
 };

@@ -8,6 +8,7 @@ from ..common.epilogue import in_memory_order
 from .loaders import Access
 from .resources import Resources, Traits, resources
 from .tile import Tile
+from .writer import finishes_early
 
 
 @dataclass(frozen=True)
@@ -18,7 +19,7 @@ class Layout:
     output: DType
     out_column_major: bool
     out_vector_bytes: int
-    only_scales: bool
+    finishes_early: bool
 
     @classmethod
     def of(cls, problem: Problem) -> "Layout":
@@ -29,7 +30,7 @@ class Layout:
             problem.out.dtype,
             problem.out.is_column_major,
             in_memory_order(problem.epilogue).out.vector_bytes,
-            problem.epilogue.only_scales,
+            finishes_early(problem.epilogue),
         )
 
     def __str__(self) -> str:
@@ -38,9 +39,7 @@ class Layout:
             return ("k" if access.k_major else "mn") + trouble
 
         out = f"{self.output}/{'column' if self.out_column_major else 'row'}/{self.out_vector_bytes}"
-        return (
-            f"{self.dtype} a={factor(self.a)} b={factor(self.b)} out={out} {'plain' if self.only_scales else 'fused'}"
-        )
+        return f"{self.dtype} a={factor(self.a)} b={factor(self.b)} out={out} {'light' if self.finishes_early else 'heavy'}"
 
     @property
     def can_read_in_place(self) -> bool:
@@ -51,8 +50,9 @@ class Layout:
         return (self.b, self.a) if tile.swapped else (self.a, self.b)
 
     def traits(self, tile: Tile, uses_workspace: bool) -> Traits:
-        finish = (True, float32.size) if uses_workspace else (self.only_scales, self.output.size)
-        return Traits(self.factors(tile)[1].k_major, tile.in_place and self.can_read_in_place, *finish)
+        finish = (True, float32.size) if uses_workspace else (self.finishes_early, self.output.size)
+        rows, columns = self.factors(tile)
+        return Traits(columns.k_major, (rows.word_bytes * tile.in_place, columns.word_bytes * tile.in_place), *finish)
 
     def resources(self, tile: Tile, uses_workspace: bool) -> Resources:
         """Raises ValueError with the reason if the tile cannot be built."""

@@ -1,4 +1,4 @@
-"""How a factor reaches shared memory. The Python side of tma_loader.cuh and thread_loader.cuh."""
+"""How a factor reaches shared memory. The Python side of the three *_loader.cuh files."""
 
 import math
 from ctypes import c_char, c_int
@@ -9,7 +9,7 @@ from ...runtime import tensor_map
 from ...runtime.arguments import Argument, MappedTensor, Struct, pack
 from ..common.primitives import Strided, address_of, strided
 from ..common.repack import OVERLAPS_OUT
-from .resources import rows_in_stage
+from .resources import REALIGNED, rows_in_stage
 from .tile import ROW_BYTES, STEP_DEPTH
 
 _TMA_STRIDE_LIMIT = 1 << 40
@@ -87,6 +87,8 @@ class Loader:
     @property
     def cpp(self) -> str:
         operand = f"OperandTile<{self.extent}, {self.major}>"
+        if self.word_bytes == REALIGNED:
+            return f"RealigningLoader<{operand}>"
         if self.word_bytes:
             return f"ThreadLoader<{operand}, {self.word_bytes}>"
         return f"TmaLoader<{operand}, Blocks, {self.sharers}, {self.box_rows}>"

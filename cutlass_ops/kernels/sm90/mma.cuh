@@ -48,7 +48,7 @@ template <class Tile, class Atom, class OperandA, class OperandB> class Mma {
 
   template <class Operand> static CUTLASS_OPS_INLINE uint64_t describe(uint32_t tile, int k) {
     constexpr bool kKMajor = Operand::kMajor == Major::K;
-    constexpr int kAtomBytes = kAtomDepth * (kKMajor ? kRowBytes / kStepDepth : kRowBytes);
+    constexpr int kAtomBytes = kAtomDepth * (kKMajor ? kElementBytes : kRowBytes);
     cute::GmmaDescriptor descriptor;
     descriptor.bitfield.layout_type_ = uint8_t(cute::SM90::GMMA::LayoutType::B128);
     descriptor.bitfield.stride_byte_offset_ = 8 * kRowBytes / 16;

@@ -22,23 +22,20 @@ template <class Tile, int kStages> class Pipeline {
 
   CUTLASS_OPS_INLINE explicit Pipeline(Barriers& barriers) : barriers_(barriers) {}
 
-  CUTLASS_OPS_INLINE int stage() const { return stage_; }
+  // The current stage, or the one `age` steps before it.
+  CUTLASS_OPS_INLINE int stage(int age = 0) const { return stage_ - age + (age > 0 && stage_ < age ? kStages : 0); }
 
   CUTLASS_OPS_INLINE void advance() {
     if (++stage_ == kStages) stage_ = 0, phase_ ^= 1;
   }
 
-  // Producer: waits until the stage is free, and returns the barrier that its loads complete.
-  CUTLASS_OPS_INLINE TransactionBarrier& acquire() const {
-    barriers_.empty[stage_].wait(phase_ ^ 1);
-    return barriers_.full[stage_];
-  }
+  CUTLASS_OPS_INLINE void wait_until_free() const { barriers_.empty[stage_].wait(phase_ ^ 1); }
 
   // Producer: keeps the block alive until no other block will signal its barriers.
   CUTLASS_OPS_INLINE void close() {
     if constexpr (Cluster::kPlane > 1) {
 #pragma unroll 1
-      for (int i = 0; i < kStages; ++i, advance()) acquire();
+      for (int i = 0; i < kStages; ++i, advance()) wait_until_free();
     }
   }
 
@@ -46,9 +43,10 @@ template <class Tile, int kStages> class Pipeline {
 
   // Consumer: frees the stage before the current one.
   CUTLASS_OPS_INLINE void release_previous() const {
-    ArrivalBarrier const& empty = barriers_.empty[stage_ == 0 ? kStages - 1 : stage_ - 1];
+    ArrivalBarrier const& empty = barriers_.empty[stage(1)];
     int const thread = thread_in_warp_group();
-    if constexpr (Cluster::kPlane > 1) empty.arrive(Cluster::rank_k() * Cluster::kPlane + thread, thread < Cluster::kPlane);
+    if constexpr (Cluster::kPlane > 1)
+      empty.arrive(Cluster::rank_k() * Cluster::kPlane + thread, thread < Cluster::kPlane);
     else if (thread == 0) empty.arrive();
     __syncwarp();  // or the compiler takes the main loop for divergent, and gives up its uniform registers
   }

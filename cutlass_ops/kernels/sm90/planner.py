@@ -9,10 +9,10 @@ from dataclasses import replace
 import numpy as np
 
 from ...dtypes import float32
-from ...problem import FULL_ALIGNMENT, Epilogue, Gpu, Operand, Problem, Sizes
+from ...problem import Epilogue, Gpu, Operand, Problem, Sizes
 from ...runtime.launch import Launch
 from ...tuning.choice import Choice
-from ..common.epilogue import EpilogueType, bytes_moved, in_memory_order, pack_epilogue, pack_unscaled
+from ..common.epilogue import bytes_moved, in_memory_order, pack_epilogue, pack_unscaled
 from ..common.primitives import ceil_div
 from ..common.reduce import Workspace, add_reduction
 from ..common.repack import repack, with_readable_addends
@@ -24,20 +24,21 @@ from .loaders import Access, Loader
 from .schedule import schedule
 from .source import kernel
 from .tile import STEP_DEPTH, Tile
+from .writer import Writer
 
 _LARGEST_WORKSPACE = 256 << 20
 """Unless the split is pinned."""
 
 
 @functools.lru_cache(256)
-def _legal(tiles: tuple[Tile, ...] | None, layout: Layout, uses_workspace: bool) -> tuple[list[Tile], np.ndarray]:
-    """Those of the tiles, or of the catalogue, that can be built, and what the cost model needs of them."""
+def _legal(pinned: Tile | None, layout: Layout, uses_workspace: bool) -> tuple[list[Tile], cost.Facts]:
+    """The pinned tile, or those of the catalogue, if they can be built, and what the cost model needs of them."""
     legal = {}
-    for tile in tiles or catalogue():
-        if tiles or layout.can_read_in_place or not tile.in_place:
+    for tile in [pinned] if pinned else catalogue():
+        if pinned or layout.can_read_in_place or not tile.in_place:
             with contextlib.suppress(ValueError):
-                legal[tile] = cost.facts(tile, layout, uses_workspace)
-    return list(legal), np.array(list(legal.values()), cost.TILE_FACTS)
+                legal[tile] = cost.facts_of(tile, layout, uses_workspace)
+    return list(legal), cost.stacked(list(legal.values())) if legal else {}
 
 
 class HopperPlanner:
@@ -60,28 +61,34 @@ class HopperPlanner:
             ) from None
         return Choice(tile.name, split_k)
 
-    def estimate(self, choices: Sequence[Choice], sizes: Sizes) -> np.ndarray:
+    def facts(self, choices: Sequence[Choice]) -> tuple[cost.Facts, np.ndarray]:
+        """The cost model's view of checked choices: their tiles, and their splits through the workspace."""
         tiles = [Tile.parse(choice.tile) for choice in choices]
         splits = [choice.split_k // tile.cluster_k for choice, tile in zip(choices, tiles, strict=True)]
-        facts = [cost.facts(tile, self._layout, split > 1) for tile, split in zip(tiles, splits, strict=True)]
-        return cost.microseconds(np.array(facts, cost.TILE_FACTS), np.array(splits), sizes, self._gpu)
+        facts = [cost.facts_of(tile, self._layout, split > 1) for tile, split in zip(tiles, splits, strict=True)]
+        return cost.stacked(facts), np.array(splits)
+
+    def estimate(self, choices: Sequence[Choice], sizes: Sizes) -> np.ndarray:
+        return cost.microseconds(*self.facts(choices), sizes, self._gpu)
 
     def ranked(self, tile: str | None = None, split_k: int | None = None) -> Iterator[tuple[Choice, float]]:
-        pinned = None if tile is None else (Tile.parse(tile),)
         tiles: list[Tile] = []
-        all_splits, all_times = [], []
+        all_splits, all_times = [np.empty(0)], [np.empty(0)]
         for uses_workspace in (False, True):
-            legal, facts = _legal(pinned, self._layout, uses_workspace)
+            legal, facts = _legal(None if tile is None else Tile.parse(tile), self._layout, uses_workspace)
+            if not legal:
+                continue
             rows, splits = self._workspace_splits(facts, uses_workspace, split_k)
             tiles += [legal[row] for row in rows.tolist()]
             all_splits.append(splits)
-            all_times.append(cost.microseconds(facts[rows], splits, self.sizes, self._gpu))
+            chosen = {name: values[rows] for name, values in facts.items()}
+            all_times.append(cost.microseconds(chosen, splits, self.sizes, self._gpu))
         splits, times = np.concatenate(all_splits), np.concatenate(all_times)
         for i in np.argsort(times, kind="stable").tolist():
             yield self.checked(Choice(tiles[i].name, int(splits[i]) * tiles[i].cluster_k)), float(times[i])
 
     def _workspace_splits(
-        self, facts: np.ndarray, uses_workspace: bool, pin: int | None
+        self, facts: cost.Facts, uses_workspace: bool, pin: int | None
     ) -> tuple[np.ndarray, np.ndarray]:
         """Pairs of a row of `facts` and a number of partial products in the workspace (1 for none)."""
         cluster_k = facts["cluster_k"][:, None]
@@ -91,7 +98,7 @@ class HopperPlanner:
         elif uses_workspace:
             # Whatever fills the SMs half, once or twice; and a few more, which can even out a last wave.
             filling = self._gpu.sm_count / cost.blocks_per_split(facts, self.sizes)[:, None]
-            splits = np.hstack([filling * (0.5, 0.9, 1, 2), np.broadcast_to((2, 3), (len(facts), 2))])
+            splits = np.hstack([filling * (0.5, 0.9, 1, 2), np.broadcast_to((2, 3), (len(filling), 2))])
             splits = np.sort(np.floor(np.minimum(splits, self._steps / cluster_k)))
             wanted = (np.diff(splits, prepend=0) > 0) & (filling > 0.3)
             wanted &= splits * math.prod(self.sizes[:3]) * float32.size <= _LARGEST_WORKSPACE
@@ -128,14 +135,14 @@ class HopperPlanner:
             return Loader(extent, access.k_major, sharers, access.word_bytes)
 
         a, b = loader(rows, tile.m, tile.cluster_n), loader(columns, tile.n, tile.cluster_m)
+        transposed = tile.swapped != self._layout.out_column_major
         if workspace:
-            finish = EpilogueType(float32, FULL_ALIGNMENT // float32.size)
-            output = pack_unscaled(workspace.first, workspace.split_stride)
+            writer, output = Writer.of_workspace(transposed), pack_unscaled(workspace.first, workspace.split_stride)
         else:
-            finish, output = EpilogueType.of(part), pack_epilogue(part)
+            writer, output = Writer.of(part, transposed), pack_epilogue(part)
         blocks, order = schedule(rows, columns, tile, workspace.splits if workspace else 1, self._gpu)
         return Launch(
-            kernel(tile, rows.dtype, a, b, finish, tile.swapped != self._layout.out_column_major, self._gpu),
+            kernel(tile, rows.dtype, a, b, writer, self._gpu),
             blocks,
             (a.pack(rows), b.pack(columns), order, output),
             flops=2 * math.prod(part.out.shape) * self.sizes.k,

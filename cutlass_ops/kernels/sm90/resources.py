@@ -1,15 +1,20 @@
 """What follows from a tile: its registers, its shared memory, and whether it fits at all."""
 
 import functools
+import operator
 from dataclasses import dataclass
 
 from ..common.primitives import ceil_div, round_up
 from .tile import LARGEST_CLUSTER, ROW_BYTES, SLAB_ROWS, Tile
 
 WARP_GROUP_THREADS = 128
+REALIGNED = 2
+"""The word size that is too small for cp.async."""
+
 _SM_REGISTERS = 65536
 _SM_SHARED_BYTES, _SHARED_BYTES_RESERVED_PER_BLOCK = 228 << 10, 1 << 10
 _MOST_STAGES = 12
+_NINTH_CHUNK_BYTES = 16
 _BARRIER_BYTES = 16 * (_MOST_STAGES + 1)
 
 
@@ -18,14 +23,19 @@ class Traits:
     """What a kernel's needs depend on besides its tile."""
 
     b_k_major: bool
-    thread_loads: bool
-    only_scales: bool
+    word_bytes: tuple[int, int]
+    """For each factor that threads load, the alignment of its lines; 0 for TMA."""
+    finishes_early: bool
     output_bytes: int
 
     @property
+    def thread_loads(self) -> bool:
+        return any(self.word_bytes)
+
+    @property
     def rounds_early(self) -> bool:
-        """Whether pieces are rounded before they are staged, rather than after the epilogue."""
-        return self.only_scales and self.output_bytes == 2
+        """Whether pieces are staged in 16 bits."""
+        return self.finishes_early and self.output_bytes == 2
 
 
 @dataclass(frozen=True)
@@ -53,6 +63,8 @@ def _check_shape(tile: Tile, traits: Traits) -> None:
         raise ValueError("two blocks can share only a multiple of 16 columns")
     if traits.thread_loads and (tile.cluster_m * tile.cluster_n > 1 or tile.m > 128):
         raise ValueError("misaligned operands are read in place only by tiles of up to 128 rows without multicast")
+    if traits.word_bytes == (REALIGNED, REALIGNED) and tile.m + tile.n > 256:
+        raise ValueError("its producer has too few registers to realign both factors")
     if tile.half and tile.consumers > (1 if traits.thread_loads else 2):
         raise ValueError("it has too many rows for half an SM")
 
@@ -63,6 +75,13 @@ def _register_split(tile: Tile, traits: Traits) -> tuple[int, int]:
     if tile.consumers == 3:
         return 32, 160
     return (88, 208) if traits.thread_loads else (40, 232)
+
+
+def _working_registers(tile: Tile, traits: Traits) -> int:
+    """What a consumer needs besides its sums, for addresses and addends. The least with which ptxas never spills."""
+    if traits.rounds_early:
+        return 40
+    return 48 if traits.finishes_early and tile.n <= 128 else 72
 
 
 @functools.cache
@@ -79,8 +98,7 @@ def resources(tile: Tile, traits: Traits) -> Resources:
 
     producer, consumer = _register_split(tile, traits)
     available = consumer or min(248, _SM_REGISTERS // (threads * blocks_per_sm) // 8 * 8)
-    # Besides its sums, a thread needs room for addresses, and for addends if there is an epilogue.
-    spare = available - slabs * tile.n // 2 - (40 if traits.rounds_early else 48 if traits.only_scales else 72)
+    spare = available - slabs * tile.n // 2 - _working_registers(tile, traits)
     if spare < 0:
         raise ValueError("its sums do not fit in the registers")
     held = 0 if tile.cluster_k > 1 else min(pieces, spare // 16 if traits.rounds_early else spare // 24)
@@ -89,7 +107,9 @@ def resources(tile: Tile, traits: Traits) -> Resources:
     fixed = _BARRIER_BYTES + tile.consumers * SLAB_ROWS * (piece_columns + 8) * staged_bytes
     inbox_pieces = ceil_div(pieces, tile.cluster_k) * (tile.cluster_k - 1)
     fixed += inbox_pieces * tile.consumers * SLAB_ROWS * piece_columns * 4
-    stage_bytes = (tile.m + rows_in_stage(tile.n, traits.b_k_major)) * ROW_BYTES
+    rows = tile.m, rows_in_stage(tile.n, traits.b_k_major)
+    row_bytes = (ROW_BYTES + _NINTH_CHUNK_BYTES * (word == REALIGNED) for word in traits.word_bytes)
+    stage_bytes = sum(map(operator.mul, rows, row_bytes))
     budget = _SM_SHARED_BYTES // blocks_per_sm - _SHARED_BYTES_RESERVED_PER_BLOCK
     stages = min(_MOST_STAGES, (budget - fixed) // stage_bytes)
     if stages < 2:

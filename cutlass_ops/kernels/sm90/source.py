@@ -5,11 +5,11 @@ import functools
 from ...dtypes import DType
 from ...problem import Gpu
 from ...runtime.launch import Kernel
-from ..common.epilogue import EpilogueType
 from ..program import kernel_source
 from .loaders import Loader
 from .resources import Traits, resources
 from .tile import Tile
+from .writer import Writer
 
 _SOURCE = """#include "sm90/kernel.cuh"
 using namespace cutlass_ops;
@@ -20,11 +20,13 @@ using Shape = Tile<{tile.m}, {tile.n}, {tile.consumers}, Blocks>;
 using Atom = cute::SM90::GMMA::MMA_64x{tile.n}x16_F32{dtype.wgmma}{dtype.wgmma}_SS<{a.major}, {b.major}>;
 using A = {a.cpp};
 using B = {b.cpp};
-using Finish = {epilogue.cpp};
-using Out = Writer<Shape, Finish, {staged}, {transposed}, {needs.piece_columns}, {needs.held_pieces}>;
+using Finish = {writer.epilogue.cpp};
+using Bias = {writer.bias_cpp};
+using Out = Writer<Shape, Finish, Bias, {writer.early:d}, {writer.transposed:d},
+                   {needs.piece_columns}, {needs.held_pieces}>;
 using Budget = Registers<{needs.producer_registers}, {needs.consumer_registers}>;
 using Gemm = Kernel<Shape, {needs.stages}, Budget, Atom, A, B, Out>;
-static_assert(sizeof(Gemm::Shared) <= {needs.shared_bytes});
+static_assert(Gemm::kSharedBytes <= {needs.shared_bytes});
 
 extern "C" __global__ __launch_bounds__({needs.threads}, {blocks_per_sm}){cluster}
 void {name}(
@@ -36,23 +38,17 @@ void {name}(
 
 
 @functools.cache
-def kernel(
-    tile: Tile, dtype: DType, a: Loader, b: Loader, epilogue: EpilogueType, transposed: bool, gpu: Gpu
-) -> Kernel:
-    """`transposed` says that the tile's rows are adjacent in the output."""
-    traits = Traits(b.k_major, bool(a.word_bytes or b.word_bytes), epilogue.only_scales, epilogue.output.size)
-    needs = resources(tile, traits)
-    name = f"sm90_gemm_{dtype}_{tile.name}_{a.label}_{b.label}_to_{'t_' * transposed}{epilogue.label}"
+def kernel(tile: Tile, dtype: DType, a: Loader, b: Loader, writer: Writer, gpu: Gpu) -> Kernel:
+    needs = resources(tile, Traits(b.k_major, (a.word_bytes, b.word_bytes), writer.early, writer.epilogue.output.size))
+    name = f"sm90_gemm_{dtype}_{tile.name}_{a.label}_{b.label}_to_{writer.label}"
     text = _SOURCE.format(
         name=name,
         tile=tile,
         dtype=dtype,
         a=a,
         b=b,
-        epilogue=epilogue,
+        writer=writer,
         needs=needs,
-        staged=epilogue.output.cpp if traits.rounds_early else "float",
-        transposed=str(transposed).lower(),
         blocks_per_sm=1 + tile.half,
         cluster=f" __cluster_dims__({tile.cluster_size}, 1, 1)" if tile.cluster_size > 1 else "",
     )

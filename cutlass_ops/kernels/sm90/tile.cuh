@@ -8,6 +8,7 @@ namespace cutlass_ops::sm90 {
 constexpr int kRowBytes = 128;  // of an operand in shared memory: the span of the 128-byte swizzle
 constexpr int kStepDepth = 64;  // elements of K in one pipeline stage
 constexpr int kSlabRows = 64;   // rows of one wgmma
+constexpr int kElementBytes = kRowBytes / kStepDepth;
 constexpr int kSlabBytes = kSlabRows * kRowBytes;
 
 // One stage of one operand. K-major: a 128-byte row for each of its kExtent rows or columns.
@@ -23,6 +24,12 @@ template <int kExtent_, Major kMajor_> struct OperandTile {
     if constexpr (kMajor == Major::K) return {step * kStepDepth, first + row};
     else return {first + row / kStepDepth * kSlabRows, step * kStepDepth + row % kStepDepth};
   }
+};
+
+// Where a loader puts one step of its operand, and the barrier that it tells.
+struct Stage {
+  char *tile, *spare;
+  TransactionBarrier& full;
 };
 
 // Blocks along M share their tile of B, blocks along N their tile of A, and blocks along K add up.

@@ -15,7 +15,7 @@ template <class Operand_, class Cluster, int kSharers, int kBoxRows> class TmaLo
  public:
   using Operand = Operand_;
   using Params = TmaLoaderParams;
-  static constexpr int kTransactionBytes = Operand::kBytes, kArrivals = 0;
+  static constexpr int kTransactionBytes = Operand::kBytes, kArrivals = 0, kSpareBytes = 0;
 
   CUTLASS_OPS_INLINE explicit TmaLoader(Params const& params) : params_(params) {}
 
@@ -29,14 +29,14 @@ template <class Operand_, class Cluster, int kSharers, int kBoxRows> class TmaLo
     cute::prefetch_tma_descriptor(reinterpret_cast<cute::TmaDescriptor const*>(params.map));
   }
 
-  CUTLASS_OPS_INLINE void load(int step, char* tile, TransactionBarrier& full, bool leader) const {
+  CUTLASS_OPS_INLINE void load(int step, Stage stage, bool leader) const {
     if (!leader) return;
     constexpr auto kHint = uint64_t(cute::TMA::CacheHintSm90::EVICT_NORMAL);
-    auto* barrier = reinterpret_cast<uint64_t*>(&full);
+    auto* barrier = reinterpret_cast<uint64_t*>(&stage.full);
     static_for<kOwnRows / kBoxRows>([&](auto index) {
       int const row = (kSharers > 1 ? Cluster::rank_in_plane() * kOwnRows : 0) + index * kBoxRows;
       int2 const origin = Operand::origin(row, first_, step);
-      char* box = tile + row * kRowBytes;
+      char* box = stage.tile + row * kRowBytes;
       if constexpr (kSharers > 1)
         cute::SM90_TMA_LOAD_MULTICAST_4D::copy(params_.map, barrier, Cluster::plane_mask(), kHint, box, origin.x,
                                                origin.y, inner_batch_, outer_batch_);

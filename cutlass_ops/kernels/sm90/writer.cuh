@@ -7,14 +7,18 @@
 
 #include "common/epilogue.cuh"
 #include "sm90/scheduler.cuh"
+#include "sm90/tile_bias.cuh"
 
 namespace cutlass_ops::sm90 {
 
-// Staged is the output's type where the epilogue only scales, and float where it does more.
 // kTransposed says that the tile's rows, not its columns, are adjacent in the output.
-template <class Tile, class Epilogue, class Staged, bool kTransposed, int kPieceColumns, int kHeld> class Writer {
+// kEarly says that the whole epilogue is cheap enough to apply in registers, so that pieces are rounded
+// there and twice as many can be held. Otherwise they are staged as float and finished as they are stored.
+template <class Tile, class Epilogue, class Bias, bool kEarly, bool kTransposed, int kPieceColumns, int kHeld>
+class Writer {
   using Sums = typename Tile::Sums;
   using Output = typename Epilogue::Output;
+  using Staged = cute::conditional_t<kEarly, Output, float>;
   static constexpr bool kRounded = sizeof(Staged) == 2;
   static constexpr int kLines = kTransposed ? kPieceColumns : kSlabRows;
   static constexpr int kPositions = kTransposed ? kSlabRows : kPieceColumns;
@@ -30,12 +34,35 @@ template <class Tile, class Epilogue, class Staged, bool kTransposed, int kPiece
   CUTLASS_OPS_INLINE Writer(EpilogueParams const& params, Buffer& buffer, int consumer)
       : params_(params), buffer_(buffer), consumer_(consumer) {}
 
+  // Called as a tile starts, so that its part of c is in L2 when it ends.
+  CUTLASS_OPS_INLINE void prefetch_c(Work const& work) const {
+    if constexpr (Epilogue::C::kPresent) {
+      constexpr int kRows = Tile::kSlabs * kSlabRows, kRun = 128 / sizeof(typename Epilogue::C::Element);
+      constexpr int kRunsPerLine = ceil_div(kTransposed ? kRows : Tile::kN, kRun);
+#pragma unroll 1
+      for (int run = thread_in_warp_group(); run < (kTransposed ? Tile::kN : kRows) * kRunsPerLine;
+           run += kWarpGroupThreads) {
+        Place const place = place_in(work, consumer_ * kRows, 0, run / kRunsPerLine, run % kRunsPerLine * kRun);
+        if (place.line < params_.lines && place.position < params_.positions)
+          asm volatile("prefetch.global.L2 [%0];" : : "l"(params_.c.at(place)));
+      }
+      __syncwarp();
+    }
+  }
+
+  // Called while a tile's last step still runs, which hides the latency.
+  CUTLASS_OPS_INLINE Bias fetch_bias(Work const& work) const {
+    Bias bias;
+    bias.fetch(params_, work, consumer_);
+    return bias;
+  }
+
   // Writes the pieces that this block owns, but holds some back if another tile follows.
-  CUTLASS_OPS_INLINE void take(Sums const& sums, Work const& work, bool tile_follows) {
+  CUTLASS_OPS_INLINE void take(Sums const& sums, Bias const& bias, Work const& work, bool tile_follows) {
     work_ = work;
     pending_ = tile_follows ? kHeld : 0;
     Piece pieces[Pieces::kCount];
-    static_for<Pieces::kCount>([&](auto i) { pieces[i] = gather(sums, i); });
+    static_for<Pieces::kCount>([&](auto i) { pieces[i] = gather(sums, bias, i); });
 #pragma unroll 1
     for (int piece = Tile::Cluster::rank_k(); piece < Pieces::kCount - pending_; piece += Tile::Cluster::kK)
       write<0>(piece, pieces);
@@ -46,8 +73,7 @@ template <class Tile, class Epilogue, class Staged, bool kTransposed, int kPiece
   CUTLASS_OPS_INLINE void keep_up(int steps_left, int steps) {
     if constexpr (kHeld > 0) {
 #pragma unroll 1
-      for (; pending_ * steps > steps_left * kHeld; --pending_)
-        write<kFirstHeld>(Pieces::kCount - pending_, held_);
+      for (; pending_ * steps > steps_left * kHeld; --pending_) write<kFirstHeld>(Pieces::kCount - pending_, held_);
     }
   }
 
@@ -59,22 +85,35 @@ template <class Tile, class Epilogue, class Staged, bool kTransposed, int kPiece
     uint32_t words[Pieces::kGroups][kWordsPerGroup];
   };
 
-  template <int kPiece> CUTLASS_OPS_INLINE Piece gather(Sums const& sums, Constant<kPiece>) const {
+  // `line` and `position` count from the tile's element at `row` and `column`.
+  static CUTLASS_OPS_INLINE Place place_in(Work const& work, int row, int column, int line, int position) {
+    row += work.row, column += work.column;
+    return {work.outer_batch, work.inner_batch, (kTransposed ? column : row) + line,
+            (kTransposed ? row : column) + position};
+  }
+
+  template <int kPiece> CUTLASS_OPS_INLINE Piece gather(Sums const& sums, Bias const& bias, Constant<kPiece>) const {
     Piece piece;
-    static_for<Pieces::groups(kPiece)>([&](auto group) {
-      float const* values = &sums[Pieces::slab(kPiece)][(Pieces::first_group(kPiece) + group) * 4];
+    static_for<Pieces::groups(kPiece)>([&](auto offset) {
+      constexpr int kSlab = Pieces::slab(kPiece), kGroup = Pieces::first_group(kPiece) + offset;
+      float values[4];
+      static_for<4>([&](auto i) { values[i] = params_.alpha * sums[kSlab][kGroup * 4 + i]; });
+      if constexpr (Bias::kPresent) {
+        float4 const own = bias.of(kSlab, kGroup);
+        values[0] += own.x, values[1] += own.y, values[2] += own.z, values[3] += own.w;
+      }
+      if constexpr (kEarly) static_for<4>([&](auto i) { values[i] = Epilogue::Activation::apply(values[i]); });
       static_for<kWordsPerGroup>([&](auto i) {
-        if constexpr (kRounded) piece.words[group][i] = round_pair(values[2 * i], values[2 * i + 1]);
-        else piece.words[group][i] = __float_as_uint(values[i]);
+        if constexpr (kRounded) piece.words[offset][i] = rounded({values[2 * i], values[2 * i + 1]});
+        else piece.words[offset][i] = __float_as_uint(values[i]);
       });
     });
     return piece;
   }
 
-  CUTLASS_OPS_INLINE uint32_t round_pair(float low, float high) const {
-    float2 const scaled = {params_.alpha * low, params_.alpha * high};
-    if constexpr (cute::is_same_v<Staged, __half>) return as_word(__float22half2_rn(scaled));
-    else return as_word(__float22bfloat162_rn(scaled));
+  static CUTLASS_OPS_INLINE uint32_t rounded(float2 pair) {
+    if constexpr (cute::is_same_v<Staged, __half>) return as_word(__float22half2_rn(pair));
+    else return as_word(__float22bfloat162_rn(pair));
   }
 
   template <class Pair> static CUTLASS_OPS_INLINE uint32_t as_word(Pair pair) {
@@ -108,8 +147,11 @@ template <class Tile, class Epilogue, class Staged, bool kTransposed, int kPiece
       using Two = cute::conditional_t<kTransposed, cute::SM90_U16x4_STSM_T, cute::SM90_U32x2_STSM_N>;
       static_for<ceil_div(kGroups, 2)>([&](auto pair) {
         auto const* words = piece.words + 2 * pair;
-        auto line = [&](int offset) -> auto& { return reinterpret_cast<cute::uint128_t&>(staged(row, pair * 16 + offset)); };
-        if constexpr (2 * pair + 1 < kGroups) Four::copy(words[0][0], words[0][1], words[1][0], words[1][1], line(column));
+        auto line = [&](int offset) -> auto& {
+          return reinterpret_cast<cute::uint128_t&>(staged(row, pair * 16 + offset));
+        };
+        if constexpr (2 * pair + 1 < kGroups)
+          Four::copy(words[0][0], words[0][1], words[1][0], words[1][1], line(column));
         else Two::copy(words[0][0], words[0][1], line(column % 8));
       });
     } else {
@@ -128,12 +170,11 @@ template <class Tile, class Epilogue, class Staged, bool kTransposed, int kPiece
     constexpr int kLinesPerPass = kWarpGroupThreads / kVectorsPerLine, kPasses = ceil_div(kLines, kLinesPerPass);
     constexpr int kPassesAtOnce = lesser(kPasses, 4);
 
-    int const row = work_.row + (consumer_ * Tile::kSlabs + Pieces::slab(piece)) * kSlabRows;
-    int const column = work_.column + Pieces::first_group(piece) * 8, columns = Pieces::groups(piece) * 8;
+    int const row = (consumer_ * Tile::kSlabs + Pieces::slab(piece)) * kSlabRows;
+    int const column = Pieces::first_group(piece) * 8, columns = Pieces::groups(piece) * 8;
     int const line = thread_in_warp_group() / kVectorsPerLine;
     int const position = thread_in_warp_group() % kVectorsPerLine * kWidth;
-    Place place = {work_.outer_batch, work_.inner_batch, (kTransposed ? column : row) + line,
-                   (kTransposed ? row : column) + position};
+    Place const place = place_in(work_, row, column, line, position);
     bool const inside = place.position < params_.positions && (kTransposed || position < columns);
     int const lines_left = inside ? min(params_.lines - place.line, (kTransposed ? columns : kSlabRows) - line) : 0;
     char* out = params_.out.at(place) + work_.split * params_.split_stride;
@@ -149,11 +190,12 @@ template <class Tile, class Epilogue, class Staged, bool kTransposed, int kPiece
       typename Epilogue::Addends addends[kPassesAtOnce];
       for_each_line([&](auto pass, int offset) {
         values[pass] = reinterpret_cast<Vector<Staged, kWidth>&>(buffer_.at[line + offset][position]);
-        addends[pass] = Epilogue::fetch(params_, {place.outer_batch, place.inner_batch, place.line + offset, place.position});
+        addends[pass] =
+            Epilogue::fetch(params_, {place.outer_batch, place.inner_batch, place.line + offset, place.position});
       });
       for_each_line([&](auto pass, int offset) {
         auto& target = *reinterpret_cast<Vector<Output, kWidth>*>(out + offset * params_.out.line_stride);
-        if constexpr (kRounded) target = values[pass];
+        if constexpr (kEarly) target = values[pass];
         else target = Epilogue::finish(params_, values[pass], addends[pass]);
       });
     }
