@@ -2,6 +2,7 @@
 
 import ctypes
 import re
+from dataclasses import replace
 
 import pytest
 from support import tile_cases
@@ -66,11 +67,12 @@ def test_the_delay_kernel_compiles_cleanly():
     assert complaints(delay.delay(1e-6, H100).kernel.source) == []
 
 
-def edited_kernel(old, new):
-    lowered = Shape(512, 512, 512).lowered("bfloat16", tile="128x256", split_k=1)
+def edited_kernel(old, new, activation=None):
+    square = ArraySpec((512, 512), (1024, 2), "float16", 2)
+    lowered = gemm.lower((square, square, None, None, None), activation, tile="128x256", split_k=1)
     source = make_plan(lowered.problem, H100, lowered.request).launches[0].kernel.source
     assert old in source.text
-    return kernel_source(source.name, source.text.replace(old, new), H100)
+    return replace(source, text=source.text.replace(old, new))
 
 
 def test_a_planted_spill_is_noticed():
@@ -79,11 +81,10 @@ def test_a_planted_spill_is_noticed():
 
 def test_planted_serialised_wgmma_is_noticed():
     calls_out = "struct call { static __noinline__ float apply(float x) { return sinf(x); } };\nusing Finish"
-    source = edited_kernel("using Finish", calls_out)
-    text = source.text.replace("activation::identity", "call").replace(
-        "__nv_bfloat16, false, 64, 4", "float, false, 16, 1"
+    source = edited_kernel("using Finish", calls_out, activation="silu")
+    assert any(
+        "C7510" in line for line in complaints(replace(source, text=source.text.replace("activation::silu", "call")))
     )
-    assert any("C7510" in line for line in complaints(kernel_source(source.name, text, H100)))
 
 
 def layout_check(structs):

@@ -16,6 +16,7 @@ pytestmark = pytest.mark.gpu
 OUTSIDE_THE_CATALOGUE = [
     Tile.parse(name) for name in ("64x24_k5_swap", "128x40_n2_k2", "128x248", "256x8_k7", "192x72_k2")
 ]
+FIT_A_WORKSPACE = [tile for tile in catalogue() if tile.m <= 128 and tile.n <= 128 and not tile.half]
 
 
 def check(tile, library, sizes, splits=1):
@@ -34,9 +35,7 @@ def test_tile(tile):
         check(tile, "torch", tile_cases.many_tiles_sizes(tile))
 
 
-@pytest.mark.parametrize(
-    "tile", [tile for tile in catalogue() if tile.n <= 128 and not tile.half][::7], ids=lambda tile: tile.name
-)
+@pytest.mark.parametrize("tile", FIT_A_WORKSPACE[::7], ids=lambda tile: tile.name)
 def test_tile_with_a_workspace(tile):
     check(tile, "torch", tile_cases.small_sizes(tile), splits=3)
 

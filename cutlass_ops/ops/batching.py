@@ -62,7 +62,7 @@ def simplify(problem: Problem) -> Problem:
         return problem
     kept = sorted((axis for axis, extent in enumerate(batch) if extent > 1), key=batch.__getitem__)
     problem = _map(problem, lambda operand: _with_axes(operand, [*kept, -2, -1]))
-    for axis in range(len(kept)):
+    for axis in sorted(range(len(kept)), key=lambda axis: abs(problem.out.strides[axis])):  # innermost first
         if simpler := _absorb(problem, axis):
             return simplify(simpler)
     return problem

@@ -30,7 +30,7 @@ def _pick(random, *options):
 
 def _draw(tile, library, seed, sizes, splits):
     random = np.random.default_rng([zlib.crc32(tile.name.encode()), seed])
-    dtype, style = _pick(random, BF16, F16), _pick(random, "plain", "plain", "float32", "bias", "all")
+    dtype, style = _pick(random, BF16, F16), _pick(random, "plain", "plain", "float32", "bias", "all", "row bias")
     orders = [_pick(random, "row", "column") for _ in range(3)]
     words = [_pick(random, 1, 2, 4) if tile.in_place else 8 for _ in range(2)]
     if tile.in_place and (aligned := random.integers(3)) < 2:
@@ -51,6 +51,8 @@ def _draw(tile, library, seed, sizes, splits):
     addends, scalars = {}, {"alpha": _pick(random, 1, -0.5)}
     if style in ("bias", "all"):
         addends["bias"], scalars["activation"] = integers(random, n, dtype), "relu"
+    if style == "row bias":
+        addends["bias"] = integers(random, (m, 1), F32)
     if style == "all":
         addends["c"], scalars["beta"] = integers(random, (m, n), F32), 2
     guarded = {name: Guarded(library, values, orders[2]).array for name, values in addends.items()}

@@ -21,6 +21,7 @@ COEFFICIENTS_FILE = Path(__file__).with_name("cost.json")
 # The share of SMs that clusters of each size can occupy, at one and at two blocks per SM. A cluster
 # must fit in one GPC. From cuOccupancyMaxActiveClusters on an H100.
 _PACKING = {3: (0.887, 0.898), 4: (0.91, 0.94), 5: (0.834, 0.89), 6: (0.773, 0.887), 7: (0.796, 0.85), 8: (0.91, 0.91)}
+_WORD_SIZES = (0, 2, 4, 8)  # 0 is TMA
 
 Facts = dict[str, np.ndarray]
 """One array per fact, with one element per tile."""
@@ -36,7 +37,7 @@ def facts_of(tile: Tile, layout: Layout, uses_workspace: bool) -> dict[str, floa
     needs, traits = layout.resources(tile, uses_workspace), layout.traits(tile, uses_workspace)
     rows, columns = layout.factors(tile)
     column_rows = rows_in_stage(tile.n, columns.k_major)
-    loads = {f"rows_by_{word}": 0 for word in (0, 2, 4, 8)}  # word size 0 is TMA
+    loads = {f"rows_by_{word}": 0 for word in _WORD_SIZES}
     for access, count in ((rows, tile.m), (columns, column_rows)):
         loads[f"rows_by_{access.word_bytes * tile.in_place}"] += count
     return {
@@ -49,7 +50,6 @@ def facts_of(tile: Tile, layout: Layout, uses_workspace: bool) -> dict[str, floa
         "pieces": tile.m // SLAB_ROWS // tile.consumers * -(-tile.n // needs.piece_columns),
         "held_pieces": needs.held_pieces,
         "uses_workspace": uses_workspace,
-        "rounds_early": traits.rounds_early,
         "late": not traits.finishes_early,
         "out_bytes": traits.output_bytes,
         "out_vector_bytes": 16 if uses_workspace else layout.out_vector_bytes,
@@ -65,107 +65,146 @@ def stacked(rows: list[dict[str, float]]) -> Facts:
     return {name: np.array([row[name] for row in rows], float) for name in rows[0]}
 
 
-def _extents(tiles: Facts, sizes: Sizes) -> tuple[np.ndarray, np.ndarray]:
-    """What the tiles' rows and columns must cover."""
-    return np.where(tiles["swapped"], sizes.n, sizes.m), np.where(tiles["swapped"], sizes.m, sizes.n)
+class _Side:
+    """One of the two factors, as the tiles cut it."""
+
+    def __init__(self, t: Facts, sizes: Sizes, name: str) -> None:
+        is_rows = name == "rows"
+        self.extent = np.where(t["swapped"] == is_rows, sizes.n, sizes.m)
+        self.tile, cluster = (t["m"], t["cluster_m"]) if is_rows else (t["n"], t["cluster_n"])
+        self.sharers = t["cluster_n"] if is_rows else t["cluster_m"]
+        self.tiles = np.ceil(self.extent / (self.tile * cluster)) * cluster
+        self.stage_rows = t["m"] if is_rows else t["column_rows"]
+        self.k_major, self.copied, self._sizes = t[f"{name}_k_major"], t[f"{name}_copied"], sizes
+
+    @property
+    def megabytes(self) -> np.ndarray:
+        return 2e-6 * self._sizes.batch * self._sizes.k * self.extent
+
+    @functools.cached_property
+    def requests(self) -> np.ndarray:
+        """Per step. An MN-major panel costs one for every k, however few of its columns exist."""
+        return np.minimum(self.stage_rows, np.where(self.k_major, self.extent, _whole_panels(self.extent)))
+
+    @functools.cached_property
+    def straddling(self) -> np.ndarray:
+        """The share of requests that cross a cache line, and so count twice."""
+        pitch = np.where(self.copied, SLAB_ROWS, np.where(self.k_major, self._sizes.k, self.extent))
+        return _straddling(np.where(self.k_major + (self.tiles == 1), pitch, np.gcd(pitch, self.tile.astype(int))))
+
+    def edge_cycles(self, c: SimpleNamespace) -> np.ndarray:
+        """TMA fills what is out of bounds more slowly than it loads, which holds up the last tile."""
+        missing = np.minimum(
+            self.stage_rows, np.maximum(0, (self.tiles - 1) * self.tile + self.stage_rows - self.extent)
+        )
+        return np.where(self.k_major, c.edge_k_major * missing, c.edge_mn_major * (missing > 0) * SLAB_ROWS)
 
 
-def _tile_counts(tiles: Facts, sizes: Sizes) -> tuple[np.ndarray, np.ndarray]:
-    rows, columns = _extents(tiles, sizes)
-    down, across = tiles["cluster_m"], tiles["cluster_n"]
-    return np.ceil(rows / (tiles["m"] * down)) * down, np.ceil(columns / (tiles["n"] * across)) * across
+def _whole_panels(extent: np.ndarray) -> np.ndarray:
+    return np.ceil(extent / SLAB_ROWS) * SLAB_ROWS
 
 
-def blocks_per_split(tiles: Facts, sizes: Sizes) -> np.ndarray:
-    down, across = _tile_counts(tiles, sizes)
-    return sizes.batch * down * across * tiles["cluster_k"]
+def _straddling(pitch: np.ndarray) -> np.ndarray:
+    return 1 - np.gcd(pitch, SLAB_ROWS) / SLAB_ROWS
 
 
 def _slowest(sharpness: float, *times: np.ndarray) -> np.ndarray:
-    """A smooth maximum: stages that take about as long as each other never overlap perfectly."""
+    """A smooth maximum: things that take about as long as each other never overlap perfectly."""
     return np.sum([time**sharpness for time in times], axis=0) ** (1 / sharpness)
 
 
-def _step_cycles(t: Facts, sharing: np.ndarray, sector_waste: np.ndarray, c: SimpleNamespace) -> np.ndarray:
-    """One pipeline stage of one block, while `sharing` blocks are on its SM."""
-    slabs = t["m"] / SLAB_ROWS
-    multiply = 2 * slabs * t["n"]  # four wgmma of n / 2 cycles per slab
-    shared_memory = c.read_per_row * slabs * (SLAB_ROWS + t["n"]) + c.write_per_row * (t["m"] + t["column_rows"])
-    load = c.tma_per_row * t["rows_by_0"] * (1 + c.tma_unaligned * sector_waste) + c.load_fixed
-    load += c.by2_per_row * t["rows_by_2"] + c.by4_per_row * t["rows_by_4"] + c.by8_per_row * t["rows_by_8"]
-    multicast = t["cluster_m"] * t["cluster_n"] - 1
-    latency = c.latency * (1 + c.multicast_latency * multicast) / (t["stages"] - 1)
-    latency *= 1 + c.by2_latency * (t["rows_by_2"] > 0)
-    issue = c.issue_per_step + (t["consumers"] == 1) * c.lone_consumer * multiply
-    return _slowest(c.step_sharpness, *(sharing * time for time in (multiply, shared_memory, load)), latency, issue)
+def blocks_per_split(t: Facts, sizes: Sizes) -> np.ndarray:
+    return sizes.batch * _Side(t, sizes, "rows").tiles * _Side(t, sizes, "columns").tiles * t["cluster_k"]
 
 
-def _store_cycles(t: Facts, c: SimpleNamespace) -> np.ndarray:
-    """One tile's way out of the registers."""
-    elements = t["m"] * t["n"]
-    cycles = c.store_per_piece * t["pieces"] + c.store_per_byte * elements * t["out_bytes"]
-    cycles += c.store_per_vector * elements * t["out_bytes"] / t["out_vector_bytes"]
-    return (cycles + elements * (c.store_wide * (1 - t["rounds_early"]) + c.store_late * t["late"])) / t["cluster_k"]
+class _Model:
+    def __init__(self, t: Facts, splits: np.ndarray, sizes: Sizes, gpu: Gpu, c: SimpleNamespace) -> None:
+        self.t, self.splits, self.gpu, self.c = t, splits, gpu, c
+        self.sides = self.rows, self.columns = _Side(t, sizes, "rows"), _Side(t, sizes, "columns")
+        self.blocks = sizes.batch * self.rows.tiles * self.columns.tiles * t["cluster_k"] * splits
+        self.steps = np.ceil(np.ceil(sizes.k / STEP_DEPTH) / (splits * t["cluster_k"]))
+        sms = gpu.sm_count * t["packing"]
+        self.waves = np.ceil(self.blocks / (sms * (1 + t["half"])))
+        self.fill = self.blocks / self.waves / sms
+        self.written_mb = 1e-6 * sizes.batch * sizes.m * sizes.n * splits * t["out_bytes"]
+        self.us_per_mb, self.cycles_per_us = 1e12 / gpu.bytes_per_second, gpu.clock_hz / 1e6 * c.clock_share
+        line, run = (
+            np.where(t["transposed"], *pair) for pair in ((self.rows.extent, self.columns.extent), (t["m"], t["n"]))
+        )
+        self.store_straddling = _straddling(np.gcd(line, run.astype(int)))
+
+    def step_cycles(self, sharing: np.ndarray) -> np.ndarray:
+        """One pipeline stage of one block, while `sharing` blocks are on its SM."""
+        t, c, slabs = self.t, self.c, self.t["m"] / SLAB_ROWS
+        multiply = 2 * slabs * t["n"]  # four wgmma of n / 2 cycles per slab
+        shared_memory = c.read_per_row * slabs * (SLAB_ROWS + t["n"]) + c.write_per_row * (t["m"] + t["column_rows"])
+        load = sum(getattr(c, f"load_by_{word}") * t[f"rows_by_{word}"] for word in _WORD_SIZES)
+        for side in self.sides:
+            load += c.load_straddling * side.straddling * side.requests / side.sharers
+            load += side.edge_cycles(c) / np.minimum(side.tiles, self.waves) / side.sharers**c.edge_sharing
+        latency = c.latency / (t["stages"] - 1) * (1 + c.multicast_latency * (t["cluster_m"] * t["cluster_n"] - 1))
+        latency *= 1 + c.realigning_latency * (t["rows_by_2"] > 0)
+        issue = c.issue_per_step + (t["consumers"] == 1) * c.lone_consumer * multiply
+        return _slowest(c.step_sharpness, sharing * multiply, sharing * shared_memory, sharing * load, latency, issue)
+
+    def store_cycles(self) -> np.ndarray:
+        """One tile's way out of the registers."""
+        t, c = self.t, self.c
+        per_byte = c.store_per_byte * (1 + c.store_straddling * self.store_straddling)
+        per_element = (
+            t["out_bytes"] * (per_byte + c.store_per_vector / t["out_vector_bytes"]) + c.store_late * t["late"]
+        )
+        return (c.store_per_piece * t["pieces"] + t["m"] * t["n"] * per_element) / t["cluster_k"]
+
+    def on_the_sms(self) -> tuple[np.ndarray, np.ndarray]:
+        """Microseconds up to the end of the last main loop, and after it."""
+        t, c = self.t, self.c
+        # Even when half-SM blocks could each have an SM to themselves, some end up side by side.
+        crowding = np.where(self.fill > 1, c.crowding_when_full, c.crowding * self.fill**c.crowding_growth)
+        sharing = 1 + t["half"] * crowding
+        main_loop, store = self.steps * self.step_cycles(sharing), self.store_cycles()
+        hidden = store * t["held_pieces"] / t["pieces"]
+        others = t["cluster_k"] - 1
+        exchange = others * (c.exchange_per_block + c.exchange_per_element * t["m"] * t["n"] / t["cluster_k"])
+        per_wave = _slowest(c.step_sharpness, main_loop + c.hidden_store * hidden, sharing * hidden)
+        per_wave += c.per_tile + store - hidden + exchange + (others > 0) * c.cluster_relaunch
+        cycles = main_loop + (self.waves - 1) * per_wave, c.last_store * store + exchange
+        return cycles[0] / self.cycles_per_us, cycles[1] / self.cycles_per_us
+
+    def in_l2(self) -> np.ndarray:
+        c = self.c
+        requests = sum(
+            s.requests * (1 + c.l2_straddling * s.straddling) / s.sharers**c.multicast_saving for s in self.sides
+        )
+        read_mb = 1e-6 * self.blocks * self.steps * requests * ROW_BYTES
+        written_mb = self.written_mb * (1 + c.l2_store_straddling * self.store_straddling)
+        return (c.l2_read * read_mb + c.l2_write * written_mb) / self.gpu.sm_count
+
+    def in_memory(self) -> np.ndarray:
+        c = self.c
+        leaves_l2 = self.written_mb / (self.written_mb + c.l2_keeps * self.gpu.l2_bytes / 1e6)
+        megabytes = c.memory_read * (self.rows.megabytes + self.columns.megabytes)
+        megabytes += c.memory_write * self.written_mb * leaves_l2
+        return self.us_per_mb * megabytes * (1 + c.memory_per_wave * (1 - 1 / self.waves))
+
+    def within_the_power_limit(self) -> np.ndarray:
+        slab_steps = self.blocks * self.steps * self.t["m"] / SLAB_ROWS / self.gpu.sm_count
+        return 1e-3 * slab_steps * (self.c.power_per_column * self.t["n"] + self.c.power_per_slab)
+
+    def around_the_kernel(self) -> np.ndarray:
+        """Its launch, the copies before it and the reduction after it."""
+        t, c = self.t, self.c
+        time = c.launch + c.launch_per_consumer * t["consumers"] - c.early_start * t["half"] * (self.fill <= 1)
+        time += c.launch_thread_loads * (t["rows_by_0"] < t["m"] + t["column_rows"])
+        time += t["uses_workspace"] * (
+            c.reduce_launch + c.reduce_per_mb * self.written_mb + c.reduce_per_split * self.splits
+        )
+        return time + sum(s.copied * (c.copy_launch + c.copy_per_mb * self.us_per_mb * s.megabytes) for s in self.sides)
 
 
 def microseconds(t: Facts, splits: np.ndarray, sizes: Sizes, gpu: Gpu, c: SimpleNamespace | None = None) -> np.ndarray:
     """`splits` counts the partial products in the workspace, and is 1 without one."""
-    c = c or fitted_coefficients()
-    (rows, columns), (down, across) = _extents(t, sizes), _tile_counts(t, sizes)
-    blocks = sizes.batch * down * across * t["cluster_k"] * splits
-    steps = np.ceil(np.ceil(sizes.k / STEP_DEPTH) / (splits * t["cluster_k"]))
-    sms = gpu.sm_count * t["packing"]
-    waves = np.ceil(blocks / (sms * (1 + t["half"])))
-    fill = blocks / waves / sms
-    # Even when half-SM blocks could each have an SM to themselves, some end up side by side.
-    crowding = np.where(fill > 1, c.crowding_when_full, c.crowding * np.minimum(fill, 1) ** c.crowding_growth)
-    sharing = 1 + t["half"] * crowding
-    leaves_room = t["half"] * (fill <= 1)
-
-    # Lines that do not start on a cache line cost TMA and L2 a second request.
-    pitches = np.where(t["rows_k_major"], sizes.k, rows), np.where(t["columns_k_major"], sizes.k, columns)
-    row_waste, column_waste = (1 - np.gcd(pitch.astype(int), 64) / 64 for pitch in pitches)
-    row_waste, column_waste = row_waste * (1 - t["rows_copied"]), column_waste * (1 - t["columns_copied"])
-    column_waste = np.where(t["columns_k_major"], column_waste, np.maximum(column_waste, t["n"] % 64 > 0))
-    loaded_rows, loaded_columns = np.minimum(t["m"], rows), np.minimum(t["column_rows"], columns)
-    waste = (row_waste * loaded_rows + column_waste * loaded_columns) / (t["m"] + t["column_rows"])
-
-    main_loop, store = steps * _step_cycles(t, sharing, waste, c), _store_cycles(t, c)
-    hidden_store = store * t["held_pieces"] / t["pieces"]
-    following = _slowest(c.step_sharpness, main_loop + c.hidden_store * hidden_store, hidden_store * sharing)
-    following += c.per_tile + (store - hidden_store) * np.where(t["half"], c.half_store, 1)
-    in_cluster = t["cluster_k"] > 1
-    exchange = in_cluster * (c.exchange_fixed + c.exchange_per_block * t["cluster_k"])
-    exchange += c.exchange_per_element * t["m"] * t["n"] * (1 - 1 / t["cluster_k"])
-    following += in_cluster * (exchange + c.cluster_relaunch)
-    cycles_per_us = gpu.clock_hz / 1e6 * c.clock_share
-    core = (main_loop + (waves - 1) * following) / cycles_per_us
-    tail = (store * c.last_store + exchange) / cycles_per_us
-
-    requested = loaded_rows * (1 + c.l2_unaligned * row_waste) / t["cluster_n"] ** c.multicast_saving
-    requested += loaded_columns * (1 + c.l2_unaligned * column_waste) / t["cluster_m"] ** c.multicast_saving
-    read_mb = blocks * steps * requested * ROW_BYTES / 1e6
-    outputs = sizes.batch * rows * columns
-    write_mb = outputs * splits * t["out_bytes"] / 1e6
-    l2 = (c.l2_read_per_mb * read_mb + c.l2_write_per_mb * write_mb) * 132 / gpu.sm_count
-
-    us_per_mb = 1e12 / gpu.bytes_per_second
-    row_mb, column_mb = (2e-6 * sizes.batch * sizes.k * extent for extent in (rows, columns))
-    spills_l2 = write_mb / (write_mb + c.l2_keeps * gpu.l2_bytes / 1e6)
-    memory = us_per_mb * (c.memory_read * (row_mb + column_mb) + c.memory_write * write_mb * spills_l2)
-    # Long runs of narrow strips, or of short K slices, use the memory's pages poorly.
-    memory *= 1 + c.strips * (1 - t["rows_k_major"]) * SLAB_ROWS / t["m"] + c.memory_per_wave * (1 - 1 / waves)
-
-    slab_steps = blocks * steps * t["m"] / SLAB_ROWS / gpu.sm_count
-    power = (
-        slab_steps * (c.power_multiply * t["n"] + c.power_per_slab) / 1e3 + c.power_l2 * l2 + c.power_memory * memory
-    )
-
-    body = _slowest(c.sharpness, core, l2, memory, power) + tail
-    body *= 1 + c.transposed * t["transposed"] + c.three_consumers * (t["m"] == 192) + c.two_slabs * (t["m"] == 256)
-    fixed = c.launch - c.early_start * leaves_room + c.cluster_launch * (t["cluster_m"] * t["cluster_n"] > 1)
-    fixed += c.per_consumer * t["consumers"] + c.thread_loads * (t["rows_by_0"] < t["m"] + t["column_rows"])
-    reduction = t["uses_workspace"] * (c.reduce_fixed + c.reduce_per_mb * write_mb + c.reduce_per_split * splits)
-    copies = t["rows_copied"] * (c.copy_fixed + c.copy * us_per_mb * row_mb)
-    copies += t["columns_copied"] * (c.copy_fixed + c.copy * us_per_mb * column_mb)
-    return fixed + body + reduction + copies
+    model = _Model(t, splits, sizes, gpu, c or fitted_coefficients())
+    main_loops, tail = model.on_the_sms()
+    limits = main_loops, model.in_l2(), model.in_memory(), model.within_the_power_limit()
+    return model.around_the_kernel() + _slowest(model.c.sharpness, *limits) + tail

@@ -39,7 +39,8 @@ class Layout:
             return ("k" if access.k_major else "mn") + trouble
 
         out = f"{self.output}/{'column' if self.out_column_major else 'row'}/{self.out_vector_bytes}"
-        return f"{self.dtype} a={factor(self.a)} b={factor(self.b)} out={out} {'light' if self.finishes_early else 'heavy'}"
+        epilogue = "light" if self.finishes_early else "heavy"
+        return f"{self.dtype} a={factor(self.a)} b={factor(self.b)} out={out} {epilogue}"
 
     @property
     def can_read_in_place(self) -> bool:

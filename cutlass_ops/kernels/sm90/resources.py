@@ -63,8 +63,9 @@ def _check_shape(tile: Tile, traits: Traits) -> None:
         raise ValueError("two blocks can share only a multiple of 16 columns")
     if traits.thread_loads and (tile.cluster_m * tile.cluster_n > 1 or tile.m > 128):
         raise ValueError("misaligned operands are read in place only by tiles of up to 128 rows without multicast")
-    if traits.word_bytes == (REALIGNED, REALIGNED) and tile.m + tile.n > 256:
-        raise ValueError("its producer has too few registers to realign both factors")
+    columns_word, has_realigned = traits.word_bytes[1], REALIGNED in traits.word_bytes
+    if tile.n > 128 and columns_word and (columns_word < 8 or has_realigned):
+        raise ValueError("its producer has too few registers to load so wide a misaligned tile")
     if tile.half and tile.consumers > (1 if traits.thread_loads else 2):
         raise ValueError("it has too many rows for half an SM")
 
@@ -80,7 +81,7 @@ def _register_split(tile: Tile, traits: Traits) -> tuple[int, int]:
 def _working_registers(tile: Tile, traits: Traits) -> int:
     """What a consumer needs besides its sums, for addresses and addends. The least with which ptxas never spills."""
     if traits.rounds_early:
-        return 40
+        return 56 if tile.consumers == 3 else 40
     return 48 if traits.finishes_early and tile.n <= 128 else 72
 
 

@@ -1,0 +1,38 @@
+"""Tunes a grid of powers of two on this GPU, and writes the result as a shipped table.
+
+python scripts/make_table.py tuning/tables/h100.json
+"""
+
+import dataclasses
+import itertools
+import sys
+from pathlib import Path
+
+from cutlass_ops.cli.shape import Shape
+from cutlass_ops.kernels import planner_for
+from cutlass_ops.runtime.device import current_device
+from cutlass_ops.track import scratch_track
+from cutlass_ops.tuning import profiler, records
+
+ROWS, WIDTHS = (8, 16, 32, 64, 128, 256, 512, 1024), (1024, 2048, 4096, 8192)
+"""With more rows the cost model is as good as a measurement."""
+
+KEPT_TIMINGS = 8
+
+
+def main() -> None:
+    (output,), device, table = sys.argv[1:], current_device(), []
+    for m, n, k, layout in itertools.product(ROWS, WIDTHS, WIDTHS, ("row", "column")):
+        shape = Shape(m, n, k, b_layout=layout)
+        problem = shape.lowered("bfloat16").problem
+        planner = planner_for(problem, device.gpu)
+        with scratch_track(problem, planner, device) as track:
+            timings = tuple(profiler.measure(planner, track, None)[:KEPT_TIMINGS])
+        record = records.Record(records.gpu_key(device.gpu), planner.kind, planner.sizes, timings)
+        # The two 16-bit types run the same instructions at the same speed.
+        table += [record, dataclasses.replace(record, kind=planner_for(shape.lowered("float16").problem, device.gpu).kind)]
+    Path(output).write_bytes(records.dump(table))
+
+
+if __name__ == "__main__":
+    main()

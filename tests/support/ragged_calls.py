@@ -1,0 +1,43 @@
+"""What test_sanitizer.py runs: every loader, writer and helper kernel, with no pool or padding to hide an overrun."""
+
+import sys
+
+import cupy
+import numpy as np
+from support.libraries import LIBRARIES
+from support.oracle import F16, F32, assert_exact, integers, product
+
+import cutlass_ops as co
+
+# (m, n, k), which of a and b are column-major, tile, split_k, epilogue
+CALLS = (
+    ((1, 13, 37), "", None, None, ""),
+    ((67, 45, 0), "", None, None, "c"),
+    ((259, 301, 203), "", "128x256_m2", 1, "bias"),
+    ((136, 200, 328), "ab", "192x96_n2_swap", 1, "c"),
+    ((2503, 2501, 72), "b", "128x128", 1, "c"),
+    ((5, 131, 1001), "", "64x8_k4_half_swap_inplace", 4, "bias"),
+    ((131, 67, 333), "b", "128x64_inplace", 1, ""),
+    ((70, 132, 250), "", "64x64_inplace", 3, "c"),
+    ((130, 72, 520), "a", "64x64_m2_k2", 4, "bias"),
+)
+
+
+def main():
+    cupy.cuda.set_allocator(None)
+    library, random = LIBRARIES["cupy"].loaded(), np.random.default_rng(0)
+    if sys.argv[1:] == ["overrun"]:
+        a, short = library.put(np.ones((8, 8), F16)), library.put(np.ones(63, F16))
+        co.gemm(a, a, out=library.view(short, 0, (8, 8), (8, 1)), tile="64x8")
+        library.synchronise()
+        return
+    for (m, n, k), column_major, tile, split_k, addend in CALLS:
+        values = {"a": integers(random, (m, k)), "b": integers(random, (k, n))}
+        if addend:
+            values[addend] = integers(random, (m, n) if addend == "c" else n, F32)
+        arrays = {name: library.put(x.T).T if name in set(column_major) else library.put(x) for name, x in values.items()}
+        assert_exact(library.get(co.gemm(**arrays, tile=tile, split_k=split_k)), product(**values))
+    print(f"{len(CALLS)} calls were right")
+
+
+main()
