@@ -30,7 +30,10 @@ def main() -> None:
             timings = tuple(profiler.measure(planner, track, None)[:KEPT_TIMINGS])
         record = records.Record(records.gpu_key(device.gpu), planner.kind, planner.sizes, timings)
         # The two 16-bit types run the same instructions at the same speed.
-        table += [record, dataclasses.replace(record, kind=planner_for(shape.lowered("float16").problem, device.gpu).kind)]
+        table += [
+            record,
+            dataclasses.replace(record, kind=planner_for(shape.lowered("float16").problem, device.gpu).kind),
+        ]
     Path(output).write_bytes(records.dump(table))
 
 

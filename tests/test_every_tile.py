@@ -40,7 +40,7 @@ def test_tile_with_a_workspace(tile):
     check(tile, "torch", tile_cases.small_sizes(tile), splits=3)
 
 
-@pytest.mark.parametrize("tile", catalogue()[5::23], ids=lambda tile: tile.name)
+@pytest.mark.parametrize("tile", [tile for tile in catalogue() if tile.n <= 128][::17], ids=lambda tile: tile.name)
 def test_tile_from_numpy(tile):
     check(tile, "numpy", tile_cases.small_sizes(tile))
 

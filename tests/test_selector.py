@@ -102,6 +102,14 @@ def test_a_neighbour_s_timings_are_carried_over_by_the_model():
     assert select(large).choice == wide  # the narrow tile would need two waves
 
 
+def test_a_neighbour_that_suits_badly_is_overruled_only_without_a_hint():
+    small, large = planner_of(33, 8192, 4096), planner_of(64, 8192, 4096)
+    store.save(record_for(small, Choice("256x8_swap", 1)))
+    assert select(small).chosen_by == "measurement"
+    assert tuned(64, 8192, 4096) == ((next(large.ranked())[0], "model"), False)
+    assert select(large, hint=co.Hint.FORWARD) == (("256x8_swap", 1), "measurement")
+
+
 def test_stored_choices_that_do_not_fit_the_problem_are_passed_over():
     planner = planner_of(700, 904, 192)
     hostile = Choice('64x8"); evil(); //', 1)

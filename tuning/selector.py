@@ -1,7 +1,6 @@
 """Picks a choice: the user's pin, else a stored measurement, else a shipped one, else the cost model."""
 
 import contextlib
-import itertools
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
@@ -18,6 +17,9 @@ from .records import Record, gpu_key
 Measure = Callable[[Hint | None], list[tuple[Choice, float]]]
 """Profiles the problem. Returns microseconds, the winner first, or nothing if it could not."""
 
+_TRUST = 1.15
+"""A neighbour's measurement is followed unless the model expects its tile to be this much slower than its own pick."""
+
 _autotune_blocks: list[object] = []
 _measuring = threading.RLock()  # timings taken side by side would disturb each other
 
@@ -33,6 +35,12 @@ class Request(NamedTuple):
 class Selection(NamedTuple):
     choice: Choice
     chosen_by: str
+
+
+class _Found(NamedTuple):
+    choice: Choice
+    is_exact: bool
+    """Measured at these very sizes."""
 
 
 @contextlib.contextmanager
@@ -61,7 +69,7 @@ def _pinned(space: ChoiceSpace, tile: str | None, split_k: int | None) -> Choice
     return space.checked(Choice(str(tile), split_k or 1))
 
 
-def _best_of(found: Iterable[Record], space: ChoiceSpace) -> Choice | None:
+def _best_of(found: Iterable[Record], space: ChoiceSpace) -> _Found | None:
     for record in found:
         timings: dict[Choice, float] = {}
         for choice, microseconds in record.timings:
@@ -71,42 +79,45 @@ def _best_of(found: Iterable[Record], space: ChoiceSpace) -> Choice | None:
             continue
         choices = list(timings)
         if record.sizes == space.sizes:
-            return choices[0]
+            return _Found(choices[0], is_exact=True)
         # Other sizes fill the waves differently, so the model carries each measurement across.
         growth = space.estimate(choices, space.sizes) / space.estimate(choices, record.sizes)
-        return choices[int(np.argmin(growth * list(timings.values())))]
+        return _Found(choices[int(np.argmin(growth * list(timings.values())))], is_exact=False)
     return None
 
 
 def is_measured(space: ChoiceSpace, gpu: Gpu) -> bool:
     """Whether exactly these sizes have a usable record."""
-    nearest = itertools.islice(store.stored(gpu_key(gpu), space.kind, space.sizes, None), 1)
-    return _best_of((record for record in nearest if record.sizes == space.sizes), space) is not None
+    found = _best_of(store.stored(gpu_key(gpu), space.kind, space.sizes, None), space)
+    return found is not None and found.is_exact
 
 
-def tune(space: ChoiceSpace, gpu: Gpu, hint: Hint | None, measure: Measure) -> Choice | None:
+def tune(space: ChoiceSpace, gpu: Gpu, hint: Hint | None, measure: Measure) -> None:
     """Measure exactly these sizes, and store the result."""
     with _measuring:
-        timings = measure(hint)
-        if not timings:
-            return None
-        store.save(Record(gpu_key(gpu), space.kind, space.sizes, tuple(timings)))
-    return timings[0][0]
+        if timings := measure(hint):
+            store.save(Record(gpu_key(gpu), space.kind, space.sizes, tuple(timings)))
 
 
 def select(space: ChoiceSpace, gpu: Gpu, request: Request, measure: Measure | None = None) -> Selection:
-    """With `measure`, a problem that has no stored measurement gets one."""
+    """With `measure`, a problem whose bucket has no stored measurement gets one."""
     hint, tile, split_k = request
     if tile is not None or split_k is not None:
         return Selection(_pinned(space, tile, split_k), "pin")
 
     question = gpu_key(gpu), space.kind, space.sizes, hint
-    choice = _best_of(store.stored(*question), space)
-    if measure and not choice:
-        with _measuring:  # another thread may have measured it while this one waited
-            choice = _best_of(store.stored(*question), space) or tune(space, gpu, hint, measure)
-    if choice:
-        return Selection(choice, "measurement")
-    if choice := _best_of(store.shipped(*question), space):
-        return Selection(choice, "table")
-    return Selection(next(space.ranked())[0], "model")
+    found = _best_of(store.stored(*question), space)
+    if measure and not found:
+        with _measuring:
+            if not _best_of(store.stored(*question), space):  # another thread may have been quicker
+                tune(space, gpu, hint, measure)
+        found = _best_of(store.stored(*question), space)
+    if found and (found.is_exact or hint):  # with a hint, a tuned bucket never needs another kernel
+        return Selection(found.choice, "measurement")
+
+    chosen_by = "measurement" if found else "table"
+    found = found or _best_of(store.shipped(*question), space)
+    predicted, microseconds = next(space.ranked())
+    if found and (found.is_exact or space.estimate([found.choice], space.sizes)[0] < _TRUST * microseconds):
+        return Selection(found.choice, chosen_by)
+    return Selection(predicted, "model")

@@ -4,10 +4,10 @@ import sys
 
 import cupy
 import numpy as np
-from support.libraries import LIBRARIES
-from support.oracle import F16, F32, assert_exact, integers, product
 
 import cutlass_ops as co
+from support.libraries import LIBRARIES
+from support.oracle import F16, F32, assert_exact, integers, product
 
 # (m, n, k), which of a and b are column-major, tile, split_k, epilogue
 CALLS = (
@@ -35,7 +35,9 @@ def main():
         values = {"a": integers(random, (m, k)), "b": integers(random, (k, n))}
         if addend:
             values[addend] = integers(random, (m, n) if addend == "c" else n, F32)
-        arrays = {name: library.put(x.T).T if name in set(column_major) else library.put(x) for name, x in values.items()}
+        arrays = {
+            name: library.put(x.T).T if name in set(column_major) else library.put(x) for name, x in values.items()
+        }
         assert_exact(library.get(co.gemm(**arrays, tile=tile, split_k=split_k)), product(**values))
     print(f"{len(CALLS)} calls were right")
 

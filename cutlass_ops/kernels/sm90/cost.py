@@ -12,57 +12,15 @@ from types import SimpleNamespace
 import numpy as np
 
 from ...problem import Gpu, Sizes
-from .layout import Layout
-from .resources import rows_in_stage
-from .tile import ROW_BYTES, SLAB_ROWS, STEP_DEPTH, Tile
+from .facts import WORD_SIZES, Facts
+from .tile import ROW_BYTES, SLAB_ROWS, STEP_DEPTH
 
 COEFFICIENTS_FILE = Path(__file__).with_name("cost.json")
-
-# The share of SMs that clusters of each size can occupy, at one and at two blocks per SM. A cluster
-# must fit in one GPC. From cuOccupancyMaxActiveClusters on an H100.
-_PACKING = {3: (0.887, 0.898), 4: (0.91, 0.94), 5: (0.834, 0.89), 6: (0.773, 0.887), 7: (0.796, 0.85), 8: (0.91, 0.91)}
-_WORD_SIZES = (0, 2, 4, 8)  # 0 is TMA
-
-Facts = dict[str, np.ndarray]
-"""One array per fact, with one element per tile."""
 
 
 @functools.cache
 def fitted_coefficients() -> SimpleNamespace:
     return SimpleNamespace(**json.loads(COEFFICIENTS_FILE.read_text()))
-
-
-def facts_of(tile: Tile, layout: Layout, uses_workspace: bool) -> dict[str, float]:
-    """All that the model needs besides sizes. Raises ValueError if the tile cannot be built."""
-    needs, traits = layout.resources(tile, uses_workspace), layout.traits(tile, uses_workspace)
-    rows, columns = layout.factors(tile)
-    column_rows = rows_in_stage(tile.n, columns.k_major)
-    loads = {f"rows_by_{word}": 0 for word in _WORD_SIZES}
-    for access, count in ((rows, tile.m), (columns, column_rows)):
-        loads[f"rows_by_{access.word_bytes * tile.in_place}"] += count
-    return {
-        **{name: getattr(tile, name) for name in ("m", "n", "cluster_m", "cluster_n", "cluster_k", "half", "swapped")},
-        **loads,
-        "column_rows": column_rows,
-        "consumers": tile.consumers,
-        "packing": _PACKING.get(tile.cluster_size, (1, 1))[tile.half],
-        "stages": needs.stages,
-        "pieces": tile.m // SLAB_ROWS // tile.consumers * -(-tile.n // needs.piece_columns),
-        "held_pieces": needs.held_pieces,
-        "uses_workspace": uses_workspace,
-        "late": not traits.finishes_early,
-        "out_bytes": traits.output_bytes,
-        "out_vector_bytes": 16 if uses_workspace else layout.out_vector_bytes,
-        "transposed": tile.swapped != layout.out_column_major,
-        "rows_k_major": rows.k_major,
-        "columns_k_major": columns.k_major,
-        "rows_copied": rows.is_copied(tile.in_place),
-        "columns_copied": columns.is_copied(tile.in_place),
-    }
-
-
-def stacked(rows: list[dict[str, float]]) -> Facts:
-    return {name: np.array([row[name] for row in rows], float) for name in rows[0]}
 
 
 class _Side:
@@ -138,7 +96,7 @@ class _Model:
         t, c, slabs = self.t, self.c, self.t["m"] / SLAB_ROWS
         multiply = 2 * slabs * t["n"]  # four wgmma of n / 2 cycles per slab
         shared_memory = c.read_per_row * slabs * (SLAB_ROWS + t["n"]) + c.write_per_row * (t["m"] + t["column_rows"])
-        load = sum(getattr(c, f"load_by_{word}") * t[f"rows_by_{word}"] for word in _WORD_SIZES)
+        load = sum(getattr(c, f"load_by_{word}") * t[f"rows_by_{word}"] for word in WORD_SIZES)
         for side in self.sides:
             load += c.load_straddling * side.straddling * side.requests / side.sharers
             load += side.edge_cycles(c) / np.minimum(side.tiles, self.waves) / side.sharers**c.edge_sharing

@@ -1,12 +1,12 @@
 """How a factor reaches shared memory. The Python side of the three *_loader.cuh files."""
 
 import math
-from ctypes import c_char, c_int
+from ctypes import c_char, c_int, c_void_p
 from dataclasses import dataclass
 
 from ...problem import FULL_ALIGNMENT, Operand
 from ...runtime import tensor_map
-from ...runtime.arguments import Argument, MappedTensor, Struct, pack
+from ...runtime.arguments import Address, Argument, MappedTensor, Struct, pack
 from ..common.primitives import Strided, address_of, strided
 from ..common.repack import OVERLAPS_OUT
 from .resources import REALIGNED, rows_in_stage
@@ -27,7 +27,7 @@ class TmaLoaderParams(Struct):
 
 class ThreadLoaderParams(Struct):
     cpp_name = "cutlass_ops::sm90::ThreadLoaderParams"
-    _fields_ = (("matrix", Strided), ("lines", c_int), ("positions", c_int))
+    _fields_ = (("matrix", Strided), ("end", c_void_p), ("lines", c_int), ("positions", c_int))
 
 
 @dataclass(frozen=True)
@@ -96,7 +96,10 @@ class Loader:
     def pack(self, part: Operand) -> Argument:
         matrix = part if self.k_major else part.transposed
         if self.word_bytes:
-            return pack(ThreadLoaderParams, matrix=strided(matrix), lines=matrix.lines, positions=matrix.positions)
+            end = Address(matrix.slot, matrix.offset + matrix.span.stop)
+            return pack(
+                ThreadLoaderParams, matrix=strided(matrix), end=end, lines=matrix.lines, positions=matrix.positions
+            )
         # TMA takes no zero stride, so a broadcast axis gets length 1 and its coordinate is masked.
         outer = list(zip(matrix.shape, matrix.strides, strict=True))[2::-1]
         layout = tensor_map.TensorMap(

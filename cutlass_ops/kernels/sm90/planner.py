@@ -19,6 +19,7 @@ from ..common.repack import repack, with_readable_addends
 from ..program import Program
 from . import cost
 from .catalogue import catalogue
+from .facts import Facts, facts_of, stacked
 from .layout import Layout
 from .loaders import Access, Loader
 from .schedule import schedule
@@ -31,14 +32,14 @@ _LARGEST_WORKSPACE = 256 << 20
 
 
 @functools.lru_cache(256)
-def _legal(pinned: Tile | None, layout: Layout, uses_workspace: bool) -> tuple[list[Tile], cost.Facts]:
+def _legal(pinned: Tile | None, layout: Layout, uses_workspace: bool) -> tuple[list[Tile], Facts]:
     """The pinned tile, or those of the catalogue, if they can be built, and what the cost model needs of them."""
     legal = {}
     for tile in [pinned] if pinned else catalogue():
         if pinned or layout.can_read_in_place or not tile.in_place:
             with contextlib.suppress(ValueError):
-                legal[tile] = cost.facts_of(tile, layout, uses_workspace)
-    return list(legal), cost.stacked(list(legal.values())) if legal else {}
+                legal[tile] = facts_of(tile, layout, uses_workspace)
+    return list(legal), stacked(list(legal.values())) if legal else {}
 
 
 class HopperPlanner:
@@ -61,12 +62,12 @@ class HopperPlanner:
             ) from None
         return Choice(tile.name, split_k)
 
-    def facts(self, choices: Sequence[Choice]) -> tuple[cost.Facts, np.ndarray]:
+    def facts(self, choices: Sequence[Choice]) -> tuple[Facts, np.ndarray]:
         """The cost model's view of checked choices: their tiles, and their splits through the workspace."""
         tiles = [Tile.parse(choice.tile) for choice in choices]
         splits = [choice.split_k // tile.cluster_k for choice, tile in zip(choices, tiles, strict=True)]
-        facts = [cost.facts_of(tile, self._layout, split > 1) for tile, split in zip(tiles, splits, strict=True)]
-        return cost.stacked(facts), np.array(splits)
+        facts = [facts_of(tile, self._layout, split > 1) for tile, split in zip(tiles, splits, strict=True)]
+        return stacked(facts), np.array(splits)
 
     def estimate(self, choices: Sequence[Choice], sizes: Sizes) -> np.ndarray:
         return cost.microseconds(*self.facts(choices), sizes, self._gpu)
@@ -87,9 +88,7 @@ class HopperPlanner:
         for i in np.argsort(times, kind="stable").tolist():
             yield self.checked(Choice(tiles[i].name, int(splits[i]) * tiles[i].cluster_k)), float(times[i])
 
-    def _workspace_splits(
-        self, facts: cost.Facts, uses_workspace: bool, pin: int | None
-    ) -> tuple[np.ndarray, np.ndarray]:
+    def _workspace_splits(self, facts: Facts, uses_workspace: bool, pin: int | None) -> tuple[np.ndarray, np.ndarray]:
         """Pairs of a row of `facts` and a number of partial products in the workspace (1 for none)."""
         cluster_k = facts["cluster_k"][:, None]
         if pin is not None:

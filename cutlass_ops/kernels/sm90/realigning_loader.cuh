@@ -48,11 +48,19 @@ template <class Operand> class RealigningLoader : public ChunkedLoader<Operand, 
   static CUTLASS_OPS_INLINE uint4& ninth(Stage stage, int row) { return reinterpret_cast<uint4*>(stage.spare)[row]; }
 
   // CuTe's zero-filling copy takes all of a chunk or none; this one stops at the end of the line.
-  static CUTLASS_OPS_INLINE void copy(uint4& target, char const* source, int bytes) {
-    asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2;"
-                 :
-                 : "r"(cute::cast_smem_ptr_to_uint(&target)), "l"(source), "r"(max(0, min(bytes, 16)))
-                 : "memory");
+  CUTLASS_OPS_INLINE void copy(uint4& target, char const* source, int bytes) const {
+    bytes = max(0, min(bytes, 16));
+    if (bytes == 0 || source + 16 <= this->params_.end) {
+      asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2;"
+                   :
+                   : "r"(cute::cast_smem_ptr_to_uint(&target)), "l"(source), "r"(bytes)
+                   : "memory");
+    } else {  // compute-sanitizer counts all 16 bytes as read, so the array's last chunk goes by element
+      target = {};
+#pragma unroll 1
+      for (int i = 0; i < bytes / 2; ++i)
+        reinterpret_cast<uint16_t*>(&target)[i] = reinterpret_cast<uint16_t const*>(source)[i];
+    }
   }
 
   static CUTLASS_OPS_INLINE uint4 shifted(Vector<uint32_t, 8> words, int bytes) {

@@ -8,6 +8,7 @@ namespace cutlass_ops::sm90 {
 
 struct ThreadLoaderParams {
   Strided matrix;
+  char const* end;  // of the highest element
   int lines, positions;
 };
 
@@ -63,8 +64,9 @@ template <class Operand_, int kChunkBytes> class ChunkedLoader {
     });
   }
 
- private:
   Params const& params_;
+
+ private:
   char const* matrix_;
   int first_;
 };

@@ -1,0 +1,48 @@
+"""Tiles as columns of numbers, which is how the cost model takes them."""
+
+import numpy as np
+
+from .layout import Layout
+from .resources import rows_in_stage
+from .tile import SLAB_ROWS, Tile
+
+# The share of SMs that clusters of each size can occupy, at one and at two blocks per SM. A cluster
+# must fit in one GPC. From cuOccupancyMaxActiveClusters on an H100.
+_PACKING = {3: (0.887, 0.898), 4: (0.91, 0.94), 5: (0.834, 0.89), 6: (0.773, 0.887), 7: (0.796, 0.85), 8: (0.91, 0.91)}
+WORD_SIZES = (0, 2, 4, 8)  # 0 is TMA
+
+Facts = dict[str, np.ndarray]
+"""One array per fact, with one element per tile."""
+
+
+def facts_of(tile: Tile, layout: Layout, uses_workspace: bool) -> dict[str, float]:
+    """All that the model needs besides sizes. Raises ValueError if the tile cannot be built."""
+    needs, traits = layout.resources(tile, uses_workspace), layout.traits(tile, uses_workspace)
+    rows, columns = layout.factors(tile)
+    column_rows = rows_in_stage(tile.n, columns.k_major)
+    loads = {f"rows_by_{word}": 0 for word in WORD_SIZES}
+    for access, count in ((rows, tile.m), (columns, column_rows)):
+        loads[f"rows_by_{access.word_bytes * tile.in_place}"] += count
+    return {
+        **{name: getattr(tile, name) for name in ("m", "n", "cluster_m", "cluster_n", "cluster_k", "half", "swapped")},
+        **loads,
+        "column_rows": column_rows,
+        "consumers": tile.consumers,
+        "packing": _PACKING.get(tile.cluster_size, (1, 1))[tile.half],
+        "stages": needs.stages,
+        "pieces": tile.m // SLAB_ROWS // tile.consumers * -(-tile.n // needs.piece_columns),
+        "held_pieces": needs.held_pieces,
+        "uses_workspace": uses_workspace,
+        "late": not traits.finishes_early,
+        "out_bytes": traits.output_bytes,
+        "out_vector_bytes": 16 if uses_workspace else layout.out_vector_bytes,
+        "transposed": tile.swapped != layout.out_column_major,
+        "rows_k_major": rows.k_major,
+        "columns_k_major": columns.k_major,
+        "rows_copied": rows.is_copied(tile.in_place),
+        "columns_copied": columns.is_copied(tile.in_place),
+    }
+
+
+def stacked(rows: list[dict[str, float]]) -> Facts:
+    return {name: np.array([row[name] for row in rows], float) for name in rows[0]}

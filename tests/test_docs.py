@@ -1,0 +1,27 @@
+"""The code samples of the manual."""
+
+import json
+import re
+
+import pytest
+from support.processes import ROOT
+
+from cutlass_ops.tuning import profiler, records
+
+
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", (ROOT / page).read_text(), re.MULTILINE | re.DOTALL)
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/api.md", "docs/tuning.md"])
+def test_python_samples_run(page, monkeypatch):
+    monkeypatch.setattr(profiler, "FAVOURITES", 2)
+    samples, names = blocks(page, "python"), {}
+    assert samples
+    for sample in samples:
+        exec(compile(sample, page, "exec"), names)
+
+
+def test_the_sample_tuning_document_opens():
+    (sample,) = blocks("docs/tuning.md", "json")
+    assert json.loads(records.dump(records.load(sample.encode()))) == json.loads(sample)
