@@ -24,6 +24,8 @@ def _shapes() -> Iterator[Tile]:
         for n, (cluster_m, cluster_n) in itertools.product(widths, _MULTICASTS):
             if cluster_m * cluster_n == 1 or n >= 64:  # narrow tiles wait for memory, not for L2
                 yield Tile(m, n, cluster_m, cluster_n)
+    for m, n in ((64, 64), (64, 96), (64, 128), *((128, n) for n in range(64, 161, 16))):
+        yield Tile(m, n, cluster_m=2, cluster_n=2)
     for n, (cluster_m, cluster_n) in itertools.product((80, 112, 160, 192), _MULTICASTS[:2]):
         yield Tile(128, n, cluster_m, cluster_n, cluster_k=2)
     for m, n in itertools.product((64, 128), _WIDTHS_FOR_CLUSTER_SUMS):

@@ -100,7 +100,7 @@ class _Model:
         for side in self.sides:
             load += c.load_straddling * side.straddling * side.requests / side.sharers
             load += side.edge_cycles(c) / np.minimum(side.tiles, self.waves) / side.sharers**c.edge_sharing
-        latency = c.latency / (t["stages"] - 1) * (1 + c.multicast_latency * (t["cluster_m"] * t["cluster_n"] - 1))
+        latency = c.latency / (t["stages"] - 1) * (1 + c.multicast_latency * (t["cluster_m"] * t["cluster_n"] > 1))
         latency *= 1 + c.realigning_latency * (t["rows_by_2"] > 0)
         issue = c.issue_per_step + (t["consumers"] == 1) * c.lone_consumer * multiply
         return _slowest(c.step_sharpness, sharing * multiply, sharing * shared_memory, sharing * load, latency, issue)
@@ -125,7 +125,7 @@ class _Model:
         others = t["cluster_k"] - 1
         exchange = others * (c.exchange_per_block + c.exchange_per_element * t["m"] * t["n"] / t["cluster_k"])
         per_wave = _slowest(c.step_sharpness, main_loop + c.hidden_store * hidden, sharing * hidden)
-        per_wave += c.per_tile + store - hidden + exchange + (others > 0) * c.cluster_relaunch
+        per_wave += c.per_tile + store - hidden + exchange + (1 - t["persistent"]) * (c.cluster_relaunch + hidden)
         cycles = main_loop + (self.waves - 1) * per_wave, c.last_store * store + exchange
         return cycles[0] / self.cycles_per_us, cycles[1] / self.cycles_per_us
 

@@ -27,6 +27,7 @@ def facts_of(tile: Tile, layout: Layout, uses_workspace: bool) -> dict[str, floa
         **{name: getattr(tile, name) for name in ("m", "n", "cluster_m", "cluster_n", "cluster_k", "half", "swapped")},
         **loads,
         "column_rows": column_rows,
+        "persistent": tile.is_persistent,
         "consumers": tile.consumers,
         "packing": _PACKING.get(tile.cluster_size, (1, 1))[tile.half],
         "stages": needs.stages,

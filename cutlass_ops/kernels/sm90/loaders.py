@@ -67,6 +67,7 @@ class Access:
 class Loader:
     extent: int
     k_major: bool
+    is_b: bool
     sharers: int
     word_bytes: int
     """0 for TMA."""
@@ -91,7 +92,7 @@ class Loader:
             return f"RealigningLoader<{operand}>"
         if self.word_bytes:
             return f"ThreadLoader<{operand}, {self.word_bytes}>"
-        return f"TmaLoader<{operand}, Blocks, {self.sharers}, {self.box_rows}>"
+        return f"TmaLoader<{operand}, Sharers<Blocks, {self.is_b:d}>, {self.box_rows}>"
 
     def pack(self, part: Operand) -> Argument:
         matrix = part if self.k_major else part.transposed

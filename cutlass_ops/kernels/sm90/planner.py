@@ -129,11 +129,11 @@ class HopperPlanner:
     def _product(
         self, tile: Tile, rows: Operand, columns: Operand, part: Epilogue, workspace: Workspace | None
     ) -> Launch:
-        def loader(factor: Operand, extent: int, sharers: int) -> Loader:
+        def loader(factor: Operand, extent: int, is_b: bool, sharers: int) -> Loader:
             access = Access.of(factor)
-            return Loader(extent, access.k_major, sharers, access.word_bytes)
+            return Loader(extent, access.k_major, is_b, sharers, access.word_bytes)
 
-        a, b = loader(rows, tile.m, tile.cluster_n), loader(columns, tile.n, tile.cluster_m)
+        a, b = loader(rows, tile.m, False, tile.cluster_n), loader(columns, tile.n, True, tile.cluster_m)
         transposed = tile.swapped != self._layout.out_column_major
         if workspace:
             writer, output = Writer.of_workspace(transposed), pack_unscaled(workspace.first, workspace.split_stride)

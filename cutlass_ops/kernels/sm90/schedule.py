@@ -37,7 +37,7 @@ def schedule(a: Operand, b: Operand, tile: Tile, splits: int, gpu: Gpu) -> tuple
         raise ValueError(f"the problem is too large: it has {count} tiles of {tile.name}, and the limit is 2^31")
 
     clusters = count
-    if tile.cluster_k == 1:
+    if tile.is_persistent:
         # The fewest blocks that need no extra wave: they finish together and share L2 evenly.
         waves = ceil_div(count, gpu.sm_count * (1 + tile.half) // tile.cluster_size)
         clusters = ceil_div(count, waves)

@@ -36,13 +36,25 @@ struct Stage {
 template <int kM_, int kN_, int kK_> struct Cluster {
   static constexpr int kM = kM_, kN = kN_, kK = kK_;
   static constexpr int kPlane = kM * kN, kSize = kPlane * kK;
-  static_assert(kPlane <= 2, "one operand at most is multicast, between two blocks");
 
   static CUTLASS_OPS_INLINE int rank_in_plane() { return blockIdx.x % kPlane; }
   static CUTLASS_OPS_INLINE int rank_m() { return blockIdx.x % kM; }
   static CUTLASS_OPS_INLINE int rank_n() { return blockIdx.x / kM % kN; }
   static CUTLASS_OPS_INLINE int rank_k() { return blockIdx.x / kPlane % kK; }
-  static CUTLASS_OPS_INLINE uint16_t plane_mask() { return ((1 << kPlane) - 1) << (rank_k() * kPlane); }
+};
+
+// The blocks of a cluster that need the same tile of an operand: those along M for B, along N for A.
+template <class Cluster, bool kAlongM> struct Sharers {
+  static constexpr int kCount = kAlongM ? Cluster::kM : Cluster::kN;
+  static_assert(kCount <= 2);
+
+  static CUTLASS_OPS_INLINE int rank() { return kAlongM ? Cluster::rank_m() : Cluster::rank_n(); }
+
+  static CUTLASS_OPS_INLINE uint16_t mask() {
+    constexpr int kDistance = kAlongM ? 1 : Cluster::kM;
+    int const first = kAlongM ? Cluster::rank_n() * Cluster::kM : Cluster::rank_m();
+    return (1 | 1 << kDistance) << (Cluster::rank_k() * Cluster::kPlane + first);
+  }
 };
 
 // A block's share of the product. Each consumer warp group holds kSlabs slabs of 64 x kN sums.

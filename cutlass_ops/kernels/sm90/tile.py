@@ -9,7 +9,7 @@ SLAB_ROWS = 64
 ROW_BYTES = 128
 LARGEST_CLUSTER = 8
 
-_NAME = re.compile(r"(\d{1,3})x(\d{1,3})(_m2|_n2)?(?:_k([2-8]))?(_half)?(_swap)?(_inplace)?", re.ASCII)
+_NAME = re.compile(r"(\d{1,3})x(\d{1,3})(_m2)?(_n2)?(?:_k([2-8]))?(_half)?(_swap)?(_inplace)?", re.ASCII)
 
 
 @dataclass(frozen=True)
@@ -42,8 +42,8 @@ class Tile:
         match = _NAME.fullmatch(name)
         if not match:
             raise ValueError(f"tile {name!r} is not a tile name; use one that explain() reports, such as '128x256_m2'")
-        m, n, multicast, cluster_k, *flags = match.groups()
-        clusters = 1 + (multicast == "_m2"), 1 + (multicast == "_n2"), int(cluster_k or 1)
+        m, n, along_m, along_n, cluster_k, *flags = match.groups()
+        clusters = 1 + bool(along_m), 1 + bool(along_n), int(cluster_k or 1)
         half, swapped, in_place = map(bool, flags)
         return Tile(int(m), int(n), *clusters, half, swapped, in_place)
 
@@ -55,6 +55,11 @@ class Tile:
     @property
     def cluster_size(self) -> int:
         return self.cluster_m * self.cluster_n * self.cluster_k
+
+    @property
+    def is_persistent(self) -> bool:
+        """How many larger clusters fit at once differs from card to card, so the GPU hands those their tiles."""
+        return self.cluster_k == 1 and self.cluster_size <= 2
 
     def for_split(self, split_k: int) -> "Tile":
         """With as many blocks along K as divide the split. The rest of it goes through a workspace."""

@@ -10,8 +10,8 @@ struct alignas(64) TmaLoaderParams {
   int outer_batch_mask, inner_batch_mask;  // zero where the operand is broadcast
 };
 
-// kSharers blocks need the same tile. Each loads its part, in boxes of kBoxRows, for all of them.
-template <class Operand_, class Cluster, int kSharers, int kBoxRows> class TmaLoader {
+// Each of the Sharers loads its part, in boxes of kBoxRows, for all of them.
+template <class Operand_, class Sharers, int kBoxRows> class TmaLoader {
  public:
   using Operand = Operand_;
   using Params = TmaLoaderParams;
@@ -34,19 +34,19 @@ template <class Operand_, class Cluster, int kSharers, int kBoxRows> class TmaLo
     constexpr auto kHint = uint64_t(cute::TMA::CacheHintSm90::EVICT_NORMAL);
     auto* barrier = reinterpret_cast<uint64_t*>(&stage.full);
     static_for<kOwnRows / kBoxRows>([&](auto index) {
-      int const row = (kSharers > 1 ? Cluster::rank_in_plane() * kOwnRows : 0) + index * kBoxRows;
+      int const row = Sharers::rank() * kOwnRows + index * kBoxRows;
       int2 const origin = Operand::origin(row, first_, step);
       char* box = stage.tile + row * kRowBytes;
-      if constexpr (kSharers > 1)
-        cute::SM90_TMA_LOAD_MULTICAST_4D::copy(params_.map, barrier, Cluster::plane_mask(), kHint, box, origin.x,
-                                               origin.y, inner_batch_, outer_batch_);
+      if constexpr (Sharers::kCount > 1)
+        cute::SM90_TMA_LOAD_MULTICAST_4D::copy(params_.map, barrier, Sharers::mask(), kHint, box, origin.x, origin.y,
+                                               inner_batch_, outer_batch_);
       else
         cute::SM90_TMA_LOAD_4D::copy(params_.map, barrier, kHint, box, origin.x, origin.y, inner_batch_, outer_batch_);
     });
   }
 
  private:
-  static constexpr int kOwnRows = Operand::kRows / kSharers;
+  static constexpr int kOwnRows = Operand::kRows / Sharers::kCount;
   static_assert(kOwnRows % kBoxRows == 0 && kBoxRows % 8 == 0, "a box is a whole number of swizzle atoms");
 
   Params const& params_;
