@@ -42,7 +42,7 @@ class ScratchTrack:
         # Successive calls mostly get the same block for their result from a caching allocator.
         self._rings[problem.out.slot] = self._ring_of_noise(problem.out, 1) * sets
         self._turns = itertools.cycle(range(sets))
-        self._scratch = 0
+        self._scratch = self._scratch_bytes = 0
         self._launchers: dict[Choice, Launcher] = {}
 
     def _allocate(self, size: int) -> int:
@@ -71,7 +71,8 @@ class ScratchTrack:
         programs = {choice: self._build(choice) for choice in choices}
         launches = itertools.chain.from_iterable(program.launches for program in programs.values())
         kernel_cache.compile_missing((launch.kernel.source for launch in launches), report)
-        self._scratch = self._allocate(max(program.scratch_bytes for program in programs.values()))
+        if (needed := max(program.scratch_bytes for program in programs.values())) > self._scratch_bytes:
+            self._scratch, self._scratch_bytes = self._allocate(needed), needed
         for choice, program in programs.items():
             self._launchers[choice] = Launcher(program.launches, self._device, self._addresses(0))
 

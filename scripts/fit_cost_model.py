@@ -56,7 +56,7 @@ class Sample:
 def fit(sample: Sample, start: SimpleNamespace) -> SimpleNamespace:
     """Coefficients stay positive. Tiles near the best count most, since only they are ever chosen."""
     names, first = list(vars(start)), np.log(np.maximum(list(vars(start).values()), 1e-4))
-    weights = (sample.best[sample.problem] / sample.measured) ** 1.5
+    weights = (sample.best[sample.problem] / sample.measured) ** 2.5
 
     def coefficients(logs: np.ndarray) -> SimpleNamespace:
         return SimpleNamespace(**dict(zip(names, np.exp(logs).tolist(), strict=True)))

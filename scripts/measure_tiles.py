@@ -41,8 +41,8 @@ def weighted(random: np.random.Generator, options: tuple) -> tuple:
     return options[random.choice(len(options), p=[share for share, _ in options])][1]
 
 
-def draw_shape(random: np.random.Generator) -> Shape:
-    ranges, unit = weighted(random, KINDS), 1 if random.random() < MISALIGNED_SHARE else random.choice([8, 64, 256])
+def draw_shape(random: np.random.Generator, misaligned_share: float = MISALIGNED_SHARE) -> Shape:
+    ranges, unit = weighted(random, KINDS), 1 if random.random() < misaligned_share else random.choice([8, 64, 256])
     while True:
         batch, *sizes = (round(np.exp(random.uniform(*np.log(ends)))) for ends in ranges)
         units = [int(unit if size > 2 * unit else min(unit, 8)) for size in sizes]
@@ -73,11 +73,14 @@ def main() -> None:
     parser.add_argument("--seed", type=int, required=True)
     parser.add_argument("--problems", type=int, default=300)
     parser.add_argument("--outsiders", type=int, default=16)
+    parser.add_argument("--misaligned", type=float, default=MISALIGNED_SHARE, help="their share of the problems")
     parser.add_argument("output", type=Path)
     options = parser.parse_args()
 
     random, device = np.random.default_rng(options.seed), current_device()
-    drawn = [(draw_shape(random), bool(random.random() < FUSED_SHARE)) for _ in range(options.problems)]
+    drawn = [
+        (draw_shape(random, options.misaligned), bool(random.random() < FUSED_SHARE)) for _ in range(options.problems)
+    ]
     problems = [problem_of(*entry) for entry in drawn]
     planners = [planner_for(problem, device.gpu) for problem in problems]
     fields = [candidates(planner, options.outsiders, random) for planner in planners]

@@ -14,7 +14,8 @@ from cutlass_ops.kernels.sm90.tile import Tile
 pytestmark = pytest.mark.gpu
 
 OUTSIDE_THE_CATALOGUE = [
-    Tile.parse(name) for name in ("64x24_k5_swap", "128x40_n2_k2", "64x32_m2_n2_k2", "128x248", "256x8_k7", "192x72_k2")
+    Tile.parse(name)
+    for name in ("64x24_k5_swap", "128x40_n2_k2", "64x32_m2_n2_k2", "128x248_n2_across", "256x8_k7", "192x72_k2")
 ]
 FIT_A_WORKSPACE = [tile for tile in catalogue() if tile.m <= 128 and tile.n <= 128 and not tile.half]
 

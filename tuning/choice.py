@@ -26,5 +26,8 @@ class ChoiceSpace(Protocol):
     def checked(self, choice: Choice) -> Choice:
         """The choice as it would run on this problem. Raises ValueError if it cannot."""
 
+    def variants(self, choice: Choice) -> list[Choice]:
+        """Others that need no further kernel, and that the model cannot tell from this one."""
+
     def estimate(self, choices: Sequence[Choice], sizes: Sizes) -> np.ndarray:
         """Predicted microseconds of checked choices, on a problem of this kind with the given sizes."""

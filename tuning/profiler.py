@@ -13,7 +13,7 @@ from .choice import Choice, ChoiceSpace
 from .hints import Hint
 
 FAVOURITES = 24
-_FINALISTS, _FINAL_ROUNDS = 5, 5
+_FINALISTS, _FINAL_ROUNDS = 4, 5
 _HEAT_SECONDS, _FINAL_SECONDS = 0.15, 0.3
 """GPU time to spend. A candidate too slow for its share runs once."""
 _MOST_CALLS = 32
@@ -76,13 +76,16 @@ def measure(space: ChoiceSpace, track: Track, hint: Hint | None) -> list[tuple[C
         show("timing", 0, 2)
         heat = _run(track, candidates, _HEAT_SECONDS, rounds=3)
         show("timing", 1, 2)
-        final = _run(track, dict(itertools.islice(heat.items(), _FINALISTS)), _FINAL_SECONDS, _FINAL_ROUNDS)
+        finalists = dict(itertools.islice(heat.items(), _FINALISTS))
+        variants = {variant: time for choice, time in finalists.items() for variant in space.variants(choice)}
+        track.prepare(list(variants), lambda done, total: None)
+        final = _run(track, finalists | variants, _FINAL_SECONDS, _FINAL_ROUNDS)
 
     # Clocks drift between the two races, so the others are placed relative to the finalists.
-    drift = statistics.median(final[choice] / heat[choice] for choice in final)
-    slowest_finalist = max(final.values())
-    timings = [*final.items()]
-    timings += [(choice, max(slowest_finalist, time * drift)) for choice, time in heat.items() if choice not in final]
+    drift = statistics.median(final[choice] / time for choice, time in finalists.items())
+    slowest_finalist = max(final[choice] for choice in finalists)
+    others = {choice: max(slowest_finalist, time * drift) for choice, time in heat.items() if choice not in final}
+    timings = sorted((final | others).items(), key=lambda timing: timing[1])
     for place, (choice, _) in enumerate(timings):
         if track.is_right(choice):
             return timings[place:]

@@ -12,7 +12,7 @@ from types import SimpleNamespace
 import numpy as np
 
 from ...problem import Gpu, Sizes
-from .facts import WORD_SIZES, Facts
+from .facts import Facts
 from .tile import ROW_BYTES, SLAB_ROWS, STEP_DEPTH
 
 COEFFICIENTS_FILE = Path(__file__).with_name("cost.json")
@@ -38,6 +38,11 @@ class _Side:
     @property
     def megabytes(self) -> np.ndarray:
         return 2e-6 * self._sizes.batch * self._sizes.k * self.extent
+
+    @property
+    def lines_per_step(self) -> np.ndarray:
+        """Cache lines of the whole factor."""
+        return self._sizes.batch * self.extent * np.minimum(self._sizes.k / STEP_DEPTH, 1)
 
     @functools.cached_property
     def requests(self) -> np.ndarray:
@@ -89,6 +94,7 @@ class _Model:
         line, run = (
             np.where(t["transposed"], *pair) for pair in ((self.rows.extent, self.columns.extent), (t["m"], t["n"]))
         )
+        self.split_sectors = 1 - np.gcd(np.gcd(line, run.astype(int)), 16) / 16
         self.store_straddling = _straddling(np.gcd(line, run.astype(int)))
 
     def step_cycles(self, sharing: np.ndarray) -> np.ndarray:
@@ -96,14 +102,19 @@ class _Model:
         t, c, slabs = self.t, self.c, self.t["m"] / SLAB_ROWS
         multiply = 2 * slabs * t["n"]  # four wgmma of n / 2 cycles per slab
         shared_memory = c.read_per_row * slabs * (SLAB_ROWS + t["n"]) + c.write_per_row * (t["m"] + t["column_rows"])
-        load = sum(getattr(c, f"load_by_{word}") * t[f"rows_by_{word}"] for word in WORD_SIZES)
+        load = c.load_by_0 * t["rows_by_0"] * (1 + c.load_per_busy_sm * np.minimum(self.fill, 1))
+        load += c.load_by_8 * t["rows_by_8"] + c.load_by_4 * t["rows_by_4"] + c.load_by_2 * t["rows_by_2"]
         for side in self.sides:
             load += c.load_straddling * side.straddling * side.requests / side.sharers
+            load += side.stage_rows * (c.load_mn_major * (1 - side.k_major) - c.load_shared * (side.sharers - 1))
             load += side.edge_cycles(c) / np.minimum(side.tiles, self.waves) / side.sharers**c.edge_sharing
         latency = c.latency / (t["stages"] - 1) * (1 + c.multicast_latency * (t["cluster_m"] * t["cluster_n"] > 1))
         latency *= 1 + c.realigning_latency * (t["rows_by_2"] > 0)
         issue = c.issue_per_step + (t["consumers"] == 1) * c.lone_consumer * multiply
-        return _slowest(c.step_sharpness, sharing * multiply, sharing * shared_memory, sharing * load, latency, issue)
+        loaders = np.where(
+            t["rows_by_2"] > 0, sharing**c.realigning_sharing, sharing
+        )  # it waits on its own instructions
+        return _slowest(c.step_sharpness, sharing * multiply, sharing * shared_memory, loaders * load, latency, issue)
 
     def store_cycles(self) -> np.ndarray:
         """One tile's way out of the registers."""
@@ -117,13 +128,12 @@ class _Model:
     def on_the_sms(self) -> tuple[np.ndarray, np.ndarray]:
         """Microseconds up to the end of the last main loop, and after it."""
         t, c = self.t, self.c
-        # Even when half-SM blocks could each have an SM to themselves, some end up side by side.
-        crowding = np.where(self.fill > 1, c.crowding_when_full, c.crowding * self.fill**c.crowding_growth)
-        sharing = 1 + t["half"] * crowding
+        sharing = 1 + t["half"] * np.where(self.fill > 1, c.crowding_when_full, c.crowding)
         main_loop, store = self.steps * self.step_cycles(sharing), self.store_cycles()
         hidden = store * t["held_pieces"] / t["pieces"]
         others = t["cluster_k"] - 1
         exchange = others * (c.exchange_per_block + c.exchange_per_element * t["m"] * t["n"] / t["cluster_k"])
+        exchange += (others > 0) * c.exchange_per_busy_sm * np.minimum(self.fill, 2) * t["m"] * t["n"]
         per_wave = _slowest(c.step_sharpness, main_loop + c.hidden_store * hidden, sharing * hidden)
         per_wave += c.per_tile + store - hidden + exchange + (1 - t["persistent"]) * (c.cluster_relaunch + hidden)
         cycles = main_loop + (self.waves - 1) * per_wave, c.last_store * store + exchange
@@ -132,18 +142,29 @@ class _Model:
     def in_l2(self) -> np.ndarray:
         c = self.c
         requests = sum(
-            s.requests * (1 + c.l2_straddling * s.straddling) / s.sharers**c.multicast_saving for s in self.sides
+            s.requests * (c.l2_read + c.l2_straddling * s.straddling) / s.sharers**c.multicast_saving
+            for s in self.sides
         )
-        read_mb = 1e-6 * self.blocks * self.steps * requests * ROW_BYTES
-        written_mb = self.written_mb * (1 + c.l2_store_straddling * self.store_straddling)
-        return (c.l2_read * read_mb + c.l2_write * written_mb) / self.gpu.sm_count
+        reading = 1e-6 * self.blocks * self.steps * requests * ROW_BYTES
+        return (reading + c.l2_write * self.written_mb) / self.gpu.sm_count
+
+    def on_hot_lines(self) -> np.ndarray:
+        """When every block asks for the same few cache lines, their L2 slices serve them one by one."""
+        c, time = self.c, np.zeros_like(self.blocks)
+        for side in self.sides:
+            requests = self.blocks * self.steps * side.requests * (c.hot_aligned + side.straddling) / side.sharers
+            time += c.hot_request * requests / (side.lines_per_step * self.splits * self.t["cluster_k"]) ** c.hot_spread
+        return 1e-3 * time
 
     def in_memory(self) -> np.ndarray:
         c = self.c
         leaves_l2 = self.written_mb / (self.written_mb + c.l2_keeps * self.gpu.l2_bytes / 1e6)
         megabytes = c.memory_read * (self.rows.megabytes + self.columns.megabytes)
-        megabytes += c.memory_write * self.written_mb * leaves_l2
-        return self.us_per_mb * megabytes * (1 + c.memory_per_wave * (1 - 1 / self.waves))
+        megabytes += c.memory_write * self.written_mb * leaves_l2 * (1 + c.memory_split_sectors * self.split_sectors)
+        idle_sms = 1 - np.minimum(self.fill * self.t["packing"], 1)
+        return (
+            self.us_per_mb * megabytes * (1 + c.memory_per_wave * (1 - 1 / self.waves) + c.memory_idle_sms * idle_sms)
+        )
 
     def within_the_power_limit(self) -> np.ndarray:
         slab_steps = self.blocks * self.steps * self.t["m"] / SLAB_ROWS / self.gpu.sm_count
@@ -164,5 +185,5 @@ def microseconds(t: Facts, splits: np.ndarray, sizes: Sizes, gpu: Gpu, c: Simple
     """`splits` counts the partial products in the workspace, and is 1 without one."""
     model = _Model(t, splits, sizes, gpu, c or fitted_coefficients())
     main_loops, tail = model.on_the_sms()
-    limits = main_loops, model.in_l2(), model.in_memory(), model.within_the_power_limit()
+    limits = main_loops, model.in_l2(), model.on_hot_lines(), model.in_memory(), model.within_the_power_limit()
     return model.around_the_kernel() + _slowest(model.c.sharpness, *limits) + tail

@@ -9,7 +9,7 @@ from .tile import SLAB_ROWS, Tile
 # The share of SMs that clusters of each size can occupy, at one and at two blocks per SM. A cluster
 # must fit in one GPC. From cuOccupancyMaxActiveClusters on an H100.
 _PACKING = {3: (0.887, 0.898), 4: (0.91, 0.94), 5: (0.834, 0.89), 6: (0.773, 0.887), 7: (0.796, 0.85), 8: (0.91, 0.91)}
-WORD_SIZES = (0, 2, 4, 8)  # 0 is TMA
+_WORD_SIZES = (0, 2, 4, 8)  # 0 is TMA
 
 Facts = dict[str, np.ndarray]
 """One array per fact, with one element per tile."""
@@ -20,7 +20,7 @@ def facts_of(tile: Tile, layout: Layout, uses_workspace: bool) -> dict[str, floa
     needs, traits = layout.resources(tile, uses_workspace), layout.traits(tile, uses_workspace)
     rows, columns = layout.factors(tile)
     column_rows = rows_in_stage(tile.n, columns.k_major)
-    loads = {f"rows_by_{word}": 0 for word in WORD_SIZES}
+    loads = {f"rows_by_{word}": 0 for word in _WORD_SIZES}
     for access, count in ((rows, tile.m), (columns, column_rows)):
         loads[f"rows_by_{access.word_bytes * tile.in_place}"] += count
     return {

@@ -62,6 +62,10 @@ class HopperPlanner:
             ) from None
         return Choice(tile.name, split_k)
 
+    def variants(self, choice: Choice) -> list[Choice]:
+        # Which blocks run side by side decides how many requests L2 can merge, in ways that only timing shows.
+        return [choice._replace(tile=replace(Tile.parse(choice.tile), across=True).name)]
+
     def facts(self, choices: Sequence[Choice]) -> tuple[Facts, np.ndarray]:
         """The cost model's view of checked choices: their tiles, and their splits through the workspace."""
         tiles = [Tile.parse(choice.tile) for choice in choices]
@@ -141,7 +145,7 @@ class HopperPlanner:
             writer, output = Writer.of(part, transposed), pack_epilogue(part)
         blocks, order = schedule(rows, columns, tile, workspace.splits if workspace else 1, self._gpu)
         return Launch(
-            kernel(tile, rows.dtype, a, b, writer, self._gpu),
+            kernel(replace(tile, across=False), rows.dtype, a, b, writer, self._gpu),
             blocks,
             (a.pack(rows), b.pack(columns), order, output),
             flops=2 * math.prod(part.out.shape) * self.sizes.k,

@@ -17,12 +17,21 @@ template <class Operand> class RealigningLoader : public ChunkedLoader<Operand, 
   // It may read up to 14 bytes before the array. They share an aligned chunk with its first
   // element, so they are in the same allocation.
   CUTLASS_OPS_INLINE void load(int step, Stage stage, bool) {
-    int shift = 0;  // the same for all of a thread's rows, which are a multiple of 16 bytes apart
-    this->for_own_chunks(step, [&](int row, char const* source, int bytes) {
-      shift = reinterpret_cast<uint64_t>(source) % 16;
-      copy(Base::swizzled(stage.tile, row, Base::own_chunk()), source - shift, bytes + shift);
-      if (is_last_chunk()) copy(ninth(stage, row), source - shift + 16, bytes + shift - 16);
-    });
+    // compute-sanitizer counts a partial copy as a whole one, so the array's last chunk goes by element.
+    // Half of its address is enough to tell: by element is right for any chunk.
+    uint32_t const last_chunk = low_word(this->params_.end) & ~15u;
+    bool met_last_chunk = false;
+    int const shift =
+        for_own_aligned_chunks(step, stage, [&](bool wanted, uint4& target, char const* source, int bytes) {
+          bool const is_last = low_word(source) == last_chunk;
+          met_last_chunk |= is_last;
+          copy_if(wanted && !is_last, target, source, bytes);
+        });
+    if (met_last_chunk) {
+      for_own_aligned_chunks(step, stage, [&](bool wanted, uint4& target, char const* source, int bytes) {
+        if (wanted && low_word(source) == last_chunk) copy_by_element(target, source, bytes);
+      });
+    }
     shifts_ = shifts_ << 4 | shift;
   }
 
@@ -30,37 +39,60 @@ template <class Operand> class RealigningLoader : public ChunkedLoader<Operand, 
     int const shift = shifts_ >> 4 * age & 15, chunk = Base::own_chunk();
     __syncwarp();  // a row's chunks were copied by neighbours in this warp
     static_for<ceil_div(Operand::kRows, kSlabRows)>([&](auto slab) {
-      constexpr int kFirst = slab * kSlabRows, kCount = lesser(kSlabRows, Operand::kRows - kFirst);
-      Vector<uint32_t, 8> pairs[kSlabRows / Base::kRowsPerPass];
-      Base::template for_own_rows<kFirst, kCount>([&](int row, int pass) {
+      using Share = typename Base::template Share<slab * kSlabRows>;
+      Vector<uint32_t, 8> pairs[Share::kPasses];
+      static_for<Share::kPasses>([&](auto pass) {
+        if (!Share::has_row(pass)) return;
+        int const row = Share::row(pass);
         pairs[pass].words[0] = Base::swizzled(stage.tile, row, chunk);
-        pairs[pass].words[1] = is_last_chunk() ? ninth(stage, row) : Base::swizzled(stage.tile, row, chunk + 1);
+        pairs[pass].words[1] = chunk == 7 ? ninth(stage, row) : Base::swizzled(stage.tile, row, chunk + 1);
       });
       __syncwarp();
-      Base::template for_own_rows<kFirst, kCount>(
-          [&](int row, int pass) { Base::swizzled(stage.tile, row, chunk) = shifted(pairs[pass], shift); });
+      static_for<Share::kPasses>([&](auto pass) {
+        if (Share::has_row(pass)) Base::swizzled(stage.tile, Share::row(pass), chunk) = shifted(pairs[pass], shift);
+      });
     });
     stage.full.arrive();
   }
 
  private:
-  static CUTLASS_OPS_INLINE bool is_last_chunk() { return Base::own_chunk() == Base::kChunksPerRow - 1; }
+  static CUTLASS_OPS_INLINE uint32_t low_word(char const* pointer) { return reinterpret_cast<uint64_t>(pointer); }
   static CUTLASS_OPS_INLINE uint4& ninth(Stage stage, int row) { return reinterpret_cast<uint4*>(stage.spare)[row]; }
 
+  // Calls body(wanted, target, source, bytes), and returns how far the chunks must be shifted. That is
+  // the same for all of a thread's rows, which are a multiple of 16 bytes apart.
+  template <class Body> CUTLASS_OPS_INLINE int for_own_aligned_chunks(int step, Stage stage, Body body) const {
+    int const chunk = Base::own_chunk();
+    int shift;
+    this->for_each_share(step, [&](auto share) {
+      constexpr int kPasses = decltype(share)::kPasses;
+      shift = low_word(share.source) % 16;
+      auto visit = [&](bool wanted, int pass, uint4& target, int offset) {
+        int const bytes = max(0, min(share.bytes_left + shift - offset, 16));
+        body(wanted && share.has_row(pass), target, share.source - shift + offset + pass * share.pass_stride,
+             share.has_line(pass) ? bytes : 0);
+      };
+      static_for<kPasses>([&](auto pass) { visit(true, pass, Base::swizzled(stage.tile, share.row(pass), chunk), 0); });
+      // The first threads of a row each take the ninth chunk of one pass.
+      visit(chunk < kPasses, chunk, ninth(stage, share.row(chunk)), kRowBytes - chunk * 16);
+    });
+    return shift;
+  }
+
   // CuTe's zero-filling copy takes all of a chunk or none; this one stops at the end of the line.
-  CUTLASS_OPS_INLINE void copy(uint4& target, char const* source, int bytes) const {
-    bytes = max(0, min(bytes, 16));
-    if (bytes == 0 || source + 16 <= this->params_.end) {
-      asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2;"
-                   :
-                   : "r"(cute::cast_smem_ptr_to_uint(&target)), "l"(source), "r"(bytes)
-                   : "memory");
-    } else {  // compute-sanitizer counts all 16 bytes as read, so the array's last chunk goes by element
-      target = {};
+  // It is predicated because a branch per chunk would take longer than the copy.
+  static CUTLASS_OPS_INLINE void copy_if(bool wanted, uint4& target, char const* source, int bytes) {
+    asm volatile("{ .reg .pred p; setp.ne.b32 p, %3, 0; @p cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2; }"
+                 :
+                 : "r"(cute::cast_smem_ptr_to_uint(&target)), "l"(source), "r"(bytes), "r"(int(wanted))
+                 : "memory");
+  }
+
+  static CUTLASS_OPS_INLINE void copy_by_element(uint4& target, char const* source, int bytes) {
+    target = {};
 #pragma unroll 1
-      for (int i = 0; i < bytes / 2; ++i)
-        reinterpret_cast<uint16_t*>(&target)[i] = reinterpret_cast<uint16_t const*>(source)[i];
-    }
+    for (int i = 0; i < bytes / 2; ++i)
+      reinterpret_cast<uint16_t*>(&target)[i] = reinterpret_cast<uint16_t const*>(source)[i];
   }
 
   static CUTLASS_OPS_INLINE uint4 shifted(Vector<uint32_t, 8> words, int bytes) {

@@ -75,7 +75,7 @@ def _register_split(tile: Tile, traits: Traits) -> tuple[int, int]:
         return 0, 0
     if tile.consumers == 3:
         return 32, 160
-    return (88, 208) if traits.thread_loads else (40, 232)
+    return (104, 200) if traits.thread_loads else (40, 232)
 
 
 def _working_registers(tile: Tile, traits: Traits) -> int:

@@ -42,7 +42,7 @@ def schedule(a: Operand, b: Operand, tile: Tile, splits: int, gpu: Gpu) -> tuple
         waves = ceil_div(count, gpu.sm_count * (1 + tile.half) // tile.cluster_size)
         clusters = ceil_div(count, waves)
 
-    bands = ceil_div(rows, max(1, _BAND_ROWS // (tile.m * tile.cluster_m)))
+    bands = rows if tile.across else ceil_div(rows, max(1, _BAND_ROWS // (tile.m * tile.cluster_m)))
     band_rows = ceil_div(rows, bands)
     last_band = (rows - 1) // band_rows
     steps_per_slice, longer_slices = divmod(ceil_div(k, STEP_DEPTH), splits * tile.cluster_k)

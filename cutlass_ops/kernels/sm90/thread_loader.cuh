@@ -39,28 +39,27 @@ template <class Operand_, int kChunkBytes> class ChunkedLoader {
     return *reinterpret_cast<Chunk*>(tile + row * kRowBytes + (chunk * kChunkBytes ^ row % 8 * 16));
   }
 
-  // Calls body(row) for this thread's rows among kCount from kFirst. A warp takes part whole or not at all.
-  template <int kFirst, int kCount, class Body> static CUTLASS_OPS_INLINE void for_own_rows(Body body) {
-    static_for<ceil_div(kCount, kRowsPerPass)>([&](auto pass) {
-      int const offset = own_row() + pass * kRowsPerPass;
-      if ((pass + 1) * kRowsPerPass <= kCount || offset < kCount) body(kFirst + offset, pass);
-    });
-  }
+  // A thread's part of one slab of the tile: a chunk in each pass, of the rows that the slab has.
+  template <int kFirst> struct Share {
+    static constexpr int kRows = lesser(kSlabRows, Operand::kRows - kFirst), kPasses = ceil_div(kRows, kRowsPerPass);
+    char const* source;
+    int64_t pass_stride;
+    int lines_left;
+    int bytes_left;  // of a line, from `source` on; capped at two rows' worth
 
-  // Calls body(row, source, bytes) for this thread's chunks. `bytes` is what is left of the line from
-  // `source` on, up to two rows' worth; it is far below zero where there is no line.
-  template <class Body> CUTLASS_OPS_INLINE void for_own_chunks(int step, Body body) const {
+    static CUTLASS_OPS_INLINE int row(int pass) { return kFirst + own_row() + pass * kRowsPerPass; }
+    static CUTLASS_OPS_INLINE bool has_row(int pass) { return kRows % kRowsPerPass == 0 || row(pass) < kFirst + kRows; }
+    CUTLASS_OPS_INLINE bool has_line(int pass) const { return pass * kRowsPerPass < lines_left; }
+  };
+
+  template <class Body> CUTLASS_OPS_INLINE void for_each_share(int step, Body body) const {
     static_for<ceil_div(Operand::kRows, kSlabRows)>([&](auto slab) {
-      constexpr int kFirst = slab * kSlabRows;
-      int2 const origin = Operand::origin(kFirst, first_, step);
-      int const line = origin.y + own_row(), lines_left = params_.lines - line;
-      int const bytes = max(-kStepDepth, min(params_.positions - origin.x, 2 * kStepDepth)) * kElementBytes;
+      int2 const origin = Operand::origin(slab * kSlabRows, first_, step);
+      int const line = origin.y + own_row(), byte = own_chunk() * kChunkBytes;
+      int const positions_left = max(-kStepDepth, min(params_.positions - origin.x, 2 * kStepDepth));
       int64_t const stride = params_.matrix.line_stride;
-      char const* source = matrix_ + line * stride + int64_t(origin.x) * kElementBytes + own_chunk() * kChunkBytes;
-      for_own_rows<kFirst, lesser(kSlabRows, Operand::kRows - kFirst)>([&](int row, int pass) {
-        body(row, source, pass * kRowsPerPass < lines_left ? bytes - own_chunk() * kChunkBytes : -kRowBytes);
-        source += kRowsPerPass * stride;
-      });
+      body(Share<slab * kSlabRows>{matrix_ + line * stride + int64_t(origin.x) * kElementBytes + byte,
+                                   kRowsPerPass * stride, params_.lines - line, positions_left * kElementBytes - byte});
     });
   }
 
@@ -81,9 +80,14 @@ template <class Operand, int kWordBytes> class ThreadLoader : public ChunkedLoad
   using Base::Base;
 
   CUTLASS_OPS_INLINE void load(int step, Stage stage, bool) const {
-    this->for_own_chunks(step, [&](int row, char const* source, int bytes) {
-      Chunk& target = Base::swizzled(stage.tile, row, Base::own_chunk());
-      cute::SM80_CP_ASYNC_CACHEALWAYS_ZFILL<Chunk>::copy(*reinterpret_cast<Chunk const*>(source), target, bytes > 0);
+    this->for_each_share(step, [&](auto share) {
+      static_for<decltype(share)::kPasses>([&](auto pass) {
+        cute::SM80_CP_ASYNC_CACHEALWAYS_ZFILL<Chunk>::copy(
+            *reinterpret_cast<Chunk const*>(share.source),
+            Base::swizzled(stage.tile, share.row(pass), Base::own_chunk()),
+            share.bytes_left > 0 && share.has_line(pass));
+        share.source += share.pass_stride;
+      });
     });
     cutlass::arch::cpasync_barrier_arrive_noinc(reinterpret_cast<uint64_t*>(&stage.full));
   }

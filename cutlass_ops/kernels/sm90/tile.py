@@ -9,7 +9,7 @@ SLAB_ROWS = 64
 ROW_BYTES = 128
 LARGEST_CLUSTER = 8
 
-_NAME = re.compile(r"(\d{1,3})x(\d{1,3})(_m2)?(_n2)?(?:_k([2-8]))?(_half)?(_swap)?(_inplace)?", re.ASCII)
+_NAME = re.compile(r"(\d{1,3})x(\d{1,3})(_m2)?(_n2)?(?:_k([2-8]))?(_half)?(_swap)?(_inplace)?(_across)?", re.ASCII)
 
 
 @dataclass(frozen=True)
@@ -27,13 +27,15 @@ class Tile:
     """Computes the transposed product, so that the freely chosen width `n` covers the rows of a."""
     in_place: bool = False
     """Misaligned factors are loaded by threads where they lie, rather than copied for TMA."""
+    across: bool = False
+    """Tiles are walked row by row rather than in bands. It needs no other kernel."""
 
     @functools.cached_property
     def name(self) -> str:
         parts = [f"{self.m}x{self.n}"]
         sides = (("m", self.cluster_m), ("n", self.cluster_n), ("k", self.cluster_k))
         parts += [f"{axis}{blocks}" for axis, blocks in sides if blocks > 1]
-        flags = (("half", self.half), ("swap", self.swapped), ("inplace", self.in_place))
+        flags = (("half", self.half), ("swap", self.swapped), ("inplace", self.in_place), ("across", self.across))
         return "_".join(parts + [flag for flag, present in flags if present])
 
     @staticmethod
@@ -44,8 +46,8 @@ class Tile:
             raise ValueError(f"tile {name!r} is not a tile name; use one that explain() reports, such as '128x256_m2'")
         m, n, along_m, along_n, cluster_k, *flags = match.groups()
         clusters = 1 + bool(along_m), 1 + bool(along_n), int(cluster_k or 1)
-        half, swapped, in_place = map(bool, flags)
-        return Tile(int(m), int(n), *clusters, half, swapped, in_place)
+        half, swapped, in_place, across = map(bool, flags)
+        return Tile(int(m), int(n), *clusters, half, swapped, in_place, across)
 
     @property
     def consumers(self) -> int:
