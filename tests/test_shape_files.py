@@ -29,6 +29,8 @@ SAVED_AS = {
     "Windows-1252": "Gr\xf6\xdfe;m;n;k\na;1760;16;512\nb;35;8457;2048\n".encode("cp1252"),
     "upper case and reordered": 'K, Note, "M", N\n512,"a, b",1760,16\n2048,,35,8457\n',
     "title and blank rows": "sep=;\nOur shapes, v2;;\n;;\n\nm;n;k\n1760;16;512\n;;\n# slow one\n35;8457;2048\n\n",
+    "total": "set,m,n,k\na,1760,16,512\nb,35,8457,2048\nTotal,1795,8473,2560\n",
+    "exponents": "m,n,k\n1.760E+03,1.600E+01,512\n35,8457,2048\n",
     "repeated header": "m,n,k\n1760,16,512\nM,N,K\n35,8457,2048\n",
     "spreadsheet numbers": "m;n;k;\n1 760;16,0;512.00;\n35;8'457;2\u00a0048;\n",
 }
@@ -58,6 +60,8 @@ def test_layouts_and_batches(read):
         ("m,n,k,M\n1,2,3,4\n", "line 1: the column m appears twice"),
         ("m,n,k,a_t,a_layout\n", "line 1: use either"),
         ("m,n,k\n1,2,3\n\n4,x,6\n", "line 4: n is 'x', and must be a positive whole number"),
+        ("m,n,k\n1.76E+03,2,3\n", "line 2: m is '1.76E.03', which may have been rounded"),
+        ("m,n,k\n#DIV/0!,2,3\n", "line 2: m is '#DIV/0!'"),
         ("m,n,k\n1,2\n", "line 2: k is empty"),
         ("m,n,k\n1,0,3\n", "line 2: n is '0'"),
         ("m,n,k\n1,-2,3\n", "line 2: n is '-2'"),

@@ -18,6 +18,7 @@ _FLAG_WORDS = {
     **dict.fromkeys(("0", "0.0", "0,0", "n", "false", "no"), "row"),
 }
 _LAYOUT_WORDS = {"row": "row", "column": "column", "col": "column"}
+_TOTALS = ("total", "totals", "subtotal", "grand_total", "sum", "average")
 _WHOLE_NUMBER = re.compile(r"\+?(\d+|\d{1,3}(?:[\s'\u2019_]\d{3})+)(?:[.,]0{1,2})?")
 
 Row = tuple[int, list[str]]
@@ -61,6 +62,12 @@ def _table(text: str) -> tuple[Row, Iterator[Row]]:
 def _size(name: str, cell: str) -> int:
     if re.fullmatch(r"\d{1,3}([.,]\d{3})+", cell):
         raise ValueError(f"{name} is {cell!r}, which is ambiguous; write it without a separator")
+    if scientific := re.fullmatch(r"(\d)[.,](\d+)[eE]\+?(\d{1,2})", cell):
+        units, decimals, exponent = scientific[1], scientific[2], int(scientific[3])
+        if len(decimals) < exponent:
+            raise ValueError(f"{name} is {cell!r}, which may have been rounded; save the column with all its digits")
+        if not decimals[exponent:].strip("0"):
+            cell = units + decimals[:exponent]
     match = _WHOLE_NUMBER.fullmatch(cell)
     if not match or not (size := int(re.sub(r"\D", "", match[1]))):
         raise ValueError(f"{name} is {repr(cell) if cell else 'empty'}, and must be a positive whole number")
@@ -89,6 +96,13 @@ def _shape(names: list[str], row: list[str]) -> Shape:
     return Shape(m, n, k, a_layout, b_layout, batch)
 
 
+def _is_remark(names: list[str], row: list[str]) -> bool:
+    """A comment, a repeated header, or a spreadsheet's total."""
+    cells = [_column_name(cell) for cell in row]
+    is_comment = row[0].startswith("#") and not re.match(r"#[A-Z/0]+[!?]|#N/A", row[0])  # not a spreadsheet error
+    return is_comment or cells == names or any(cell.rstrip(":") in _TOTALS for cell in cells)
+
+
 def _check_header(names: list[str]) -> None:
     if repeated := [name for name in _KNOWN if names.count(name) > 1]:
         raise ValueError(f"the column {repeated[0]} appears twice")
@@ -102,7 +116,7 @@ def read_shapes(path: Path) -> list[Shape]:
         (line, names), rows = _table(text)
         _check_header(names)
         for line, row in rows:  # noqa: B007 (the handler below reports it)
-            if not row[0].startswith("#") and [_column_name(cell) for cell in row] != names:
+            if not _is_remark(names, row):
                 shapes.append(_shape(names, row))
         if not shapes:
             raise ValueError("there are no shapes under the header")

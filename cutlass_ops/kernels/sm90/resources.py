@@ -54,6 +54,16 @@ def rows_in_stage(extent: int, k_major: bool) -> int:
     return extent if k_major else round_up(extent, SLAB_ROWS)
 
 
+def _widest_by_threads(tile: Tile, traits: Traits) -> int:
+    """The widest tile whose loads the producer's registers can address."""
+    rows_word, columns_word = traits.word_bytes
+    if not columns_word:
+        return 256
+    if REALIGNED in traits.word_bytes:
+        return 64 if rows_word and tile.consumers > 1 else 128
+    return 256 if columns_word == 8 else 128
+
+
 def _check_shape(tile: Tile, traits: Traits) -> None:
     if tile.m not in (64, 128, 192, 256) or tile.n not in range(8, 257, 8):
         raise ValueError("a tile has 64, 128, 192 or 256 rows, and a multiple of 8 columns up to 256")
@@ -63,8 +73,7 @@ def _check_shape(tile: Tile, traits: Traits) -> None:
         raise ValueError("two blocks can share only a multiple of 16 columns")
     if traits.thread_loads and (tile.cluster_m * tile.cluster_n > 1 or tile.m > 128):
         raise ValueError("misaligned operands are read in place only by tiles of up to 128 rows without multicast")
-    columns_word, has_realigned = traits.word_bytes[1], REALIGNED in traits.word_bytes
-    if tile.n > 128 and columns_word and (columns_word < 8 or has_realigned):
+    if tile.n > _widest_by_threads(tile, traits):
         raise ValueError("its producer has too few registers to load so wide a misaligned tile")
     if tile.half and tile.consumers > (1 if traits.thread_loads else 2):
         raise ValueError("it has too many rows for half an SM")
