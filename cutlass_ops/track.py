@@ -25,8 +25,17 @@ _NAN_BYTE = 0xFF
 
 
 @functools.cache
-def _noise(dtype: DType) -> np.ndarray:
-    return np.random.default_rng(0).standard_normal(_NOISE_LENGTH).astype(dtype.numpy)
+def _noise_bytes(dtype: DType, is_aligned: bool) -> np.ndarray:
+    random = np.random.default_rng(0)
+    if is_aligned:
+        return random.standard_normal(_NOISE_LENGTH).astype(dtype.numpy).view(np.uint8)
+    # Elements may start on any byte, so every byte is one that can lead a float near 1 or -1.
+    return random.choice(np.array([0x3C, 0x3D, 0x3E, 0x3F, 0xBC, 0xBD, 0xBE, 0xBF], np.uint8), _NOISE_LENGTH)
+
+
+def _noise(operand: Operand) -> np.ndarray:
+    """The bytes that repeat all through its ring."""
+    return _noise_bytes(operand.dtype, operand.element_alignment >= operand.dtype.size)
 
 
 class ScratchTrack:
@@ -55,7 +64,7 @@ class ScratchTrack:
 
     def _ring_of_noise(self, operand: Operand, sets: int) -> list[int]:
         pitch = round_up(self._lead(operand) + operand.span.stop, 512)
-        size, noise = pitch * sets, _noise(operand.dtype)
+        size, noise = pitch * sets, _noise(operand)
         base, filled = self._allocate(size), min(size, noise.nbytes)
         memory.upload(base, noise.ctypes.data, filled, self._stream)
         while filled < size:
@@ -90,14 +99,14 @@ class ScratchTrack:
         out, addresses = self._problem.out, self._addresses(0)
         memory.fill(addresses[out.slot] + out.span.start, _NAN_BYTE, len(out.span), self._stream)
         self._launchers[choice].launch(addresses, _SCALARS, self._stream)
-        if any(operand.element_alignment < operand.dtype.size for operand in self._problem.inputs):
-            return True  # such elements straddle two noise values, so they may be anything, NaN included
         return spot_check.agrees(self._problem, self._read, _SCALARS)
 
     def _read(self, operand: Operand, offsets: np.ndarray) -> np.ndarray:
         size = operand.dtype.size
         if operand.slot != self._problem.out.slot:
-            return _noise(operand.dtype)[(self._lead(operand) + offsets) // size % _NOISE_LENGTH].astype(np.float64)
+            places = (self._lead(operand) + offsets)[..., None] + np.arange(size)
+            noise = _noise(operand)
+            return noise[places % len(noise)].view(operand.dtype.numpy)[..., 0].astype(np.float64)
         values, address = np.empty(offsets.shape, operand.dtype.numpy), self._rings[operand.slot][0]
         for i, offset in enumerate(offsets.ravel().tolist()):
             memory.download(values.ctypes.data + i * size, address + offset, size, self._stream)

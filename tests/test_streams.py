@@ -131,6 +131,15 @@ def test_eight_new_threads_share_one_signature(library, factors):
             assert_exact(library.get(result), np.roll(expected, i, axis=0))
 
 
+def test_a_repeated_signature_takes_the_warm_path_with_new_addresses(library, factors, monkeypatch):
+    a, b = factors
+    inputs, right = [library.put(np.roll(a, i, axis=0)) for i in range(4)], library.put(b)
+    warm_up(library, inputs[0], right, split_k=16)
+    monkeypatch.setattr("cutlass_ops.execution.execute", None)
+    for i, left in enumerate(inputs):
+        assert_exact(library.get(co.gemm(left, right, split_k=16)), np.roll(product(a, b), i, axis=0))
+
+
 def test_a_new_thread_is_left_without_a_context(factors):
     from cuda.bindings import driver
 

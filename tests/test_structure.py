@@ -6,7 +6,7 @@ import os
 from pathlib import Path
 
 import pytest
-from support.processes import run_script
+from support.processes import ROOT, finish, run_script, start
 
 import cutlass_ops
 
@@ -73,3 +73,9 @@ def test_importing_loads_no_framework_starts_no_cuda_and_writes_nothing(tmp_path
     """
     assert run_script(script, cwd=tmp_path, HOME=tmp_path, CUTLASS_OPS_CACHE_DIR=tmp_path / "cache") == ("[]\n[]\n", "")
     assert sorted(path.name for path in tmp_path.iterdir()) == ["frontends.py", "tuning.py"]
+
+
+def test_gpu_tests_cannot_skip_when_a_gpu_is_demanded():
+    arguments = "-m", "pytest", "--require-gpu", "tests/test_streams.py"
+    _, errors = finish(start(*arguments, cwd=ROOT, CUDA_VISIBLE_DEVICES=""), status=pytest.ExitCode.USAGE_ERROR)
+    assert "a GPU is demanded, but" in errors

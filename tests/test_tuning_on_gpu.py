@@ -53,6 +53,16 @@ def test_awkward_layouts_tune():
     assert len(store.everything()) == 1
 
 
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+def test_elements_at_odd_addresses_tune():
+    cupy, values = LIBRARIES["cupy"].loaded(), integers(np.random.default_rng(0), (64, 64))
+    raw = cupy.module.asarray(np.frombuffer(b"\0" + values.tobytes(), np.uint8))
+    with co.autotune():
+        result = co.gemm(cupy.module.ndarray(values.shape, values.dtype, raw.data + 1), cupy.put(values))
+    assert_exact(cupy.get(result), product(values, values))
+    assert len(store.everything()) == 1
+
+
 @pytest.mark.parametrize("k", [264, 65536])
 def test_the_check_on_a_winner_catches_a_planted_fault(k):
     device, choice = current_device(), Choice("64x64", 1)

@@ -2,6 +2,7 @@
 
 import argparse
 import importlib.util
+import os
 from pathlib import Path
 
 from rich.console import Console
@@ -47,6 +48,7 @@ def run(options: argparse.Namespace) -> int:
     if backend.uses_reference():
         raise ValueError(f"bench times GPU kernels; unset {settings.BACKEND}")
     _require("torch", "reaching cuBLAS")
+    os.environ.setdefault("TORCH_CPP_LOG_LEVEL", "ERROR")  # choosing between its cuBLAS interfaces logs a warning
     import torch
 
     if not torch.cuda.is_available():

@@ -24,7 +24,7 @@ class TensorMap:
     def encode(self, address: int) -> bytes:
         """Its first word is the address, so it can be pointed elsewhere like any pointer.
 
-        That is all cuTensorMapReplaceAddress does, as a test confirms, at ten times the cost.
+        That is all cuTensorMapReplaceAddress does, as a test confirms, at the cost of a driver call.
         """
         encoded = call(
             "cuTensorMapEncodeTiled",

@@ -7,8 +7,8 @@ from .resources import rows_in_stage
 from .tile import SLAB_ROWS, Tile
 
 # The share of SMs that clusters of each size can occupy, at one and at two blocks per SM. A cluster
-# must fit in one GPC. From cuOccupancyMaxActiveClusters on an H100.
-_PACKING = {3: (0.887, 0.898), 4: (0.91, 0.94), 5: (0.834, 0.89), 6: (0.773, 0.887), 7: (0.796, 0.85), 8: (0.91, 0.91)}
+# must fit in one GPC. From cuOccupancyMaxActiveClusters on an H100, rounded down as cards differ.
+_PACKING = {3: (0.887, 0.898), 4: (0.91, 0.91), 5: (0.834, 0.89), 6: (0.773, 0.887), 7: (0.796, 0.85), 8: (0.91, 0.91)}
 _WORD_SIZES = (0, 2, 4, 8)  # 0 is TMA
 
 Facts = dict[str, np.ndarray]
