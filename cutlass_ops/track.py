@@ -46,7 +46,9 @@ class ScratchTrack:
         self._build = functools.cache(planner.build)
         self._stream = resources.enter_context(streams.private_stream())
         input_bytes = sum(len(operand.span) for operand in problem.inputs)
-        sets = min(_MOST_SETS, 3 * device.gpu.l2_bytes // input_bytes + 1)
+        # Even of a set larger than L2, a call could find the part that the call before it read last.
+        fewest_sets = 2 if input_bytes < 32 * device.gpu.l2_bytes else 1
+        sets = min(_MOST_SETS, max(3 * device.gpu.l2_bytes // input_bytes + 1, fewest_sets))
         self._rings = {operand.slot: self._ring_of_noise(operand, sets) for operand in problem.inputs}
         # Successive calls mostly get the same block for their result from a caching allocator.
         self._rings[problem.out.slot] = self._ring_of_noise(problem.out, 1) * sets
@@ -92,8 +94,10 @@ class ScratchTrack:
 
         with contextlib.ExitStack() as stack:
             graphs = [stack.enter_context(timing.captured(functools.partial(work, c), self._stream)) for c in choices]
-            seconds = timing.replay_in_turn(graphs * rounds, self._stream)
-        return (np.reshape(seconds, (rounds, -1)) * 1e6 / calls).tolist()
+            # Every other round runs backwards, so that a clock that sinks under load favours no place.
+            order = np.array([np.arange(len(graphs))[:: (-1) ** turn] for turn in range(rounds)])
+            seconds = timing.replay_in_turn([graphs[i] for i in order.flat], self._stream)
+        return (np.take_along_axis(np.reshape(seconds, order.shape), order, axis=1) * 1e6 / calls).tolist()
 
     def is_right(self, choice: Choice) -> bool:
         out, addresses = self._problem.out, self._addresses(0)

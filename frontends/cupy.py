@@ -68,8 +68,10 @@ class CupyFrontend(NativeFrontend):
                 yield
 
     def allocator(self, shape: tuple[int, ...], dtype: DType, device: int) -> Allocator:
+        numpy_dtype = dtype.numpy
+
         def allocate() -> tuple[cupy.ndarray, int]:
-            array = cupy.ndarray(shape, dtype.numpy)
+            array = cupy.ndarray(shape, numpy_dtype)
             return array, array.data.ptr
 
         return _on_device(device, allocate)

@@ -53,7 +53,7 @@ class DlpackFrontend(Frontend):
 
         address, shape = (tensor.data or 0) + tensor.byte_offset, tensor.extents[: tensor.ndim]
         if on_host:
-            return capsule.host_view(owner, address, shape, tensor.strides, np.dtype(tensor.dtype), writable)
+            return capsule.host_view(owner, address, shape, tensor.strides, dtypes.numpy_dtype(tensor.dtype), writable)
         found = devices.ordinal_of_pointer(address)  # libraries may number GPUs differently
         spec = spec_of(address, shape, tensor.strides, tensor.dtype, tensor.bits // 8)
         # DLPack orders the producer before us, but has no way to order us before the producer.

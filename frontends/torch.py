@@ -37,7 +37,7 @@ def _has_own_memory(tensor: torch.Tensor) -> bool:
 def _as_numpy(tensor: torch.Tensor, name: str) -> np.ndarray:
     """By way of integers, since Tensor.numpy() refuses the types that numpy has only through ml_dtypes."""
     try:
-        dtype = np.dtype(dtypes.name_of(tensor.dtype))
+        dtype = dtypes.numpy_dtype(dtypes.name_of(tensor.dtype))
     except TypeError:
         raise TypeError(
             f"{name} has dtype {tensor.dtype}, which numpy lacks; cast it with .to(torch.bfloat16)"

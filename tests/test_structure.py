@@ -68,11 +68,24 @@ def test_importing_loads_no_framework_starts_no_cuda_and_writes_nothing(tmp_path
     (tmp_path / "frontends.py").write_text("raise SystemExit('the user\\'s own frontends.py was imported')")
     script = """
         import sys, cutlass_ops
-        print(sorted({"torch", "cupy", "jax", "rich", "scipy", "cuda.bindings"} & set(sys.modules)))
+        print(sorted({"torch", "cupy", "jax", "rich", "scipy", "ml_dtypes", "cuda.bindings"} & set(sys.modules)))
         print([name for name in ("libcuda", "libnvrtc") if name in open("/proc/self/maps").read()])
     """
     assert run_script(script, cwd=tmp_path, HOME=tmp_path, CUTLASS_OPS_CACHE_DIR=tmp_path / "cache") == ("[]\n[]\n", "")
     assert sorted(path.name for path in tmp_path.iterdir()) == ["frontends.py", "tuning.py"]
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        "import torch; a = torch.ones(2, 2, dtype=torch.bfloat16); result = co.gemm(a, a)",
+        "import numpy; a = numpy.ones((2, 2), 'f2'); result = co.gemm(a, a, out_dtype='bfloat16')",
+    ],
+    ids=["torch", "numpy"],
+)
+def test_bfloat16_works_without_the_caller_importing_ml_dtypes(call):
+    output, _ = run_script("import cutlass_ops as co", call, "print(result.dtype, float(result[0, 0]))")
+    assert output.endswith("bfloat16 2.0\n")
 
 
 def test_gpu_tests_cannot_skip_when_a_gpu_is_demanded():

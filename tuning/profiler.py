@@ -13,8 +13,8 @@ from .choice import Choice, ChoiceSpace
 from .hints import Hint
 
 FAVOURITES = 24
-_FINALISTS, _FINAL_ROUNDS = 4, 5
-_HEAT_SECONDS, _FINAL_SECONDS = 0.15, 0.3
+_FINALISTS, _FINAL_ROUNDS = 4, 6
+_HEAT_SECONDS, _FINAL_SECONDS = 0.2, 0.3
 """GPU time to spend. A candidate too slow for its share runs once."""
 _MOST_CALLS = 32
 
@@ -74,9 +74,10 @@ def measure(space: ChoiceSpace, track: Track, hint: Hint | None) -> list[tuple[C
     with _progress(f"tuning m={m} n={n} k={k}" + f" batch={batch}" * (batch > 1)) as show:
         track.prepare(list(candidates), lambda done, total: show("compiling", done, total))
         show("timing", 0, 2)
-        heat = _run(track, candidates, _HEAT_SECONDS, rounds=3)
+        heat = _run(track, candidates, _HEAT_SECONDS, rounds=4)
         show("timing", 1, 2)
-        finalists = dict(itertools.islice(heat.items(), _FINALISTS))
+        # A short heat is noisy, so the model's favourite is in the final whatever its time.
+        finalists = {choice: heat[choice] for choice in (*itertools.islice(heat, _FINALISTS), next(iter(candidates)))}
         variants = {variant: time for choice, time in finalists.items() for variant in space.variants(choice)}
         track.prepare(list(variants), lambda done, total: None)
         final = _run(track, finalists | variants, _FINAL_SECONDS, _FINAL_ROUNDS)

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 
-import ml_dtypes
 import numpy as np
 
 from ..problem import Operand, Problem
@@ -33,6 +32,6 @@ def agrees(problem: Problem, read: Reader, scalars: Sequence[float]) -> bool:
     c, bias = (block(addend, rows, columns) if addend else None for addend in (epilogue.c, epilogue.bias))
     with np.errstate(all="ignore"):
         expected = finish(a @ b, c, bias, alpha, beta, epilogue.activation)
-    rounding = float(ml_dtypes.finfo(problem.out.dtype.numpy).eps) * np.abs(expected)
+    rounding = 2.0**-problem.out.dtype.mantissa_bits * np.abs(expected)
     summation = 2**-17 * (abs(alpha) * np.abs(a) @ np.abs(b) + 1)
     return bool(np.all(np.abs(block(problem.out, rows, columns) - expected) <= rounding + summation))
