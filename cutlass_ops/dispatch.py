@@ -32,7 +32,7 @@ INTERCEPT = object()
 """Passed as `stream`, it makes any op raise Intercepted."""
 
 
-def call(op: Op, arrays: Sequence[Any], options: tuple[Any, ...], scalars: Sequence[float], stream: Any) -> Any:
+def call(op: Op, arrays: Sequence[Any], options: tuple[Any, ...], scalars: Sequence[complex], stream: Any) -> Any:
     """`options` are all other arguments that the choice of kernel depends on; `scalars` are those it does not."""
     key: Hashable | None
     addresses, facts = [], [op, options, settings.generation]

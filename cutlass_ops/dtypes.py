@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-_DLPACK_FLOAT, _DLPACK_BFLOAT = 2, 4
+_INT, _UINT, _FLOAT, _BFLOAT, _COMPLEX, _BOOL, _E4M3, _E5M2 = 0, 1, 2, 4, 5, 6, 10, 12  # DLPack's codes
 
 
 def numpy_dtype(name: str) -> np.dtype:
@@ -20,25 +20,95 @@ def numpy_dtype(name: str) -> np.dtype:
 class DType:
     name: str
     size: int
-    mantissa_bits: int
+    digits: int
+    """Significant bits."""
+    top_exponent: int
+    """No value is larger than 2 to this power."""
     cpp: str
     dlpack_code: int
-    wgmma: str | None
-    """Its name in CuTe's MMA atoms; None if it can be a result or an addend, but not a factor."""
+    atom: str | None = None
+    """Its name in CuTe's MMA atoms."""
 
     @property
     def numpy(self) -> np.dtype:
         return numpy_dtype(self.name)
 
+    @property
+    def is_integer(self) -> bool:
+        return self.dlpack_code in (_INT, _UINT, _BOOL)
+
+    @property
+    def is_complex(self) -> bool:
+        return self.dlpack_code == _COMPLEX
+
+    @property
+    def is_float8(self) -> bool:
+        return self.size == 1 and not self.is_integer
+
+    @property
+    def real(self) -> "DType":
+        return BY_NAME[f"float{4 * self.size}"] if self.is_complex else self
+
+    @property
+    def sum(self) -> "DType":
+        """What products of this type are added up in."""
+        return int32 if self.is_integer else self if self.size >= float32.size else float32
+
+    def holds(self, other: "DType") -> bool:
+        """Whether it has all of the other's values. As in numpy, float64 counts as holding 64-bit integers."""
+        same_kind = self.is_complex >= other.is_complex and self.is_integer <= other.is_integer
+        return same_kind and self.digits >= min(other.digits, 53) and self.top_exponent >= other.top_exponent
+
     def __str__(self) -> str:
         return self.name
 
 
-float16 = DType("float16", 2, 10, "__half", _DLPACK_FLOAT, "F16")
-bfloat16 = DType("bfloat16", 2, 7, "__nv_bfloat16", _DLPACK_BFLOAT, "BF16")
-float32 = DType("float32", 4, 23, "float", _DLPACK_FLOAT, None)
+int8 = DType("int8", 1, 7, 7, "int8_t", _INT, "S8")
+float8_e4m3fn = DType("float8_e4m3fn", 1, 4, 9, "__nv_fp8_e4m3", _E4M3, "E4M3")
+float8_e5m2 = DType("float8_e5m2", 1, 3, 16, "__nv_fp8_e5m2", _E5M2, "E5M2")
+float16 = DType("float16", 2, 11, 16, "__half", _FLOAT, "F16")
+bfloat16 = DType("bfloat16", 2, 8, 128, "__nv_bfloat16", _BFLOAT, "BF16")
+float32 = DType("float32", 4, 24, 128, "float", _FLOAT, "TF32")
+float64 = DType("float64", 8, 53, 1024, "double", _FLOAT, "F64")
+complex64 = DType("complex64", 8, 24, 128, "Complex<float>", _COMPLEX)
+complex128 = DType("complex128", 16, 53, 1024, "Complex<double>", _COMPLEX)
+int32 = DType("int32", 4, 31, 31, "int", _INT, "S32")
 
-BY_NAME = {dtype.name: dtype for dtype in (float16, bfloat16, float32)}
+FACTORS = (int8, float8_e4m3fn, float8_e5m2, float16, bfloat16, float32, float64, complex64, complex128)
+"""The types that have kernels, narrowest first."""
+RESULTS = (*FACTORS[1:], int32)
+_ONLY_READ = (
+    DType("bool", 1, 1, 0, "bool", _BOOL),
+    DType("uint8", 1, 8, 8, "uint8_t", _UINT),
+    DType("int16", 2, 15, 15, "int16_t", _INT),
+    DType("uint16", 2, 16, 16, "uint16_t", _UINT),
+    DType("uint32", 4, 32, 32, "uint32_t", _UINT),
+    DType("int64", 8, 63, 63, "int64_t", _INT),
+    DType("uint64", 8, 64, 64, "uint64_t", _UINT),
+)
+
+BY_NAME = {dtype.name: dtype for dtype in (*FACTORS, int32, *_ONLY_READ)}
+
+
+def narrowest_holding(*given: DType) -> DType:
+    return next(dtype for dtype in FACTORS if all(map(dtype.holds, given)))
+
+
+def promoted(a: DType, b: DType) -> tuple[DType, DType] | None:
+    """The types in which two factors are multiplied, or None if numpy's would be an integer without a kernel."""
+    if a.is_float8 and b.is_float8:
+        return a, b
+    common = narrowest_holding(a, b)
+    if a.is_integer and b.is_integer and not (common is int8 and int8 in (a, b)):
+        return None
+    return common, common
+
+
+def epilogue_type(sum_type: DType, result: DType) -> DType:
+    """What an epilogue computes in."""
+    if result.is_integer:
+        return result
+    return narrowest_holding(float32 if sum_type.is_integer else sum_type, result)
 
 
 def name_of(dtype: Any) -> str:

@@ -39,7 +39,7 @@ def _read_slots(problem: Problem) -> set[int]:
     return {operand.slot for operand in problem.inputs}
 
 
-def _on_host(operands: Operands, lowered: Lowered, scalars: Sequence[float]) -> Any:
+def _on_host(operands: Operands, lowered: Lowered, scalars: Sequence[complex]) -> Any:
     backend.warn_if_unasked()
     if lowered.request.tile is not None:
         make_plan(lowered.problem, H100, lowered.request)  # refuses the pins that a GPU would refuse
@@ -55,7 +55,7 @@ def _on_host(operands: Operands, lowered: Lowered, scalars: Sequence[float]) -> 
 
 
 def _reference_on_device_memory(
-    problem: Problem, addresses: Sequence[int], scalars: Sequence[float], stream: int
+    problem: Problem, addresses: Sequence[int], scalars: Sequence[complex], stream: int
 ) -> None:
     mirrors, host_addresses = {}, list(addresses)
     for operand in (*problem.inputs, problem.out):
@@ -80,7 +80,7 @@ class _DeviceCall:
         self._device = devices.device(self._lead.device) if self._lead else devices.current_device()
         self._stream = stream or (self._lead.stream if self._lead else streams.PER_THREAD)
 
-    def run(self, scalars: Sequence[float]) -> tuple[Any, WarmCall | None]:
+    def run(self, scalars: Sequence[complex]) -> tuple[Any, WarmCall | None]:
         operands, problem, stream = self._operands, self._lowered.problem, self._stream
         on_reference, wants_tuning = backend.uses_reference(), selector.is_autotuning()
         with self._device.active(), self._stack:
@@ -144,7 +144,7 @@ class _DeviceCall:
         self._stack.callback(owners.clear)
         return owners[1]
 
-    def _launch(self, plan: Plan, addresses: list[int], scalars: Sequence[float], observed: bool) -> Launcher | None:
+    def _launch(self, plan: Plan, addresses: list[int], scalars: Sequence[complex], observed: bool) -> Launcher | None:
         if not observed:
             launcher = Launcher(plan.launches, self._device, addresses)
             launcher.launch(addresses, scalars, self._stream)
@@ -167,7 +167,9 @@ class _DeviceCall:
         return WarmCall(self._native, self._device, launcher, new_result, plan.scratch_bytes, operands.overlap_tests())
 
 
-def execute(operands: Operands, lowered: Lowered, scalars: Sequence[float], stream: Any) -> tuple[Any, WarmCall | None]:
+def execute(
+    operands: Operands, lowered: Lowered, scalars: Sequence[complex], stream: Any
+) -> tuple[Any, WarmCall | None]:
     """The result, and if there can be one, a faster way to repeat the call."""
     handle = None if stream is None else streams.handle_of(stream)
     if not operands.buffers and backend.uses_reference():

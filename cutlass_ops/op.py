@@ -23,5 +23,5 @@ class Op:
     """The names of its array arguments, in slot order. The last is `out`."""
     lower: Callable[..., Lowered]
     """Checks a call, given an ArraySpec or None for each array, and then its options."""
-    keywords: Callable[[tuple[Any, ...], Sequence[float]], dict[str, Any]]
+    keywords: Callable[[tuple[Any, ...], Sequence[complex]], dict[str, Any]]
     """Turns options and scalars back into the function's keyword arguments."""

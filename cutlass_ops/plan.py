@@ -6,8 +6,7 @@ from dataclasses import dataclass
 
 from . import settings
 from .errors import OutOfMemoryError
-from .kernels import planner_for
-from .kernels.common.no_product import build_without_product
+from .kernels import planner_for, program_without_product
 from .kernels.program import Planner, Program
 from .problem import Gpu, Problem
 from .runtime.device import Device
@@ -29,7 +28,7 @@ class Plan:
 
     @classmethod
     def of(cls, program: Program, selection: Selection | None) -> "Plan":
-        return cls(tuple(program.launches), program.scratch_bytes, tuple(program.copies), selection)
+        return cls(tuple(program.launches), program.scratch_bytes, tuple(dict.fromkeys(program.copies)), selection)
 
 
 def _measure(problem: Problem, planner: Planner, device: Device, hint: Hint | None) -> list[tuple[Choice, float]]:
@@ -43,9 +42,9 @@ def _measure(problem: Problem, planner: Planner, device: Device, hint: Hint | No
 
 def make_plan(problem: Problem, gpu: Gpu, request: Request, tune_on: Device | None = None) -> Plan:
     """Needs no GPU unless `tune_on` names one, on which a problem that was not tuned yet is."""
-    planner = planner_for(problem, gpu)
     if 0 in problem.sizes:
-        return Plan.of(build_without_product(problem, gpu), None)
+        return Plan.of(program_without_product(problem, gpu), None)
+    planner = planner_for(problem, gpu)
     measure = functools.partial(_measure, problem, planner, tune_on) if tune_on else None
     selection = selector.select(planner, gpu, request, measure)
     return Plan.of(planner.build(selection.choice), selection)

@@ -1,12 +1,14 @@
 """Plain data that describes work, and the GPU it is meant for. All strides count bytes."""
 
+import enum
 import itertools
 import math
-from collections.abc import Iterator
+import operator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from .dtypes import DType
+from .dtypes import DType, promoted
 
 FULL_ALIGNMENT = 16
 """No kernel gains from more."""
@@ -111,18 +113,33 @@ class Operand:
         return byte_span(self.shape, self.strides, self.dtype.size)
 
     @property
+    def is_vector(self) -> bool:
+        """Whether each matrix repeats one line, or one position."""
+        return 0 in self.strides[-2:]
+
+    @property
     def distinct_bytes(self) -> int:
         """Its size, counting what is broadcast once."""
         return self.dtype.size * math.prod(n for n, stride in zip(self.shape, self.strides, strict=True) if stride)
 
-    def parts(self) -> Iterator["Operand"]:
-        """The same elements with exactly two batch axes, which is what one launch can address."""
+    def cut(self, axis: int, start: int, length: int) -> "Operand":
+        """At most `length` indices of one axis."""
+        shape, strides, skipped = list(self.shape), list(self.strides), start * self.strides[axis]
+        shape[axis] = min(length, shape[axis] - start)
+        strides[axis] *= shape[axis] > 1
+        alignment, offset = alignment_of(self.alignment, skipped), self.offset + skipped
+        return replace(self, shape=tuple(shape), strides=tuple(strides), alignment=alignment, offset=offset)
+
+    def part(self, index: tuple[int, ...]) -> "Operand":
+        """With exactly two batch axes. `index` picks along those before them."""
         missing = max(0, 4 - len(self.shape))
         shape, strides = (1,) * missing + self.shape, (0,) * missing + self.strides
+        offset = self.offset + sum(map(operator.mul, index, strides))
         alignment = alignment_of(self.alignment, *strides[:-4])
-        for index in itertools.product(*map(range, shape[:-4])):
-            offset = self.offset + sum(i * stride for i, stride in zip(index, strides, strict=False))
-            yield replace(self, shape=shape[-4:], strides=strides[-4:], alignment=alignment, offset=offset)
+        return replace(self, shape=shape[-4:], strides=strides[-4:], alignment=alignment, offset=offset)
+
+    def parts(self) -> Iterator["Operand"]:
+        return map(self.part, itertools.product(*map(range, self.shape[:-4])))
 
 
 class Sizes(NamedTuple):
@@ -132,25 +149,42 @@ class Sizes(NamedTuple):
     k: int
 
 
+class Scalars(enum.IntEnum):
+    """What a call's alpha and beta may be. An IntEnum, since the warm path hashes it."""
+
+    ONES = enum.auto()
+    REAL = enum.auto()
+    COMPLEX = enum.auto()
+
+
+ACTIVATIONS = ("relu", "gelu", "gelu_tanh", "silu", "sigmoid", "tanh", "leaky_relu")
+TERMS = ("c", "bias", "scale_a", "scale_b")
+
+
 @dataclass(frozen=True)
 class Epilogue:
-    """out = activation(alpha * product + beta * c + bias). All three have the same shape."""
+    """out = activation(alpha * scale_a * scale_b * product + beta * c + bias). All have the same shape."""
 
     out: Operand
     c: Operand | None = None
     bias: Operand | None = None
+    scale_a: Operand | None = None
+    scale_b: Operand | None = None
     activation: str | None = None
+    scalars: Scalars = Scalars.REAL
+
+    @property
+    def terms(self) -> dict[str, Operand]:
+        """The arrays that it reads."""
+        return {name: term for name in TERMS if (term := getattr(self, name))}
+
+    def map(self, change: Callable[[Operand], Operand]) -> "Epilogue":
+        changed: dict[str, Any] = {name: change(term) for name, term in self.terms.items()}
+        return replace(self, out=change(self.out), **changed)
 
     @property
     def transposed(self) -> "Epilogue":
-        return Epilogue(
-            self.out.transposed, self.c and self.c.transposed, self.bias and self.bias.transposed, self.activation
-        )
-
-    def parts(self) -> Iterator["Epilogue"]:
-        cs, biases = (addend.parts() if addend else itertools.repeat(None) for addend in (self.c, self.bias))
-        for out, c, bias in zip(self.out.parts(), cs, biases, strict=False):
-            yield Epilogue(out, c, bias, self.activation)
+        return self.map(lambda operand: operand.transposed)
 
 
 @dataclass(frozen=True)
@@ -160,6 +194,8 @@ class Problem:
     a: Operand
     b: Operand
     epilogue: Epilogue
+    precision: str = "full"
+    """Of float32 products."""
 
     @property
     def out(self) -> Operand:
@@ -167,7 +203,30 @@ class Problem:
 
     @property
     def inputs(self) -> tuple[Operand, ...]:
-        return tuple(operand for operand in (self.a, self.b, self.epilogue.c, self.epilogue.bias) if operand)
+        return self.a, self.b, *self.epilogue.terms.values()
+
+    @property
+    def factor_types(self) -> tuple[DType, DType]:
+        """Those that a and b are multiplied in."""
+        types = promoted(self.a.dtype, self.b.dtype)
+        assert types, "the op refuses such factors"
+        return types
+
+    @property
+    def sum_type(self) -> DType:
+        return self.factor_types[0].sum
+
+    @property
+    def transposed(self) -> "Problem":
+        return Problem(self.b.transposed, self.a.transposed, self.epilogue.transposed, self.precision)
+
+    def map(self, change: Callable[[Operand], Operand]) -> "Problem":
+        return Problem(change(self.a), change(self.b), self.epilogue.map(change), self.precision)
+
+    def parts(self) -> Iterator["Problem"]:
+        """The same work with exactly two batch axes, which is what one launch can address."""
+        for index in itertools.product(*map(range, self.out.shape[:-4])):
+            yield self.map(operator.methodcaller("part", index))
 
     @property
     def sizes(self) -> Sizes:

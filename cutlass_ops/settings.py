@@ -7,6 +7,7 @@ BACKEND = "CUTLASS_OPS_BACKEND"
 CACHE_DIR = "CUTLASS_OPS_CACHE_DIR"
 CACHE_MB = "CUTLASS_OPS_CACHE_MB"
 AUTOTUNE = "CUTLASS_OPS_AUTOTUNE"
+FAMILY = "CUTLASS_OPS_FAMILY"
 
 _generations = itertools.count()
 generation = next(_generations)
@@ -24,6 +25,13 @@ def backend() -> str:
     if name not in ("auto", "cuda", "reference"):
         raise ValueError(f"{BACKEND} is {name!r}; set it to 'cuda' or 'reference', or unset it")
     return name
+
+
+def forces_portable_family() -> bool:
+    name = os.environ.get(FAMILY, "").strip().lower() or "auto"
+    if name not in ("auto", "portable"):
+        raise ValueError(f"{FAMILY} is {name!r}; set it to 'portable', or unset it")
+    return name == "portable"
 
 
 def autotune() -> bool:

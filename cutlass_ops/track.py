@@ -27,8 +27,10 @@ _NAN_BYTE = 0xFF
 @functools.cache
 def _noise_bytes(dtype: DType, is_aligned: bool) -> np.ndarray:
     random = np.random.default_rng(0)
+    if dtype.is_integer:
+        return random.integers(2 if dtype.digits == 1 else 256, size=_NOISE_LENGTH * dtype.size).astype(np.uint8)
     if is_aligned:
-        return random.standard_normal(_NOISE_LENGTH).astype(dtype.numpy).view(np.uint8)
+        return random.standard_normal(_NOISE_LENGTH * (1 + dtype.is_complex)).astype(dtype.real.numpy).view(np.uint8)
     # Elements may start on any byte, so every byte is one that can lead a float near 1 or -1.
     return random.choice(np.array([0x3C, 0x3D, 0x3E, 0x3F, 0xBC, 0xBD, 0xBE, 0xBF], np.uint8), _NOISE_LENGTH)
 
@@ -110,12 +112,12 @@ class ScratchTrack:
         if operand.slot != self._problem.out.slot:
             places = (self._lead(operand) + offsets)[..., None] + np.arange(size)
             noise = _noise(operand)
-            return noise[places % len(noise)].view(operand.dtype.numpy)[..., 0].astype(np.float64)
+            return noise[places % len(noise)].view(operand.dtype.numpy)[..., 0]
         values, address = np.empty(offsets.shape, operand.dtype.numpy), self._rings[operand.slot][0]
         for i, offset in enumerate(offsets.ravel().tolist()):
             memory.download(values.ctypes.data + i * size, address + offset, size, self._stream)
         streams.synchronise(self._stream)
-        return values.astype(np.float64)
+        return values
 
 
 @contextlib.contextmanager

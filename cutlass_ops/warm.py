@@ -28,7 +28,7 @@ class WarmCall:
         self._new_scratch = frontend.scratch_allocator(scratch_bytes, device.ordinal) if scratch_bytes else None
         self._overlap_tests = overlap_tests
 
-    def run(self, out: Any, addresses: list[int], scalars: Sequence[float], stream: Any) -> Any:
+    def run(self, out: Any, addresses: list[int], scalars: Sequence[complex], stream: Any) -> Any:
         """Returns None, having done nothing, if `out` overlaps an input: that needs another plan."""
         current = self._current_stream()
         if stream is not None and (handle := streams.handle_of(stream)) != streams.canonical(current):

@@ -12,8 +12,8 @@ from .dlpack import DlpackFrontend
 
 def _dtype_of(array: Any, typestr: str, name: str) -> np.dtype:
     try:
-        # The interface spells bfloat16 and its kin as opaque bytes, so only the array itself can name them.
-        dtype = np.dtype(array.dtype if typestr[1] == "V" else typestr)
+        # The interface spells bfloat16 and its kin as opaque bytes or "f1", so only the array itself can name them.
+        dtype = np.dtype(array.dtype if typestr[1] == "V" or typestr[1:] == "f1" else typestr)
     except (AttributeError, TypeError):
         raise TypeError(
             f"{name} has the typestr {typestr!r} and no dtype that names it; pass it through DLPack"

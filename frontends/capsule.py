@@ -95,7 +95,8 @@ def export(owner: Any, address: int, shape: Any, dtype: DType, device: tuple[int
     numpy makes it and we correct its device and type. So its deleter is numpy's, which unlike a ctypes
     callback is safe on any thread and during interpreter shutdown. numpy never reads the memory.
     """
-    stand_in: Any = host_view(owner, address, shape, None, np.dtype(f"u{dtype.size}"), writable=True)
+    same_size = np.dtype(dtype.name if dtype.is_complex else f"u{dtype.size}")
+    stand_in: Any = host_view(owner, address, shape, None, same_size, writable=True)
     capsule = stand_in.__dlpack__(max_version=max_version)
     tensor, _ = open_capsule(capsule)
     tensor.device_type, tensor.device_id = device

@@ -20,7 +20,7 @@ def _capsule_of(array: Any, stream: int | None) -> Any:
 
 
 class _HostResult:
-    """A numpy array that exports bfloat16 too."""
+    """A numpy array that exports bfloat16 and float8 too."""
 
     def __init__(self, array: np.ndarray) -> None:
         self._array = array

@@ -90,6 +90,8 @@ class TorchFrontend(NativeFrontend):
         return DeviceBuffer(address, spec, device, streams.canonical(self.stream_getter(device)()), array)
 
     def adopt(self, result: np.ndarray, like: Any) -> torch.Tensor:
+        if result.dtype.kind == "c":
+            return torch.from_numpy(result)
         return torch.from_numpy(result.view(f"i{result.itemsize}")).view(getattr(torch, result.dtype.name))
 
     def before_write(self, array: torch.Tensor, name: str) -> None:

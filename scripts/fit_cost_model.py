@@ -14,8 +14,9 @@ from measure_tiles import problem_of
 from scipy.optimize import least_squares
 
 from cutlass_ops.cli.shape import Shape
+from cutlass_ops.kernels.arithmetic import Arithmetic
 from cutlass_ops.kernels.sm90 import cost
-from cutlass_ops.kernels.sm90.planner import HopperPlanner
+from cutlass_ops.kernels.sm90.method import HopperMethod
 from cutlass_ops.problem import Gpu, Sizes
 from cutlass_ops.tuning.choice import Choice
 
@@ -31,7 +32,8 @@ class Sample:
         facts, splits, sizes, gpus = [], [], [], []
         for line in self.lines:
             gpu = Gpu(**{**line["gpu"], "capability": tuple(line["gpu"]["capability"])})
-            planner = HopperPlanner(problem_of(Shape(**line["shape"]), line["fused"]), gpu)
+            problem = problem_of(Shape(**line["shape"]), line["fused"])
+            planner = HopperMethod(problem, Arithmetic(*problem.factor_types), gpu)
             own_facts, own_splits = planner.facts([Choice(tile, split_k) for tile, split_k, _ in line["timings"]])
             facts.append(own_facts), splits.append(own_splits), sizes.append(planner.sizes), gpus.append(gpu)
         self.problem = np.repeat(np.arange(len(splits)), list(map(len, splits)))

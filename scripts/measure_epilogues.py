@@ -4,12 +4,13 @@ import torch
 from torch.nn import functional
 
 import cutlass_ops as co
+from cutlass_ops.cli.peers import Contest
 from cutlass_ops.cli.race import gpu_microseconds, operands
 from cutlass_ops.cli.shape import Shape
 
 
 def measure(shape: Shape) -> None:
-    a, b, out = operands(shape, "bfloat16")
+    a, b, out = operands(shape, Contest("bfloat16"))
     bias, c = torch.randn_like(out[0]), torch.randn_like(out)
     epilogues = {
         "none": ({}, lambda i: a[i] @ b[i]),

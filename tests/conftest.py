@@ -7,6 +7,7 @@ os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 from support.libraries import LIBRARIES
 
 from cutlass_ops import backend, kernels, settings
+from cutlass_ops.kernels.architectures import HOPPER
 from cutlass_ops.runtime import device, driver, files
 from cutlass_ops.tuning import store
 
@@ -26,7 +27,7 @@ def why_no_gpu():
     if reason := driver.why_absent():
         return reason
     gpu = device.current_device().gpu
-    return None if kernels.supports(gpu) else f"{gpu.name} is not a Hopper GPU"
+    return None if kernels.supports(gpu) else f"{gpu.name} is older than sm_80"
 
 
 def pytest_configure(config):
@@ -41,6 +42,12 @@ def pytest_configure(config):
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and (reason := why_no_gpu()):
         pytest.skip(f"needs a GPU: {reason}")
+
+
+def pytest_collection_modifyitems(config, items):
+    if not why_no_gpu() and device.current_device().gpu.capability != HOPPER:
+        config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("hopper")])
+        items[:] = [item for item in items if not item.get_closest_marker("hopper")]
 
 
 @pytest.hookimpl(wrapper=True)

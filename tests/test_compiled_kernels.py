@@ -1,26 +1,28 @@
 """Real kernels, compiled without a GPU."""
 
 import ctypes
+import functools
 import re
 from dataclasses import replace
 
 import pytest
-from support import tile_cases
+from support import tile_cases, typed_cases
 from support.libraries import LIBRARIES
 
 from cutlass_ops import CudaError
 from cutlass_ops.cli.shape import Shape
+from cutlass_ops.kernels.architectures import typical_gpu
 from cutlass_ops.kernels.common import delay
-from cutlass_ops.kernels.common.epilogue import ACTIVATIONS
 from cutlass_ops.kernels.program import INCLUDE_FOLDER, kernel_source
 from cutlass_ops.kernels.sm90.catalogue import catalogue
 from cutlass_ops.ops import gemm
 from cutlass_ops.plan import make_plan
-from cutlass_ops.problem import H100, ArraySpec
+from cutlass_ops.problem import ACTIVATIONS, H100, ArraySpec
 from cutlass_ops.runtime.arguments import Struct
 from cutlass_ops.runtime.compiler import compile_source
 
 
+@functools.cache
 def complaints(source):
     """Spills, and ptxas's warnings of serialised wgmma or an ignored register budget."""
     log = compile_source(source).log
@@ -40,6 +42,9 @@ def pytest_generate_tests(metafunc):
         some = dict.fromkeys([*catalogue()[::7], *largest])
         tiles = catalogue() if metafunc.config.getoption("--every-kernel") else list(some)
         metafunc.parametrize("tile", tiles, ids=lambda tile: tile.name)
+    if "pair" in metafunc.fixturenames:
+        pairs = typed_cases.hopper_pairs(1 if metafunc.config.getoption("--every-kernel") else 49)
+        metafunc.parametrize("pair", pairs, ids=lambda pair: f"{pair[0]}-{pair[1].name}")
 
 
 def test_tile_compiles_cleanly(tile):
@@ -54,12 +59,37 @@ def test_what_the_model_picks_compiles_cleanly(sizes):
     assert_clean(make_plan(lowered.problem, H100, lowered.request))
 
 
+def test_hopper_tile_compiles_cleanly_in_another_arithmetic(pair):
+    kind, tile = pair
+    case = typed_cases.case_for(kind, tile.name, tile.cluster_k, LIBRARIES["numpy"], (21, 21, 2053))
+    assert case or tile.half or tile.m * tile.n > 64 * 64
+    if case:
+        assert_clean(tile_cases.plan_of(case))
+
+
+# The most that a block may ask for, from CUDA's table of compute capabilities.
+SHARED_KILOBYTES = {(8, 0): 163, (8, 9): 99, (9, 0): 227, (10, 0): 227, (12, 0): 99}
+
+
+@pytest.mark.parametrize("kind", typed_cases.KINDS)
+@pytest.mark.parametrize("capability", SHARED_KILOBYTES, ids=lambda pair: f"sm_{pair[0]}{pair[1]}")
+def test_the_portable_family_compiles_and_fits(request, capability, kind):
+    gpu, plans = typical_gpu(capability), []
+    for tile in typed_cases.portable_tiles(kind):
+        if case := typed_cases.case_for(kind, tile, 1, LIBRARIES["numpy"], (21, 21, 2053), gpu):
+            plans.append(tile_cases.plan_of(case, gpu))
+    assert len(plans) >= 8
+    assert max(launch.kernel.shared_bytes for p in plans for launch in p.launches) <= SHARED_KILOBYTES[capability] << 10
+    for plan in plans if request.config.getoption("--every-kernel") else plans[-1:]:
+        assert_clean(plan)
+
+
 @pytest.mark.parametrize("activation", ACTIVATIONS)
 def test_activation_compiles_cleanly_in_the_largest_tile(activation):
     square, wide = (
         ArraySpec((512, 512), (512 * size, size), name, size) for name, size in (("float16", 2), ("float32", 4))
     )
-    lowered = gemm.lower((square, square, wide, wide, None), activation, tile="128x256_m2", split_k=1)
+    lowered = gemm.lower((square, square, wide, wide, None, None, None), activation, tile="128x256_m2", split_k=1)
     assert_clean(make_plan(lowered.problem, H100, lowered.request))
 
 
@@ -69,7 +99,7 @@ def test_the_delay_kernel_compiles_cleanly():
 
 def edited_kernel(old, new, activation=None):
     square = ArraySpec((512, 512), (1024, 2), "float16", 2)
-    lowered = gemm.lower((square, square, None, None, None), activation, tile="128x256", split_k=1)
+    lowered = gemm.lower((square, square, *[None] * 5), activation, tile="128x256", split_k=1)
     source = make_plan(lowered.problem, H100, lowered.request).launches[0].kernel.source
     assert old in source.text
     return replace(source, text=source.text.replace(old, new))
@@ -80,8 +110,8 @@ def test_a_planted_spill_is_noticed():
 
 
 def test_planted_serialised_wgmma_is_noticed():
-    calls_out = "struct call { static __noinline__ float apply(float x) { return sinf(x); } };\nusing Finish"
-    source = edited_kernel("using Finish", calls_out, activation="silu")
+    divides = "struct call { static float apply(float x) { return 1 / (1 + x); } };\nusing Finish"
+    source = edited_kernel("using Finish", divides, activation="silu")
     assert any(
         "C7510" in line for line in complaints(replace(source, text=source.text.replace("activation::silu", "call")))
     )

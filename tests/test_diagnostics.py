@@ -59,7 +59,7 @@ def test_a_shared_matrix_makes_a_batch_one_product():
     [
         (np.matmul, None, TypeError, "one of this library's functions"),
         (co.gemm, "hopper", ValueError, "arch is 'hopper'"),
-        (co.gemm, "sm_80", co.NoDeviceError, "kernels only for Hopper"),
+        (co.gemm, "sm_75", co.NoDeviceError, r"the kernels need 8\.0"),
     ],
 )
 def test_explain_refuses(op, arch, error, message):

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from support.guarded import poisoned
 from support.libraries import LIBRARIES
-from support.oracle import BF16, F16, F32, assert_exact
+from support.oracle import F16, F32, assert_exact
 
 import cutlass_ops as co
 
@@ -22,10 +22,22 @@ CASES = {
     "bias shape": ({"bias": ones(4)}, ValueError, r"bias has shape \(4,\), which does not broadcast"),
     "c shape": ({"c": ones(2, 4, 6)}, ValueError, "c has shape"),
     "unread c shape": ({"c": ones(5, 6), "beta": 0}, ValueError, "c has shape"),
-    "int64": ({"a": ones(4, 8, dtype="i8")}, TypeError, r"a has dtype int64.*a\.astype\('float16'\)"),
-    "float64": ({"b": ones(8, 6, dtype="f8")}, TypeError, "b has dtype float64"),
-    "mixed": ({"b": ones(8, 6, dtype=BF16)}, TypeError, "a is float16 and b is bfloat16"),
-    "bias dtype": ({"bias": ones(6, dtype="i4")}, TypeError, "bias has dtype int32"),
+    "int64": (
+        {"a": ones(4, 8, dtype="i8"), "b": ones(8, 6, dtype="i8")},
+        TypeError,
+        r"a has dtype int64.*a\.astype\('float64'\)",
+    ),
+    "uint8": (
+        {"a": ones(4, 8, dtype="i1"), "b": ones(8, 6, dtype="u1")},
+        TypeError,
+        "b has dtype uint8.*only integer kernel",
+    ),
+    "complex factor": ({"b": ones(8, 6, dtype="c8")}, TypeError, "the product is complex but the result is float16"),
+    "complex bias": ({"bias": ones(6, dtype="c8")}, TypeError, "bias is complex but the result is float16"),
+    "scale along k": ({"scale_a": ones(1, 8)}, ValueError, r"scale_a has shape \(1, 8\).*each row of a: shape \(4,\)"),
+    "scale as a matrix": ({"scale_b": ones(4, 6)}, ValueError, r"scale_b has shape \(4, 6\).*each column of b"),
+    "tile of another precision": ({"tile": "64x64_fma"}, ValueError, "tile '64x64_fma' cannot compute.*such as"),
+    "portable tile size": ({"tile": "48x48_portable"}, ValueError, "none of the portable sizes, 16x128"),
     "out_dtype": ({"out_dtype": "int8"}, TypeError, "out_dtype is int8"),
     "out_dtype nonsense": ({"out_dtype": "halfish"}, TypeError, "out_dtype is halfish"),
     "out_dtype against out": ({"out_dtype": F32}, TypeError, "out has dtype float16 but out_dtype is float32"),
@@ -36,7 +48,7 @@ CASES = {
     "unhashable activation": ({"activation": ["relu"]}, ValueError, "activation is"),
     "precision": ({"precision": "high"}, ValueError, "precision is 'high'"),
     "alpha": ({"alpha": "2"}, TypeError, "alpha is of type str"),
-    "complex beta": ({"beta": 1j}, TypeError, "beta is of type complex"),
+    "complex beta": ({"c": ones(6), "beta": 1j}, TypeError, "alpha, beta or a scale is complex"),
     "scale": ({"scale_a": [2]}, TypeError, "scale_a is of type list"),
     "hint": ({"hint": "forward"}, TypeError, "hint is 'forward'"),
     "tile name": ({"tile": "big"}, ValueError, "tile 'big' is not a tile name"),
@@ -84,9 +96,9 @@ def test_a_masked_array():
         co.gemm(np.ma.masked_equal(ones(4, 8), 0), ones(8, 6))
 
 
-@pytest.mark.parametrize("dtype", [object, "U3", bool, "datetime64[s]", [("x", "f2")]], ids=str)
-def test_numpy_dtypes_that_are_not_numbers(dtype):
-    with pytest.raises(TypeError, match="a has dtype"):
+@pytest.mark.parametrize("dtype", [object, "U3", np.longdouble, "datetime64[s]", [("x", "f2")]], ids=str)
+def test_numpy_dtypes_without_a_kernel(dtype):
+    with pytest.raises(TypeError, match=r"a has dtype.*a\.astype"):
         co.gemm(np.zeros((4, 8), dtype), ones(8, 6))
 
 

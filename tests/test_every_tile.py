@@ -11,7 +11,7 @@ import cutlass_ops as co
 from cutlass_ops.kernels.sm90.catalogue import catalogue
 from cutlass_ops.kernels.sm90.tile import Tile
 
-pytestmark = pytest.mark.gpu
+pytestmark = [pytest.mark.gpu, pytest.mark.hopper]
 
 OUTSIDE_THE_CATALOGUE = [
     Tile.parse(name)

@@ -129,8 +129,10 @@ def test_a_winner_with_a_wrong_result_is_dropped_with_a_warning():
 
 def test_nothing_is_stored_if_every_result_is_wrong():
     planner = planner_of(700, 900, 3000)
+    favourites = profiler.shortlist(planner, None)
+    variants = [variant for choice in favourites for variant in planner.variants(choice)]
     with pytest.warns(RuntimeWarning), pytest.raises(co.CudaError, match="no kernel gave the right result"):
-        select(planner, PretendTrack(planner, wrong=list(profiler.shortlist(planner, None))))
+        select(planner, PretendTrack(planner, wrong=[*favourites, *variants]))
     assert store.everything() == []
 
 

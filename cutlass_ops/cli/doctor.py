@@ -5,9 +5,9 @@ import tempfile
 from collections.abc import Callable
 
 from .. import kernels, settings
+from ..diagnostics.explanation import gpu_for
 from ..errors import CudaError
 from ..plan import make_plan
-from ..problem import H100
 from ..runtime import device, driver, kernel_cache, toolchain
 from ..runtime.compiler import compile_source
 from ..runtime.files import cache_root
@@ -35,7 +35,7 @@ def _gpu() -> str:
     gpus = [device.describe(ordinal) for ordinal in range(driver.call("cuDeviceGetCount"))]
     found = "; ".join(f"{gpu.name} (sm_{gpu.capability[0]}{gpu.capability[1]}, {gpu.sm_count} SMs)" for gpu in gpus)
     if not any(map(kernels.supports, gpus)):
-        raise CudaError(f"{found}: there are kernels only for Hopper. {settings.BACKEND}=reference computes with NumPy")
+        raise CudaError(f"{found}: the kernels need sm_80 or later. {settings.BACKEND}=reference computes with NumPy")
     return found
 
 
@@ -45,7 +45,7 @@ def _located(find: Callable[[], toolchain.Component]) -> Callable[[], str]:
 
 def _compiles() -> str:
     lowered = Shape(64, 64, 64).lowered("bfloat16")
-    (launch,) = make_plan(lowered.problem, H100, lowered.request).launches
+    (launch,) = make_plan(lowered.problem, gpu_for(None), lowered.request).launches
     compile_source(launch.kernel.source)
     return f"{launch.kernel.name} compiles"
 

@@ -1,34 +1,24 @@
 """Times this library and cuBLAS side by side, through torch. docs/performance.md gives the method."""
 
-import contextlib
 import functools
 import statistics
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import torch
 
-from .. import explain, gemm
+from .. import CudaError, dtypes, explain, gemm
 from ..tuning.hints import Hint
+from .peers import LIBRARIES, Contest
 from .results import Result
-from .shape import Shape
+from .shape import Shape, dtype_and_precision
 
 _ROUNDS, _FEWEST_CALLS, _MOST_SETS = 7, 8, 32
-_PEERS = ("cublas", "cublaslt")
 _CHECKED_ROWS = 128
+_NAN_BYTE = 0xFF
 
 Rival = Callable[[int], object]
-
-
-@contextlib.contextmanager
-def _blas_library(name: str) -> Iterator[None]:
-    before = torch.backends.cuda.preferred_blas_library()
-    torch.backends.cuda.preferred_blas_library(name)
-    try:
-        yield
-    finally:
-        torch.backends.cuda.preferred_blas_library(before)
 
 
 @functools.cache
@@ -63,54 +53,60 @@ def gpu_microseconds(rivals: dict[str, Rival], sets: int) -> dict[str, float]:
     return {name: statistics.median(samples) for name, samples in times.items()}
 
 
-def operands(shape: Shape, dtype: str) -> tuple[list[Any], list[Any], Any]:
+def operands(shape: Shape, contest: Contest) -> tuple[list[Any], list[Any], Any]:
     """Sets of factors, enough to overflow L2 unless they are small, and one result."""
-    options = {"dtype": getattr(torch, dtype), "device": "cuda"}
     batch = (shape.batch,) if shape.batch > 1 else ()
-    set_bytes = shape.batch * (shape.m + shape.n) * shape.k * options["dtype"].itemsize
+    set_bytes = shape.batch * (shape.m + shape.n) * shape.k * contest.dtype.size
     l2_bytes = torch.cuda.get_device_properties().L2_cache_size
     sets = max(2, min(_MOST_SETS, 3 * l2_bytes // set_bytes + 1))
 
     def factor(rows: int, columns: int, layout: str) -> Any:
         if layout == "row":
-            return torch.randn(*batch, rows, columns, **options)
-        return torch.randn(*batch, columns, rows, **options).mT
+            return contest.random(*batch, rows, columns)
+        return contest.random(*batch, columns, rows).mT
 
     a = [factor(shape.m, shape.k, shape.a_layout) for _ in range(sets)]
     b = [factor(shape.k, shape.n, shape.b_layout) for _ in range(sets)]
-    return a, b, torch.empty(*batch, shape.m, shape.n, **options)
+    return a, b, torch.empty(*batch, shape.m, shape.n, dtype=contest.result_dtype, device="cuda")
 
 
-def _is_right(a: Any, b: Any, result: Any) -> bool:
+def _is_right(a: Any, b: Any, result: Any, contest: Contest) -> bool:
     """A sample of rows against float64, and every element against cuBLAS."""
     rows = torch.linspace(0, a.shape[-2] - 1, min(_CHECKED_ROWS, a.shape[-2]), dtype=torch.float64).long().cuda()
-    eps, typical = torch.finfo(result.dtype).eps, a.shape[-1] ** 0.5
-    exact = a[..., rows, :].double() @ b.double()
-    near_exact = ((result[..., rows, :] - exact).abs() <= eps * (exact.abs() + typical / 4)).all()
-    return bool(near_exact and (result - a @ b).abs_().max() <= 16 * eps * typical)
+    wide = torch.complex128 if contest.dtype.is_complex else torch.float64
+    exact = a.to(wide)[..., rows, :] @ b.to(wide)
+    allowed = contest.allowed_error(exact, a.shape[-1])
+    near_exact = ((result[..., rows, :] - exact).abs() <= allowed).all()
+    return bool(near_exact and (result - contest.peer(a, b)).abs().max() <= 4 * torch.as_tensor(allowed).max())
 
 
 def race(shape: Shape, dtype: str, hint: Hint | None) -> Result:
+    contest = Contest(dtype)
     try:
-        a, b, out = operands(shape, dtype)
-        gemm(a[0], b[0], out=out.fill_(float("nan")), hint=hint)
-        is_right = _is_right(a[0], b[0], out)
+        a, b, out = operands(shape, contest)
+        keywords = {"out": out, "hint": hint, **contest.keywords}
+        out.view(torch.uint8).fill_(_NAN_BYTE)
+        gemm(a[0], b[0], **keywords)
+        is_right = _is_right(a[0], b[0], out, contest)
     except torch.OutOfMemoryError:
         raise ValueError(f"{shape} does not fit in the GPU's memory") from None
+    except CudaError:
+        raise
+    except (RuntimeError, ValueError) as error:
+        raise ValueError(f"{shape} cannot be compared in {dtype}: {error}") from None
 
     def peer(library: str, i: int) -> None:
-        with _blas_library(library):
-            torch.matmul(a[i], b[i], out=out)
+        contest.peer(a[i], b[i], out, library)
 
-    rivals: dict[str, Rival] = {"ours": lambda i: gemm(a[i], b[i], out=out, hint=hint)}
-    rivals.update({library: functools.partial(peer, library) for library in _PEERS})
+    rivals: dict[str, Rival] = {"ours": lambda i: gemm(a[i], b[i], **keywords)}
+    rivals.update({library: functools.partial(peer, library) for library in LIBRARIES})
     times = gpu_microseconds(rivals, len(a))
-    plan = explain(gemm, a[0], b[0], out=out, hint=hint)
+    plan = explain(gemm, a[0], b[0], **keywords)
     return Result(
         shape,
-        aligned=shape.is_aligned(out.element_size()),
+        aligned=shape.is_aligned(contest.dtype.size),
         microseconds=times["ours"],
-        cublas_microseconds=min(times[library] for library in _PEERS),
+        cublas_microseconds=min(times[library] for library in LIBRARIES),
         is_right=is_right,
         tile=str(plan.tile),
         split_k=plan.split_k,
@@ -120,7 +116,9 @@ def race(shape: Shape, dtype: str, hint: Hint | None) -> Result:
 
 def host_microseconds(dtype: str) -> dict[str, float]:
     """Host time of a warm call that allocates its result, on arrays whose addresses change every time."""
-    pairs = [torch.randn(2, 256, 256, dtype=getattr(torch, dtype), device="cuda").unbind() for _ in range(200)]
+    name = dtype_and_precision(dtype)[0]
+    own = getattr(torch, name if dtypes.BY_NAME[name].size > 1 else "bfloat16")  # `@` takes no 8-bit type
+    pairs = [torch.randn(2, 256, 256, dtype=own, device="cuda").unbind() for _ in range(200)]
     rivals = {"ours": lambda a, b: gemm(a, b), "torch": lambda a, b: a @ b}
     times: dict[str, list[float]] = {name: [] for name in rivals}
     for _ in range(21):

@@ -8,6 +8,13 @@ from ..ops import gemm
 from ..problem import ArraySpec
 from ..tuning.hints import Hint
 
+DTYPES = (*(dtype.name for dtype in dtypes.FACTORS), "tf32", "fma")
+"""The last two are float32, at that precision."""
+
+
+def dtype_and_precision(name: str) -> tuple[str, str]:
+    return (name, "full") if name in dtypes.BY_NAME else ("float32", name)
+
 
 @dataclass(frozen=True)
 class Shape:
@@ -36,7 +43,8 @@ class Shape:
     def lowered(
         self, dtype: str, hint: Hint | None = None, tile: str | None = None, split_k: int | None = None
     ) -> Lowered:
-        """As `gemm` would lower it, with no array allocated."""
+        """As `gemm` would lower it, with no array allocated. `dtype` is one of DTYPES."""
+        dtype, precision = dtype_and_precision(dtype)
 
         def factor(rows: int, columns: int, layout: str) -> ArraySpec:
             spec = ArraySpec.dense((self.batch, rows, columns), dtypes.BY_NAME[dtype])
@@ -44,5 +52,5 @@ class Shape:
                 return spec
             return spec._replace(strides=(spec.strides[0], spec.item_size, rows * spec.item_size))
 
-        specs = factor(self.m, self.k, self.a_layout), factor(self.k, self.n, self.b_layout), None, None, None
-        return gemm.lower(specs, hint=hint, tile=tile, split_k=split_k)
+        specs = factor(self.m, self.k, self.a_layout), factor(self.k, self.n, self.b_layout), *[None] * 5
+        return gemm.lower(specs, precision=precision, hint=hint, tile=tile, split_k=split_k)

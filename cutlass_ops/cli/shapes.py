@@ -4,9 +4,8 @@ import argparse
 import itertools
 from pathlib import Path
 
-from .. import dtypes
 from ..tuning.hints import Hint
-from .shape import Shape
+from .shape import DTYPES, Shape
 from .shape_file import read_shapes
 
 _LAYER_WIDTHS = ((2304, 768), (768, 3072), (4096, 4096), (14336, 4096), (4096, 14336), (28672, 8192), (8192, 28672))
@@ -55,8 +54,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--batch", type=positive, default=1, help="for M N K (default: 1)")
     parser.add_argument("--suite", choices=SUITES, action="append", default=[], help="built-in shapes; may be repeated")
     parser.add_argument("--shapes", type=Path, metavar="FILE.csv", help="a table with the columns m, n and k")
-    factor_types = [name for name, dtype in dtypes.BY_NAME.items() if dtype.wgmma]
-    parser.add_argument("--dtype", choices=factor_types, default="bfloat16", help="(default: bfloat16)")
+    parser.add_argument(
+        "--dtype",
+        choices=DTYPES,
+        default="bfloat16",
+        help="tf32 and fma are float32 at that precision (default: bfloat16)",
+    )
     parser.add_argument("--hint", choices=[name.lower() for name in Hint.__members__], help="which size changes")
 
 

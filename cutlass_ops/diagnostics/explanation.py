@@ -1,10 +1,11 @@
 """What a call would run, without running it."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 from .. import dispatch
+from ..kernels.architectures import typical_gpu
 from ..plan import Plan, make_plan
 from ..problem import H100, Gpu
 from ..runtime import device as devices
@@ -70,14 +71,14 @@ def gpu_for(arch: str | None, ordinal: int | None = None) -> Gpu:
     if not (digits.isdecimal() and len(digits) > 1):
         raise ValueError(f"arch is {arch!r}; pass a name such as 'sm_90'")
     capability = divmod(int(digits), 10)
-    known = (gpu for gpu in (present, H100) if gpu and gpu.capability == capability)
-    return next(known, replace(H100, name=f"an sm_{digits} GPU", capability=capability))
+    return present if present and present.capability == capability else typical_gpu(capability)
 
 
 def explain(op: Callable[..., Any], *arrays: Any, arch: str | None = None, **keywords: Any) -> Explanation:
     """What `op(*arrays, **keywords)` would run. Nothing is compiled, tuned or written.
 
-    Without a GPU, or with an `arch` such as "sm_90" that is not the present GPU's, the answer is for an H100.
+    Without a GPU the answer is for an H100. With an `arch` such as "sm_80" that is not the present GPU's,
+    it is for a typical card of that architecture.
     """
     call = intercept(op, *arrays, **keywords)
     gpu = gpu_for(arch, call.operands.device)

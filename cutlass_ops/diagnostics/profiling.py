@@ -15,7 +15,6 @@ from ..runtime.timing import Stopwatch
 SLOW_SHARE = 0.4
 _HEAD_START_SECONDS = 100e-6
 _MOST_PENDING = 1024
-_DENSE_16_BIT_FLOPS_PER_SM_CYCLE = 4096
 
 
 @dataclass
@@ -55,12 +54,11 @@ class Report:
 
     def add(self, launch: Launch, gpu: Gpu, seconds: float) -> None:
         row = self._rows.setdefault(launch.kernel.name, KernelRow(launch.kernel.name))
-        peak_flops = _DENSE_16_BIT_FLOPS_PER_SM_CYCLE * gpu.sm_count * gpu.clock_hz
         row.calls += 1
         row.seconds += seconds
         row.flops += launch.flops
         row.bytes_moved += launch.bytes_moved
-        row.least_seconds += max(launch.flops / peak_flops, launch.bytes_moved / gpu.bytes_per_second)
+        row.least_seconds += max(launch.flops / launch.peak_flops, launch.bytes_moved / gpu.bytes_per_second)
 
     @contextlib.contextmanager
     def _observe(self, launch: Launch, device: Device, stream: int) -> Iterator[None]:

@@ -1,5 +1,7 @@
-"""What a kernel family must offer, and what it produces."""
+"""What planning produces."""
 
+import contextlib
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol
@@ -27,15 +29,24 @@ class Program:
     scratch_bytes: int = 0
     copies: list[str] = field(default_factory=list)
     """Which operands are copied on the GPU, and why."""
+    _in_use: int = 0
 
     def reserve(self, size: int) -> int:
         """Returns the offset of `size` fresh bytes of scratch memory."""
-        offset = self.scratch_bytes
-        self.scratch_bytes += size + -size % _SCRATCH_ALIGNMENT
+        offset = self._in_use
+        self._in_use += size + -size % _SCRATCH_ALIGNMENT
+        self.scratch_bytes = max(self.scratch_bytes, self._in_use)
         return offset
+
+    @contextlib.contextmanager
+    def scratch_scope(self) -> Iterator[None]:
+        """What is reserved inside is free again for the launches that are added afterwards."""
+        before = self._in_use
+        yield
+        self._in_use = before
 
 
 class Planner(ChoiceSpace, Protocol):
-    """One family's ways to compute one problem."""
+    """The ways to compute one problem."""
 
     def build(self, choice: Choice) -> Program: ...

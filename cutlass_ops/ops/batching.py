@@ -1,17 +1,10 @@
 """Rewrites a product's batch axes into as few as its strides allow."""
 
-from collections.abc import Callable
 from dataclasses import replace
 
 from ..problem import Operand, Problem
 
 _LONGEST_MERGED_AXIS = 2**30
-
-
-def _map(problem: Problem, change: Callable[[Operand], Operand]) -> Problem:
-    epilogue = problem.epilogue
-    c, bias = (change(addend) if addend else None for addend in (epilogue.c, epilogue.bias))
-    return Problem(change(problem.a), change(problem.b), replace(epilogue, out=change(epilogue.out), c=c, bias=bias))
 
 
 def _with_axes(operand: Operand, axes: list[int]) -> Operand:
@@ -51,7 +44,9 @@ def _absorb(problem: Problem, axis: int) -> Problem | None:
             def merge(operand: Operand, target: int = target, shared: Operand | None = shared) -> Operand:
                 return _without_axis(operand, axis) if operand is shared else _merged(operand, axis, target)
 
-            return _map(problem, merge)
+            merged = problem.map(merge)
+            if all(scale.is_vector for scale in (merged.epilogue.scale_a, merged.epilogue.scale_b) if scale):
+                return merged
     return None
 
 
@@ -61,7 +56,7 @@ def simplify(problem: Problem) -> Problem:
     if not batch or 0 in batch:
         return problem
     kept = sorted((axis for axis, extent in enumerate(batch) if extent > 1), key=batch.__getitem__)
-    problem = _map(problem, lambda operand: _with_axes(operand, [*kept, -2, -1]))
+    problem = problem.map(lambda operand: _with_axes(operand, [*kept, -2, -1]))
     for axis in sorted(range(len(kept)), key=lambda axis: abs(problem.out.strides[axis])):  # innermost first
         if simpler := _absorb(problem, axis):
             return simplify(simpler)

@@ -7,13 +7,11 @@ import numpy as np
 
 from .. import dtypes
 from ..dtypes import DType
-from ..kernels.common.epilogue import ACTIVATIONS
-from ..problem import ArraySpec
+from ..problem import ACTIVATIONS, ArraySpec, Epilogue, Scalars
 from ..tuning.hints import Hint
 from ..tuning.selector import Request
 
 _PRECISIONS = ("full", "fma", "tf32")
-_FACTOR_TYPES = tuple(name for name, dtype in dtypes.BY_NAME.items() if dtype.wgmma)
 _LARGEST_EXTENT = 2**31 - 1024  # kernels count in 32 bits, up to a cluster of tiles past the end
 
 
@@ -22,44 +20,69 @@ def _either(names: Any) -> str:
     return f"{', '.join(others)} or {last}"
 
 
-def real_number(name: str, value: Any) -> float:
-    if isinstance(value, numbers.Real) or (isinstance(value, np.generic) and value.dtype.name in dtypes.BY_NAME):
-        return float(value)
-    raise TypeError(f"{name} is of type {type(value).__name__}; pass a real Python or numpy number")
+def is_number(value: Any) -> bool:
+    if isinstance(value, np.generic | np.ndarray):
+        return value.ndim == 0 and value.dtype.name in dtypes.BY_NAME
+    return isinstance(value, numbers.Complex)
 
 
-def _refuse_dtype(name: str, dtype: str, allowed: Any, cast: str) -> TypeError:
-    return TypeError(
-        f"{name} has dtype {dtype}, and must be {_either(allowed)}; "
-        f"cast it with {name}.astype('{cast}'), or in torch {name}.to(torch.{cast})"
-    )
+def number(name: str, value: Any) -> complex:
+    """A float, unless its type is complex."""
+    if not is_number(value):
+        raise TypeError(f"{name} is of type {type(value).__name__}; pass a Python or numpy number")
+    return complex(value) if np.iscomplexobj(value) else float(value)
 
 
-def factor_dtype(**factors: ArraySpec) -> DType:
-    usable = [spec.dtype for spec in factors.values() if spec.dtype in _FACTOR_TYPES]
-    for name, spec in factors.items():
-        if spec.dtype not in _FACTOR_TYPES:
-            raise _refuse_dtype(name, spec.dtype, _FACTOR_TYPES, usable[0] if usable else "float16")
-    if len(set(usable)) > 1:
-        found = " and ".join(f"{name} is {spec.dtype}" for name, spec in factors.items())
-        raise TypeError(f"{found}, but their dtypes must be equal; cast one, for example with .astype('{usable[0]}')")
-    return dtypes.BY_NAME[usable[0]]
+def _cast(name: str, dtype: object) -> str:
+    return f"cast it with {name}.astype('{dtype}'), or in torch {name}.to(torch.{dtype})"
 
 
-def stored_dtype(name: str, spec: ArraySpec) -> DType:
-    """That of a result or an addend."""
+def read_dtype(name: str, spec: ArraySpec) -> DType:
     if spec.dtype not in dtypes.BY_NAME:
-        raise _refuse_dtype(name, spec.dtype, dtypes.BY_NAME, "float32")
+        nearest = "complex64" if spec.dtype == "complex32" else "complex128" if "complex" in spec.dtype else "float64"
+        nearest = "bfloat16" if spec.item_size == 1 else nearest
+        raise TypeError(f"{name} has dtype {spec.dtype}, which has no kernel; {_cast(name, nearest)}")
     return dtypes.BY_NAME[spec.dtype]
+
+
+def product_dtype(a: DType, b: DType) -> DType:
+    """That of the bare product."""
+    types = dtypes.promoted(a, b)
+    if types is None:
+        name, dtype = ("b", b) if a is dtypes.int8 else ("a", a)
+        raise TypeError(
+            f"{name} has dtype {dtype}, and the only integer kernel is for int8; {_cast(name, 'float64')}, "
+            "which is exact up to 2^53, or cast both factors to int8 if their values fit"
+        )
+    return dtypes.bfloat16 if types[0].is_float8 else dtypes.int32 if types[0].is_integer else types[0]
+
+
+def result_can_hold(epilogue: Epilogue, product: DType) -> None:
+    """Refuses a result that would drop an imaginary part or a fraction."""
+    result = epilogue.out.dtype
+    inputs = {"the product": product, **{name: term.dtype for name, term in epilogue.terms.items()}}
+    complex_ones = [name for name, dtype in inputs.items() if dtype.is_complex]
+    complex_ones += ["alpha, beta or a scale"] * (epilogue.scalars is Scalars.COMPLEX)
+    if complex_ones and not result.is_complex:
+        raise TypeError(f"{complex_ones[0]} is complex but the result is {result}; pass a complex out or out_dtype")
+    if result.is_complex and epilogue.activation:
+        raise ValueError(f"activation is {epilogue.activation!r}, which is not defined for a {result} result")
+    is_scaled = epilogue.scalars is not Scalars.ONES or epilogue.scale_a or epilogue.scale_b
+    if result.is_integer and (is_scaled or epilogue.activation or not all(map(result.holds, inputs.values()))):
+        raise TypeError(
+            f"the result is {result}, which is only for int8 factors with no scale or activation, and a c or bias "
+            f"that {result} holds; pass a float32 out or out_dtype"
+        )
 
 
 def result_spec(out: ArraySpec | None, out_dtype: Any, shape: tuple[int, ...], default: DType) -> ArraySpec:
     asked = None if out_dtype is None else dtypes.name_of(out_dtype)
-    if asked is not None and asked not in dtypes.BY_NAME:
-        raise TypeError(f"out_dtype is {asked}, and must be {_either(dtypes.BY_NAME)}")
+    allowed = [dtype.name for dtype in dtypes.RESULTS]
+    for said, name in (("out_dtype is", asked), ("out has dtype", out and out.dtype)):
+        if name is not None and name not in allowed:
+            raise TypeError(f"{said} {name}, and must be {_either(allowed)}")
     if out is None:
         return ArraySpec.dense(shape, dtypes.BY_NAME[asked] if asked else default)
-    stored_dtype("out", out)
     if asked not in (None, out.dtype):
         raise TypeError(f"out has dtype {out.dtype} but out_dtype is {asked}; leave out_dtype out")
     if out.shape != shape:
@@ -80,6 +103,20 @@ def broadcast_strides(name: str, spec: ArraySpec, shape: tuple[int, ...]) -> tup
     return (0,) * missing + tuple(stride * (own > 1) for own, stride in zip(spec.shape, spec.strides, strict=True))
 
 
+def scale_strides(name: str, spec: ArraySpec, shape: tuple[int, ...], axis: int) -> tuple[int, ...]:
+    """For a scale that may vary along the batch axes of `shape`, and along `axis`: -2 for rows, -1 for columns."""
+    given, own_shape = spec.shape, (*shape[:-2], *((shape[-2], 1) if axis == -2 else (1, shape[-1])))
+    if len(given) == 1 and axis == -2:
+        spec = spec._replace(shape=(*given, 1), strides=(*spec.strides, 0))
+    try:
+        return broadcast_strides(name, spec, own_shape)
+    except ValueError:
+        each = "row of a" if axis == -2 else "column of b"
+        raise ValueError(
+            f"{name} has shape {given}; pass one number, or one for each {each}: shape {(shape[axis],)} or {own_shape}"
+        ) from None
+
+
 def extents(name: str, spec: ArraySpec) -> None:
     if max(spec.shape) > _LARGEST_EXTENT:
         raise ValueError(f"{name} has shape {spec.shape}, and an axis may have at most {_LARGEST_EXTENT} elements")
@@ -91,9 +128,10 @@ def activation(name: Any) -> str | None:
     return name
 
 
-def precision(name: Any) -> None:
+def precision(name: Any) -> str:
     if not (isinstance(name, str) and name in _PRECISIONS):
         raise ValueError(f"precision is {name!r}, and must be {_either(map(repr, _PRECISIONS))}")
+    return name
 
 
 def request(hint: Any, tile: Any, split_k: Any) -> Request:

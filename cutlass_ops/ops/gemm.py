@@ -5,16 +5,16 @@ from typing import Any
 
 import numpy as np
 
-from .. import dispatch
-from ..dtypes import DType
+from .. import dispatch, dtypes
 from ..op import Lowered, Op
-from ..problem import ArraySpec, Epilogue, Operand, Problem
+from ..problem import ArraySpec, Epilogue, Operand, Problem, Scalars
 from ..tuning.hints import Hint
 from . import batching, checks
 
-_ARRAYS = ("a", "b", "c", "bias", "out")
+_ARRAYS = ("a", "b", "c", "bias", "scale_a", "scale_b", "out")
 _OPTIONS = ("activation", "out_dtype", "precision", "hint", "tile", "split_k")
 _PLAIN_NUMBERS = (int, float)
+_ONES, _REAL = Scalars.ONES, Scalars.REAL
 
 
 def gemm(
@@ -25,8 +25,8 @@ def gemm(
     scale_a: Any = None,
     scale_b: Any = None,
     c: Any = None,
-    alpha: float = 1,
-    beta: float = 1,
+    alpha: complex = 1,
+    beta: complex = 1,
     activation: str | None = None,
     out: Any = None,
     out_dtype: Any = None,
@@ -38,16 +38,20 @@ def gemm(
 ) -> Any:
     """activation(alpha * scale_a * scale_b * (a @ b) + beta * c + bias), with numpy.matmul's shape rules.
 
-    Sums and the epilogue are computed in float32 and rounded once.
+    Sums and the epilogue are computed in float32 or wider and rounded once. docs/dtypes.md has the rules.
 
     Args:
-        a, b: float16 or bfloat16 arrays of any library, on the host or the GPU, with any strides.
+        a, b: arrays of any library, on the host or the GPU, with any strides: float8, float16, bfloat16,
+            float32, float64, complex64, complex128 or int8. Mixed types promote as in numpy.
         bias, c: arrays that broadcast to the result. c is not read if beta is 0.
-        scale_a, scale_b, alpha, beta: real numbers.
+        scale_a, scale_b: a number, or an array of one number, or of one per row of a and per column of b.
+        alpha, beta: numbers.
         activation: "relu", "gelu", "gelu_tanh", "silu", "sigmoid", "tanh" or "leaky_relu".
         out: where to put the result. It may be a strided view, and may overlap an input.
-        out_dtype: float16, bfloat16 or float32. The default is out's dtype, or else a's.
-        precision: "full", "fma" or "tf32". It makes no difference to 16-bit factors.
+        out_dtype: the default is out's dtype, or else the factors'. float8 gives bfloat16, and int8 gives
+            int32, or float32 once a scale or an epilogue is used.
+        precision: for float32 and complex64. "full" is as accurate as plain multiply-adds by any method,
+            "fma" uses nothing else, and "tf32" rounds the factors to 11 bits.
         hint: which size changes between calls, so that tuning results are kept accordingly.
         tile, split_k: pin the selector's choice, as `explain` reports it.
         stream: a stream to run on instead of the array library's current one.
@@ -57,13 +61,16 @@ def gemm(
         host operands only, it is in the library of `a`.
     """
     if type(alpha) not in _PLAIN_NUMBERS or type(beta) not in _PLAIN_NUMBERS:
-        alpha, beta = checks.real_number("alpha", alpha), checks.real_number("beta", beta)
-    if scale_a is not None:
-        alpha *= checks.real_number("scale_a", scale_a)
-    if scale_b is not None:
-        alpha *= checks.real_number("scale_b", scale_b)
-    options = (activation, out_dtype, precision, hint, tile, split_k, beta != 0)
-    return dispatch.call(_GEMM, (a, b, c, bias, out), options, (alpha, beta), stream)
+        alpha, beta = checks.number("alpha", alpha), checks.number("beta", beta)
+    scalars = _ONES if alpha == 1 and (c is None or beta in (0, 1)) else _REAL
+    if scale_a is not None and checks.is_number(scale_a):
+        alpha, scale_a, scalars = alpha * checks.number("scale_a", scale_a), None, _REAL
+    if scale_b is not None and checks.is_number(scale_b):
+        alpha, scale_b, scalars = alpha * checks.number("scale_b", scale_b), None, _REAL
+    if type(alpha) is complex or (c is not None and type(beta) is complex):
+        scalars = Scalars.COMPLEX
+    options = (activation, out_dtype, precision, hint, tile, split_k, beta != 0, scalars)
+    return dispatch.call(_GEMM, (a, b, c, bias, scale_a, scale_b, out), options, (alpha, beta), stream)
 
 
 def _as_matrix(name: str, factor: ArraySpec | None, new_axis: int) -> ArraySpec:
@@ -81,7 +88,8 @@ def _as_matrix(name: str, factor: ArraySpec | None, new_axis: int) -> ArraySpec:
     return factor._replace(shape=tuple(shape), strides=tuple(strides))
 
 
-def _operand(name: str, spec: ArraySpec, dtype: DType, shape: tuple[int, ...], strides: Sequence[int]) -> Operand:
+def _operand(name: str, spec: ArraySpec, shape: tuple[int, ...], strides: Sequence[int]) -> Operand:
+    dtype = checks.read_dtype(name, spec)
     return Operand(name, _ARRAYS.index(name), dtype, shape, tuple(strides), spec.alignment, 0, spec.overlaps_out)
 
 
@@ -94,12 +102,12 @@ def lower(
     tile: Any = None,
     split_k: Any = None,
     reads_c: bool = True,
+    scalars: Scalars = Scalars.ONES,
 ) -> Lowered:
-    """`specs` has an ArraySpec, or None, for each of a, b, c, bias and out."""
-    given_a, given_b, c, bias, out = specs
+    """`specs` has an ArraySpec, or None, for each of a, b, c, bias, scale_a, scale_b and out."""
+    given_a, given_b, c, bias, scale_a, scale_b, out = specs
     a, b = _as_matrix("a", given_a, 0), _as_matrix("b", given_b, 1)
-    dtype = checks.factor_dtype(a=a, b=b)
-    checks.precision(precision)
+    product = checks.product_dtype(checks.read_dtype("a", a), checks.read_dtype("b", b))
     (*a_batch, m, k), (*b_batch, b_k, n) = a.shape, b.shape
     shapes = f"a has shape {given_a.shape} and b has shape {given_b.shape}"
     if k != b_k:
@@ -113,7 +121,7 @@ def lower(
 
     def factor(name: str, spec: ArraySpec) -> Operand:
         shape = (*batch, *spec.shape[-2:])
-        return _operand(name, spec, dtype, shape, checks.broadcast_strides(name, spec, shape))
+        return _operand(name, spec, shape, checks.broadcast_strides(name, spec, shape))
 
     def like_result(name: str, spec: ArraySpec) -> Operand:
         strides = list(checks.broadcast_strides(name, spec, result_shape))
@@ -121,16 +129,23 @@ def lower(
             strides.insert(len(batch), 0)
         if not has_n:
             strides.append(0)
-        return _operand(name, spec, checks.stored_dtype(name, spec), (*batch, m, n), strides)
+        return _operand(name, spec, (*batch, m, n), strides)
+
+    def scale(name: str, spec: ArraySpec, axis: int) -> Operand:
+        return _operand(name, spec, (*batch, m, n), checks.scale_strides(name, spec, (*batch, m, n), axis))
 
     c, bias = c and like_result("c", c), bias and like_result("bias", bias)
-    out = like_result("out", checks.result_spec(out, out_dtype, result_shape, dtype))
-    epilogue = Epilogue(out, c if reads_c else None, bias, checks.activation(activation))
-    problem = batching.simplify(Problem(factor("a", a), factor("b", b), epilogue))
+    scales = scale_a and scale("scale_a", scale_a, -2), scale_b and scale("scale_b", scale_b, -1)
+    is_bare = scalars is Scalars.ONES and checks.activation(activation) is None and not any((c, bias, *scales))
+    default = dtypes.float32 if product.is_integer and not is_bare else product
+    out = like_result("out", checks.result_spec(out, out_dtype, result_shape, default))
+    epilogue = Epilogue(out, c if reads_c else None, bias, *scales, checks.activation(activation), scalars)
+    checks.result_can_hold(epilogue, product)
+    problem = batching.simplify(Problem(factor("a", a), factor("b", b), epilogue, checks.precision(precision)))
     return Lowered(problem, result_shape, checks.request(hint, tile, split_k))
 
 
-def _keywords(options: tuple[Any, ...], scalars: Sequence[float]) -> dict[str, Any]:
+def _keywords(options: tuple[Any, ...], scalars: Sequence[complex]) -> dict[str, Any]:
     return dict(zip(("alpha", "beta", *_OPTIONS), (*scalars, *options), strict=False))
 
 

@@ -1,9 +1,12 @@
 """The epilogue, in NumPy."""
 
+import importlib
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
+
+from ..problem import Epilogue, Scalars
 
 _erf = np.vectorize(math.erf, otypes=[np.float64])
 
@@ -25,16 +28,19 @@ _ACTIVATIONS: dict[str | None, Callable[[np.ndarray], np.ndarray]] = {
 
 
 def finish(
-    product: np.ndarray,
-    c: np.ndarray | None,
-    bias: np.ndarray | None,
-    alpha: float,
-    beta: float,
-    activation: str | None,
+    product: np.ndarray, terms: dict[str, np.ndarray], scalars: Sequence[complex], epilogue: Epilogue
 ) -> np.ndarray:
-    result = alpha * product
-    if c is not None:
-        result = result + beta * c
-    if bias is not None:
-        result = result + bias
-    return _ACTIVATIONS[activation](result)
+    """Not yet rounded, but saturated if the result is float8."""
+    alpha, beta = (1, 1) if epilogue.scalars is Scalars.ONES else scalars
+    result = product if alpha == 1 else alpha * product
+    for scale in sorted(terms.keys() & {"scale_a", "scale_b"}):
+        result = result * terms[scale]
+    if "c" in terms:
+        result = result + beta * terms["c"]
+    if "bias" in terms:
+        result = result + terms["bias"]
+    result = _ACTIVATIONS[epilogue.activation](result)
+    if epilogue.out.dtype.is_float8:
+        largest = float(importlib.import_module("ml_dtypes").finfo(epilogue.out.dtype.numpy).max)
+        return np.clip(result, -largest, largest)
+    return result

@@ -5,6 +5,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from .. import dtypes
+from ..dtypes import DType
 from ..problem import Operand, Problem
 from .epilogue import finish
 
@@ -17,14 +19,18 @@ def _view(operand: Operand, addresses: Sequence[int]) -> np.ndarray:
     return np.ndarray(operand.shape, operand.dtype.numpy, memoryview(memory), -span.start, operand.strides)
 
 
-def run(problem: Problem, addresses: Sequence[int], scalars: Sequence[float]) -> None:
-    def widened(operand: Operand) -> np.ndarray:
+def run(problem: Problem, addresses: Sequence[int], scalars: Sequence[complex]) -> None:
+    def read(operand: Operand, dtype: DType) -> np.ndarray:
         distinct = tuple(slice(None if stride else 1) for stride in operand.strides)
-        return np.broadcast_to(_view(operand, addresses)[distinct].astype(np.float32), operand.shape)
+        return np.broadcast_to(_view(operand, addresses)[distinct].astype(dtype.numpy), operand.shape)
 
-    epilogue = problem.epilogue
-    c, bias = (widened(addend) if addend else None for addend in (epilogue.c, epilogue.bias))
-    alpha, beta = scalars
+    sum_type = problem.sum_type
+    value_type = dtypes.epilogue_type(sum_type, problem.out.dtype)
     with np.errstate(all="ignore"):  # inf and NaN pass through in silence, as on the GPU
-        product = widened(problem.a) @ widened(problem.b)
-        _view(problem.out, addresses)[...] = finish(product, c, bias, alpha, beta, epilogue.activation)
+        if sum_type.is_integer:  # float64 is exact here, and unlike integers has a fast product
+            product = (read(problem.a, dtypes.float64) @ read(problem.b, dtypes.float64)).astype(np.int64)
+        else:
+            product = read(problem.a, sum_type) @ read(problem.b, sum_type)
+        product = product.astype(sum_type.numpy, copy=False).astype(value_type.numpy, copy=False)
+        terms = {name: read(term, value_type) for name, term in problem.epilogue.terms.items()}
+        _view(problem.out, addresses)[...] = finish(product, terms, scalars, problem.epilogue)

@@ -23,9 +23,10 @@ class Address:
 
 @dataclass(frozen=True)
 class Scalar:
-    """A float: the call's scalar number `slot`."""
+    """The call's scalar number `slot`: a float, or if `wide` two doubles, its real and imaginary parts."""
 
     slot: int
+    wide: bool = False
 
 
 @dataclass(frozen=True)

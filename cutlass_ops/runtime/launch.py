@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -36,6 +37,8 @@ class Launch:
     flops: int = 0
     bytes_moved: int = 0
     """The least that must cross the memory bus."""
+    peak_flops: float = math.inf
+    """Per second, of this GPU in this kernel's arithmetic."""
 
 
 @functools.cache
@@ -85,9 +88,10 @@ class Launcher:
         self._buffer = (ctypes.c_uint64 * (size // 8 + 1))()
         self._used = 0
         as_bytes = memoryview(self._buffer).cast("B")
-        self._words, self._floats = as_bytes.cast("Q"), as_bytes.cast("f")
+        self._words, self._floats, self._doubles = as_bytes.cast("Q"), as_bytes.cast("f"), as_bytes.cast("d")
         self._pointers: list[tuple[int, int, int]] = []
         self._scalars: list[tuple[int, int]] = []
+        self._wide_scalars: list[tuple[int, int]] = []
 
         self._configs = [_configuration(launch, device) for launch in launches]
         with device.active():
@@ -113,6 +117,8 @@ class Launcher:
             match hole:
                 case Address(slot, shift):
                     self._pointers.append((at // 8, slot, shift))
+                case Scalar(slot, wide=True):
+                    self._wide_scalars.append((at // 8, slot))
                 case Scalar(slot):
                     self._scalars.append((at // 4, slot))
                 case MappedTensor(Address(slot, shift), tensor_map):
@@ -121,7 +127,7 @@ class Launcher:
                     self._pointers.append((at // 8, slot, shift))
         return base + start
 
-    def launch(self, addresses: Sequence[int], scalars: Sequence[float], stream: int) -> None:
+    def launch(self, addresses: Sequence[int], scalars: Sequence[complex], stream: int) -> None:
         if status := self._get_context(self._context_address):
             raise failure("cuCtxGetCurrent", status)
         if self._context.value != self._device.context:
@@ -133,7 +139,9 @@ class Launcher:
         for index, slot, shift in self._pointers:
             words[index] = addresses[slot] + shift
         for index, slot in self._scalars:
-            floats[index] = scalars[slot]
+            floats[index] = scalars[slot].real
+        for index, slot in self._wide_scalars:
+            self._doubles[index], self._doubles[index + 1] = scalars[slot].real, scalars[slot].imag
         if stream != self._stream:
             self._stream = stream
             for config in self._configs:

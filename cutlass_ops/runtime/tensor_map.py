@@ -8,7 +8,7 @@ from . import driver
 from .driver import call, cu
 
 SIZE = 128
-_TYPES = {1: "UINT8", 2: "UINT16", 4: "UINT32", 8: "UINT64"}  # loads only move bytes
+_TYPES = {1: "UINT8", 2: "UINT16", 4: "UINT32", 8: "UINT64"}
 
 
 @dataclass(frozen=True)
@@ -20,15 +20,17 @@ class TensorMap:
     strides: tuple[int, ...]
     """In bytes, of every axis but the first."""
     box: tuple[int, ...]
+    rounds_to_tf32: bool = False
 
     def encode(self, address: int) -> bytes:
         """Its first word is the address, so it can be pointed elsewhere like any pointer.
 
         That is all cuTensorMapReplaceAddress does, as a test confirms, at the cost of a driver call.
         """
+        element = "TFLOAT32" if self.rounds_to_tf32 else _TYPES[self.item_size]
         encoded = call(
             "cuTensorMapEncodeTiled",
-            getattr(cu.CUtensorMapDataType, f"CU_TENSOR_MAP_DATA_TYPE_{_TYPES[self.item_size]}"),
+            getattr(cu.CUtensorMapDataType, f"CU_TENSOR_MAP_DATA_TYPE_{element}"),
             len(self.extents),
             address,
             [cu.cuuint64_t(extent) for extent in self.extents],

@@ -7,6 +7,10 @@ from .libraries import LIBRARIES
 _BAND = 512
 
 
+def _poison(shape, dtype):
+    return np.full(shape, 101 if np.dtype(dtype).kind in "iu" else np.nan, dtype)
+
+
 class Guarded:
     """`order` is "row" or "column". Lines are padded to a multiple of `align` elements, plus `pad`."""
 
@@ -26,7 +30,7 @@ class Guarded:
         self.array = library.view(self._flat, *self._layout)
 
     def _filled_with(self, values):
-        flat = np.full(self._size, np.nan, self._values.dtype)
+        flat = _poison(self._size, self._values.dtype)
         LIBRARIES["numpy"].view(flat, *self._layout)[...] = values
         return flat
 
@@ -42,4 +46,4 @@ class Guarded:
 
 
 def poisoned(library, shape, dtype, **layout):
-    return Guarded(library, np.full(shape, np.nan, dtype), **layout)
+    return Guarded(library, _poison(shape, dtype), **layout)

@@ -6,6 +6,11 @@ import numpy as np
 import pytest
 
 
+def _opaque(dtype):
+    """A type of the same size that every library can move."""
+    return np.dtype(dtype if np.dtype(dtype).kind == "c" else f"i{np.dtype(dtype).itemsize}")
+
+
 class Numpy:
     name, on_device, has_negative_strides = "numpy", False, True
 
@@ -20,7 +25,8 @@ class Numpy:
 
     def view(self, flat, offset, shape, strides):
         """The offset and strides count elements."""
-        return np.lib.stride_tricks.as_strided(flat[offset:], shape, [s * flat.itemsize for s in strides])
+        opaque = flat[offset:].view(_opaque(flat.dtype))
+        return np.lib.stride_tricks.as_strided(opaque, shape, [s * flat.itemsize for s in strides]).view(flat.dtype)
 
     def owns(self, array):
         return isinstance(array, np.ndarray | np.generic)
@@ -39,12 +45,12 @@ class Torch:
         return self
 
     def put(self, values):
-        integers = self.module.from_numpy(np.array(values, order="C").view(f"i{values.itemsize}"))
+        integers = self.module.from_numpy(np.array(values, order="C").view(_opaque(values.dtype)))
         return integers.view(getattr(self.module, values.dtype.name)).to(self.device)
 
     def get(self, array):
-        integers = array.detach().cpu().view(getattr(self.module, f"int{8 * array.element_size()}"))
-        return integers.numpy().view(str(array.dtype).removeprefix("torch."))
+        name = str(array.dtype).removeprefix("torch.")
+        return array.detach().cpu().view(getattr(self.module, _opaque(name).name)).numpy().view(name)
 
     def view(self, flat, offset, shape, strides):
         return flat.as_strided(shape, strides, offset)
@@ -84,11 +90,11 @@ class Cupy:
         return self
 
     def put(self, values):
-        array = self.module.asarray(np.array(values, order="C").view(f"i{values.itemsize}"), blocking=True)
+        array = self.module.asarray(np.array(values, order="C").view(_opaque(values.dtype)), blocking=True)
         return self.module.ndarray(values.shape, values.dtype, array.data)
 
     def get(self, array):
-        return self.module.ndarray(array.shape, f"i{array.itemsize}", array.data, array.strides).get().view(array.dtype)
+        return self.module.ndarray(array.shape, _opaque(array.dtype), array.data, array.strides).get().view(array.dtype)
 
     def view(self, flat, offset, shape, strides):
         size = flat.itemsize

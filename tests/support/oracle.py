@@ -5,6 +5,8 @@ import numpy as np
 from scipy import special
 
 BF16, F16, F32 = np.dtype(ml_dtypes.bfloat16), np.dtype(np.float16), np.dtype(np.float32)
+F64, C64, C128, I8, I32 = map(np.dtype, ("float64", "complex64", "complex128", "int8", "int32"))
+E4M3, E5M2 = np.dtype(ml_dtypes.float8_e4m3fn), np.dtype(ml_dtypes.float8_e5m2)
 
 ACTIVATIONS = {
     None: lambda x: x,
@@ -20,15 +22,18 @@ ACTIVATIONS = {
 
 def integers(random, shape, dtype=F16):
     """Small enough that float32 sums of their products are exact, in any order."""
+    if np.dtype(dtype).kind == "c":
+        return (integers(random, shape, F32) + 1j * integers(random, shape, F32)).astype(dtype)
     return random.integers(-3, 4, shape, np.int8).astype(np.float32).astype(dtype)
 
 
 def wide(values):
-    return np.asarray(values).astype(np.float64)
+    return np.asarray(values).astype(C128 if np.iscomplexobj(values) else F64)
 
 
-def product(a, b, c=None, bias=None, alpha=1, beta=1, activation=None):
-    result = alpha * (wide(a) @ wide(b))
+def product(a, b, c=None, bias=None, alpha=1, beta=1, activation=None, scale_a=1, scale_b=1):
+    rows = wide(scale_a)[:, None] if np.ndim(scale_a) == 1 else wide(scale_a)
+    result = alpha * rows * wide(scale_b) * (wide(a) @ wide(b))
     if c is not None:
         result = result + beta * wide(c)
     if bias is not None:
@@ -39,6 +44,9 @@ def product(a, b, c=None, bias=None, alpha=1, beta=1, activation=None):
 def assert_exact(actual, expected):
     """`actual` is `expected`, rounded once."""
     assert actual.shape == np.shape(expected)
+    if actual.dtype in (E4M3, E5M2):
+        largest = float(ml_dtypes.finfo(actual.dtype).max)
+        expected = np.clip(expected, -largest, largest)
     np.testing.assert_array_equal(wide(actual), wide(np.asarray(expected).astype(actual.dtype)))
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 import cutlass_ops as co
 from support.libraries import LIBRARIES
-from support.oracle import F16, F32, assert_exact, integers, product
+from support.oracle import C64, E4M3, F16, F32, F64, I8, assert_exact, integers, product
 
 # (m, n, k), which of a and b are column-major, tile, split_k, epilogue
 CALLS = (
@@ -20,6 +20,18 @@ CALLS = (
     ((131, 67, 333), "b", "128x64_inplace", 1, ""),
     ((70, 132, 250), "", "64x64_inplace", 3, "c"),
     ((130, 72, 520), "a", "64x64_m2_k2", 4, "bias"),
+)
+
+# dtype, (m, n, k), which of a and b are column-major, tile. All have row and column scales.
+OTHER_TYPES = (
+    (I8, (3, 5, 20), "", None),
+    (E4M3, (3, 5, 20), "", None),
+    (E4M3, (257, 72, 136), "a", None),
+    (F32, (67, 45, 131), "", "64x64"),
+    (F32, (67, 45, 131), "ab", "32x32_fma"),
+    (F64, (1, 37, 131), "b", None),
+    (C64, (35, 21, 67), "a", "64x64_portable"),
+    (F16, (67, 46, 130), "", "64x64_portable"),
 )
 
 
@@ -39,7 +51,14 @@ def main():
             name: library.put(x.T).T if name in set(column_major) else library.put(x) for name, x in values.items()
         }
         assert_exact(library.get(co.gemm(**arrays, tile=tile, split_k=split_k)), product(**values))
-    print(f"{len(CALLS)} calls were right")
+    for dtype, (m, n, k), column_major, tile in OTHER_TYPES:
+        values = {"a": integers(random, (m, k), dtype), "b": integers(random, (k, n), dtype)}
+        values.update(scale_a=integers(random, m, F32), scale_b=integers(random, n, F32))
+        arrays = {
+            name: library.put(x.T).T if name in set(column_major) else library.put(x) for name, x in values.items()
+        }
+        assert_exact(library.get(co.gemm(**arrays, tile=tile)), product(**values))
+    print(f"{len(CALLS) + len(OTHER_TYPES)} calls were right")
 
 
 main()

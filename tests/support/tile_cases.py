@@ -8,7 +8,7 @@ import numpy as np
 from cutlass_ops.frontends.base import spec_of
 from cutlass_ops.ops import gemm
 from cutlass_ops.plan import make_plan
-from cutlass_ops.problem import H100
+from cutlass_ops.problem import H100, TERMS, Scalars
 
 from .guarded import Guarded, poisoned
 from .libraries import LIBRARIES
@@ -24,18 +24,18 @@ class Case:
     expected: np.ndarray
 
 
-def _pick(random, *options):
+def pick(random, *options):
     return options[random.integers(len(options))]
 
 
 def _draw(tile, library, seed, sizes, splits):
     random = np.random.default_rng([zlib.crc32(tile.name.encode()), seed])
-    dtype, style = _pick(random, BF16, F16), _pick(random, "plain", "plain", "float32", "bias", "all", "row bias")
-    orders = [_pick(random, "row", "column") for _ in range(3)]
-    words = [_pick(random, 1, 2, 4) if tile.in_place else 8 for _ in range(2)]
+    dtype, style = pick(random, BF16, F16), pick(random, "plain", "plain", "float32", "bias", "all", "row bias")
+    orders = [pick(random, "row", "column") for _ in range(3)]
+    words = [pick(random, 1, 2, 4) if tile.in_place else 8 for _ in range(2)]
     if tile.in_place and (aligned := random.integers(3)) < 2:
         words[aligned] = 8
-    out_word = _pick(random, 8, 8, 4, 2, 1)
+    out_word = pick(random, 8, 8, 4, 2, 1)
 
     # Each size ends part of the way into a tile, on the least that the layouts allow.
     rows, columns, depth = sizes
@@ -48,7 +48,7 @@ def _draw(tile, library, seed, sizes, splits):
     m, n, k = (max(units[axis], extent + -extent % 16 - units[axis]) for axis, extent in extents.items())
 
     a, b = integers(random, (m, k), dtype), integers(random, (k, n), dtype)
-    addends, scalars = {}, {"alpha": _pick(random, 1, -0.5)}
+    addends, scalars = {}, {"alpha": pick(random, 1, -0.5)}
     if style in ("bias", "all"):
         addends["bias"], scalars["activation"] = integers(random, n, dtype), "relu"
     if style == "row bias":
@@ -84,13 +84,15 @@ def case_for(tile, library, sizes, splits=1):
     raise AssertionError(f"{tile.name} serves nothing")
 
 
-def plan_of(case):
-    """For a numpy case, planned as if its arrays lay on an H100. None if its tile is refused."""
+def plan_of(case, gpu=H100):
+    """For a numpy case, planned as if its arrays lay on the GPU. None if its tile is refused."""
     keywords = case.keywords
-    arrays = case.a.array, case.b.array, keywords.get("c"), keywords.get("bias"), case.out.array
+    arrays = case.a.array, case.b.array, *map(keywords.get, TERMS), case.out.array
     specs = [x if x is None else spec_of(x.ctypes.data, x.shape, x.strides, x.dtype.name, x.itemsize) for x in arrays]
-    lowered = gemm.lower(specs, keywords.get("activation"), tile=keywords["tile"], split_k=keywords["split_k"])
+    options = {name: keywords[name] for name in ("activation", "precision", "tile", "split_k") if name in keywords}
+    scalars = Scalars.COMPLEX if isinstance(keywords.get("alpha"), complex) else Scalars.ONES
+    lowered = gemm.lower(specs, **options, scalars=scalars)
     try:
-        return make_plan(lowered.problem, H100, lowered.request)
+        return make_plan(lowered.problem, gpu, lowered.request)
     except ValueError:
         return None

@@ -1,5 +1,5 @@
-// Activations, in float32. All keep NaN.
-// None uses IEEE division: its slow path is a function call, which would serialise wgmma.
+// Activations, in float and in double. All keep NaN.
+// None uses IEEE division on floats: its slow path is a function call, which would serialise wgmma.
 #pragma once
 
 #include "common/primitives.cuh"
@@ -7,7 +7,7 @@
 namespace cutlass_ops::activation {
 
 struct identity {
-  static CUTLASS_OPS_INLINE float apply(float x) { return x; }
+  template <class Number> static CUTLASS_OPS_INLINE Number apply(Number x) { return x; }
 };
 
 struct relu {
@@ -15,36 +15,38 @@ struct relu {
     asm("max.NaN.f32 %0, %0, 0f00000000;" : "+f"(x));  // fmaxf would turn NaN into 0
     return x;
   }
+  static CUTLASS_OPS_INLINE double apply(double x) { return x < 0 ? 0 : x; }
 };
 
 struct leaky_relu {
-  static CUTLASS_OPS_INLINE float apply(float x) { return x < 0.f ? 0.01f * x : x; }
+  template <class Real> static CUTLASS_OPS_INLINE Real apply(Real x) { return x < 0 ? Real(0.01) * x : x; }
 };
 
 struct sigmoid {
   static CUTLASS_OPS_INLINE float apply(float x) { return __fdividef(1.f, 1.f + expf(-x)); }
+  static CUTLASS_OPS_INLINE double apply(double x) { return 1 / (1 + exp(-x)); }
 };
 
 struct silu {
-  static CUTLASS_OPS_INLINE float apply(float x) { return x * sigmoid::apply(x); }
+  template <class Real> static CUTLASS_OPS_INLINE Real apply(Real x) { return x * sigmoid::apply(x); }
 };
 
 struct tanh {
-  static CUTLASS_OPS_INLINE float apply(float x) { return tanhf(x); }
+  template <class Real> static CUTLASS_OPS_INLINE Real apply(Real x) { return ::tanh(x); }
 };
 
 struct gelu {
-  static CUTLASS_OPS_INLINE float apply(float x) {
-    constexpr float kSqrtHalf = 0.70710678118654752f;
-    return 0.5f * x * (1.f + erff(x * kSqrtHalf));
+  template <class Real> static CUTLASS_OPS_INLINE Real apply(Real x) {
+    constexpr Real kSqrtHalf = 0.70710678118654752;
+    return Real(0.5) * x * (1 + erf(x * kSqrtHalf));
   }
 };
 
 struct gelu_tanh {
   // (1 + tanh(u)) / 2 is sigmoid(2u), which is cheaper and does not cancel for negative u.
-  static CUTLASS_OPS_INLINE float apply(float x) {
-    constexpr float kTwiceSqrtTwoOverPi = 1.5957691216057308f;
-    return x * sigmoid::apply(kTwiceSqrtTwoOverPi * x * (1.f + 0.044715f * x * x));
+  template <class Real> static CUTLASS_OPS_INLINE Real apply(Real x) {
+    constexpr Real kTwiceSqrtTwoOverPi = 1.5957691216057308;
+    return x * sigmoid::apply(kTwiceSqrtTwoOverPi * x * (1 + Real(0.044715) * x * x));
   }
 };
 

@@ -1,16 +1,17 @@
 """The Python side of epilogue.cuh."""
 
-from ctypes import c_float, c_int, c_int64
+from ctypes import c_double, c_float, c_int, c_int64
 from dataclasses import dataclass
 from typing import Any
 
+from ... import dtypes
 from ...dtypes import DType
-from ...problem import FULL_ALIGNMENT, Epilogue, Operand
+from ...problem import FULL_ALIGNMENT, TERMS, Epilogue, Operand, Scalars
 from ...runtime.arguments import Argument, Scalar, Struct, pack
 from .primitives import Strided, strided
 
-ACTIVATIONS = ("relu", "gelu", "gelu_tanh", "silu", "sigmoid", "tanh", "leaky_relu")
-_ALPHA, _BETA = Scalar(0), Scalar(1)
+_ALPHA, _BETA = range(2)
+_WIDEST = 8
 
 
 class EpilogueParams(Struct):
@@ -24,6 +25,10 @@ class EpilogueParams(Struct):
         ("beta", c_float),
         ("lines", c_int),
         ("positions", c_int),
+        ("scale_a", Strided),
+        ("scale_b", Strided),
+        ("wide_alpha", c_double * 2),
+        ("wide_beta", c_double * 2),
     )
 
 
@@ -31,11 +36,20 @@ def in_memory_order(epilogue: Epilogue) -> Epilogue:
     return epilogue.transposed if epilogue.out.is_column_major else epilogue
 
 
-def _addend_type(addend: Operand | None, width: int) -> str:
-    if addend is None:
-        return "NoAddend"
-    vectorised = addend.has_contiguous_lines and addend.line_alignment >= min(width * addend.dtype.size, FULL_ALIGNMENT)
-    return f"Addend<{addend.dtype.cpp}, {str(vectorised).lower()}>"
+def is_fusable(epilogue: Epilogue, sum_type: DType) -> bool:
+    """Whether a product kernel can apply it. They have registers only for values as wide as their sums."""
+    value = dtypes.epilogue_type(sum_type, epilogue.out.dtype)
+    if value.is_integer:
+        return not epilogue.terms
+    narrow = all(term.is_vector or term.dtype.size <= value.size for term in epilogue.terms.values())
+    return narrow and value.size == sum_type.size and not value.is_complex
+
+
+def _term_type(term: Operand | None, width: int) -> str:
+    if term is None:
+        return "Absent"
+    vectorised = term.has_contiguous_lines and term.line_alignment >= min(width * term.dtype.size, FULL_ALIGNMENT)
+    return f"Term<{term.dtype.cpp}, {str(vectorised).lower()}>"
 
 
 @dataclass(frozen=True)
@@ -43,45 +57,44 @@ class EpilogueType:
     """What a kernel is compiled for."""
 
     output: DType
+    value: DType
     width: int
-    c: str = "NoAddend"
-    bias: str = "NoAddend"
-    activation: str = "identity"
+    activation: str
+    terms: tuple[str, ...]
 
     @classmethod
-    def of(cls, epilogue: Epilogue, widest: int = FULL_ALIGNMENT) -> "EpilogueType":
+    def of(cls, epilogue: Epilogue, sum_type: DType, widest: int = _WIDEST) -> "EpilogueType":
         """For an epilogue in memory order."""
         out = epilogue.out
         width = min(widest, out.vector_bytes // out.dtype.size)
-        addends = (_addend_type(addend, width) for addend in (epilogue.c, epilogue.bias))
-        return cls(out.dtype, width, next(addends), next(addends), epilogue.activation or "identity")
+        terms = tuple(_term_type(epilogue.terms.get(name), width) for name in TERMS)
+        return cls(
+            out.dtype, dtypes.epilogue_type(sum_type, out.dtype), width, epilogue.activation or "identity", terms
+        )
 
     @property
     def cpp(self) -> str:
-        return f"Epilogue<{self.output.cpp}, {self.width}, {self.c}, {self.bias}, activation::{self.activation}>"
+        types = self.output.cpp, self.value.cpp, str(self.width), f"activation::{self.activation}", *self.terms
+        return f"Epilogue<{', '.join(types)}>"
 
     @property
     def label(self) -> str:
         words = [f"{self.output}x{self.width}"]
-        words += [name for name, addend in (("c", self.c), ("bias", self.bias)) if addend != "NoAddend"]
+        words += [name for name, term in zip(TERMS, self.terms, strict=True) if term != "Absent"]
         return "_".join(words if self.activation == "identity" else [*words, self.activation])
 
 
-def pack_epilogue(part: Epilogue) -> Argument:
-    fields: dict[str, Any] = {"alpha": _ALPHA}
-    if part.c:
-        fields.update(c=strided(part.c), beta=_BETA)
-    if part.bias:
-        fields.update(bias=strided(part.bias))
-    return pack(EpilogueParams, out=strided(part.out), lines=part.out.lines, positions=part.out.positions, **fields)
-
-
-def pack_unscaled(out: Operand, split_stride: int) -> Argument:
-    """For partial products, which are stored as they are."""
+def pack_epilogue(part: Epilogue, sum_type: DType, split_stride: int = 0) -> Argument:
+    fields: dict[str, Any] = {name: strided(term) for name, term in part.terms.items()}
+    wide = dtypes.epilogue_type(sum_type, part.out.dtype) is not dtypes.float32
+    for name, slot in {"alpha": _ALPHA, **({"beta": _BETA} if part.c else {})}.items():
+        one = (1.0, 0.0) if wide else 1.0
+        fields["wide_" * wide + name] = one if part.scalars is Scalars.ONES else Scalar(slot, wide)
+    out = part.out
     return pack(
-        EpilogueParams, out=strided(out), split_stride=split_stride, alpha=1.0, lines=out.lines, positions=out.positions
+        EpilogueParams, out=strided(out), split_stride=split_stride, lines=out.lines, positions=out.positions, **fields
     )
 
 
 def bytes_moved(part: Epilogue) -> int:
-    return sum(operand.distinct_bytes for operand in (part.out, part.c, part.bias) if operand)
+    return sum(operand.distinct_bytes for operand in (part.out, *part.terms.values()))

@@ -1,5 +1,5 @@
 // Sums the partial products of split-K in a fixed order and applies the epilogue.
-// With no partial products at all it serves K = 0.
+// It also finishes the epilogues that no product kernel can, and with no partial products serves K = 0.
 #pragma once
 
 #include "common/epilogue.cuh"
@@ -14,9 +14,15 @@ struct ReduceParams {
   int log2_team;  // a team of threads shares one vector, so that a small output still fills the GPU
 };
 
-template <class Epilogue> CUTLASS_OPS_INLINE void reduce(ReduceParams const& params, EpilogueParams const& epilogue) {
+template <class Sum> CUTLASS_OPS_INLINE Sum from_lane_at(int distance, Sum own) {
+  if constexpr (kIsComplex<Sum>) return {from_lane_at(distance, own.re), from_lane_at(distance, own.im)};
+  else return __shfl_xor_sync(~0u, own, distance);
+}
+
+template <class Sum, class Epilogue>
+CUTLASS_OPS_INLINE void reduce(ReduceParams const& params, EpilogueParams const& epilogue) {
   constexpr int kWidth = Epilogue::kWidth;
-  using Sums = Vector<float, kWidth>;
+  using Sums = Vector<Sum, kWidth>;
 
   // Neighbouring lanes take neighbouring vectors, for coalescing; a team's members are strided.
   int const team = 1 << params.log2_team, log2_vectors = 5 - params.log2_team, lane = threadIdx.x % 32;
@@ -37,12 +43,13 @@ template <class Epilogue> CUTLASS_OPS_INLINE void reduce(ReduceParams const& par
     }
   }
   for (int distance = 1 << log2_vectors; distance < 32; distance *= 2)
-    static_for<kWidth>([&](auto i) { sums[i] += __shfl_xor_sync(~0u, sums[i], distance); });
-  static_for<kWidth>([&](auto i) { sums[i] *= epilogue.alpha; });
+    static_for<kWidth>([&](auto i) { sums[i] += from_lane_at(distance, sums[i]); });
+  Vector<typename Epilogue::Value, kWidth> scaled;
+  static_for<kWidth>([&](auto i) { scaled[i] = Epilogue::times_alpha(epilogue, sums[i]); });
 
   if (inside && member == 0)
     *reinterpret_cast<Vector<typename Epilogue::Output, kWidth>*>(epilogue.out.at(place)) =
-        Epilogue::finish(epilogue, sums, Epilogue::fetch(epilogue, place));
+        Epilogue::finish(epilogue, scaled, Epilogue::fetch(epilogue, place));
 }
 
 }  // namespace cutlass_ops

@@ -3,18 +3,21 @@
 import functools
 import math
 from ctypes import c_int, c_int64
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from ...dtypes import float32
-from ...problem import SCRATCH_SLOT, Epilogue, Gpu, Operand, dense_strides
+from ...dtypes import DType
+from ...problem import SCRATCH_SLOT, Epilogue, Gpu, Operand, Scalars, dense_strides
 from ...runtime.arguments import Struct, pack
 from ...runtime.launch import Kernel, Launch
 from ..program import Program, kernel_source
 from .epilogue import EpilogueType, bytes_moved, pack_epilogue
 from .primitives import Strided, VectorGrid, ceil_div, round_up, strided, vector_count, vector_grid
 
-_THREADS = 256
+LARGEST_WORKSPACE = 256 << 20
+"""Of split-K, unless the split is pinned."""
+
 _WIDEST = 4  # one 16-byte load of float32
+_THREADS = 256
 _LARGEST_TEAM = 16  # leaves a warp two neighbouring vectors: a whole 32-byte sector
 
 _SOURCE = """#include "common/reduce.cuh"
@@ -22,7 +25,7 @@ using namespace cutlass_ops;
 
 extern "C" __global__ __launch_bounds__({threads}) void {name}(
     __grid_constant__ ReduceParams const params, __grid_constant__ EpilogueParams const epilogue) {{
-  reduce<{epilogue}>(params, epilogue);
+  reduce<{sum}, {epilogue}>(params, epilogue);
 }}
 """
 
@@ -40,32 +43,35 @@ class ReduceParams(Struct):
 
 @dataclass(frozen=True)
 class Workspace:
-    """`splits` float32 copies of an output, in its memory order, with lines padded to whole vectors."""
+    """`splits` partial products for an output, in its memory order, with lines padded to whole vectors."""
 
     first: Operand
     splits: int
     split_stride: int
 
     @classmethod
-    def reserve(cls, program: Program, out: Operand, splits: int) -> "Workspace":
+    def reserve(cls, program: Program, out: Operand, sum_type: DType, splits: int) -> "Workspace":
         shape = (*out.shape[:-1], round_up(out.positions, _WIDEST))
-        split_stride = math.prod(shape) * float32.size
+        split_stride = math.prod(shape) * sum_type.size
         offset = program.reserve(splits * split_stride)
-        first = Operand("workspace", SCRATCH_SLOT, float32, shape, dense_strides(shape, float32.size), offset=offset)
-        return cls(first, splits, split_stride)
+        strides = tuple(s * (n > 1) for n, s in zip(shape, dense_strides(shape, sum_type.size), strict=True))
+        return cls(Operand("workspace", SCRATCH_SLOT, sum_type, shape, strides, offset=offset), splits, split_stride)
+
+    def partial(self, split: int = 0) -> Epilogue:
+        """What stores one of them as it is."""
+        return Epilogue(replace(self.first, offset=self.first.offset + split * self.split_stride), scalars=Scalars.ONES)
 
 
 @functools.cache
-def _kernel(epilogue: EpilogueType, gpu: Gpu) -> Kernel:
-    name = f"reduce_{epilogue.label}"
-    return Kernel(
-        kernel_source(name, _SOURCE.format(name=name, threads=_THREADS, epilogue=epilogue.cpp), gpu), _THREADS
-    )
+def _kernel(sum_type: DType, epilogue: EpilogueType, gpu: Gpu) -> Kernel:
+    name = f"reduce_{sum_type}_to_{epilogue.label}"
+    text = _SOURCE.format(name=name, threads=_THREADS, sum=sum_type.cpp, epilogue=epilogue.cpp)
+    return Kernel(kernel_source(name, text, gpu), _THREADS)
 
 
-def add_reduction(program: Program, part: Epilogue, workspace: Workspace | None) -> None:
+def add_reduction(program: Program, part: Epilogue, sum_type: DType, workspace: Workspace | None) -> None:
     """Finish an epilogue, given in memory order. Without a workspace the product is zero."""
-    epilogue_type = EpilogueType.of(part, _WIDEST)
+    epilogue_type = EpilogueType.of(part, sum_type, _WIDEST)
     vectors, splits = vector_count(part.out, epilogue_type.width), workspace.splits if workspace else 0
     team = 1
     while team < _LARGEST_TEAM and 4 * team < splits and vectors * team < 2 * _THREADS * program.gpu.sm_count:
@@ -80,9 +86,9 @@ def add_reduction(program: Program, part: Epilogue, workspace: Workspace | None)
     )
     program.launches.append(
         Launch(
-            _kernel(epilogue_type, program.gpu),
+            _kernel(sum_type, epilogue_type, program.gpu),
             ceil_div(vectors * team, _THREADS),
-            (params, pack_epilogue(part)),
+            (params, pack_epilogue(part, sum_type)),
             bytes_moved=bytes_moved(part) + (splits * workspace.split_stride if workspace else 0),
         )
     )

@@ -5,13 +5,12 @@ import math
 from ctypes import c_int
 from dataclasses import replace
 
-from ...problem import FULL_ALIGNMENT, SCRATCH_SLOT, Epilogue, Gpu, Operand, dense_strides
+from ...dtypes import DType
+from ...problem import FULL_ALIGNMENT, SCRATCH_SLOT, Gpu, Operand, dense_strides
 from ...runtime.arguments import Struct, pack
 from ...runtime.launch import Kernel, Launch
 from ..program import Program, kernel_source
 from .primitives import Strided, VectorGrid, ceil_div, round_up, strided, vector_count, vector_grid
-
-OVERLAPS_OUT = "it overlaps out"
 
 _THREADS, _VECTORS_PER_THREAD = 256, 2
 _CACHE_LINE = 128
@@ -39,20 +38,27 @@ def _kernel(element_bytes: int, load_bytes: int, gpu: Gpu) -> Kernel:
     return Kernel(kernel_source(name, text, gpu), _THREADS)
 
 
+def without_broadcast_batches(operand: Operand) -> Operand:
+    batch = (extent if stride else 1 for extent, stride in zip(operand.shape[:-2], operand.strides, strict=False))
+    return replace(operand, shape=(*batch, operand.lines, operand.positions))
+
+
+def reserve_copy(program: Program, name: str, dtype: DType, shape: tuple[int, ...]) -> Operand:
+    """Scratch memory for matrices whose lines all start on 16 bytes."""
+    # TMA reads lines that start on a cache line fastest; short lines would waste too much on that.
+    line_bytes = shape[-1] * dtype.size
+    pitch = round_up(line_bytes, _CACHE_LINE if line_bytes > 8 * _CACHE_LINE else FULL_ALIGNMENT)
+    strides = (*dense_strides(shape[:-1], pitch), dtype.size)
+    strides = tuple(stride * (extent > 1) for extent, stride in zip(shape, strides, strict=True))
+    return Operand(name, SCRATCH_SLOT, dtype, shape, strides, offset=program.reserve(math.prod(shape[:-1]) * pitch))
+
+
 def repack(program: Program, operand: Operand, reason: str) -> Operand:
     """An aligned copy in scratch memory. It keeps its memory order, and batch axes stay broadcast."""
     if operand.is_column_major:
         return repack(program, operand.transposed, reason).transposed
-    size = operand.dtype.size
-    batch = [extent if stride else 1 for extent, stride in zip(operand.shape[:-2], operand.strides, strict=False)]
-    source = replace(operand, shape=(*batch, operand.lines, operand.positions))
-    # TMA reads lines that start on a cache line fastest; short lines would waste too much on that.
-    line_bytes = operand.positions * size
-    pitch = round_up(line_bytes, _CACHE_LINE if line_bytes > 8 * _CACHE_LINE else FULL_ALIGNMENT)
-    line_starts = dense_strides(source.shape[:-1], pitch)
-    strides = tuple(stride * (extent > 1) for extent, stride in zip(source.shape, (*line_starts, size), strict=True))
-    offset = program.reserve(math.prod(source.shape[:-1]) * pitch)
-    target = Operand(operand.name, SCRATCH_SLOT, operand.dtype, source.shape, strides, offset=offset)
+    size, source = operand.dtype.size, without_broadcast_batches(operand)
+    target = reserve_copy(program, operand.name, operand.dtype, source.shape)
 
     kernel, width = _kernel(size, source.vector_bytes, program.gpu), FULL_ALIGNMENT // size
     for source_part, target_part in zip(source.parts(), target.parts(), strict=True):
@@ -69,12 +75,17 @@ def repack(program: Program, operand: Operand, reason: str) -> Operand:
     return replace(target, shape=operand.shape)
 
 
-def with_readable_addends(program: Program, epilogue: Epilogue) -> Epilogue:
-    def readable(addend: Operand | None) -> Operand | None:
-        if addend and addend.overlaps_out:
-            return repack(program, addend, OVERLAPS_OUT)
-        if addend and addend.element_alignment < addend.dtype.size:
-            return repack(program, addend, "its elements are not aligned")
-        return addend
+def with_aligned_elements(program: Program, operand: Operand) -> Operand:
+    if operand.element_alignment < operand.dtype.size:
+        return _repack_distinct(program, operand, "its elements are not aligned")
+    return operand
 
-    return replace(epilogue, c=readable(epilogue.c), bias=readable(epilogue.bias))
+
+def apart_from_out(program: Program, operand: Operand) -> Operand:
+    return _repack_distinct(program, operand, "it overlaps out") if operand.overlaps_out else operand
+
+
+def _repack_distinct(program: Program, operand: Operand, reason: str) -> Operand:
+    """Keeps a vector a vector."""
+    distinct = tuple(extent if stride else 1 for extent, stride in zip(operand.shape, operand.strides, strict=True))
+    return replace(repack(program, replace(operand, shape=distinct), reason), shape=operand.shape)

@@ -2,6 +2,7 @@
 
 A kernel takes as long as the slowest of its SMs' main loops, its L2 traffic, its memory traffic and
 its power limit, plus fixed latencies. The coefficients are fitted by scripts/fit_cost_model.py.
+K counts 16-bit elements, so that a step is as long in every arithmetic.
 """
 
 import functools
@@ -13,9 +14,12 @@ import numpy as np
 
 from ...problem import Gpu, Sizes
 from .facts import Facts
-from .tile import ROW_BYTES, SLAB_ROWS, STEP_DEPTH
+from .tile import ROW_BYTES, SLAB_ROWS
 
 COEFFICIENTS_FILE = Path(__file__).with_name("cost.json")
+
+_STEP_DEPTH = 64
+_DRAIN_CYCLES = 150  # from a wgmma's last operation to the first addition of its result
 
 
 @functools.cache
@@ -42,7 +46,7 @@ class _Side:
     @property
     def lines_per_step(self) -> np.ndarray:
         """Cache lines of the whole factor."""
-        return self._sizes.batch * self.extent * np.minimum(self._sizes.k / STEP_DEPTH, 1)
+        return self._sizes.batch * self.extent * np.minimum(self._sizes.k / _STEP_DEPTH, 1)
 
     @functools.cached_property
     def requests(self) -> np.ndarray:
@@ -85,7 +89,7 @@ class _Model:
         self.t, self.splits, self.gpu, self.c = t, splits, gpu, c
         self.sides = self.rows, self.columns = _Side(t, sizes, "rows"), _Side(t, sizes, "columns")
         self.blocks = sizes.batch * self.rows.tiles * self.columns.tiles * t["cluster_k"] * splits
-        self.steps = np.ceil(np.ceil(sizes.k / STEP_DEPTH) / (splits * t["cluster_k"]))
+        self.steps = np.ceil(np.ceil(sizes.k / _STEP_DEPTH) / (splits * t["cluster_k"]))
         sms = gpu.sm_count * t["packing"]
         self.waves = np.ceil(self.blocks / (sms * (1 + t["half"])))
         self.fill = self.blocks / self.waves / sms
@@ -100,8 +104,9 @@ class _Model:
     def step_cycles(self, sharing: np.ndarray) -> np.ndarray:
         """One pipeline stage of one block, while `sharing` blocks are on its SM."""
         t, c, slabs = self.t, self.c, self.t["m"] / SLAB_ROWS
-        multiply = 2 * slabs * t["n"]  # four wgmma of n / 2 cycles per slab
-        shared_memory = c.read_per_row * slabs * (SLAB_ROWS + t["n"]) + c.write_per_row * (t["m"] + t["column_rows"])
+        multiply = 2 * slabs * t["n"] * t["products"]  # four wgmma of n / 2 cycles per slab
+        shared_memory = c.read_per_row * slabs * (SLAB_ROWS + t["n"]) * t["products"]
+        shared_memory += c.write_per_row * (t["m"] + t["column_rows"])
         load = c.load_by_0 * t["rows_by_0"] * (1 + c.load_per_busy_sm * np.minimum(self.fill, 1))
         load += c.load_by_8 * t["rows_by_8"] + c.load_by_4 * t["rows_by_4"] + c.load_by_2 * t["rows_by_2"]
         for side in self.sides:
@@ -111,6 +116,8 @@ class _Model:
         latency = c.latency / (t["stages"] - 1) * (1 + c.multicast_latency * (t["cluster_m"] * t["cluster_n"] > 1))
         latency *= 1 + c.realigning_latency * (t["rows_by_2"] > 0)
         issue = c.issue_per_step + (t["consumers"] == 1) * c.lone_consumer * multiply
+        adding = t["additions"] * slabs * (_DRAIN_CYCLES + t["n"])  # during which a consumer starts no wgmma
+        issue = np.maximum(issue, (adding > 0) * (multiply + adding) / t["consumers"])
         loaders = np.where(
             t["rows_by_2"] > 0, sharing**c.realigning_sharing, sharing
         )  # it waits on its own instructions
@@ -167,7 +174,7 @@ class _Model:
         )
 
     def within_the_power_limit(self) -> np.ndarray:
-        slab_steps = self.blocks * self.steps * self.t["m"] / SLAB_ROWS / self.gpu.sm_count
+        slab_steps = self.blocks * self.steps * self.t["m"] / SLAB_ROWS * self.t["products"] / self.gpu.sm_count
         return 1e-3 * slab_steps * (self.c.power_per_column * self.t["n"] + self.c.power_per_slab)
 
     def around_the_kernel(self) -> np.ndarray:

@@ -18,7 +18,7 @@ Facts = dict[str, np.ndarray]
 def facts_of(tile: Tile, layout: Layout, uses_workspace: bool) -> dict[str, float]:
     """All that the model needs besides sizes. Raises ValueError if the tile cannot be built."""
     needs, traits = layout.resources(tile, uses_workspace), layout.traits(tile, uses_workspace)
-    rows, columns = layout.factors(tile)
+    (rows, columns), arithmetic = layout.factors(tile), layout.arithmetic
     column_rows = rows_in_stage(tile.n, columns.k_major)
     loads = {f"rows_by_{word}": 0 for word in _WORD_SIZES}
     for access, count in ((rows, tile.m), (columns, column_rows)):
@@ -26,11 +26,13 @@ def facts_of(tile: Tile, layout: Layout, uses_workspace: bool) -> dict[str, floa
     return {
         **{name: getattr(tile, name) for name in ("m", "n", "cluster_m", "cluster_n", "cluster_k", "half", "swapped")},
         **loads,
+        "products": arithmetic.products_per_step / arithmetic.stages_per_step,
+        "additions": arithmetic.sums_stepwise / arithmetic.stages_per_step,
         "column_rows": column_rows,
         "persistent": tile.is_persistent,
         "consumers": tile.consumers,
         "packing": _PACKING.get(tile.cluster_size, (1, 1))[tile.half],
-        "stages": needs.stages,
+        "stages": needs.stages + 1 - arithmetic.stages_per_step,
         "pieces": tile.m // SLAB_ROWS // tile.consumers * -(-tile.n // needs.piece_columns),
         "held_pieces": needs.held_pieces,
         "uses_workspace": uses_workspace,

@@ -13,10 +13,9 @@
 #pragma once
 
 #include "sm90/cluster_sum.cuh"
-#include "sm90/mma.cuh"
+#include "sm90/main_loop.cuh"
 #include "sm90/pipeline.cuh"
 #include "sm90/realigning_loader.cuh"
-#include "sm90/scheduler.cuh"
 #include "sm90/thread_loader.cuh"
 #include "sm90/tma_loader.cuh"
 #include "sm90/writer.cuh"
@@ -28,18 +27,19 @@ template <int kProducer_, int kConsumer_> struct Registers {
   static constexpr int kProducer = kProducer_, kConsumer = kConsumer_;
 };
 
-template <class Tile, int kStages, class Registers, class Atom, class LoaderA, class LoaderB, class Writer>
+template <class Tile, int kStages, class Registers, class Atom, class MainLoop, class LoaderA, class LoaderB,
+          class Writer>
 class Kernel {
   using Cluster = typename Tile::Cluster;
   using OperandA = typename LoaderA::Operand;
   using OperandB = typename LoaderB::Operand;
-  using Pipeline = sm90::Pipeline<Tile, kStages>;
   using Mma = sm90::Mma<Tile, Atom, OperandA, OperandB>;
   using ClusterSum = sm90::ClusterSum<Tile, typename Writer::Pieces>;
 
   static constexpr int kTransactionBytes = LoaderA::kTransactionBytes + LoaderB::kTransactionBytes;
   static constexpr int kThreadArrivals = LoaderA::kArrivals + LoaderB::kArrivals;
   static constexpr int kSpareBytes = LoaderA::kSpareBytes + LoaderB::kSpareBytes;
+  using Pipeline = sm90::Pipeline<Tile, kStages, (kThreadArrivals > 0)>;
 
   // Loads that may be unfinished. A free stage needs the next one multiplied, which rules out more
   // than kStages - 2; one fewer lets finishing and multiplying overlap.
@@ -110,8 +110,9 @@ class Kernel {
 
     int unfinished = 0;
     while (true) {
+      constexpr int kPerStep = MainLoop::kStagesPerStep;
 #pragma unroll 1
-      for (int step = work.first_step; step < work.first_step + work.steps; ++step) {
+      for (int step = work.first_step * kPerStep; step < (work.first_step + work.steps) * kPerStep; ++step) {
         pipeline.wait_until_free();
         if (kTransactionBytes > 0 && leader)
           shared.barriers.full[pipeline.stage()].arrive_and_expect_tx(kTransactionBytes);
@@ -144,34 +145,17 @@ class Kernel {
 
     for (bool tile_follows = true; tile_follows;) {
       typename Tile::Sums sums;
-      auto multiply = [&](bool accumulate) {
-        pipeline.wait_until_full();
-        // The tensor cores read through the async proxy, which does not see threads' writes unasked.
-        if constexpr (kThreadArrivals > 0) cutlass::arch::fence_view_async_shared();
-        mma.start(sums, pipeline.stage(), accumulate);
-      };
-
-      // The first step stands apart so that the compiler can see that the last tile's sums are dead.
       int const steps = scheduler.work().steps;
-      multiply(false);
-      writer.prefetch_c(scheduler.work());
-#pragma unroll 1
-      for (int steps_left = steps - 1;; --steps_left) {
-        pipeline.advance();
-        writer.keep_up(steps_left, steps);
-        if (steps_left == 0) break;
-        multiply(true);
-        Mma::wait_for_all_but_last();
-        pipeline.release_previous();
-      }
+      MainLoop::begin(
+          sums, mma, pipeline, steps, [&] { writer.prefetch_c(scheduler.work()); },
+          [&](int steps_left) { writer.keep_up(steps_left, steps); });
       Work const work = scheduler.work();  // again, rather than held in registers through the loop
       tile_follows = scheduler.advance();
-      auto const bias = writer.fetch_bias(work);
-      Mma::wait_for_all(sums);
-      pipeline.release_previous();
+      auto const vectors = writer.fetch_vectors(work);
+      MainLoop::end(sums, pipeline);
 
       if constexpr (Cluster::kK > 1) ClusterSum::exchange(sums, shared.inbox, consumer);
-      writer.take(sums, bias, work, tile_follows);
+      writer.take(sums, vectors, work, tile_follows);
     }
   }
 };

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from ...dtypes import DType, float32
 from ...problem import Problem
+from ..arithmetic import Arithmetic
 from ..common.epilogue import in_memory_order
 from .loaders import Access
 from .resources import Resources, Traits, resources
@@ -13,24 +14,26 @@ from .writer import finishes_early
 
 @dataclass(frozen=True)
 class Layout:
-    dtype: DType
+    arithmetic: Arithmetic
     a: Access
     b: Access
     output: DType
     out_column_major: bool
     out_vector_bytes: int
     finishes_early: bool
+    scaled: bool
 
     @classmethod
-    def of(cls, problem: Problem) -> "Layout":
+    def of(cls, problem: Problem, arithmetic: Arithmetic) -> "Layout":
         return cls(
-            problem.a.dtype,
+            arithmetic,
             Access.of(problem.a),
             Access.of(problem.b.transposed),
             problem.out.dtype,
             problem.out.is_column_major,
             in_memory_order(problem.epilogue).out.vector_bytes,
             finishes_early(problem.epilogue),
+            bool(problem.epilogue.scale_a or problem.epilogue.scale_b),
         )
 
     def __str__(self) -> str:
@@ -39,8 +42,8 @@ class Layout:
             return ("k" if access.k_major else "mn") + trouble
 
         out = f"{self.output}/{'column' if self.out_column_major else 'row'}/{self.out_vector_bytes}"
-        epilogue = "light" if self.finishes_early else "heavy"
-        return f"{self.dtype} a={factor(self.a)} b={factor(self.b)} out={out} {epilogue}"
+        epilogue = ("light" if self.finishes_early else "heavy") + " scaled" * self.scaled
+        return f"{self.arithmetic} a={factor(self.a)} b={factor(self.b)} out={out} {epilogue}"
 
     @property
     def can_read_in_place(self) -> bool:
@@ -51,9 +54,10 @@ class Layout:
         return (self.b, self.a) if tile.swapped else (self.a, self.b)
 
     def traits(self, tile: Tile, uses_workspace: bool) -> Traits:
-        finish = (True, float32.size) if uses_workspace else (self.finishes_early, self.output.size)
+        finish = (True, float32.size, False) if uses_workspace else (self.finishes_early, self.output.size, self.scaled)
         rows, columns = self.factors(tile)
-        return Traits(columns.k_major, (rows.word_bytes * tile.in_place, columns.word_bytes * tile.in_place), *finish)
+        word_bytes = rows.word_bytes * tile.in_place, columns.word_bytes * tile.in_place
+        return Traits(columns.k_major, word_bytes, *finish, self.arithmetic)
 
     def resources(self, tile: Tile, uses_workspace: bool) -> Resources:
         """Raises ValueError with the reason if the tile cannot be built."""

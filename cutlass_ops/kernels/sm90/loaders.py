@@ -4,13 +4,14 @@ import math
 from ctypes import c_char, c_int, c_void_p
 from dataclasses import dataclass
 
+from ...dtypes import DType, float32
 from ...problem import FULL_ALIGNMENT, Operand
 from ...runtime import tensor_map
 from ...runtime.arguments import Address, Argument, MappedTensor, Struct, pack
+from ..common.convert import NOT_K_MAJOR
 from ..common.primitives import Strided, address_of, strided
-from ..common.repack import OVERLAPS_OUT
 from .resources import REALIGNED, rows_in_stage
-from .tile import ROW_BYTES, STEP_DEPTH
+from .tile import ROW_BYTES, SLAB_ROWS
 
 _TMA_STRIDE_LIMIT = 1 << 40
 
@@ -38,14 +39,14 @@ class Access:
     obstacle: str | None = None
     """Why TMA cannot read it."""
     word_bytes: int = 0
-    """If TMA cannot but threads can, how much they can move at once."""
+    """If TMA cannot but threads can, which takes 16-bit elements, how much they can move at once."""
 
     @classmethod
     def of(cls, factor: Operand) -> "Access":
         k_major = not factor.is_column_major
         matrix = factor if k_major else factor.transposed
-        if matrix.overlaps_out:
-            return cls(k_major, OVERLAPS_OUT)
+        if not k_major and matrix.dtype.size != 2:
+            return cls(True, NOT_K_MAJOR)
         if not matrix.has_contiguous_lines:
             return cls(k_major, "neither of its axes is contiguous")
         if matrix.line_alignment < FULL_ALIGNMENT:
@@ -57,7 +58,7 @@ class Access:
         else:
             return cls(k_major)
         word_bytes = min(matrix.vector_bytes, 8)
-        return cls(k_major, obstacle, word_bytes if word_bytes >= matrix.dtype.size else 0)
+        return cls(k_major, obstacle, word_bytes if word_bytes >= matrix.dtype.size == 2 else 0)
 
     def is_copied(self, in_place: bool) -> bool:
         return self.obstacle is not None and not (in_place and self.word_bytes)
@@ -65,6 +66,7 @@ class Access:
 
 @dataclass(frozen=True)
 class Loader:
+    dtype: DType
     extent: int
     k_major: bool
     is_b: bool
@@ -83,11 +85,11 @@ class Loader:
     @property
     def box_rows(self) -> int:
         own_rows = rows_in_stage(self.extent, self.k_major) // self.sharers
-        return own_rows if self.k_major else math.gcd(own_rows, STEP_DEPTH)
+        return own_rows if self.k_major else math.gcd(own_rows, SLAB_ROWS)
 
     @property
     def cpp(self) -> str:
-        operand = f"OperandTile<{self.extent}, {self.major}>"
+        operand = f"OperandTile<{self.dtype.size}, {self.extent}, {self.major}>"
         if self.word_bytes == REALIGNED:
             return f"RealigningLoader<{operand}>"
         if self.word_bytes:
@@ -108,6 +110,7 @@ class Loader:
             extents=(matrix.positions, *(extent if stride else 1 for extent, stride in outer)),
             strides=tuple(stride or FULL_ALIGNMENT for _, stride in outer),
             box=(ROW_BYTES // matrix.dtype.size, self.box_rows, 1, 1),
+            rounds_to_tf32=self.dtype is float32,  # wgmma would truncate
         )
         return pack(
             TmaLoaderParams,

@@ -5,41 +5,40 @@
 
 namespace cutlass_ops::sm90 {
 
-// Atom is one of CuTe's 64 x N x 16 wgmma atoms with both operands in shared memory.
-template <class Tile, class Atom, class OperandA, class OperandB> class Mma {
-  using Sums = typename Tile::Sums;
+CUTLASS_OPS_INLINE float& as_register(float& sum) { return sum; }
+CUTLASS_OPS_INLINE uint32_t& as_register(int& sum) { return reinterpret_cast<uint32_t&>(sum); }
 
+// Stops the compiler from moving a use of these registers past a wgmma, or past the wait for one.
+template <class Sum, int kCount> CUTLASS_OPS_INLINE void fence(Sum (&sums)[kCount]) {
+  static_for<kCount>([&](auto i) { cute::warpgroup_fence_operand(as_register(sums[i])); });
+}
+
+// Atom is one of CuTe's wgmma atoms of 64 x N by 32 bytes of K, with both operands in shared memory.
+template <class Tile, class Atom, class OperandA, class OperandB> class Mma {
  public:
+  using Sums = typename Tile::Sums;
+  static constexpr int kSlabs = Tile::kSlabs, kSumsPerSlab = Tile::kGroups * 4;
+
   // The tiles of successive stages follow each other from `a` and from `b`.
   CUTLASS_OPS_INLINE Mma(char const* a, char const* b, int consumer)
       : a_(descriptor_unit(a) + consumer * Tile::kSlabs * kSlabBytes / 16), b_(descriptor_unit(b)) {}
 
   // Returns at once. Unless `accumulate`, the product replaces the sums.
   CUTLASS_OPS_INLINE void start(Sums& sums, int stage, bool accumulate) const {
-    uint32_t const a = a_ + stage * (OperandA::kBytes / 16), b = b_ + stage * (OperandB::kBytes / 16);
     cute::warpgroup_arrive();
-    static_for<kStepDepth / kAtomDepth>([&](auto k) {
-      static_for<Tile::kSlabs>([&](auto slab) {
-        issue(describe<OperandA>(a + slab * kSlabBytes / 16, k), describe<OperandB>(b, k), sums[slab],
-              accumulate || k > 0, cute::make_index_sequence<Tile::kGroups * 4>{});
-      });
+    static_for<kAtomsPerStage>([&](auto k) {
+      static_for<kSlabs>([&](auto slab) { issue(sums[slab], slab, stage, stage, k, accumulate || k > 0); });
     });
     cute::warpgroup_commit_batch();
   }
 
-  static CUTLASS_OPS_INLINE void wait_for_all_but_last() { cute::warpgroup_wait<1>(); }
-
-  static CUTLASS_OPS_INLINE void wait_for_all(Sums& sums) {
-    cute::warpgroup_wait<0>();
-    // Stops the compiler from reading a sum before that wait.
-#pragma unroll
-    for (auto& slab : sums)
-#pragma unroll
-      for (float& sum : slab) cute::warpgroup_fence_operand(sum);
+  // For a caller that forms its own batches.
+  CUTLASS_OPS_INLINE void issue_slab(float* sums, int slab, int stage_a, int stage_b, bool accumulate) const {
+    static_for<kAtomsPerStage>([&](auto k) { issue(sums, slab, stage_a, stage_b, k, accumulate || k > 0); });
   }
 
  private:
-  static constexpr int kAtomDepth = 16;
+  static constexpr int kAtomsPerStage = kRowBytes / 32;
 
   // Descriptors count shared memory in units of 16 bytes, within the block's own window.
   static CUTLASS_OPS_INLINE uint32_t descriptor_unit(char const* pointer) {
@@ -48,7 +47,7 @@ template <class Tile, class Atom, class OperandA, class OperandB> class Mma {
 
   template <class Operand> static CUTLASS_OPS_INLINE uint64_t describe(uint32_t tile, int k) {
     constexpr bool kKMajor = Operand::kMajor == Major::K;
-    constexpr int kAtomBytes = kAtomDepth * (kKMajor ? kElementBytes : kRowBytes);
+    constexpr int kAtomBytes = (kKMajor ? kRowBytes : Operand::kDepth * kRowBytes) / kAtomsPerStage;
     cute::GmmaDescriptor descriptor;
     descriptor.bitfield.layout_type_ = uint8_t(cute::SM90::GMMA::LayoutType::B128);
     descriptor.bitfield.stride_byte_offset_ = 8 * kRowBytes / 16;
@@ -57,10 +56,17 @@ template <class Tile, class Atom, class OperandA, class OperandB> class Mma {
     return descriptor;
   }
 
+  CUTLASS_OPS_INLINE void issue(typename Tile::Sum* sums, int slab, int stage_a, int stage_b, int k,
+                                bool accumulate) const {
+    uint32_t const a = a_ + stage_a * (OperandA::kBytes / 16), b = b_ + stage_b * (OperandB::kBytes / 16);
+    fma(describe<OperandA>(a + slab * kSlabBytes / 16, k), describe<OperandB>(b, k), sums, accumulate,
+        cute::make_index_sequence<kSumsPerSlab>{});
+  }
+
   template <size_t... kIndex>
-  static CUTLASS_OPS_INLINE void issue(uint64_t a, uint64_t b, float* sums, bool accumulate,
-                                       cute::index_sequence<kIndex...>) {
-    Atom::fma(a, b, sums[kIndex]..., cute::SM90::GMMA::ScaleOut(accumulate));
+  static CUTLASS_OPS_INLINE void fma(uint64_t a, uint64_t b, typename Tile::Sum* sums, bool accumulate,
+                                     cute::index_sequence<kIndex...>) {
+    Atom::fma(a, b, as_register(sums[kIndex])..., cute::SM90::GMMA::ScaleOut(accumulate));
   }
 
   uint32_t a_, b_;

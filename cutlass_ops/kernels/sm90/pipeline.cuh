@@ -5,7 +5,7 @@
 
 namespace cutlass_ops::sm90 {
 
-template <class Tile, int kStages> class Pipeline {
+template <class Tile, int kStages, bool kThreadsLoad> class Pipeline {
   using Cluster = typename Tile::Cluster;
 
  public:
@@ -39,11 +39,15 @@ template <class Tile, int kStages> class Pipeline {
     }
   }
 
-  CUTLASS_OPS_INLINE void wait_until_full() const { barriers_.full[stage_].wait(phase_); }
+  CUTLASS_OPS_INLINE void wait_until_full() const {
+    barriers_.full[stage_].wait(phase_);
+    // The tensor cores read through the async proxy, which does not see threads' writes unasked.
+    if constexpr (kThreadsLoad) cutlass::arch::fence_view_async_shared();
+  }
 
-  // Consumer: frees the stage before the current one.
-  CUTLASS_OPS_INLINE void release_previous() const {
-    ArrivalBarrier const& empty = barriers_.empty[stage(1)];
+  // Consumer: frees the stage `age` steps before the current one.
+  CUTLASS_OPS_INLINE void release(int age) const {
+    ArrivalBarrier const& empty = barriers_.empty[stage(age)];
     int const thread = thread_in_warp_group();
     if constexpr (Cluster::kPlane > 1)
       empty.arrive(Cluster::rank_k() * Cluster::kPlane + thread, thread < Cluster::kPlane);

@@ -4,6 +4,8 @@ import functools
 import operator
 from dataclasses import dataclass
 
+from ...dtypes import bfloat16
+from ..arithmetic import Arithmetic
 from ..common.primitives import ceil_div, round_up
 from .tile import LARGEST_CLUSTER, ROW_BYTES, SLAB_ROWS, Tile
 
@@ -14,8 +16,10 @@ REALIGNED = 2
 _SM_REGISTERS = 65536
 _SM_SHARED_BYTES, _SHARED_BYTES_RESERVED_PER_BLOCK = 228 << 10, 1 << 10
 _MOST_STAGES = 12
+_SCALE_REGISTERS = 8
 _NINTH_CHUNK_BYTES = 16
 _BARRIER_BYTES = 16 * (_MOST_STAGES + 1)
+_SIXTEEN_BIT = Arithmetic(bfloat16, bfloat16)
 
 
 @dataclass(frozen=True)
@@ -27,6 +31,8 @@ class Traits:
     """For each factor that threads load, the alignment of its lines; 0 for TMA."""
     finishes_early: bool
     output_bytes: int
+    scaled: bool = False
+    arithmetic: Arithmetic = _SIXTEEN_BIT
 
     @property
     def thread_loads(self) -> bool:
@@ -67,6 +73,8 @@ def _widest_by_threads(tile: Tile, traits: Traits) -> int:
 def _check_shape(tile: Tile, traits: Traits) -> None:
     if tile.m not in (64, 128, 192, 256) or tile.n not in range(8, 257, 8):
         raise ValueError("a tile has 64, 128, 192 or 256 rows, and a multiple of 8 columns up to 256")
+    if traits.arithmetic.sum.is_integer and tile.n > 32 and tile.n % 16:
+        raise ValueError("an int8 tile of more than 32 columns has a multiple of 16")
     if tile.cluster_size > LARGEST_CLUSTER:
         raise ValueError(f"a cluster has at most {LARGEST_CLUSTER} blocks")
     if tile.cluster_m > 1 and tile.n % 16:
@@ -109,6 +117,7 @@ def resources(tile: Tile, traits: Traits) -> Resources:
     producer, consumer = _register_split(tile, traits)
     available = consumer or min(248, _SM_REGISTERS // (threads * blocks_per_sm) // 8 * 8)
     spare = available - slabs * tile.n // 2 - _working_registers(tile, traits)
+    spare -= _SCALE_REGISTERS * traits.scaled + tile.n // 2 * traits.arithmetic.sums_stepwise
     if spare < 0:
         raise ValueError("its sums do not fit in the registers")
     held = 0 if tile.cluster_k > 1 else min(pieces, spare // 16 if traits.rounds_early else spare // 24)
@@ -122,6 +131,6 @@ def resources(tile: Tile, traits: Traits) -> Resources:
     stage_bytes = sum(map(operator.mul, rows, row_bytes))
     budget = _SM_SHARED_BYTES // blocks_per_sm - _SHARED_BYTES_RESERVED_PER_BLOCK
     stages = min(_MOST_STAGES, (budget - fixed) // stage_bytes)
-    if stages < 2:
+    if stages < max(2, 2 * traits.arithmetic.stages_per_step - 1):
         raise ValueError("it does not fit in shared memory")
     return Resources(threads, producer, consumer, stages, piece_columns, held, fixed + stages * stage_bytes)

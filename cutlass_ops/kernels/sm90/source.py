@@ -2,12 +2,13 @@
 
 import functools
 
-from ...dtypes import DType
 from ...problem import Gpu
 from ...runtime.launch import Kernel
+from ..arithmetic import Arithmetic
+from ..common.planes import gate_source
 from ..program import kernel_source
 from .loaders import Loader
-from .resources import Traits, resources
+from .resources import Resources
 from .tile import Tile
 from .writer import Writer
 
@@ -16,35 +17,45 @@ using namespace cutlass_ops;
 using namespace cutlass_ops::sm90;
 
 using Blocks = Cluster<{tile.cluster_m}, {tile.cluster_n}, {tile.cluster_k}>;
-using Shape = Tile<{tile.m}, {tile.n}, {tile.consumers}, Blocks>;
-using Atom = cute::SM90::GMMA::MMA_64x{tile.n}x16_F32{dtype.wgmma}{dtype.wgmma}_SS<{a.major}, {b.major}>;
+using Shape = Tile<{tile.m}, {tile.n}, {tile.consumers}, Blocks, {arithmetic.sum.cpp}>;
+using Atom = cute::SM90::GMMA::{atom};
 using A = {a.cpp};
 using B = {b.cpp};
 using Finish = {writer.epilogue.cpp};
-using Bias = {writer.bias_cpp};
-using Out = Writer<Shape, Finish, Bias, {writer.early:d}, {writer.transposed:d},
+using Vectors = {writer.vectors_cpp};
+using Out = Writer<Shape, Finish, Vectors, {writer.early:d}, {writer.transposed:d},
                    {needs.piece_columns}, {needs.held_pieces}>;
 using Budget = Registers<{needs.producer_registers}, {needs.consumer_registers}>;
-using Gemm = Kernel<Shape, {needs.stages}, Budget, Atom, A, B, Out>;
+using Gemm = Kernel<Shape, {needs.stages}, Budget, Atom, {main_loop}, A, B, Out>;
 static_assert(Gemm::kSharedBytes <= {needs.shared_bytes});
 
 extern "C" __global__ __launch_bounds__({needs.threads}, {blocks_per_sm}){cluster}
 void {name}(
     __grid_constant__ A::Params const a, __grid_constant__ B::Params const b,
-    __grid_constant__ Schedule const schedule, __grid_constant__ EpilogueParams const epilogue) {{
+    __grid_constant__ Schedule const schedule,
+    __grid_constant__ EpilogueParams const epilogue{gate.parameter}) {{{gate.check}
   Gemm::run(a, b, schedule, epilogue);
 }}
 """
 
 
+def _atom(tile: Tile, arithmetic: Arithmetic, a: Loader, b: Loader) -> str:
+    layout = f"<{a.major}, {b.major}>" if a.dtype.size == 2 else "_TN" if a.dtype.is_integer else "_TN<>"
+    return f"MMA_64x{tile.n}x{32 // a.dtype.size}_{arithmetic.sum_atom}{a.dtype.atom}{b.dtype.atom}_SS{layout}"
+
+
 @functools.cache
-def kernel(tile: Tile, dtype: DType, a: Loader, b: Loader, writer: Writer, gpu: Gpu) -> Kernel:
-    needs = resources(tile, Traits(b.k_major, (a.word_bytes, b.word_bytes), writer.early, writer.epilogue.output.size))
-    name = f"sm90_gemm_{dtype}_{tile.name}_{a.label}_{b.label}_to_{writer.label}"
+def kernel(
+    tile: Tile, arithmetic: Arithmetic, a: Loader, b: Loader, writer: Writer, needs: Resources, gpu: Gpu
+) -> Kernel:
+    name = f"sm90_gemm_{arithmetic}_{tile.name}_{a.label}_{b.label}_to_{writer.label}"
     text = _SOURCE.format(
         name=name,
         tile=tile,
-        dtype=dtype,
+        arithmetic=arithmetic,
+        atom=_atom(tile, arithmetic, a, b),
+        main_loop=f"StepwiseSum<{arithmetic.of_planes:d}>" if arithmetic.sums_stepwise else "RunningSum",
+        gate=gate_source(arithmetic.of_planes, arithmetic),
         a=a,
         b=b,
         writer=writer,

@@ -2,7 +2,7 @@
 // See kernel.cuh for what a loader is.
 #pragma once
 
-#include "sm90/scheduler.cuh"
+#include "sm90/tile.cuh"
 
 namespace cutlass_ops::sm90 {
 
@@ -56,10 +56,11 @@ template <class Operand_, int kChunkBytes> class ChunkedLoader {
     static_for<ceil_div(Operand::kRows, kSlabRows)>([&](auto slab) {
       int2 const origin = Operand::origin(slab * kSlabRows, first_, step);
       int const line = origin.y + own_row(), byte = own_chunk() * kChunkBytes;
-      int const positions_left = max(-kStepDepth, min(params_.positions - origin.x, 2 * kStepDepth));
+      int const positions_left = max(-Operand::kDepth, min(params_.positions - origin.x, 2 * Operand::kDepth));
       int64_t const stride = params_.matrix.line_stride;
-      body(Share<slab * kSlabRows>{matrix_ + line * stride + int64_t(origin.x) * kElementBytes + byte,
-                                   kRowsPerPass * stride, params_.lines - line, positions_left * kElementBytes - byte});
+      body(Share<slab * kSlabRows>{matrix_ + line * stride + int64_t(origin.x) * Operand::kElementBytes + byte,
+                                   kRowsPerPass * stride, params_.lines - line,
+                                   positions_left * Operand::kElementBytes - byte});
     });
   }
 

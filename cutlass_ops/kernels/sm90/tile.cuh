@@ -1,28 +1,28 @@
 // The shapes that the parts of a Hopper kernel agree on.
 #pragma once
 
+#include "common/scheduler.cuh"
 #include "sm90/cutlass.cuh"
 
 namespace cutlass_ops::sm90 {
 
 constexpr int kRowBytes = 128;  // of an operand in shared memory: the span of the 128-byte swizzle
-constexpr int kStepDepth = 64;  // elements of K in one pipeline stage
 constexpr int kSlabRows = 64;   // rows of one wgmma
-constexpr int kElementBytes = kRowBytes / kStepDepth;
 constexpr int kSlabBytes = kSlabRows * kRowBytes;
 
 // One stage of one operand. K-major: a 128-byte row for each of its kExtent rows or columns.
 // MN-major: panels of 64 rows or columns, each with a 128-byte row for each k.
-template <int kExtent_, Major kMajor_> struct OperandTile {
-  static constexpr int kExtent = kExtent_;
+template <int kElementBytes_, int kExtent_, Major kMajor_> struct OperandTile {
+  static constexpr int kElementBytes = kElementBytes_, kExtent = kExtent_, kDepth = kRowBytes / kElementBytes;
   static constexpr Major kMajor = kMajor_;
-  static constexpr int kRows = kMajor == Major::K ? kExtent : ceil_div(kExtent, kSlabRows) * kStepDepth;
+  static constexpr int kRows = kMajor == Major::K ? kExtent : ceil_div(kExtent, kSlabRows) * kDepth;
   static constexpr int kBytes = kRows * kRowBytes;
+  static_assert(kMajor == Major::K || kElementBytes == 2, "wgmma transposes only 16-bit elements");
 
   // Where a row of this tile starts in the operand: x is the position and y the line.
   static CUTLASS_OPS_INLINE int2 origin(int row, int first, int step) {
-    if constexpr (kMajor == Major::K) return {step * kStepDepth, first + row};
-    else return {first + row / kStepDepth * kSlabRows, step * kStepDepth + row % kStepDepth};
+    if constexpr (kMajor == Major::K) return {step * kDepth, first + row};
+    else return {first + row / kDepth * kSlabRows, step * kDepth + row % kDepth};
   }
 };
 
@@ -30,17 +30,6 @@ template <int kExtent_, Major kMajor_> struct OperandTile {
 struct Stage {
   char *tile, *spare;
   TransactionBarrier& full;
-};
-
-// Blocks along M share their tile of B, blocks along N their tile of A, and blocks along K add up.
-template <int kM_, int kN_, int kK_> struct Cluster {
-  static constexpr int kM = kM_, kN = kN_, kK = kK_;
-  static constexpr int kPlane = kM * kN, kSize = kPlane * kK;
-
-  static CUTLASS_OPS_INLINE int rank_in_plane() { return blockIdx.x % kPlane; }
-  static CUTLASS_OPS_INLINE int rank_m() { return blockIdx.x % kM; }
-  static CUTLASS_OPS_INLINE int rank_n() { return blockIdx.x / kM % kN; }
-  static CUTLASS_OPS_INLINE int rank_k() { return blockIdx.x / kPlane % kK; }
 };
 
 // The blocks of a cluster that need the same tile of an operand: those along M for B, along N for A.
@@ -58,14 +47,15 @@ template <class Cluster, bool kAlongM> struct Sharers {
 };
 
 // A block's share of the product. Each consumer warp group holds kSlabs slabs of 64 x kN sums.
-template <int kM_, int kN_, int kConsumers_, class Cluster_> struct Tile {
+template <int kM_, int kN_, int kConsumers_, class Cluster_, class Sum_> struct Tile {
   using Cluster = Cluster_;
+  using Sum = Sum_;
   static constexpr int kM = kM_, kN = kN_, kConsumers = kConsumers_;
   static constexpr int kSlabs = kM / kSlabRows / kConsumers;
 
   // In each group of 8 columns a thread has 4 sums: two neighbours, and the two 8 rows below.
   static constexpr int kGroups = kN / 8;
-  using Sums = float[kSlabs][kGroups * 4];
+  using Sums = Sum[kSlabs][kGroups * 4];
 };
 
 // Sums leave the registers in pieces: kColumns columns of one slab. A slab's last may be narrower.

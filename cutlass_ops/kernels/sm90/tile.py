@@ -4,7 +4,6 @@ import functools
 import re
 from dataclasses import dataclass, replace
 
-STEP_DEPTH = 64
 SLAB_ROWS = 64
 ROW_BYTES = 128
 LARGEST_CLUSTER = 8

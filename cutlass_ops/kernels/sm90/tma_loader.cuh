@@ -1,7 +1,7 @@
 // Loads tiles of an aligned matrix with the tensor memory accelerator. See kernel.cuh for what a loader is.
 #pragma once
 
-#include "sm90/scheduler.cuh"
+#include "sm90/tile.cuh"
 
 namespace cutlass_ops::sm90 {
 

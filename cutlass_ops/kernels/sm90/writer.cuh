@@ -6,15 +6,15 @@
 #pragma once
 
 #include "common/epilogue.cuh"
-#include "sm90/scheduler.cuh"
-#include "sm90/tile_bias.cuh"
+#include "sm90/tile.cuh"
+#include "sm90/tile_vectors.cuh"
 
 namespace cutlass_ops::sm90 {
 
 // kTransposed says that the tile's rows, not its columns, are adjacent in the output.
 // kEarly says that the whole epilogue is cheap enough to apply in registers, so that pieces are rounded
 // there and twice as many can be held. Otherwise they are staged as float and finished as they are stored.
-template <class Tile, class Epilogue, class Bias, bool kEarly, bool kTransposed, int kPieceColumns, int kHeld>
+template <class Tile, class Epilogue, class Vectors, bool kEarly, bool kTransposed, int kPieceColumns, int kHeld>
 class Writer {
   using Sums = typename Tile::Sums;
   using Output = typename Epilogue::Output;
@@ -51,18 +51,18 @@ class Writer {
   }
 
   // Called while a tile's last step still runs, which hides the latency.
-  CUTLASS_OPS_INLINE Bias fetch_bias(Work const& work) const {
-    Bias bias;
-    bias.fetch(params_, work, consumer_);
-    return bias;
+  CUTLASS_OPS_INLINE Vectors fetch_vectors(Work const& work) const {
+    Vectors vectors;
+    vectors.fetch(params_, work, consumer_);
+    return vectors;
   }
 
   // Writes the pieces that this block owns, but holds some back if another tile follows.
-  CUTLASS_OPS_INLINE void take(Sums const& sums, Bias const& bias, Work const& work, bool tile_follows) {
+  CUTLASS_OPS_INLINE void take(Sums const& sums, Vectors const& vectors, Work const& work, bool tile_follows) {
     work_ = work;
     pending_ = tile_follows ? kHeld : 0;
     Piece pieces[Pieces::kCount];
-    static_for<Pieces::kCount>([&](auto i) { pieces[i] = gather(sums, bias, i); });
+    static_for<Pieces::kCount>([&](auto i) { pieces[i] = gather(sums, vectors, i); });
 #pragma unroll 1
     for (int piece = Tile::Cluster::rank_k(); piece < Pieces::kCount - pending_; piece += Tile::Cluster::kK)
       write<0>(piece, pieces);
@@ -92,20 +92,18 @@ class Writer {
             (kTransposed ? row : column) + position};
   }
 
-  template <int kPiece> CUTLASS_OPS_INLINE Piece gather(Sums const& sums, Bias const& bias, Constant<kPiece>) const {
+  template <int kPiece>
+  CUTLASS_OPS_INLINE Piece gather(Sums const& sums, Vectors const& vectors, Constant<kPiece>) const {
     Piece piece;
     static_for<Pieces::groups(kPiece)>([&](auto offset) {
       constexpr int kSlab = Pieces::slab(kPiece), kGroup = Pieces::first_group(kPiece) + offset;
-      float values[4];
-      static_for<4>([&](auto i) { values[i] = params_.alpha * sums[kSlab][kGroup * 4 + i]; });
-      if constexpr (Bias::kPresent) {
-        float4 const own = bias.of(kSlab, kGroup);
-        values[0] += own.x, values[1] += own.y, values[2] += own.z, values[3] += own.w;
-      }
+      typename Epilogue::Value values[4];
+      static_for<4>([&](auto i) { values[i] = Epilogue::times_alpha(params_, sums[kSlab][kGroup * 4 + i]); });
+      if constexpr (!kSame<Output, int>) vectors.apply(values, kSlab, kGroup);
       if constexpr (kEarly) static_for<4>([&](auto i) { values[i] = Epilogue::Activation::apply(values[i]); });
       static_for<kWordsPerGroup>([&](auto i) {
         if constexpr (kRounded) piece.words[offset][i] = rounded({values[2 * i], values[2 * i + 1]});
-        else piece.words[offset][i] = __float_as_uint(values[i]);
+        else piece.words[offset][i] = as_word(values[i]);
       });
     });
     return piece;
@@ -116,8 +114,8 @@ class Writer {
     else return as_word(__float22bfloat162_rn(pair));
   }
 
-  template <class Pair> static CUTLASS_OPS_INLINE uint32_t as_word(Pair pair) {
-    return reinterpret_cast<uint32_t&>(pair);
+  template <class FourBytes> static CUTLASS_OPS_INLINE uint32_t as_word(FourBytes value) {
+    return reinterpret_cast<uint32_t&>(value);
   }
 
   // Only the staging is unrolled over pieces, which keeps the code and its compile time small.
@@ -158,9 +156,9 @@ class Writer {
       static_for<kGroups * 2>([&](auto half) {
         int const row = warp_row + lane / 4 + half % 2 * 8, column = half / 2 * 8 + lane % 4 * 2;
         uint32_t const* words = piece.words[half / 2] + half % 2 * 2;
-        float2 const pair = {__uint_as_float(words[0]), __uint_as_float(words[1])};
-        if constexpr (kTransposed) staged(row, column) = pair.x, staged(row, column + 1) = pair.y;
-        else reinterpret_cast<float2&>(staged(row, column)) = pair;
+        if constexpr (kTransposed)
+          static_for<2>([&](auto i) { reinterpret_cast<uint32_t&>(staged(row, column + i)) = words[i]; });
+        else reinterpret_cast<uint2&>(staged(row, column)) = {words[0], words[1]};
       });
     }
   }
@@ -187,16 +185,16 @@ class Writer {
         });
       };
       Vector<Staged, kWidth> values[kPassesAtOnce];
-      typename Epilogue::Addends addends[kPassesAtOnce];
+      typename Epilogue::Terms terms[kPassesAtOnce];
       for_each_line([&](auto pass, int offset) {
         values[pass] = reinterpret_cast<Vector<Staged, kWidth>&>(buffer_.at[line + offset][position]);
-        addends[pass] =
+        terms[pass] =
             Epilogue::fetch(params_, {place.outer_batch, place.inner_batch, place.line + offset, place.position});
       });
       for_each_line([&](auto pass, int offset) {
         auto& target = *reinterpret_cast<Vector<Output, kWidth>*>(out + offset * params_.out.line_stride);
         if constexpr (kEarly) target = values[pass];
-        else target = Epilogue::finish(params_, values[pass], addends[pass]);
+        else target = Epilogue::finish(params_, values[pass], terms[pass]);
       });
     }
   }

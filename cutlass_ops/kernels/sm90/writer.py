@@ -2,52 +2,46 @@
 
 from dataclasses import dataclass, replace
 
-from ...dtypes import DType, float32
-from ...problem import FULL_ALIGNMENT, Epilogue, Operand
+from ...dtypes import DType
+from ...problem import Epilogue
 from ..common.epilogue import EpilogueType
 
 _CHEAP_ACTIVATIONS = (None, "relu", "leaky_relu")
 """Any other, unrolled over all of a thread's sums, would double the code and its compile time."""
 
-
-def _is_vector(bias: Operand) -> bool:
-    return 0 in bias.strides[-2:]
+_IN_REGISTERS = ("bias", "scale_a", "scale_b")
 
 
 def finishes_early(epilogue: Epilogue) -> bool:
-    has_matrix = epilogue.c is not None or (epilogue.bias is not None and not _is_vector(epilogue.bias))
-    return not has_matrix and epilogue.activation in _CHEAP_ACTIVATIONS
+    has_matrix = epilogue.c is not None or (epilogue.bias is not None and not epilogue.bias.is_vector)
+    return not has_matrix and epilogue.activation in _CHEAP_ACTIVATIONS and not epilogue.out.dtype.is_float8
 
 
 @dataclass(frozen=True)
 class Writer:
     epilogue: EpilogueType
-    """Without the bias if that is a vector."""
+    """Without the terms that are applied in registers."""
     early: bool
     transposed: bool
     """The tile's rows are adjacent in the output."""
-    vector_bias: DType | None = None
-    bias_along_columns: bool = False
+    vectors: tuple[tuple[str, str], ...]
+    """The terms that are, each with its C++ type."""
 
     @classmethod
-    def of(cls, epilogue: Epilogue, transposed: bool) -> "Writer":
+    def of(cls, epilogue: Epilogue, sum_type: DType, transposed: bool) -> "Writer":
         """For an epilogue in memory order."""
-        bias, early = epilogue.bias, finishes_early(epilogue)
-        if bias is None or not _is_vector(bias):
-            return cls(EpilogueType.of(epilogue), early, transposed)
-        along_columns = (bias.strides[-2] == 0) != transposed
-        return cls(EpilogueType.of(replace(epilogue, bias=None)), early, transposed, bias.dtype, along_columns)
-
-    @classmethod
-    def of_workspace(cls, transposed: bool) -> "Writer":
-        return cls(EpilogueType(float32, FULL_ALIGNMENT // float32.size), True, transposed)
+        vectors = {
+            name: f"TileVector<Shape, {term.dtype.cpp}, {(term.strides[-2] == 0) != transposed:d}, {transposed:d}>"
+            for name, term in epilogue.terms.items()
+            if name in _IN_REGISTERS and term.is_vector
+        }
+        rest = replace(epilogue, **dict.fromkeys(vectors))  # type: ignore[arg-type]
+        return cls(EpilogueType.of(rest, sum_type), finishes_early(epilogue), transposed, tuple(vectors.items()))
 
     @property
     def label(self) -> str:
-        return "t_" * self.transposed + self.epilogue.label + "_bias" * bool(self.vector_bias)
+        return "_".join(["t_" * self.transposed + self.epilogue.label, *dict(self.vectors)])
 
     @property
-    def bias_cpp(self) -> str:
-        if not self.vector_bias:
-            return "NoTileBias"
-        return f"TileBias<Shape, {self.vector_bias.cpp}, {self.bias_along_columns:d}, {self.transposed:d}>"
+    def vectors_cpp(self) -> str:
+        return f"TileVectors<{', '.join(dict(self.vectors).get(name, 'Absent') for name in _IN_REGISTERS)}>"

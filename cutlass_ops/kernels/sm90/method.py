@@ -1,4 +1,4 @@
-"""Ranks the Hopper family's tiles for a problem, and builds the launches for one of them."""
+"""Ranks the Hopper family's tiles for a product, and adds the launches for one of them."""
 
 import contextlib
 import functools
@@ -8,27 +8,25 @@ from dataclasses import replace
 
 import numpy as np
 
-from ...dtypes import float32
-from ...problem import Epilogue, Gpu, Operand, Problem, Sizes
-from ...runtime.launch import Launch
+from ...problem import Gpu, Operand, Problem, Sizes
+from ...runtime.arguments import Argument
 from ...tuning.choice import Choice
-from ..common.epilogue import bytes_moved, in_memory_order, pack_epilogue, pack_unscaled
+from ..arithmetic import Arithmetic
+from ..common.convert import NOT_K_MAJOR, converted
 from ..common.primitives import ceil_div
-from ..common.reduce import Workspace, add_reduction
-from ..common.repack import repack, with_readable_addends
+from ..common.reduce import LARGEST_WORKSPACE
+from ..common.repack import repack
+from ..common.schedule import Cluster, schedule
+from ..method import Target, product_launch
 from ..program import Program
 from . import cost
 from .catalogue import catalogue
 from .facts import Facts, facts_of, stacked
 from .layout import Layout
 from .loaders import Access, Loader
-from .schedule import schedule
 from .source import kernel
-from .tile import STEP_DEPTH, Tile
+from .tile import Tile
 from .writer import Writer
-
-_LARGEST_WORKSPACE = 256 << 20
-"""Unless the split is pinned."""
 
 
 @functools.lru_cache(256)
@@ -42,12 +40,14 @@ def _legal(pinned: Tile | None, layout: Layout, uses_workspace: bool) -> tuple[l
     return list(legal), stacked(list(legal.values())) if legal else {}
 
 
-class HopperPlanner:
-    def __init__(self, problem: Problem, gpu: Gpu) -> None:
-        self._problem, self._gpu, self._layout = problem, gpu, Layout.of(problem)
+class HopperMethod:
+    suffix = ""
+
+    def __init__(self, problem: Problem, arithmetic: Arithmetic, gpu: Gpu) -> None:
+        self._problem, self._gpu, self._layout = problem, gpu, Layout.of(problem, arithmetic)
         self.sizes = problem.sizes
         self.kind = f"sm90 gemm {self._layout}"
-        self._steps = ceil_div(self.sizes.k, STEP_DEPTH)
+        self._steps = arithmetic.steps(self.sizes.k)
 
     def checked(self, choice: Choice) -> Choice:
         split_k = min(choice.split_k, self._steps)
@@ -74,7 +74,11 @@ class HopperPlanner:
         return stacked(facts), np.array(splits)
 
     def estimate(self, choices: Sequence[Choice], sizes: Sizes) -> np.ndarray:
-        return cost.microseconds(*self.facts(choices), sizes, self._gpu)
+        return self._microseconds(*self.facts(choices), sizes)
+
+    def _microseconds(self, facts: Facts, splits: np.ndarray, sizes: Sizes) -> np.ndarray:
+        in_16_bits = sizes._replace(k=ceil_div(sizes.k * self._problem.a.dtype.size, 2))
+        return cost.microseconds(facts, splits, in_16_bits, self._gpu)
 
     def ranked(self, tile: str | None = None, split_k: int | None = None) -> Iterator[tuple[Choice, float]]:
         tiles: list[Tile] = []
@@ -87,7 +91,7 @@ class HopperPlanner:
             tiles += [legal[row] for row in rows.tolist()]
             all_splits.append(splits)
             chosen = {name: values[rows] for name, values in facts.items()}
-            all_times.append(cost.microseconds(chosen, splits, self.sizes, self._gpu))
+            all_times.append(self._microseconds(chosen, splits, self.sizes))
         splits, times = np.concatenate(all_splits), np.concatenate(all_times)
         for i in np.argsort(times, kind="stable").tolist():
             yield self.checked(Choice(tiles[i].name, int(splits[i]) * tiles[i].cluster_k)), float(times[i])
@@ -104,50 +108,45 @@ class HopperPlanner:
             splits = np.hstack([filling * (0.5, 0.9, 1, 2), np.broadcast_to((2, 3), (len(filling), 2))])
             splits = np.sort(np.floor(np.minimum(splits, self._steps / cluster_k)))
             wanted = (np.diff(splits, prepend=0) > 0) & (filling > 0.3)
-            wanted &= splits * math.prod(self.sizes[:3]) * float32.size <= _LARGEST_WORKSPACE
+            wanted &= splits * math.prod(self.sizes[:3]) * self._layout.arithmetic.sum.size <= LARGEST_WORKSPACE
         else:
             splits, wanted = np.ones_like(cluster_k), cluster_k <= self._steps
         rows, options = np.nonzero(wanted & ((splits > 1) if uses_workspace else (splits == 1)))
         return rows, splits[rows, options]
 
-    def build(self, choice: Choice) -> Program:
-        tile, program = Tile.parse(choice.tile), Program(self._gpu)
-        a = self._readable(program, self._problem.a, tile)
-        b = self._readable(program, self._problem.b.transposed, tile)
-        epilogue = with_readable_addends(program, in_memory_order(self._problem.epilogue))
-        rows, columns = (b, a) if tile.swapped else (a, b)
-        splits, workspace = choice.split_k // tile.cluster_k, None
-        for rows_part, columns_part, part in zip(rows.parts(), columns.parts(), epilogue.parts(), strict=True):
-            if splits > 1:
-                workspace = workspace or Workspace.reserve(program, part.out, splits)
-            program.launches.append(self._product(tile, rows_part, columns_part, part, workspace))
-            if workspace:
-                add_reduction(program, part, workspace)
-        return program
+    def workspace_splits(self, choice: Choice) -> int:
+        return choice.split_k // Tile.parse(choice.tile).cluster_k
 
-    @staticmethod
-    def _readable(program: Program, factor: Operand, tile: Tile) -> Operand:
-        access = Access.of(factor)
-        return repack(program, factor, str(access.obstacle)) if access.is_copied(tile.in_place) else factor
+    def readable_factors(self, program: Program, in_place: bool = False) -> tuple[Operand, Operand]:
+        def readable(factor: Operand) -> Operand:
+            access = Access.of(factor)
+            if access.obstacle == NOT_K_MAJOR:
+                return converted(program, factor, factor.dtype, NOT_K_MAJOR)
+            return repack(program, factor, str(access.obstacle)) if access.is_copied(in_place) else factor
 
-    def _product(
-        self, tile: Tile, rows: Operand, columns: Operand, part: Epilogue, workspace: Workspace | None
-    ) -> Launch:
+        return readable(self._problem.a), readable(self._problem.b.transposed)
+
+    def add(self, program: Program, choice: Choice, target: Target, gate: Argument | None = None) -> None:
         def loader(factor: Operand, extent: int, is_b: bool, sharers: int) -> Loader:
             access = Access.of(factor)
-            return Loader(extent, access.k_major, is_b, sharers, access.word_bytes)
+            return Loader(factor.dtype, extent, access.k_major, is_b, sharers, access.word_bytes)
 
+        tile, layout, gpu = Tile.parse(choice.tile), self._layout, self._gpu
+        rows, columns = self.readable_factors(program, tile.in_place)[:: -1 if tile.swapped else 1]
         a, b = loader(rows, tile.m, False, tile.cluster_n), loader(columns, tile.n, True, tile.cluster_m)
-        transposed = tile.swapped != self._layout.out_column_major
-        if workspace:
-            writer, output = Writer.of_workspace(transposed), pack_unscaled(workspace.first, workspace.split_stride)
-        else:
-            writer, output = Writer.of(part, transposed), pack_epilogue(part)
-        blocks, order = schedule(rows, columns, tile, workspace.splits if workspace else 1, self._gpu)
-        return Launch(
-            kernel(replace(tile, across=False), rows.dtype, a, b, writer, self._gpu),
-            blocks,
-            (a.pack(rows), b.pack(columns), order, output),
-            flops=2 * math.prod(part.out.shape) * self.sizes.k,
-            bytes_moved=rows.distinct_bytes + columns.distinct_bytes + (0 if workspace else bytes_moved(part)),
+        writer = Writer.of(target.epilogue, layout.arithmetic.sum, tile.swapped != layout.out_column_major)
+        needs = layout.resources(tile, target.splits > 1)
+        cluster = Cluster(tile.m * tile.cluster_m, tile.n * tile.cluster_n, tile.cluster_size, tile.cluster_k)
+        resident = gpu.sm_count * (1 + tile.half) if tile.is_persistent else None
+        program.launches.append(
+            product_launch(
+                kernel(replace(tile, across=False), layout.arithmetic, a, b, writer, needs, gpu),
+                (a.pack(rows), b.pack(columns)),
+                schedule(rows, columns, cluster, self._steps, target.splits, resident, tile.across),
+                target,
+                gate,
+                self._problem,
+                layout.arithmetic,
+                gpu,
+            )
         )

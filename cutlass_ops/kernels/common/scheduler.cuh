@@ -1,9 +1,20 @@
 // Hands tiles to persistent blocks, in an order that keeps their operands in L2.
 #pragma once
 
-#include "sm90/tile.cuh"
+#include "common/primitives.cuh"
 
-namespace cutlass_ops::sm90 {
+namespace cutlass_ops {
+
+// Blocks along M share their tile of B, blocks along N their tile of A, and blocks along K add up.
+template <int kM_, int kN_, int kK_> struct Cluster {
+  static constexpr int kM = kM_, kN = kN_, kK = kK_;
+  static constexpr int kPlane = kM * kN, kSize = kPlane * kK;
+
+  static CUTLASS_OPS_INLINE int rank_in_plane() { return blockIdx.x % kPlane; }
+  static CUTLASS_OPS_INLINE int rank_m() { return blockIdx.x % kM; }
+  static CUTLASS_OPS_INLINE int rank_n() { return blockIdx.x / kM % kN; }
+  static CUTLASS_OPS_INLINE int rank_k() { return blockIdx.x / kPlane % kK; }
+};
 
 // Tiles are counted in whole clusters. A band is a few rows of tiles, walked column by column.
 struct Schedule {
@@ -59,4 +70,4 @@ template <class Tile> class Scheduler {
   uint32_t index_;
 };
 
-}  // namespace cutlass_ops::sm90
+}  // namespace cutlass_ops

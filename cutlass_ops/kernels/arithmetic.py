@@ -1,0 +1,66 @@
+"""How a product kernel multiplies and adds."""
+
+from dataclasses import dataclass
+
+from ..dtypes import DType, bfloat16, float32, float64
+from ..problem import Gpu
+from .architectures import architecture_of
+from .common.primitives import ceil_div
+
+STAGE_BYTES = 128
+"""Of K, in one pipeline stage of either family."""
+PLANES, _PRODUCTS_OF_PLANES = 3, 6
+
+
+@dataclass(frozen=True)
+class Arithmetic:
+    """`a` and `b` are the types of the factors as the kernel loads them. On tensor cores, float32 means tf32."""
+
+    a: DType
+    b: DType
+    on_tensor_cores: bool = True
+    of_planes: bool = False
+    """The factors are the bfloat16 planes of float32 ones: see planes.cuh."""
+
+    def __str__(self) -> str:
+        if self.of_planes:
+            return "float32_planes"
+        if self.a is float32 and self.on_tensor_cores:
+            return "tf32"
+        return self.a.name if self.a is self.b else f"{self.a}_{self.b}"
+
+    @property
+    def sum(self) -> DType:
+        return self.a.sum
+
+    @property
+    def sum_atom(self) -> str:
+        return "F32" if self.sum is float32 else str(self.sum.atom)
+
+    @property
+    def sums_stepwise(self) -> bool:
+        """Whether short runs of K are summed apart, which takes a second set of registers."""
+        return self.of_planes or self.a.is_float8 or not self.on_tensor_cores
+
+    @property
+    def stages_per_step(self) -> int:
+        """Of each factor. A step is the unit in which K is split."""
+        return PLANES if self.of_planes else 1
+
+    @property
+    def products_per_step(self) -> int:
+        return _PRODUCTS_OF_PLANES if self.of_planes else 1
+
+    def steps(self, k: int) -> int:
+        return ceil_div(k * self.a.size, STAGE_BYTES * self.stages_per_step)
+
+    def rate(self, gpu: Gpu) -> float:
+        """Multiply-adds of loaded elements per SM and cycle, at best."""
+        architecture = architecture_of(gpu)
+        if not self.on_tensor_cores:
+            return architecture.float32_rate
+        return architecture.float64_rate if self.a is float64 else architecture.tensor_rate * 2 / self.a.size
+
+
+MULTIPLY_ADDS = Arithmetic(float32, float32, on_tensor_cores=False)
+OF_PLANES = Arithmetic(bfloat16, bfloat16, of_planes=True)

@@ -1,0 +1,100 @@
+// Copies a factor into K-major lines that start on 16 bytes, and changes its elements on the way.
+//
+// A sink says what they become. It has:
+//   Value, kWidth                what it is given, and how many neighbours along K at a time
+//   put(target, place, values)   stores them; those past the end of K are zeros
+//   finish(params)               called once, by the whole block
+#pragma once
+
+#include "common/numbers.cuh"
+
+namespace cutlass_ops {
+
+struct ConvertParams {
+  Strided source, target;
+  VectorGrid grid;  // when transposing, each of its lines stands for a band of kTransposingLanes x kLines
+  int lines, positions;
+  uint32_t* summaries;  // one per block, for a sink that reports on the values
+};
+
+// This many neighbouring threads read along the source's memory order, so that both sides are coalesced.
+constexpr int kTransposingLanes = 8;
+
+template <class Target> struct CastSink {
+  using Value = Target;
+  static constexpr int kWidth = 16 / sizeof(Value);
+
+  CUTLASS_OPS_INLINE void put(Strided const& target, Place place, Vector<Value, kWidth> values) {
+    *reinterpret_cast<Vector<Value, kWidth>*>(target.at(place)) = values;
+  }
+  CUTLASS_OPS_INLINE void finish(ConvertParams const&) {}
+};
+
+// Makes two real lines of a complex one. Their dot products with the interleaved parts of
+// another line are the real and the imaginary part of the complex dot product.
+template <class Real> struct EmbeddingSink {
+  using Value = Complex<Real>;
+  static constexpr int kWidth = 16 / sizeof(Value);
+
+  CUTLASS_OPS_INLINE void put(Strided const& target, Place place, Vector<Value, kWidth> values) {
+    Vector<Value, kWidth> for_real, for_imaginary;
+    static_for<kWidth>([&](auto i) {
+      for_real[i] = {values[i].re, -values[i].im};
+      for_imaginary[i] = {values[i].im, values[i].re};
+    });
+    char* first = target.at({place.outer_batch, place.inner_batch, 2 * place.line, 2 * place.position});
+    *reinterpret_cast<Vector<Value, kWidth>*>(first) = for_real;
+    *reinterpret_cast<Vector<Value, kWidth>*>(first + target.line_stride) = for_imaginary;
+  }
+  CUTLASS_OPS_INLINE void finish(ConvertParams const&) {}
+};
+
+// A thread takes kLines lines by Sink::kWidth positions, so transposing needs no shared memory.
+// kVectorised says that the source is contiguous, and aligned for a thread's whole run.
+template <class Source, class Sink, bool kTransposing, int kLines, bool kVectorised>
+CUTLASS_OPS_INLINE void convert(ConvertParams const& params) {
+  constexpr int kWidth = Sink::kWidth, kLanes = kTransposing ? kTransposingLanes : 1;
+  constexpr int kRuns = kTransposing ? kWidth : kLines, kRunLength = kTransposing ? kLines : kWidth;
+  using Run = Vector<Source, kRunLength>;
+  int64_t const between_runs = kTransposing ? params.source.position_stride : params.source.line_stride;
+  int64_t const within_run = kTransposing ? params.source.line_stride : params.source.position_stride;
+  Sink sink;
+  wait_for_previous_kernel();
+
+  uint64_t const first = (uint64_t(blockIdx.x) * blockDim.x + threadIdx.x) / kLanes;
+  for (uint64_t index = first; index < params.grid.count; index += uint64_t(gridDim.x) * blockDim.x / kLanes) {
+    Place place = params.grid.place(index, kWidth);
+    place.line = (place.line * kLanes + threadIdx.x % kLanes) * kLines;
+    int const lines_left = params.lines - place.line, positions_left = params.positions - place.position;
+    int const runs_left = kTransposing ? positions_left : lines_left;
+    int const length_left = kTransposing ? lines_left : positions_left;
+    char const* source = params.source.at(place);
+
+    Run runs[kRuns] = {};
+    if (kVectorised && length_left >= kRunLength) {
+      static_for<kRuns>([&](auto run) {
+        if (run < runs_left) runs[run] = *reinterpret_cast<Run const*>(source + run * between_runs);
+      });
+    } else {
+      static_for<kRuns>([&](auto run) {
+        static_for<kRunLength>([&](auto i) {
+          if (run < runs_left && i < length_left)
+            runs[run][i] = *reinterpret_cast<Source const*>(source + run * between_runs + i * within_run);
+        });
+      });
+    }
+
+    static_for<kLines>([&](auto line) {
+      Vector<typename Sink::Value, kWidth> values;
+      static_for<kWidth>([&](auto i) {
+        if constexpr (kTransposing) values[i] = cast<typename Sink::Value>(runs[i][line]);
+        else values[i] = cast<typename Sink::Value>(runs[line][i]);
+      });
+      if (line < lines_left)
+        sink.put(params.target, {place.outer_batch, place.inner_batch, place.line + line, place.position}, values);
+    });
+  }
+  sink.finish(params);
+}
+
+}  // namespace cutlass_ops

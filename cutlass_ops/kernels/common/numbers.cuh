@@ -1,0 +1,40 @@
+// The element types, and conversion between any two of them.
+#pragma once
+
+#include <cuda_bf16.h>
+#include <cuda_fp16.h>
+#include <cuda_fp8.h>
+
+#include "common/primitives.cuh"
+
+namespace cutlass_ops {
+
+template <class A, class B> constexpr bool kSame = false;
+template <class A> constexpr bool kSame<A, A> = true;
+
+template <class Real_> struct alignas(2 * sizeof(Real_)) Complex {
+  using Real = Real_;
+  Real re, im;
+
+  CUTLASS_OPS_INLINE void operator+=(Complex other) { re += other.re, im += other.im; }
+
+  // A real factor scales each part alone, so that inf in one part does not make NaN of the other.
+  friend CUTLASS_OPS_INLINE Complex operator*(Complex factor, Complex x) {
+    if (factor.im == 0) return {factor.re * x.re, factor.re * x.im};
+    return {factor.re * x.re - factor.im * x.im, factor.re * x.im + factor.im * x.re};
+  }
+};
+
+template <class Number> constexpr bool kIsComplex = false;
+template <class Real> constexpr bool kIsComplex<Complex<Real>> = true;
+
+// Rounds to nearest, once. float8 saturates.
+template <class To, class From> CUTLASS_OPS_INLINE To cast(From x) {
+  if constexpr (kSame<To, From>) return x;
+  else if constexpr (kIsComplex<From>) return {typename To::Real(x.re), typename To::Real(x.im)};
+  else if constexpr (kIsComplex<To>) return {cast<typename To::Real>(x), 0};
+  else if constexpr (sizeof(From) < sizeof(float)) return To(float(x));
+  else return To(x);
+}
+
+}  // namespace cutlass_ops

@@ -1,0 +1,86 @@
+"""Plans any matrix product: cuts it into panels, rewrites each, and hands it to a family."""
+
+import functools
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from ..problem import Gpu, Problem, Sizes
+from ..tuning.choice import Choice
+from . import panels, rewriting
+from .common.epilogue import in_memory_order
+from .common.primitives import ceil_div
+from .common.reduce import add_reduction
+from .common.repack import with_aligned_elements
+from .methods import Methods
+from .panels import Extents
+from .program import Program
+
+
+class GemmPlanner:
+    """Its choices, kind and sizes are those of the first panel, as a family sees it."""
+
+    def __init__(self, problem: Problem, gpu: Gpu) -> None:
+        self._problem, self._gpu = problem, gpu
+        part = next(rewriting.without_overlaps(Program(gpu), problem).parts())
+        rehearse = functools.cache(functools.partial(self._rehearse, part))
+        self._extents = panels.largest_fitting(Extents.of(part), lambda extents: rehearse(extents)[0])
+        _, self._methods = rehearse(self._extents)
+        self._panel_count = math.prod(problem.out.shape[:-4]) * self._extents.count_in(Extents.of(part))
+        self.kind, self.sizes = self._methods.kind, self._methods.sizes
+
+    def _rehearse(self, part: Problem, extents: Extents) -> tuple[int, Methods]:
+        """The scratch memory that panels of these extents need besides split-K, and the first one's methods."""
+        rehearsal, found = Program(self._gpu), []
+
+        def multiply(program: Program, panel: Problem) -> None:
+            found.append(Methods(panel, self._gpu))
+            found[0].add_most_copies(program)
+
+        def first_slice(block: Problem) -> Iterator[Problem]:
+            return itertools.islice(panels.slices(block, extents.k), 1)
+
+        block = next(panels.blocks(part, extents))
+        rewriting.add_block(rehearsal, block, first_slice, ceil_div(block.sizes.k, extents.k), multiply)
+        return rehearsal.scratch_bytes, found[0]
+
+    def ranked(self, tile: str | None = None, split_k: int | None = None) -> Iterator[tuple[Choice, float]]:
+        return ((choice, self._panel_count * time) for choice, time in self._methods.ranked(tile, split_k))
+
+    def checked(self, choice: Choice) -> Choice:
+        return self._methods.checked(choice)
+
+    def variants(self, choice: Choice) -> list[Choice]:
+        return self._methods.variants(choice)
+
+    def estimate(self, choices: Sequence[Choice], sizes: Sizes) -> np.ndarray:
+        return self._panel_count * self._methods.estimate(choices, sizes)
+
+    def build(self, choice: Choice) -> Program:
+        def multiply(program: Program, panel: Problem) -> None:
+            methods = Methods(panel, self._gpu)
+            try:
+                own = methods.checked(choice)
+            except ValueError:  # a last panel may be laid out differently
+                own = methods.favourite
+            methods.add(program, own)
+
+        program, depth = Program(self._gpu), self._extents.k
+        slices, count = functools.partial(panels.slices, depth=depth), ceil_div(self._problem.sizes.k, depth)
+        for part in rewriting.without_overlaps(program, self._problem).parts():
+            for block in panels.blocks(part, self._extents):
+                with program.scratch_scope():
+                    rewriting.add_block(program, block, slices, count, multiply)
+        return program
+
+
+def build_without_product(problem: Problem, gpu: Gpu) -> Program:
+    """An empty result needs no launch, and K = 0 needs only the epilogue."""
+    program = Program(gpu)
+    if 0 not in problem.out.shape:
+        for part in rewriting.without_overlaps(program, problem).parts():
+            epilogue = in_memory_order(part.epilogue).map(lambda term: with_aligned_elements(program, term))
+            add_reduction(program, epilogue, problem.sum_type, None)
+    return program

@@ -1,0 +1,1 @@
+"""The portable family, for sm_80 and later: cp.async and mma.sync."""

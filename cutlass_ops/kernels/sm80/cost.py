@@ -1,0 +1,54 @@
+"""Predicts the microseconds of a portable tile, from the architecture's rates and a few latencies."""
+
+import math
+
+from ...dtypes import float64
+from ...problem import Gpu, Sizes
+from ..architectures import architecture_of
+from ..arithmetic import STAGE_BYTES, Arithmetic
+from ..common.primitives import ceil_div
+from .tile import Resources, Tile
+
+_LAUNCH_MICROSECONDS, _REDUCE_MICROSECONDS = 1.5, 1.8
+_SUSTAINED_CLOCK, _SUSTAINED_BANDWIDTH = 0.88, 0.9
+_LOAD_LATENCY_CYCLES, _BARRIER_CYCLES = 1000, 120
+_L2_BYTES_PER_SM_CYCLE, _STORE_BYTES_PER_SM_CYCLE = 32, 24
+_SHARPNESS = 4
+
+
+def _slowest(*times: float) -> float:
+    """A smooth maximum: things that take about as long as each other never overlap perfectly."""
+    return sum(time**_SHARPNESS for time in times) ** (1 / _SHARPNESS)
+
+
+def _busy_cycles_per_stage(tile: Tile, arithmetic: Arithmetic, gpu: Gpu) -> float:
+    """Those in which one block keeps the others on its SM waiting."""
+    rate = arithmetic.rate(gpu)
+    if arithmetic.on_tensor_cores and arithmetic.a is not float64:
+        rate *= architecture_of(gpu).portable_share
+    multiply = tile.m * tile.n * STAGE_BYTES / arithmetic.a.size / rate
+    rows_read = tile.m * tile.warps[1] + tile.n * tile.warps[0]  # each takes shared memory one cycle
+    if not arithmetic.on_tensor_cores:
+        rows_read *= 3  # in narrower loads, which also take turns from the multiply-adds
+        multiply += rows_read / 4
+    return _slowest(multiply, rows_read + tile.m + tile.n, (tile.m + tile.n) * STAGE_BYTES / _L2_BYTES_PER_SM_CYCLE)
+
+
+def microseconds(tile: Tile, needs: Resources, splits: int, arithmetic: Arithmetic, sizes: Sizes, gpu: Gpu) -> float:
+    """`sizes.n` is the extent of the tile's columns."""
+    batch, m, n, k = sizes
+    tiles_per_sm = ceil_div(batch * ceil_div(m, tile.m) * ceil_div(n, tile.n) * splits, gpu.sm_count)
+    resident = min(tiles_per_sm, needs.blocks_per_sm)
+    stages = ceil_div(arithmetic.steps(k), splits) * arithmetic.products_per_step
+    busy = _busy_cycles_per_stage(tile, arithmetic, gpu)
+    stage = _slowest(resident * busy, busy + _BARRIER_CYCLES, _LOAD_LATENCY_CYCLES / (needs.stages - 1))
+    ends = _LOAD_LATENCY_CYCLES + tile.m * tile.n * arithmetic.sum.size / _STORE_BYTES_PER_SM_CYCLE
+    on_the_sms = tiles_per_sm / resident * (stages * stage + ends) / (gpu.clock_hz * _SUSTAINED_CLOCK)
+
+    bandwidth, written = (
+        gpu.bytes_per_second * _SUSTAINED_BANDWIDTH,
+        math.prod(sizes[:3]) * arithmetic.sum.size * splits,
+    )
+    in_memory = (batch * (m + n) * k * arithmetic.a.size + written) / bandwidth
+    reduction = (splits > 1) * (_REDUCE_MICROSECONDS + 1e6 * written / bandwidth)
+    return _LAUNCH_MICROSECONDS + 1e6 * _slowest(on_the_sms, in_memory) + reduction

@@ -1,0 +1,49 @@
+"""How a factor reaches shared memory. The Python side of loader.cuh."""
+
+from ctypes import c_int
+from dataclasses import dataclass
+
+from ...dtypes import DType
+from ...problem import FULL_ALIGNMENT, Operand
+from ...runtime.arguments import Argument, Struct, pack
+from ..common.convert import NOT_K_MAJOR
+from ..common.primitives import Strided, strided
+
+_SMALLEST_WORD = 4  # of cp.async
+
+
+class LoaderParams(Struct):
+    cpp_name = "cutlass_ops::sm80::LoaderParams"
+    _fields_ = (("matrix", Strided), ("lines", c_int), ("positions", c_int))
+
+
+@dataclass(frozen=True)
+class Loader:
+    """For a factor [..., rows, k]. If there is an obstacle, it describes the copy."""
+
+    dtype: DType
+    k_major: bool
+    word_bytes: int
+    obstacle: str | None = None
+
+    @classmethod
+    def of(cls, factor: Operand) -> "Loader":
+        dtype, k_major = factor.dtype, not factor.is_column_major
+        if not k_major and dtype.size == 1:
+            return cls(dtype, True, FULL_ALIGNMENT, NOT_K_MAJOR)
+        matrix = factor if k_major else factor.transposed
+        word_bytes = matrix.line_alignment if matrix.has_contiguous_lines else dtype.size
+        if word_bytes < _SMALLEST_WORD:
+            return cls(dtype, k_major, FULL_ALIGNMENT, "its lines are not contiguous, or do not start on 4 bytes")
+        return cls(dtype, k_major, word_bytes)
+
+    @property
+    def label(self) -> str:
+        return ("k" if self.k_major else "mn") + str(self.word_bytes % FULL_ALIGNMENT or "")
+
+    def cpp(self, extent: int) -> str:
+        return f"Loader<OperandTile<{self.dtype.cpp}, {extent}, {self.k_major:d}>, Shape::kThreads, {self.word_bytes}>"
+
+    def pack(self, factor: Operand) -> Argument:
+        matrix = factor if self.k_major else factor.transposed
+        return pack(LoaderParams, matrix=strided(matrix), lines=matrix.lines, positions=matrix.positions)

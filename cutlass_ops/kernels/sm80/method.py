@@ -1,0 +1,109 @@
+"""Ranks the portable family's tiles for a product, and adds the launches for one of them."""
+
+import contextlib
+import math
+import operator
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from ...problem import Gpu, Operand, Problem, Sizes
+from ...runtime.arguments import Argument
+from ...tuning.choice import Choice
+from ..arithmetic import Arithmetic
+from ..common.convert import NOT_K_MAJOR, converted
+from ..common.epilogue import EpilogueType
+from ..common.primitives import ceil_div
+from ..common.reduce import LARGEST_WORKSPACE
+from ..common.repack import repack
+from ..common.schedule import Cluster, schedule
+from ..method import Target, product_launch
+from ..program import Program
+from . import cost
+from .loader import Loader
+from .source import kernel, suffix_of
+from .tile import CATALOGUE, Resources, Tile, resources
+
+
+class PortableMethod:
+    def __init__(self, problem: Problem, arithmetic: Arithmetic, gpu: Gpu) -> None:
+        self._problem, self._arithmetic, self._gpu = problem, arithmetic, gpu
+        self._swapped = problem.out.is_column_major
+        a, b = Loader.of(problem.a), Loader.of(problem.b.transposed)
+        self._k_major = (b.k_major, a.k_major) if self._swapped else (a.k_major, b.k_major)
+        self._steps = arithmetic.steps(problem.sizes.k)
+        self.sizes, self.suffix = problem.sizes, suffix_of(arithmetic)
+        out = f"{problem.out.dtype}/{'column' if self._swapped else 'row'}"
+        self.kind = f"sm80 gemm {arithmetic} a={a.label} b={b.label} out={out}"
+
+    def _resources(self, tile: Tile) -> Resources:
+        return resources(tile, self._arithmetic, self._k_major, self._gpu)
+
+    def _as_tiled(self, sizes: Sizes) -> Sizes:
+        return sizes._replace(m=sizes.n, n=sizes.m) if self._swapped else sizes
+
+    def checked(self, choice: Choice) -> Choice:
+        tile = Tile.parse(choice.tile)
+        try:
+            self._resources(tile)
+        except ValueError as error:
+            raise ValueError(f"tile {choice.tile!r} cannot compute this problem: {error}") from None
+        return Choice(f"{tile}{self.suffix}", min(choice.split_k, self._steps))
+
+    def variants(self, choice: Choice) -> list[Choice]:
+        return []
+
+    def _microseconds(self, tile: Tile, splits: int, sizes: Sizes) -> float:
+        return cost.microseconds(
+            tile, self._resources(tile), splits, self._arithmetic, self._as_tiled(sizes), self._gpu
+        )
+
+    def estimate(self, choices: Sequence[Choice], sizes: Sizes) -> np.ndarray:
+        return np.array([self._microseconds(Tile.parse(tile), split_k, sizes) for tile, split_k in choices])
+
+    def _splits(self, tile: Tile) -> set[int]:
+        """Whatever fills the SMs half, once or twice; and a few more, which can even out a last wave."""
+        batch, m, n, _ = self._as_tiled(self.sizes)
+        slots = self._gpu.sm_count * self._resources(tile).blocks_per_sm
+        filling = slots / (batch * ceil_div(m, tile.m) * ceil_div(n, tile.n))
+        most = min(self._steps, LARGEST_WORKSPACE // (math.prod(self.sizes[:3]) * self._arithmetic.sum.size))
+        wanted = (filling / 2, filling, 2 * filling, 2, 3) if filling > 0.3 else ()
+        return {1, *(max(1, min(int(splits), most)) for splits in wanted)}
+
+    def ranked(self, tile: str | None = None, split_k: int | None = None) -> Iterator[tuple[Choice, float]]:
+        timings = []
+        for own in CATALOGUE if tile is None else [Tile.parse(tile)]:
+            with contextlib.suppress(ValueError):
+                for splits in sorted(self._splits(own)) if split_k is None else [min(split_k, self._steps)]:
+                    timings.append((Choice(f"{own}{self.suffix}", splits), self._microseconds(own, splits, self.sizes)))
+        return iter(sorted(timings, key=operator.itemgetter(1)))
+
+    def workspace_splits(self, choice: Choice) -> int:
+        return choice.split_k
+
+    def readable_factors(self, program: Program) -> tuple[Operand, Operand]:
+        def readable(factor: Operand) -> Operand:
+            obstacle = Loader.of(factor).obstacle
+            if obstacle == NOT_K_MAJOR:
+                return converted(program, factor, factor.dtype, NOT_K_MAJOR)
+            return repack(program, factor, obstacle) if obstacle else factor
+
+        return readable(self._problem.a), readable(self._problem.b.transposed)
+
+    def add(self, program: Program, choice: Choice, target: Target, gate: Argument | None = None) -> None:
+        tile, arithmetic, gpu = Tile.parse(choice.tile), self._arithmetic, self._gpu
+        rows, columns = self.readable_factors(program)[:: -1 if self._swapped else 1]
+        a, b, epilogue = Loader.of(rows), Loader.of(columns), EpilogueType.of(target.epilogue, arithmetic.sum)
+        resident = gpu.sm_count * self._resources(tile).blocks_per_sm
+        program.launches.append(
+            product_launch(
+                kernel(tile, arithmetic, a, b, epilogue, gate is not None, gpu),
+                (a.pack(rows), b.pack(columns)),
+                schedule(rows, columns, Cluster(tile.m, tile.n), self._steps, target.splits, resident),
+                target,
+                gate,
+                self._problem,
+                arithmetic,
+                gpu,
+            )
+        )

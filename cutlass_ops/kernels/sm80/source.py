@@ -1,0 +1,73 @@
+"""Instantiates kernel.cuh for one configuration."""
+
+import functools
+
+from ...dtypes import float64
+from ...problem import Gpu
+from ...runtime.launch import Kernel
+from ..arithmetic import Arithmetic
+from ..common.epilogue import EpilogueType
+from ..common.planes import gate_source
+from ..program import kernel_source
+from .loader import Loader
+from .tile import ON_TENSOR_CORES, WITH_MULTIPLY_ADDS, Tile, resources
+
+_STAGES_PER_PLAIN_SUM = 2
+
+_SOURCE = """#include "sm80/kernel.cuh"
+using namespace cutlass_ops;
+using namespace cutlass_ops::sm80;
+
+using Shape = Tile<{tile.m}, {tile.n}, {tile.warps[0]}, {tile.warps[1]}>;
+using Multiplier = {multiplier};
+using A = {a};
+using B = {b};
+using Finish = {epilogue.cpp};
+using Gemm = Kernel<Shape, {needs.stages}, Multiplier, {stages_per_sum}, {arithmetic.of_planes:d}, A, B, Finish>;
+static_assert(Gemm::kSharedBytes == {needs.shared_bytes});
+
+extern "C" __global__ __launch_bounds__({tile.threads}, {needs.blocks_per_sm})
+void {name}(
+    __grid_constant__ A::Params const a, __grid_constant__ B::Params const b,
+    __grid_constant__ Schedule const schedule,
+    __grid_constant__ EpilogueParams const epilogue{gate.parameter}) {{{gate.check}
+  Gemm::run(a, b, schedule, epilogue);
+}}
+"""
+
+
+def suffix_of(arithmetic: Arithmetic) -> str:
+    return ON_TENSOR_CORES if arithmetic.on_tensor_cores else WITH_MULTIPLY_ADDS
+
+
+def _multiplier(arithmetic: Arithmetic, a: Loader, b: Loader) -> str:
+    if not arithmetic.on_tensor_cores:
+        return "MultiplyAdds"
+    if arithmetic.a is float64:
+        return "DoubleTensorCores"
+    types = f"{arithmetic.sum_atom}{a.dtype.atom}{b.dtype.atom}{arithmetic.sum_atom}"
+    atom = f"SM{89 if a.dtype.is_float8 else 80}_16x8x{32 // a.dtype.size}_{types}_TN"
+    return f"TensorCores<cute::{atom}, {arithmetic.sum.cpp}>"
+
+
+@functools.cache
+def kernel(
+    tile: Tile, arithmetic: Arithmetic, a: Loader, b: Loader, epilogue: EpilogueType, is_gated: bool, gpu: Gpu
+) -> Kernel:
+    needs = resources(tile, arithmetic, (a.k_major, b.k_major), gpu)
+    name = f"sm80_gemm_{arithmetic}_{tile}{suffix_of(arithmetic)}_{a.label}_{b.label}_to_{epilogue.label}"
+    name += "_standby" * (is_gated and not arithmetic.of_planes)
+    stages_per_sum = arithmetic.products_per_step if arithmetic.on_tensor_cores else _STAGES_PER_PLAIN_SUM
+    text = _SOURCE.format(
+        name=name,
+        tile=tile,
+        arithmetic=arithmetic,
+        multiplier=_multiplier(arithmetic, a, b),
+        stages_per_sum=stages_per_sum * arithmetic.sums_stepwise,
+        a=a.cpp(tile.m),
+        b=b.cpp(tile.n),
+        epilogue=epilogue,
+        needs=needs,
+        gate=gate_source(is_gated, arithmetic),
+    )
+    return Kernel(kernel_source(name, text, gpu), tile.threads, needs.shared_bytes)

@@ -1,0 +1,55 @@
+// The shapes that the parts of a portable kernel agree on.
+#pragma once
+
+#include "common/scheduler.cuh"
+
+namespace cutlass_ops::sm80 {
+
+constexpr int kStepBytes = 128;  // of K in one pipeline stage
+
+// One stage of one operand, in the operand's own memory order.
+template <class Element_, int kExtent, bool kKMajor_> struct OperandTile {
+  using Element = Element_;
+  static constexpr bool kKMajor = kKMajor_;
+  static constexpr int kElementBytes = sizeof(Element), kDepth = kStepBytes / kElementBytes;
+  static constexpr int kLines = kKMajor ? kExtent : kDepth, kLineBytes = (kKMajor ? kDepth : kExtent) * kElementBytes;
+
+  // Lines are padded by what a fragment takes from each, which spreads its loads over all banks.
+  static constexpr int kPitch = kLineBytes + (kElementBytes == 8 || (kElementBytes == 4 && !kKMajor) ? 32 : 16);
+  static constexpr int kBytes = kLines * kPitch;
+
+  template <class As = Element> static CUTLASS_OPS_INLINE As const& at(char const* stage, int row, int k) {
+    return *reinterpret_cast<As const*>(stage + (kKMajor ? row : k) * kPitch + (kKMajor ? k : row) * kElementBytes);
+  }
+};
+
+// Of a square of 16 x 16 sums, a thread has two groups of 8 columns, and in each of them two
+// neighbours and the two 8 rows below.
+constexpr int kSquare = 16;
+template <class Sum> using Square = Sum[2][4];
+
+CUTLASS_OPS_INLINE int row_of_lane() { return threadIdx.x % 32 / 4; }
+CUTLASS_OPS_INLINE int lane_in_row() { return threadIdx.x % 4; }
+
+// A block's share of the product, and each warp's share of that.
+template <int kM_, int kN_, int kWarpsM, int kWarpsN> struct Tile {
+  using Cluster = cutlass_ops::Cluster<1, 1, 1>;
+  static constexpr int kM = kM_, kN = kN_, kThreads = 32 * kWarpsM * kWarpsN;
+  static constexpr int kSquaresM = kM / kWarpsM / kSquare, kSquaresN = kN / kWarpsN / kSquare;
+
+  template <class Sum> using Sums = Square<Sum>[kSquaresM][kSquaresN];
+
+  static CUTLASS_OPS_INLINE int row_of(int square) {
+    return (threadIdx.x / 32 % kWarpsM * kSquaresM + square) * kSquare;
+  }
+  static CUTLASS_OPS_INLINE int column_of(int square) {
+    return (threadIdx.x / 32 / kWarpsM * kSquaresN + square) * kSquare;
+  }
+
+  // Calls body(i, j) for each of a warp's squares.
+  template <class Body> static CUTLASS_OPS_INLINE void for_each_square(Body body) {
+    static_for<kSquaresM>([&](auto i) { static_for<kSquaresN>([&](auto j) { body(i, j); }); });
+  }
+};
+
+}  // namespace cutlass_ops::sm80

@@ -1,0 +1,56 @@
+// Takes a block's sums through shared memory to coalesced stores. The tile's columns are the output's positions.
+#pragma once
+
+#include "common/epilogue.cuh"
+#include "sm80/tile.cuh"
+
+namespace cutlass_ops::sm80 {
+
+template <class Tile, class Sum, class Epilogue> struct Writer {
+  struct alignas(16) Buffer {
+    Sum at[Tile::kM][Tile::kN + 8];  // padded against bank conflicts
+  };
+
+  static CUTLASS_OPS_INLINE void stage(typename Tile::template Sums<Sum> const& sums, Buffer& buffer) {
+    Tile::for_each_square([&](auto i, auto j) {
+      static_for<4>([&](auto index) {
+        constexpr int kGroup = index / 2, kHalf = index % 2;
+        int const row = Tile::row_of(i) + 8 * kHalf + row_of_lane();
+        int const column = Tile::column_of(j) + 8 * kGroup + 2 * lane_in_row();
+        Vector<Sum, 2> pair;
+        pair[0] = sums[i][j][kGroup][2 * kHalf], pair[1] = sums[i][j][kGroup][2 * kHalf + 1];
+        reinterpret_cast<Vector<Sum, 2>&>(buffer.at[row][column]) = pair;
+      });
+    });
+  }
+
+  static CUTLASS_OPS_INLINE void store(Buffer const& buffer, EpilogueParams const& params, Work const& work) {
+    constexpr int kWidth = Epilogue::kWidth, kVectorsPerRow = Tile::kN / kWidth;
+    constexpr int kRowsPerPass = Tile::kThreads / kVectorsPerRow, kPassesAtOnce = lesser(Tile::kM / kRowsPerPass, 2);
+    static_assert(Tile::kThreads % kVectorsPerRow == 0 && Tile::kM % kRowsPerPass == 0);
+
+    int const column = threadIdx.x % kVectorsPerRow * kWidth;
+    int const rows = work.column + column < params.positions ? min(Tile::kM, params.lines - work.row) : 0;
+#pragma unroll 1
+    for (int first = threadIdx.x / kVectorsPerRow; first < rows; first += kPassesAtOnce * kRowsPerPass) {
+      auto for_each_row = [&](auto body) {
+        static_for<kPassesAtOnce>([&](auto pass) {
+          if (int const row = first + pass * kRowsPerPass; row < rows)
+            body(pass, row, Place{work.outer_batch, work.inner_batch, work.row + row, work.column + column});
+        });
+      };
+      typename Epilogue::Terms terms[kPassesAtOnce];
+      for_each_row([&](auto pass, int, Place place) { terms[pass] = Epilogue::fetch(params, place); });
+      for_each_row([&](auto pass, int row, Place place) {
+        auto const sums = reinterpret_cast<Vector<Sum, kWidth> const&>(buffer.at[row][column]);
+        Vector<typename Epilogue::Value, kWidth> scaled;
+        static_for<kWidth>([&](auto i) { scaled[i] = Epilogue::times_alpha(params, sums[i]); });
+        char* out = params.out.at(place) + work.split * params.split_stride;
+        *reinterpret_cast<Vector<typename Epilogue::Output, kWidth>*>(out) =
+            Epilogue::finish(params, scaled, terms[pass]);
+      });
+    }
+  }
+};
+
+}  // namespace cutlass_ops::sm80

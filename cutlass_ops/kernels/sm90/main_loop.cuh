@@ -1,0 +1,83 @@
+// A consumer's walk along K, in two kinds. `begin` calls `started` once the first stage is under way and
+// `each_step(steps_left)` while the tensor cores are busy. The sums are complete only after `end`.
+#pragma once
+
+#include "common/planes.cuh"
+#include "sm90/mma.cuh"
+
+namespace cutlass_ops::sm90 {
+
+// The tensor cores keep the sums from the first step to the last.
+struct RunningSum {
+  static constexpr int kStagesPerStep = 1;
+
+  template <class Mma, class Pipeline, class Started, class EachStep>
+  static CUTLASS_OPS_INLINE void begin(typename Mma::Sums& sums, Mma const& mma, Pipeline& pipeline, int steps,
+                                       Started started, EachStep each_step) {
+    // The first step stands apart so that the compiler can see that the last tile's sums are dead.
+    pipeline.wait_until_full();
+    mma.start(sums, pipeline.stage(), false);
+    started();
+#pragma unroll 1
+    for (int steps_left = steps - 1;; --steps_left) {
+      pipeline.advance();
+      each_step(steps_left);
+      if (steps_left == 0) break;
+      pipeline.wait_until_full();
+      mma.start(sums, pipeline.stage(), true);
+      cute::warpgroup_wait<1>();
+      pipeline.release(1);
+    }
+  }
+
+  template <class Sums, class Pipeline> static CUTLASS_OPS_INLINE void end(Sums& sums, Pipeline& pipeline) {
+    cute::warpgroup_wait<0>();
+    for (auto& slab : sums) fence(slab);
+    pipeline.release(1);
+  }
+};
+
+// Tensor cores truncate as they add, and for float8 keep only 14 bits. So each step is summed by itself
+// and then added in registers, while another consumer has the tensor cores.
+// With kOfPlanes, a step is one stage for each plane of float32 factors.
+template <bool kOfPlanes> struct StepwiseSum {
+  static constexpr int kStagesPerStep = kOfPlanes ? planes::kCount : 1;
+
+  template <class Mma, class Pipeline, class Started, class EachStep>
+  static CUTLASS_OPS_INLINE void begin(typename Mma::Sums& sums, Mma const& mma, Pipeline& pipeline, int steps,
+                                       Started started, EachStep each_step) {
+    static_for<Mma::kSlabs>([&](auto slab) { static_for<Mma::kSumsPerSlab>([&](auto i) { sums[slab][i] = 0; }); });
+    started();
+#pragma unroll 1
+    for (int steps_left = steps - 1; steps_left >= 0; --steps_left) {
+      static_for<kStagesPerStep>([&](auto) { pipeline.wait_until_full(), pipeline.advance(); });
+      auto stage_of = [&](int plane) { return pipeline.stage(kStagesPerStep - plane); };
+      static_for<Mma::kSlabs>([&](auto slab) {
+        float partial[Mma::kSumsPerSlab];
+        cute::warpgroup_arrive();
+        if constexpr (kOfPlanes) {
+          static_for<planes::kProducts>([&](auto i) {
+            mma.issue_slab(partial, slab, stage_of(planes::of_a(i)), stage_of(planes::of_b(i)), i > 0);
+            // A batch ends with the last use of a plane, so that its stage can be freed before the others.
+            if constexpr (i == 1 || i == 4) cute::warpgroup_commit_batch();
+          });
+        } else {
+          mma.issue_slab(partial, slab, stage_of(0), stage_of(0), false);
+        }
+        cute::warpgroup_commit_batch();
+        if constexpr (slab == 0) each_step(steps_left);
+        static_for<kStagesPerStep>([&](auto plane) {
+          cute::warpgroup_wait<kStagesPerStep - 1 - plane>();
+          if (slab == Mma::kSlabs - 1) pipeline.release(kStagesPerStep - plane);
+        });
+        fence(partial);
+        static_for<Mma::kSumsPerSlab>([&](auto i) { sums[slab][i] += partial[i]; });
+        fence(sums[slab]);  // or the additions sink below the next slab's product, which then needs more registers
+      });
+    }
+  }
+
+  template <class Sums, class Pipeline> static CUTLASS_OPS_INLINE void end(Sums&, Pipeline&) {}
+};
+
+}  // namespace cutlass_ops::sm90

@@ -1,0 +1,120 @@
+"""float32 loses nothing on tensor cores, and behaves as plain multiply-adds where they cannot."""
+
+import numpy as np
+import pytest
+from support.libraries import LIBRARIES
+from support.oracle import F32, integers, product
+
+import cutlass_ops as co
+
+OF_PLANES = [pytest.param("128x64", marks=pytest.mark.hopper), "64x64_portable"]
+HUGE, TINY = np.finfo(F32).max, np.finfo(F32).smallest_subnormal
+
+DISTRIBUTIONS = {
+    "normal": lambda random, shape: random.standard_normal(shape),
+    "positive": lambda random, shape: random.random(shape),
+    "offset": lambda random, shape: 100 + random.standard_normal(shape),
+    "widely scaled": lambda random, shape: random.standard_normal(shape) * 10 ** random.uniform(-4, 4, shape),
+}
+
+
+def error(result, expected):
+    return np.linalg.norm(result - expected) / np.linalg.norm(expected)
+
+
+@pytest.mark.parametrize("precision", ["full", "fma"])
+def test_a_number_that_tf32_would_round(library, precision):
+    a = np.full((64, 64), 2049, F32)
+    result = co.gemm(library.put(a), library.put(np.eye(64, dtype=F32)), precision=precision)
+    np.testing.assert_array_equal(library.get(result), a)
+
+
+@pytest.mark.gpu
+def test_a_large_product_with_the_identity_is_exact():
+    torch = LIBRARIES["torch"].loaded().module
+    identity = torch.eye(4096, device="cuda")
+    assert "planes" in co.explain(co.gemm, identity, identity).kernel
+    for a in (torch.full_like(identity, 1 + 2**-9 + 2**-18), torch.randn_like(identity)):
+        assert torch.equal(co.gemm(a, identity), a)
+        assert torch.equal(co.gemm(identity, a), a)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("tile", [*OF_PLANES, "64x64_fma"])
+@pytest.mark.parametrize("draw", DISTRIBUTIONS.values(), ids=DISTRIBUTIONS)
+def test_the_error_is_no_larger_than_that_of_one_running_sum(tile, draw):
+    random = np.random.default_rng(0)
+    a, b = draw(random, (40, 1024)).astype(F32), draw(random, (1024, 40)).astype(F32)
+    running = np.zeros((40, 40), F32)
+    for column, row in zip(a.T.astype(float), b.astype(float), strict=True):
+        running = (running + np.outer(column, row)).astype(F32)
+    assert error(co.gemm(a, b, tile=tile, split_k=1), product(a, b)) <= error(running, product(a, b))
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("tile", OF_PLANES)
+def test_tf32_is_used_only_on_request_and_rounds_to_nearest(tile):
+    a, identity = np.full((64, 64), 2049.5, F32), np.eye(64, dtype=F32)
+    assert np.all(co.gemm(a, identity, tile=tile, precision="tf32") == 2050)
+    assert np.all(co.gemm(a, identity, tile=tile, hint=co.Hint.FORWARD) == 2049.5)
+
+
+# A few elements of one row of a and of one column of b, and their dot product.
+AWKWARD = {
+    "inf": ([np.inf], [2], np.inf),
+    "inf times zero": ([np.inf], [0], np.nan),
+    "opposite infs": ([np.inf, 1], [1, -np.inf], np.nan),
+    "NaN": ([1], [np.nan], np.nan),
+    "largest": ([HUGE], [1], HUGE),
+    "overflow": ([1e30], [-1e30], -np.inf),
+    "subnormal factor": ([3 * TINY], [2**100], 3 * 2.0**-49),
+    "subnormal product": ([2**-70 + 2**-78], [2**-70], 2.0**-140 + 2.0**-148),
+    "subnormal low plane": ([2**-120 + 2**-143], [2**60], 2.0**-60 + 2.0**-83),
+    "huge terms cancel": ([2**70, -(2**70), 1], [1, 1, 1], 1),
+}
+
+
+@pytest.mark.parametrize("tile", OF_PLANES)
+@pytest.mark.parametrize("split_k", [1, 2])
+@pytest.mark.parametrize(("row", "column", "expected"), AWKWARD.values(), ids=AWKWARD)
+def test_awkward_values(library, tile, split_k, row, column, expected):
+    random = np.random.default_rng(0)
+    a, b = integers(random, (136, 256), F32), integers(random, (256, 72), F32)
+    ordinary = product(a, b)
+    arrays = library.put(a), library.put(b)
+    assert np.array_equal(library.get(co.gemm(*arrays, tile=tile, split_k=split_k)), ordinary)
+
+    a[-1], b[:, -1] = 0, 0
+    a[-1, 200 : 200 + len(row)], b[200 : 200 + len(row), -1] = row, column
+    result = library.get(co.gemm(library.put(a), library.put(b), tile=tile, split_k=split_k))
+    np.testing.assert_array_equal(result[-1, -1], F32.type(expected))
+    np.testing.assert_array_equal(result[:-1, :-1], ordinary[:-1, :-1])
+
+
+@pytest.mark.gpu
+def test_a_captured_graph_follows_the_data_from_planes_to_multiply_adds_and_back():
+    library = LIBRARIES["torch"].loaded()
+    a, b = library.put(np.ones((2048, 2048), F32)), library.put(np.ones((2048, 2048), F32))
+    assert "planes" in co.explain(co.gemm, a, b).kernel
+    with library.capture() as replay:
+        result = co.gemm(a, b)
+    for corner in (2, np.inf, 3):
+        a[-1, -1] = corner
+        replay()
+        assert (result[0, 0].item(), result[-1, 0].item()) == (2048, 2047 + corner)
+
+
+@pytest.mark.parametrize(
+    ("precision", "k", "word"),
+    [("full", 4096, "planes"), ("full", 64, "fma"), ("fma", 4096, "fma"), ("tf32", 64, "tf32")],
+)
+@pytest.mark.parametrize("arch", ["sm_80", "sm_90"])
+def test_which_arithmetic_is_chosen(precision, k, word, arch):
+    a = np.zeros((4096, k), F32)
+    assert word in co.explain(co.gemm, a, a.T, precision=precision, arch=arch).kernel
+
+
+def test_a_pin_cannot_lower_the_precision():
+    a = np.zeros((256, 256), F32)
+    with pytest.raises(ValueError, match="cannot compute this problem in this dtype and precision"):
+        co.gemm(a, a, precision="fma", tile="64x64")
