@@ -4,6 +4,7 @@ import time
 
 import numpy as np
 import pytest
+from support.families import own_tile
 from support.oracle import F16
 
 import cutlass_ops as co
@@ -34,8 +35,9 @@ def test_what_explain_reports_can_be_pinned():
     assert (pinned.launches, pinned.split_k, pinned.chosen_by) == (free.launches, free.split_k, "pin")
 
 
+@pytest.mark.hopper
 def test_explain_lists_copies_with_their_reasons():
-    explanation = co.explain(co.gemm, empty(4095, 4095), empty(4095, 4096))
+    explanation = co.explain(co.gemm, empty(4095, 4095), empty(4095, 4096), tile="128x128")
     assert explanation.copies == ("a: its address or a stride is no multiple of 16 bytes",)
     assert explanation.scratch_bytes == 4095 * 4096 * 2
 
@@ -47,7 +49,8 @@ def test_explain_with_nothing_to_multiply():
 
 def test_a_shared_matrix_makes_a_batch_one_product():
     flat, batched = (
-        co.explain(co.gemm, empty(*shape), empty(64, 64), tile="64x64") for shape in ((3000, 64), (30, 100, 1, 64))
+        co.explain(co.gemm, empty(*shape), empty(64, 64), tile=own_tile("64x64"))
+        for shape in ((3000, 64), (30, 100, 1, 64))
     )
     assert flat == batched
     problem = co.diagnostics.explanation.intercept(co.gemm, empty(30, 100, 1, 64), empty(64, 32)).lowered.problem
@@ -65,6 +68,25 @@ def test_a_shared_matrix_makes_a_batch_one_product():
 def test_explain_refuses(op, arch, error, message):
     with pytest.raises(error, match=message):
         co.explain(op, empty(4, 4), empty(4, 4), arch=arch)
+
+
+@pytest.mark.parametrize(
+    ("arch", "card"), [("sm_80", "A100"), ("sm_89", "L40S"), ("sm_100", "B200"), ("sm_121", "sm_121")]
+)
+def test_other_architectures_get_the_portable_family(arch, card):
+    explanation = co.explain(co.gemm, empty(512, 512), empty(512, 512), arch=arch)
+    assert explanation.kernel.startswith("sm80_gemm_float16")
+    assert card in explanation.gpu or explanation.gpu == co.explain(co.gemm, empty(1, 1), empty(1, 1)).gpu
+
+
+def test_a_setting_forces_the_portable_family_on_hopper(monkeypatch):
+    def kernel(family):
+        monkeypatch.setenv("CUTLASS_OPS_FAMILY", family)
+        return co.explain(co.gemm, empty(512, 512), empty(512, 512), arch="sm_90").kernel
+
+    assert (kernel("")[:4], kernel("portable")[:4]) == ("sm90", "sm80")
+    with pytest.raises(ValueError, match="CUTLASS_OPS_FAMILY is 'ampere'; set it to 'portable'"):
+        kernel("ampere")
 
 
 def test_bench_reports_milliseconds(monkeypatch):

@@ -61,7 +61,16 @@ CASES = {
 }
 
 
-@pytest.mark.parametrize(("changes", "error", "message"), CASES.values(), ids=CASES)
+OF_HOPPER_TILES = ("tile name", "tile size", "tile width")
+
+
+@pytest.mark.parametrize(
+    ("changes", "error", "message"),
+    [
+        pytest.param(*case, id=name, marks=[pytest.mark.hopper] * (name in OF_HOPPER_TILES))
+        for name, case in CASES.items()
+    ],
+)
 def test_bad_arguments(library, changes, error, message):
     def put(arguments):
         return {name: library.put(x) if isinstance(x, np.ndarray) else x for name, x in arguments.items()}

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from support.families import own_tile
 from support.guarded import Guarded, poisoned
 from support.libraries import LIBRARIES
 from support.oracle import ACTIVATIONS, BF16, F16, F32, assert_close, assert_exact, integers, product, wide
@@ -113,7 +114,7 @@ def test_the_guard_band_catches_a_planted_overrun():
 @pytest.mark.parametrize(("tile", "split_k"), [("64x32_k4", 4), ("64x32_k4", 32), ("128x64", 16)])
 def test_split_k_repeats_bit_for_bit(device_library, random, tile, split_k):
     a, b = (device_library.put(random.standard_normal(shape).astype(F16)) for shape in ((96, 16384), (16384, 96)))
-    results = [co.gemm(a, b, out_dtype="float32", tile=tile, split_k=split_k) for _ in range(20)]
+    results = [co.gemm(a, b, out_dtype="float32", tile=own_tile(tile), split_k=split_k) for _ in range(20)]
     assert len({device_library.get(result).tobytes() for result in results}) == 1
 
 

@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from support.families import own_tile
 from support.libraries import LIBRARIES
 from support.oracle import F16, assert_exact, integers, product
 
@@ -57,7 +58,7 @@ def test_an_explicit_stream_is_ordered_with_the_current_one_both_ways(library, f
                 other.stall()
             library.stall()
             a[...] = source
-            result = co.gemm(a, b, stream=explicit, split_k=3, tile="64x64")
+            result = co.gemm(a, b, stream=explicit, split_k=3, tile=own_tile("64x64"))
             a[...] = 0
             copied = result.copy() if library.name == "cupy" else result.clone()
             library.synchronise()
@@ -84,12 +85,12 @@ def test_two_streams_interleave_split_k_calls(library, factors, tile, split_k):
     a, b = factors
     inputs, right = [library.put(np.roll(a, i, axis=0)) for i in range(200)], library.put(b)
     sides, results = [library.new_stream() for _ in range(2)], []
-    warm_up(library, inputs[0], right, tile=tile, split_k=split_k)
+    warm_up(library, inputs[0], right, tile=own_tile(tile), split_k=split_k)
     for i, left in enumerate(inputs):
         with library.on(sides[i % 2]):
             if i < 2:
                 library.stall()  # lets both queues fill, so that they really run side by side
-            results.append(co.gemm(left, right, tile=tile, split_k=split_k))
+            results.append(co.gemm(left, right, tile=own_tile(tile), split_k=split_k))
     library.synchronise()
     expected = product(a, b)
     for i, result in enumerate(results):
@@ -102,10 +103,10 @@ def test_two_streams_interleave_split_k_calls(library, factors, tile, split_k):
 def test_a_chain_of_calls_that_start_early_and_depend_on_each_other(library, size, tile, split_k):
     start = integers(np.random.default_rng(0), (size, size))
     rotate, x, y = map(library.put, (np.roll(np.eye(size, dtype=F16), 1, axis=0), start, np.zeros_like(start)))
-    warm_up(library, rotate, x, out=y, tile=tile, split_k=split_k)
+    warm_up(library, rotate, x, out=y, tile=own_tile(tile), split_k=split_k)
     library.stall()
     for _ in range(200):
-        co.gemm(rotate, x, out=y, tile=tile, split_k=split_k)
+        co.gemm(rotate, x, out=y, tile=own_tile(tile), split_k=split_k)
         x, y = y, x
     assert_exact(library.get(x), np.roll(start, 200, axis=0))
 
@@ -177,7 +178,7 @@ def test_a_new_shape_is_captured_and_replayed(library, tile, split_k, capsys):
     first, second, b = (integers(random, shape) for shape in ((131, 777), (131, 777), (777, 93)))
     left, right, changed = map(library.put, (first, b, second))
     with co.autotune(), library.capture() as replay:
-        result = co.gemm(left, right, tile=tile, split_k=split_k)
+        result = co.gemm(left, right, tile=own_tile(tile), split_k=split_k)
     assert "tuning" not in capsys.readouterr().err
     replay()
     assert_exact(library.get(result), product(first, b))

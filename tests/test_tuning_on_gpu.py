@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from support.families import own_tile
 from support.libraries import LIBRARIES
 from support.oracle import BF16, assert_exact, integers, product
 from support.processes import run_script
@@ -94,11 +95,11 @@ def test_changing_sizes_tune_a_dozen_times_and_a_new_process_neither_tunes_nor_c
 def test_profile_counts_each_kernel_s_work(device_library):
     a = device_library.put(integers(np.random.default_rng(0), (512, 511), BF16))
     for _ in range(3):
-        co.gemm(a, a.T, tile="64x64", split_k=2)
+        co.gemm(a, a.T, tile=own_tile("64x64"), split_k=2)
     with co.profile() as report:
         for _ in range(3):
-            co.gemm(a, a.T, tile="64x64", split_k=2)
-    co.gemm(a, a.T, tile="64x64", split_k=2)
+            co.gemm(a, a.T, tile=own_tile("64x64"), split_k=2)
+    co.gemm(a, a.T, tile=own_tile("64x64"), split_k=2)
     rows = {row.kernel.split("_")[0]: row for row in report.rows}
     assert {name: row.calls for name, row in rows.items()} == {"repack": 6, "sm90": 3, "reduce": 3}
     assert rows["sm90"].flops == 3 * 2 * 512 * 512 * 511

@@ -16,7 +16,7 @@ REALIGNED = 2
 _SM_REGISTERS = 65536
 _SM_SHARED_BYTES, _SHARED_BYTES_RESERVED_PER_BLOCK = 228 << 10, 1 << 10
 _MOST_STAGES = 12
-_SCALE_REGISTERS = 8
+_SCALE_REGISTERS, _MAIN_LOOP_REGISTERS = 8, 32
 _NINTH_CHUNK_BYTES = 16
 _BARRIER_BYTES = 16 * (_MOST_STAGES + 1)
 _SIXTEEN_BIT = Arithmetic(bfloat16, bfloat16)
@@ -116,10 +116,11 @@ def resources(tile: Tile, traits: Traits) -> Resources:
 
     producer, consumer = _register_split(tile, traits)
     available = consumer or min(248, _SM_REGISTERS // (threads * blocks_per_sm) // 8 * 8)
-    spare = available - slabs * tile.n // 2 - _working_registers(tile, traits)
-    spare -= _SCALE_REGISTERS * traits.scaled + tile.n // 2 * traits.arithmetic.sums_stepwise
-    if spare < 0:
+    beside_sums, partial_sums = available - slabs * tile.n // 2, tile.n // 2 * traits.arithmetic.sums_stepwise
+    working = _working_registers(tile, traits) + _SCALE_REGISTERS * traits.scaled
+    if beside_sums < max(working, partial_sums + _MAIN_LOOP_REGISTERS):
         raise ValueError("its sums do not fit in the registers")
+    spare = max(0, beside_sums - working - partial_sums)  # held pieces are written during the main loop
     held = 0 if tile.cluster_k > 1 else min(pieces, spare // 16 if traits.rounds_early else spare // 24)
 
     staged_bytes = 2 if traits.rounds_early else 4
