@@ -1,6 +1,7 @@
 """CuPy."""
 
 import contextlib
+import math
 from collections.abc import Callable, Hashable, Iterator
 from typing import Any
 
@@ -74,7 +75,11 @@ class CupyFrontend(NativeFrontend):
             array = cupy.ndarray(shape, numpy_dtype)
             return array, array.data.ptr
 
-        return _on_device(device, allocate)
+        def allocate_float8() -> tuple[cupy.ndarray, int]:
+            pointer = cupy.cuda.alloc(math.prod(shape))  # CuPy takes these types only for memory that exists
+            return cupy.ndarray(shape, numpy_dtype, pointer), pointer.ptr
+
+        return _on_device(device, allocate_float8 if dtype.is_float8 else allocate)
 
     def scratch_allocator(self, size: int, device: int) -> Allocator:
         current_stream = self.stream_getter(device)

@@ -19,7 +19,7 @@ class Kernel {
   using OperandB = typename LoaderB::Operand;
   using Sum = typename Multiplier::Sum;
   using Sums = typename Tile::template Sums<Sum>;
-  using Writer = sm80::Writer<Tile, Sum, Epilogue>;
+  using Writer = sm80::Writer<Tile, Multiplier, Epilogue>;
 
   struct alignas(16) Stage {
     char a[OperandA::kBytes], b[OperandB::kBytes];
@@ -43,7 +43,7 @@ class Kernel {
       Sums sums = {};
       Work const work = scheduler.work();
       sum_along_k(sums, LoaderA(a, work, work.row), LoaderB(b, work, work.column), work, shared.stages);
-      __syncthreads();
+      wait_until_in_flight<0>();
       Writer::stage(sums, shared.buffer);
       __syncthreads();
       Writer::store(shared.buffer, epilogue, scheduler.work());
@@ -52,15 +52,24 @@ class Kernel {
   }
 
  private:
+  // Where in a stage this thread's fragments start.
+  struct Offsets {
+    int a = OperandA::offset(Tile::row_of(0), 0) + Multiplier::template lane_offset<OperandA, false>();
+    int b = OperandB::offset(Tile::column_of(0), 0) + Multiplier::template lane_offset<OperandB, true>();
+
+    // A compiler that knows their bits turns additions of constants into ORs, and then needs a register for each.
+    CUTLASS_OPS_INLINE Offsets() { asm("" : "+r"(a), "+r"(b)); }
+  };
+
   struct Fragments {
     decltype(Multiplier::template read<OperandA, false>(nullptr, 0, 0)) a[Tile::kSquaresM];
     decltype(Multiplier::template read<OperandB, true>(nullptr, 0, 0)) b[Tile::kSquaresN];
 
-    CUTLASS_OPS_INLINE void read(Stage const& stage, int slice) {
+    CUTLASS_OPS_INLINE void read(Stage const& stage, Offsets own, int slice) {
       static_for<Tile::kSquaresM>(
-          [&](auto i) { a[i] = Multiplier::template read<OperandA, false>(stage.a, Tile::row_of(i), slice); });
+          [&](auto i) { a[i] = Multiplier::template read<OperandA, false>(stage.a + own.a, i * kSquare, slice); });
       static_for<Tile::kSquaresN>(
-          [&](auto j) { b[j] = Multiplier::template read<OperandB, true>(stage.b, Tile::column_of(j), slice); });
+          [&](auto j) { b[j] = Multiplier::template read<OperandB, true>(stage.b + own.b, j * kSquare, slice); });
     }
 
     CUTLASS_OPS_INLINE void multiply(Sums& sums) const {
@@ -72,37 +81,42 @@ class Kernel {
                                              Stage* stages) {
     constexpr int kLoadsPerStep = kOfPlanes ? planes::kProducts : 1, kSlices = Multiplier::kSlices;
     int const loads = work.steps * kLoadsPerStep;
-    auto load = [&](int index, Stage& stage) {
-      if (index < loads) {
-        int const step = work.first_step + index / kLoadsPerStep, product = index % kLoadsPerStep;
-        a.load(OperandA::kDepth * (kOfPlanes ? step * planes::kCount + planes::of_a(product) : step), stage.a);
-        b.load(OperandB::kDepth * (kOfPlanes ? step * planes::kCount + planes::of_b(product) : step), stage.b);
-      }
-      cute::cp_async_fence();  // even an empty group, so that the count of those in flight is fixed
+    // Issued all at once, the copies would hold up the warps, and with them the tensor cores. So they
+    // are spread over the slices, unless there are so few stages that every cycle of their flight counts.
+    constexpr int kParts = kStages > 2 ? kSlices - 1 : 1;
+    auto load = [&](int index, auto part, Stage& stage) {
+      int const step = work.first_step + index / kLoadsPerStep, product = index % kLoadsPerStep;
+      auto k_of = [&](int plane) { return OperandA::kDepth * (kOfPlanes ? step * planes::kCount + plane : step); };
+      a.template load<part, kParts>(k_of(planes::of_a(product)), index < loads, stage.a);
+      b.template load<part, kParts>(k_of(planes::of_b(product)), index < loads, stage.b);
     };
 
 #pragma unroll 1
-    for (int index = 0; index < kStages; ++index) load(index, stages[index]);
-    wait_until_in_flight<kStages - 1>();
+    for (int index = 0; index < kStages - 1; ++index) {
+      if (index < loads) static_for<kParts>([&](auto part) { load(index, part, stages[index]); });
+      cute::cp_async_fence();  // even an empty group, so that the count of those in flight is fixed
+    }
+    wait_until_in_flight<kStages - 2>();
+    Offsets const own;
     Fragments fragments[2];
-    fragments[0].read(stages[0], 0);
+    fragments[0].read(stages[0], own, 0);
 
     Sums partial = {};
     Sums& running = kStagesPerSum ? partial : sums;
 #pragma unroll 1
-    for (int index = 0, current = 0; index < loads; ++index) {
+    for (int index = 0, current = 0, spent = kStages - 1; index < loads; ++index) {
       static_for<kSlices - 1>([&](auto slice) {
-        fragments[(slice + 1) % 2].read(stages[current], slice + 1);
+        fragments[(slice + 1) % 2].read(stages[current], own, slice + 1);
+        if constexpr (slice < kParts) load(index + kStages - 1, slice, stages[spent]);
         fragments[slice % 2].multiply(running);
       });
+      cute::cp_async_fence();
       // The last slice is in registers already, so it is multiplied after the barrier, where it
       // hides the wait for the next stage's first fragments.
       wait_until_in_flight<kStages - 2>();
-      Stage& spent = stages[current];
-      current = current + 1 == kStages ? 0 : current + 1;
-      fragments[0].read(stages[current], 0);
+      spent = current, current = current + 1 == kStages ? 0 : current + 1;
+      fragments[0].read(stages[current], own, 0);
       fragments[1].multiply(running);
-      load(index + kStages, spent);
       if constexpr (kStagesPerSum > 0)
         if ((index + 1) % kStagesPerSum == 0 || index + 1 == loads) move(partial, sums);
     }

@@ -12,7 +12,8 @@ struct LoaderParams {
 };
 
 // Where a word is a single element, the matrix may have any strides.
-template <class Operand_, int kThreads, int kWordBytes> class Loader {
+// kRagged says that a line may end inside a word, which costs five more instructions a word.
+template <class Operand_, int kThreads, int kWordBytes, bool kRagged> class Loader {
  public:
   using Operand = Operand_;
   using Params = LoaderParams;
@@ -25,35 +26,44 @@ template <class Operand_, int kThreads, int kWordBytes> class Loader {
     lines_left_ = params.lines - line, positions_left_ = params.positions - position;
   }
 
-  // Starts to fill a stage with the elements from `k` on.
-  CUTLASS_OPS_INLINE void load(int k, char* stage) const {
+  // Starts to fill one of kParts parts of a stage: with the elements from `k` on, or with zeros unless `wanted`.
+  template <int kPart, int kParts> CUTLASS_OPS_INLINE void load(int k, bool wanted, char* stage) const {
+    constexpr int kFirst = ceil_div(kPart * kPasses, kParts), kEnd = ceil_div((kPart + 1) * kPasses, kParts);
     Strided const& matrix = params_.matrix;
     char const* source = source_ + k * (Operand::kKMajor ? matrix.position_stride : matrix.line_stride);
-    int const lines_left = lines_left_ - (Operand::kKMajor ? 0 : k);
+    source += kFirst * kLinesPerPass * matrix.line_stride;
+    int const lines_left = wanted ? lines_left_ - (Operand::kKMajor ? 0 : k) : 0;
     int const positions_left = positions_left_ - (Operand::kKMajor ? k : 0);
     int const bytes = max(0, min(positions_left, kWordElements)) * Operand::kElementBytes;
-    uint32_t const target = cute::cast_smem_ptr_to_uint(stage) + own_line() * Operand::kPitch + own_word() * kWordBytes;
-#pragma unroll 8
-    for (int line = 0; line < Operand::kLines; line += kLinesPerPass, source += kLinesPerPass * matrix.line_stride)
-      copy(target + line * Operand::kPitch, source, line < lines_left ? bytes : 0);
+    char* target = stage + own_line() * Operand::kPitch + own_word() * kWordBytes;
+    static_for<kEnd - kFirst>([&](auto pass) {
+      constexpr int kLine = (kFirst + pass) * kLinesPerPass;
+      copy(target + kLine * Operand::kPitch, source, kLine < lines_left && bytes > 0, bytes);
+      source += kLinesPerPass * matrix.line_stride;
+    });
   }
 
  private:
   static constexpr int kWordElements = kWordBytes / Operand::kElementBytes;
   static constexpr int kWordsPerLine = Operand::kLineBytes / kWordBytes, kLinesPerPass = kThreads / kWordsPerLine;
+  static constexpr int kPasses = Operand::kLines / kLinesPerPass;
   static_assert(kThreads % kWordsPerLine == 0 && Operand::kLines % kLinesPerPass == 0);
 
   static CUTLASS_OPS_INLINE int own_line() { return threadIdx.x / kWordsPerLine; }
   static CUTLASS_OPS_INLINE int own_word() { return threadIdx.x % kWordsPerLine; }
 
-  // CuTe's copy reads a whole word or nothing. This one can stop at the end of a line.
-  static CUTLASS_OPS_INLINE void copy(uint32_t target, char const* source, int bytes) {
-    if constexpr (kWordBytes == 16)
-      asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2;" : : "r"(target), "l"(source), "r"(bytes));
-    else
+  static CUTLASS_OPS_INLINE void copy(char* target, char const* source, bool inside, int bytes) {
+    using Unit = Word<kWordBytes>;
+    if constexpr (kRagged) {
+      // CuTe's copies read a whole word or nothing.
       asm volatile("cp.async.ca.shared.global.L2::128B [%0], [%1], %2, %3;"
                    :
-                   : "r"(target), "l"(source), "n"(kWordBytes), "r"(bytes));
+                   : "r"(cute::cast_smem_ptr_to_uint(target)), "l"(source), "n"(kWordBytes), "r"(inside ? bytes : 0));
+    } else {
+      using Copy = cute::conditional_t<kWordBytes == 16, cute::SM80_CP_ASYNC_CACHEGLOBAL_ZFILL<Unit>,
+                                       cute::SM80_CP_ASYNC_CACHEALWAYS_ZFILL<Unit>>;
+      Copy::copy(*reinterpret_cast<Unit const*>(source), *reinterpret_cast<Unit*>(target), inside);
+    }
   }
 
   Params const& params_;

@@ -25,6 +25,8 @@ class Loader:
     k_major: bool
     word_bytes: int
     obstacle: str | None = None
+    ragged: bool = False
+    """Its lines end inside a word."""
 
     @classmethod
     def of(cls, factor: Operand) -> "Loader":
@@ -35,14 +37,15 @@ class Loader:
         word_bytes = matrix.line_alignment if matrix.has_contiguous_lines else dtype.size
         if word_bytes < _SMALLEST_WORD:
             return cls(dtype, k_major, FULL_ALIGNMENT, "its lines are not contiguous, or do not start on 4 bytes")
-        return cls(dtype, k_major, word_bytes)
+        return cls(dtype, k_major, word_bytes, ragged=matrix.positions * dtype.size % word_bytes > 0)
 
     @property
     def label(self) -> str:
         return ("k" if self.k_major else "mn") + str(self.word_bytes % FULL_ALIGNMENT or "")
 
     def cpp(self, extent: int) -> str:
-        return f"Loader<OperandTile<{self.dtype.cpp}, {extent}, {self.k_major:d}>, Shape::kThreads, {self.word_bytes}>"
+        operand = f"OperandTile<{self.dtype.cpp}, {extent}, {self.k_major:d}>"
+        return f"Loader<{operand}, Shape::kThreads, {self.word_bytes}, {self.ragged:d}>"
 
     def pack(self, factor: Operand) -> Argument:
         matrix = factor if self.k_major else factor.transposed

@@ -1,6 +1,8 @@
 // The ways for a warp to multiply. A multiplier has:
 //   Sum, kSlices                                  its accumulator, and into how many slices it cuts a step
-//   read<Operand, kIsB>(stage, first, slice)      a thread's fragment of one slice of 16 rows or columns
+//   row_of_lane(), lane_in_row()                  which of 8 rows a thread has, and which of 4 pairs of columns
+//   lane_offset<Operand, kIsB>()                  where in a warp's part of a stage a thread starts to read
+//   read<Operand, kIsB>(own, first, slice)        its fragment of one slice of 16 rows or columns, from there
 //   multiply(square, a, b)                        adds the product of two fragments
 #pragma once
 
@@ -9,8 +11,13 @@
 
 namespace cutlass_ops::sm80 {
 
+struct LanesOfMma {
+  static CUTLASS_OPS_INLINE int row_of_lane() { return threadIdx.x % 32 / 4; }
+  static CUTLASS_OPS_INLINE int lane_in_row() { return threadIdx.x % 4; }
+};
+
 // Atom is one of CuTe's 16 x 8 atoms over 32 bytes of K, which lay out their fragments alike, byte for byte.
-template <class Atom, class Sum_> struct TensorCores {
+template <class Atom, class Sum_> struct TensorCores : LanesOfMma {
   using Sum = Sum_;
   static constexpr int kSlices = kStepBytes / 32;
 
@@ -19,25 +26,22 @@ template <class Atom, class Sum_> struct TensorCores {
     uint32_t words[4];
   };
 
-  template <class Operand, bool kIsB> static CUTLASS_OPS_INLINE Fragment read(char const* stage, int first, int slice) {
-    constexpr int kBlockDepth = 16 / Operand::kElementBytes;
-    auto row_of = [&](int block) { return first + 8 * (kIsB ? block / 2 : block % 2); };
-    auto k_of = [&](int block) { return kBlockDepth * (2 * slice + (kIsB ? block % 2 : block / 2)); };
-    int const block = threadIdx.x % 32 / 8, line = threadIdx.x % 8;
+  template <class Operand, bool kIsB> static CUTLASS_OPS_INLINE int lane_offset() {
+    if constexpr (!kByLdmatrix<Operand>) return Operand::offset(row_of_lane(), lane_in_row());
+    // For ldmatrix, each lane names one line of one block.
+    return block_offset<Operand, kIsB>(threadIdx.x % 32 / 8) + threadIdx.x % 8 * Operand::kPitch;
+  }
 
+  template <class Operand, bool kIsB> static CUTLASS_OPS_INLINE Fragment read(char const* own, int first, int slice) {
+    own += Operand::offset(first, slice * Operand::kDepth / kSlices);
     Fragment fragment;
     auto& w = fragment.words;
-    if constexpr (Operand::kKMajor) {
-      auto const& source = Operand::template at<cute::uint128_t>(stage, row_of(block) + line, k_of(block));
-      cute::SM75_U32x4_LDSM_N::copy(source, w[0], w[1], w[2], w[3]);
-    } else if constexpr (Operand::kElementBytes == 2) {
-      auto const& source = Operand::template at<cute::uint128_t>(stage, row_of(block), k_of(block) + line);
-      cute::SM75_U16x8_LDSM_T::copy(source, w[0], w[1], w[2], w[3]);
+    if constexpr (kByLdmatrix<Operand>) {
+      using Copy = cute::conditional_t<Operand::kKMajor, cute::SM75_U32x4_LDSM_N, cute::SM75_U16x8_LDSM_T>;
+      Copy::copy(*reinterpret_cast<cute::uint128_t const*>(own), w[0], w[1], w[2], w[3]);
     } else {
       static_assert(Operand::kElementBytes == 4, "8-bit factors must be K-major");
-      static_for<4>([&](auto i) {
-        w[i] = Operand::template at<uint32_t>(stage, row_of(i) + row_of_lane(), k_of(i) + lane_in_row());
-      });
+      static_for<4>([&](auto i) { w[i] = *reinterpret_cast<uint32_t const*>(own + block_offset<Operand, kIsB>(i)); });
     }
     if constexpr (Operand::kElementBytes == 4) static_for<4>([&](auto i) { round_to_tf32(w[i]); });
     return fragment;
@@ -52,13 +56,20 @@ template <class Atom, class Sum_> struct TensorCores {
   }
 
  private:
+  template <class Operand> static constexpr bool kByLdmatrix = Operand::kKMajor || Operand::kElementBytes == 2;
+
+  template <class Operand, bool kIsB> static constexpr int block_offset(int block) {
+    return Operand::offset(8 * (kIsB ? block / 2 : block % 2),
+                           (kIsB ? block % 2 : block / 2) * 16 / Operand::kElementBytes);
+  }
+
   // The atom would truncate, which biases every product towards zero.
   static CUTLASS_OPS_INLINE void round_to_tf32(uint32_t& word) {
     asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(word) : "f"(__uint_as_float(word)));
   }
 };
 
-struct DoubleTensorCores {
+struct DoubleTensorCores : LanesOfMma {
   using Sum = double;
   static constexpr int kSlices = kStepBytes / 32;
 
@@ -66,9 +77,12 @@ struct DoubleTensorCores {
     double values[2];
   };
 
-  template <class Operand, bool kIsB> static CUTLASS_OPS_INLINE Fragment read(char const* stage, int first, int slice) {
-    int const row = first + row_of_lane(), k = 4 * slice + lane_in_row();
-    return {Operand::at(stage, row, k), Operand::at(stage, row + 8, k)};
+  template <class Operand, bool kIsB> static CUTLASS_OPS_INLINE int lane_offset() {
+    return Operand::offset(row_of_lane(), lane_in_row());
+  }
+
+  template <class Operand, bool kIsB> static CUTLASS_OPS_INLINE Fragment read(char const* own, int first, int slice) {
+    return {Operand::at(own, first, 4 * slice), Operand::at(own, first + 8, 4 * slice)};
   }
 
   static CUTLASS_OPS_INLINE void multiply(Square<double>& square, Fragment const& a, Fragment const& b) {
@@ -88,29 +102,38 @@ struct DoubleTensorCores {
   }
 };
 
-// Plain float32 multiply-adds, on the same sums that a thread would have with tensor cores.
+// Plain float32 multiply-adds. Reading their fragments is what limits them.
 struct MultiplyAdds {
   using Sum = float;
   static constexpr int kDepth = 4, kSlices = kStepBytes / sizeof(float) / kDepth;
+
+  // Four neighbouring lanes form a square: shared memory serves a wide load at twice the rate if
+  // lanes 1 or 2 apart ask for the same address.
+  static CUTLASS_OPS_INLINE int row_of_lane() { return threadIdx.x % 32 / 8 * 2 + threadIdx.x / 2 % 2; }
+  static CUTLASS_OPS_INLINE int lane_in_row() { return threadIdx.x / 4 % 2 * 2 + threadIdx.x % 2; }
 
   // A thread's two rows, or its four columns.
   template <int kCount> struct Fragment {
     Vector<float, kDepth> along_k[kCount];
   };
 
-  template <class Operand, bool kIsB> static CUTLASS_OPS_INLINE auto read(char const* stage, int first, int slice) {
+  template <class Operand, bool kIsB> static CUTLASS_OPS_INLINE int lane_offset() {
+    return Operand::offset(kIsB ? 2 * lane_in_row() : row_of_lane(), 0);
+  }
+
+  template <class Operand, bool kIsB> static CUTLASS_OPS_INLINE auto read(char const* own, int first, int slice) {
     constexpr int kNeighbours = kIsB ? 2 : 1;
     Fragment<2 * kNeighbours> fragment;
     static_for<2>([&](auto half) {
-      int const row = first + 8 * half + (kIsB ? 2 * lane_in_row() : row_of_lane());
-      auto* own = fragment.along_k + half * kNeighbours;
+      int const row = first + 8 * half;
+      auto* lines = fragment.along_k + half * kNeighbours;
       if constexpr (Operand::kKMajor) {
         static_for<kNeighbours>(
-            [&](auto i) { own[i] = Operand::template at<Vector<float, kDepth>>(stage, row + i, kDepth * slice); });
+            [&](auto i) { lines[i] = Operand::template at<Vector<float, kDepth>>(own, row + i, kDepth * slice); });
       } else {
         static_for<kDepth>([&](auto k) {
-          auto const neighbours = Operand::template at<Vector<float, kNeighbours>>(stage, row, kDepth * slice + k);
-          static_for<kNeighbours>([&](auto i) { own[i][k] = neighbours[i]; });
+          auto const neighbours = Operand::template at<Vector<float, kNeighbours>>(own, row, kDepth * slice + k);
+          static_for<kNeighbours>([&](auto i) { lines[i][k] = neighbours[i]; });
         });
       }
     });

@@ -18,8 +18,12 @@ template <class Element_, int kExtent, bool kKMajor_> struct OperandTile {
   static constexpr int kPitch = kLineBytes + (kElementBytes == 8 || (kElementBytes == 4 && !kKMajor) ? 32 : 16);
   static constexpr int kBytes = kLines * kPitch;
 
-  template <class As = Element> static CUTLASS_OPS_INLINE As const& at(char const* stage, int row, int k) {
-    return *reinterpret_cast<As const*>(stage + (kKMajor ? row : k) * kPitch + (kKMajor ? k : row) * kElementBytes);
+  static constexpr int offset(int row, int k) {
+    return (kKMajor ? row : k) * kPitch + (kKMajor ? k : row) * kElementBytes;
+  }
+
+  template <class As = Element> static CUTLASS_OPS_INLINE As const& at(char const* origin, int row, int k) {
+    return *reinterpret_cast<As const*>(origin + offset(row, k));
   }
 };
 
@@ -27,9 +31,6 @@ template <class Element_, int kExtent, bool kKMajor_> struct OperandTile {
 // neighbours and the two 8 rows below.
 constexpr int kSquare = 16;
 template <class Sum> using Square = Sum[2][4];
-
-CUTLASS_OPS_INLINE int row_of_lane() { return threadIdx.x % 32 / 4; }
-CUTLASS_OPS_INLINE int lane_in_row() { return threadIdx.x % 4; }
 
 // A block's share of the product, and each warp's share of that.
 template <int kM_, int kN_, int kWarpsM, int kWarpsN> struct Tile {

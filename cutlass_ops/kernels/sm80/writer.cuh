@@ -6,7 +6,9 @@
 
 namespace cutlass_ops::sm80 {
 
-template <class Tile, class Sum, class Epilogue> struct Writer {
+template <class Tile, class Multiplier, class Epilogue> struct Writer {
+  using Sum = typename Multiplier::Sum;
+
   struct alignas(16) Buffer {
     Sum at[Tile::kM][Tile::kN + 8];  // padded against bank conflicts
   };
@@ -15,8 +17,8 @@ template <class Tile, class Sum, class Epilogue> struct Writer {
     Tile::for_each_square([&](auto i, auto j) {
       static_for<4>([&](auto index) {
         constexpr int kGroup = index / 2, kHalf = index % 2;
-        int const row = Tile::row_of(i) + 8 * kHalf + row_of_lane();
-        int const column = Tile::column_of(j) + 8 * kGroup + 2 * lane_in_row();
+        int const row = Tile::row_of(i) + 8 * kHalf + Multiplier::row_of_lane();
+        int const column = Tile::column_of(j) + 8 * kGroup + 2 * Multiplier::lane_in_row();
         Vector<Sum, 2> pair;
         pair[0] = sums[i][j][kGroup][2 * kHalf], pair[1] = sums[i][j][kGroup][2 * kHalf + 1];
         reinterpret_cast<Vector<Sum, 2>&>(buffer.at[row][column]) = pair;

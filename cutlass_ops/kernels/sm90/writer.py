@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 
 from ...dtypes import DType
-from ...problem import Epilogue
+from ...problem import Epilogue, Operand
 from ..common.epilogue import EpilogueType
 
 _CHEAP_ACTIVATIONS = (None, "relu", "leaky_relu")
@@ -15,6 +15,11 @@ _IN_REGISTERS = ("bias", "scale_a", "scale_b")
 def finishes_early(epilogue: Epilogue) -> bool:
     has_matrix = epilogue.c is not None or (epilogue.bias is not None and not epilogue.bias.is_vector)
     return not has_matrix and epilogue.activation in _CHEAP_ACTIVATIONS and not epilogue.out.dtype.is_float8
+
+
+def _varies_along_columns(vector: Operand, transposed: bool) -> bool:
+    """If it does not, even if it is one number, it is fetched by rows, which needs no shuffles."""
+    return vector.strides[-2 if transposed else -1] != 0
 
 
 @dataclass(frozen=True)
@@ -31,7 +36,7 @@ class Writer:
     def of(cls, epilogue: Epilogue, sum_type: DType, transposed: bool) -> "Writer":
         """For an epilogue in memory order."""
         vectors = {
-            name: f"TileVector<Shape, {term.dtype.cpp}, {(term.strides[-2] == 0) != transposed:d}, {transposed:d}>"
+            name: f"TileVector<Shape, {term.dtype.cpp}, {_varies_along_columns(term, transposed):d}, {transposed:d}>"
             for name, term in epilogue.terms.items()
             if name in _IN_REGISTERS and term.is_vector
         }
