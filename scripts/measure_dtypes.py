@@ -14,7 +14,7 @@ CUBE, CUBE_WITH_COLUMN_B = Shape(4096, 4096, 4096), Shape(4096, 4096, 4096, b_la
 RACES = [
     *(
         ("float32", Shape(size, size, size))
-        for size in (256, 320, 384, 512, 640, 768, 1024, 1536, 2048, 4095, 4096, 8192)
+        for size in (256, 320, 384, 448, 512, 576, 640, 704, 768, 1024, 1536, 2048, 4095, 4096, 8192)
     ),
     *(
         ("float32", Shape(*sizes))

@@ -23,7 +23,7 @@ from .sm80.tile import SUFFIXES
 from .sm90.method import HopperMethod
 
 _SHORTEST_K_FOR_PLANES = 128
-"""On less, multiply-adds are more accurate, and no slower."""
+"""The error of planes hardly shrinks with K, and that of multiply-adds does. Below this, it may be the smaller."""
 
 
 def _families(problem: Problem, gpu: Gpu) -> list[Family]:

@@ -16,7 +16,7 @@ from .sm80.method import PortableMethod
 
 Family = Callable[[Problem, Arithmetic, Gpu], Method]
 
-_LAUNCHES_MICROSECONDS = 9
+_LAUNCHES_MICROSECONDS = 7.5
 """Of the two kernels that cut the factors, and the one that stands by."""
 
 

@@ -15,6 +15,9 @@ struct ConvertParams {
   VectorGrid grid;  // when transposing, each of its lines stands for a band of kTransposingLanes x kLines
   int lines, positions;
   uint32_t* summaries;  // one per block, for a sink that reports on the values
+  // The kernel before is ours and shares no data with this one. It has waited for all earlier
+  // work already, so the two run side by side, and this one waits only before it ends.
+  int runs_beside_previous;
 };
 
 // This many neighbouring threads read along the source's memory order, so that both sides are coalesced.
@@ -59,7 +62,8 @@ CUTLASS_OPS_INLINE void convert(ConvertParams const& params) {
   int64_t const between_runs = kTransposing ? params.source.position_stride : params.source.line_stride;
   int64_t const within_run = kTransposing ? params.source.line_stride : params.source.position_stride;
   Sink sink;
-  wait_for_previous_kernel();
+  if (params.runs_beside_previous) let_next_kernel_start();
+  else wait_for_previous_kernel();
 
   uint64_t const first = (uint64_t(blockIdx.x) * blockDim.x + threadIdx.x) / kLanes;
   for (uint64_t index = first; index < params.grid.count; index += uint64_t(gridDim.x) * blockDim.x / kLanes) {
@@ -95,6 +99,7 @@ CUTLASS_OPS_INLINE void convert(ConvertParams const& params) {
     });
   }
   sink.finish(params);
+  if (params.runs_beside_previous) wait_for_previous_kernel();
 }
 
 }  // namespace cutlass_ops

@@ -37,6 +37,7 @@ class ConvertParams(Struct):
         ("lines", c_int),
         ("positions", c_int),
         ("summaries", c_void_p),
+        ("runs_beside_previous", c_int),
     )
 
 
@@ -65,7 +66,13 @@ def _kernel(source: DType, sink: Sink, transposing: bool, lines: int, vectorised
 
 
 def add_conversion(
-    program: Program, source: Operand, target: Operand, sink: Sink, depth: int, summaries: Address | None = None
+    program: Program,
+    source: Operand,
+    target: Operand,
+    sink: Sink,
+    depth: int,
+    summaries: Address | None = None,
+    runs_beside_previous: bool = False,
 ) -> int:
     """Feed `depth` elements of each line, zeros past its end, to the sink. Returns the number of blocks."""
     size, transposing = source.dtype.size, source.is_column_major
@@ -83,6 +90,7 @@ def add_conversion(
         lines=source.lines,
         positions=source.positions,
         summaries=summaries,
+        runs_beside_previous=runs_beside_previous,
     )
     blocks = min(sink.most_blocks, ceil_div(vector_count(units, sink.width) * lanes, sink.threads))
     kernel = _kernel(source.dtype, sink, transposing, lines, vectorised, program.gpu)

@@ -40,16 +40,17 @@ def depth_of_planes(k: int) -> int:
     return PLANES * round_up(k, _DEPTH)
 
 
-def _split(program: Program, factor: Operand) -> tuple[Operand, Address, int]:
+def _split(program: Program, factor: Operand, is_second: bool) -> tuple[Operand, Address, int]:
     source = without_broadcast_batches(factor)
     target = reserve_copy(program, factor.name, bfloat16, (*source.shape[:-1], depth_of_planes(factor.positions)))
     summaries = Address(SCRATCH_SLOT, program.reserve(_MOST_SUMMARIES * _SUMMARY_BYTES))
-    count = add_conversion(program, source, target, _SINK, target.positions // PLANES, summaries)
+    count = add_conversion(program, source, target, _SINK, target.positions // PLANES, summaries, is_second)
     program.copies.append(f"{factor.name}: it is cut into three bfloat16 planes")
     return with_batches_of(factor, target), summaries, count
 
 
 def split(program: Program, a: Operand, b: Operand) -> tuple[Operand, Operand, Argument]:
     """The planes of two factors [outer, inner, rows, k], and the gate that knows whether they suffice."""
-    (a, a_summaries, a_count), (b, b_summaries, b_count) = _split(program, a), _split(program, b)
+    a, a_summaries, a_count = _split(program, a, is_second=False)
+    b, b_summaries, b_count = _split(program, b, is_second=True)
     return a, b, pack(Gate, a_summaries=a_summaries, b_summaries=b_summaries, a_count=a_count, b_count=b_count)

@@ -96,13 +96,19 @@ struct VectorGrid {
   }
 };
 
+CUTLASS_OPS_INLINE void let_next_kernel_start() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+
 // Programmatic dependent launch: a kernel may start while the one before it still runs. It must
 // call this before it reads or writes global memory, which also lets the next kernel start.
 CUTLASS_OPS_INLINE void wait_for_previous_kernel() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.wait;" ::: "memory");
-  asm volatile("griddepcontrol.launch_dependents;");
 #endif
+  let_next_kernel_start();
 }
 
 }  // namespace cutlass_ops

@@ -1,4 +1,7 @@
-"""Predicts the microseconds of a portable tile, from the architecture's rates and a few latencies."""
+"""Predicts the microseconds of a portable tile, from the architecture's rates and a few latencies.
+
+The constants are rounded from a fit to float16, float32 and float64 timings on an H100.
+"""
 
 import math
 
@@ -9,10 +12,11 @@ from ..arithmetic import STAGE_BYTES, Arithmetic
 from ..common.primitives import ceil_div
 from .tile import Resources, Tile
 
-_LAUNCH_MICROSECONDS, _REDUCE_MICROSECONDS = 1.5, 1.8
-_SUSTAINED_CLOCK, _SUSTAINED_BANDWIDTH = 0.88, 0.9
-_LOAD_LATENCY_CYCLES, _BARRIER_CYCLES = 1000, 120
-_L2_BYTES_PER_SM_CYCLE, _STORE_BYTES_PER_SM_CYCLE = 32, 24
+_LAUNCH_MICROSECONDS, _REDUCE_MICROSECONDS = 1.9, 1.15
+_SUSTAINED_CLOCK, _SUSTAINED_BANDWIDTH = 0.9, 0.85
+_LOAD_LATENCY_CYCLES, _FILL_AND_DRAIN_CYCLES = 800, 1500
+_L2_BYTES_PER_SM_CYCLE, _STORE_BYTES_PER_SM_CYCLE = 42, 25
+_CYCLES_LOST_PER_ROW_READ = 2.2  # by multiply-adds, which share their issue slots with the reads
 _SHARPNESS = 4
 
 
@@ -28,22 +32,22 @@ def _busy_cycles_per_stage(tile: Tile, arithmetic: Arithmetic, gpu: Gpu) -> floa
         rate *= architecture_of(gpu).portable_share
     multiply = tile.m * tile.n * STAGE_BYTES / arithmetic.a.size / rate
     rows_read = tile.m * tile.warps[1] + tile.n * tile.warps[0]  # each takes shared memory one cycle
-    if not arithmetic.on_tensor_cores:
-        rows_read *= 3  # in narrower loads, which also take turns from the multiply-adds
-        multiply += rows_read / 4
+    multiply += _CYCLES_LOST_PER_ROW_READ * rows_read * (not arithmetic.on_tensor_cores)
     return _slowest(multiply, rows_read + tile.m + tile.n, (tile.m + tile.n) * STAGE_BYTES / _L2_BYTES_PER_SM_CYCLE)
 
 
 def microseconds(tile: Tile, needs: Resources, splits: int, arithmetic: Arithmetic, sizes: Sizes, gpu: Gpu) -> float:
     """`sizes.n` is the extent of the tile's columns."""
     batch, m, n, k = sizes
-    tiles_per_sm = ceil_div(batch * ceil_div(m, tile.m) * ceil_div(n, tile.n) * splits, gpu.sm_count)
-    resident = min(tiles_per_sm, needs.blocks_per_sm)
+    tiles = batch * ceil_div(m, tile.m) * ceil_div(n, tile.n) * splits
+    waves = ceil_div(tiles, gpu.sm_count * needs.blocks_per_sm)
+    resident = ceil_div(tiles, waves * gpu.sm_count)
     stages = ceil_div(arithmetic.steps(k), splits) * arithmetic.products_per_step
-    busy = _busy_cycles_per_stage(tile, arithmetic, gpu)
-    stage = _slowest(resident * busy, busy + _BARRIER_CYCLES, _LOAD_LATENCY_CYCLES / (needs.stages - 1))
-    ends = _LOAD_LATENCY_CYCLES + tile.m * tile.n * arithmetic.sum.size / _STORE_BYTES_PER_SM_CYCLE
-    on_the_sms = tiles_per_sm / resident * (stages * stage + ends) / (gpu.clock_hz * _SUSTAINED_CLOCK)
+    stage = _slowest(
+        resident * _busy_cycles_per_stage(tile, arithmetic, gpu), _LOAD_LATENCY_CYCLES / (needs.stages - 1)
+    )
+    ends = _FILL_AND_DRAIN_CYCLES + resident * tile.m * tile.n * arithmetic.sum.size / _STORE_BYTES_PER_SM_CYCLE
+    on_the_sms = waves * (stages * stage + ends) / (gpu.clock_hz * _SUSTAINED_CLOCK)
 
     bandwidth, written = (
         gpu.bytes_per_second * _SUSTAINED_BANDWIDTH,

@@ -24,7 +24,7 @@ using A = {a};
 using B = {b};
 using Finish = {epilogue.cpp};
 using Gemm = Kernel<Shape, {needs.stages}, Multiplier, {stages_per_sum}, {arithmetic.of_planes:d}, A, B, Finish>;
-static_assert(Gemm::kSharedBytes == {needs.shared_bytes});
+static_assert(Gemm::kSharedBytes <= {needs.shared_bytes});
 
 extern "C" __global__ __launch_bounds__({tile.threads}, {needs.blocks_per_sm})
 void {name}(

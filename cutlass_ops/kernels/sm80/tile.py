@@ -78,5 +78,7 @@ def resources(tile: Tile, arithmetic: Arithmetic, k_major: tuple[bool, bool], gp
         budget = architecture_of(gpu).shared_bytes // blocks - SHARED_BYTES_RESERVED_PER_BLOCK
         stages = min(_MOST_STAGES, budget // stage)
         if stages >= 2 and staged_sums <= budget:
-            return Resources(stages, max(stages * stage, staged_sums), blocks)
+            # Too much for one block more: blocks that start early would pile up on some SMs, and hold up the rest.
+            least = architecture_of(gpu).shared_bytes // (blocks + 1)
+            return Resources(stages, max(stages * stage, staged_sums, least), blocks)
     raise ValueError(f"it does not fit in the shared memory of {gpu.name}")
