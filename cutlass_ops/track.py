@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from .dtypes import DType
+from .dtypes import DType, int8
 from .kernels.common.primitives import round_up
 from .kernels.program import Planner
 from .problem import FULL_ALIGNMENT, Operand, Problem
@@ -27,8 +27,8 @@ _NAN_BYTE = 0xFF
 @functools.cache
 def _noise_bytes(dtype: DType, is_aligned: bool) -> np.ndarray:
     random = np.random.default_rng(0)
-    if dtype.is_integer:
-        return random.integers(2 if dtype.digits == 1 else 256, size=_NOISE_LENGTH * dtype.size).astype(np.uint8)
+    if is_aligned and dtype.is_integer:  # small, so that no type of result overflows
+        return random.integers(-7 * (dtype is int8), 8, _NOISE_LENGTH).astype(dtype.numpy).view(np.uint8)
     if is_aligned:
         return random.standard_normal(_NOISE_LENGTH * (1 + dtype.is_complex)).astype(dtype.real.numpy).view(np.uint8)
     # Elements may start on any byte, so every byte is one that can lead a float near 1 or -1.

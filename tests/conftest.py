@@ -88,3 +88,9 @@ class FolderAt(files.CacheFolder):
 def empty_tuning_store(tmp_path, monkeypatch):
     monkeypatch.setattr(store, "folder", FolderAt(tmp_path / "tuning-store"))
     settings.expire_decisions()
+
+
+@pytest.fixture(autouse=True)
+def hopper_tests_get_its_family(request, monkeypatch):
+    if request.node.get_closest_marker("hopper"):
+        monkeypatch.delenv(settings.FAMILY, raising=False)

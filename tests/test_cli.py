@@ -37,6 +37,7 @@ def own_cache(tmp_path, monkeypatch):
     monkeypatch.setenv("CUTLASS_OPS_CACHE_DIR", str(tmp_path / "cache"))
 
 
+@pytest.mark.hopper
 def test_demo_without_a_gpu_says_so_and_still_compiles():
     output, errors = finish(start("-m", "cutlass_ops", "demo", **NO_GPU))
     assert all(part in output for part in ("NumPy reference", "there is no GPU", "right:", "sm90_gemm", "but not run"))
@@ -56,6 +57,7 @@ def test_commands_that_need_a_gpu_say_so(name):
     assert errors.startswith("cutlass-ops: a GPU is needed")
 
 
+@pytest.mark.hopper
 def test_explain(command):
     output = command(
         "explain", 100, 200, 4096, "--b-layout", "column", "--tile", "64x64_k2", "--split-k", 4, "--source"
@@ -161,7 +163,7 @@ def test_results_as_table_json_and_plot():
 
 @pytest.mark.gpu
 def test_demo_and_doctor_on_a_gpu(command):
-    assert all(part in command("demo") for part in ("CUDA, on", "right:", "sm90_gemm", "TFLOP/s"))
+    assert all(part in command("demo") for part in ("CUDA, on", "right:", "_gemm_float16", "TFLOP/s"))
     assert "PROBLEM" not in command("doctor")
 
 
@@ -179,3 +181,9 @@ def test_tune_then_bench(command, tmp_path, monkeypatch):
         (True, "measurement", True),
     ]
     assert "<svg" in (tmp_path / "out.svg").read_text()
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("dtype", ["tf32", "complex64", "int8", "float8_e4m3fn"])
+def test_bench_in_other_dtypes(command, dtype):
+    assert "right" in command("bench", 256, 256, 256, "--b-layout", "column", "--dtype", dtype)

@@ -6,6 +6,7 @@ import re
 import pytest
 from support.processes import ROOT
 
+from cutlass_ops import dtypes
 from cutlass_ops.tuning import profiler, records
 
 
@@ -13,7 +14,7 @@ def blocks(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```", (ROOT / page).read_text(), re.MULTILINE | re.DOTALL)
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/api.md", "docs/tuning.md"])
+@pytest.mark.parametrize("page", ["README.md", "docs/api.md", "docs/dtypes.md", "docs/tuning.md"])
 def test_python_samples_run(page, monkeypatch):
     monkeypatch.setattr(profiler, "FAVOURITES", 2)
     samples, names = blocks(page, "python"), {}
@@ -25,3 +26,13 @@ def test_python_samples_run(page, monkeypatch):
 def test_the_sample_tuning_document_opens():
     (sample,) = blocks("docs/tuning.md", "json")
     assert json.loads(records.dump(records.load(sample.encode()))) == json.loads(sample)
+
+
+def test_the_promotion_table_is_the_one_in_use():
+    section = (ROOT / "docs/dtypes.md").read_text().split("## Promotion")[1].split("##")[0]
+    heading, _, *rows = ([cell.strip() for cell in line.split("|")[1:-1]] for line in re.findall(r"\|.*", section))
+    assert len(rows) == 6
+    for names, *results in rows:
+        for a in names.split(", "):
+            promoted = [dtypes.promoted(dtypes.BY_NAME[a], dtypes.BY_NAME[b])[0].name for b in heading[1:]]
+            assert promoted == results, a

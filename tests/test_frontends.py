@@ -6,7 +6,7 @@ import weakref
 import numpy as np
 import pytest
 from support.libraries import LIBRARIES
-from support.oracle import BF16, F16, F32, assert_exact, integers, product
+from support.oracle import BF16, C64, C128, E4M3, E5M2, F16, F32, I8, I32, assert_exact, integers, product
 
 import cutlass_ops as co
 from cutlass_ops.frontends import capsule, registry
@@ -118,6 +118,13 @@ class TestTorch:
             assert_exact(library.get(co.gemm(a._neg_view(), b)), product(-A, B))
         with pytest.raises(ValueError, match="negated"):
             co.gemm(a, b, out=co.gemm(a, b)._neg_view())
+
+    def test_a_conjugated_view_keeps_its_sign(self, library):
+        values = integers(np.random.default_rng(0), (12, 12), C64)
+        z = library.put(values)
+        for alpha in (1j, 2j, 3j):
+            assert_exact(library.get(co.gemm(z.T, z, alpha=alpha)), product(values.T, values, alpha=alpha))
+            assert_exact(library.get(co.gemm(z.mH, z)), product(values.conj().T, values))
 
     def test_gradients_are_never_dropped_in_silence(self, library):
         torch, b = library.module, library.put(B)
@@ -322,3 +329,16 @@ class TestDevicePointer:
         with pytest.raises(KeyError):
             fail(array)
         assert not array.any()
+
+
+@pytest.mark.parametrize(
+    ("dtype", "result_type"), [(F32, F32), (C64, C64), (C128, C128), (I8, I32), (E4M3, E5M2)], ids=str
+)
+def test_other_dtypes_come_back_through_dlpack(dtype, result_type):
+    jax = pytest.importorskip("jax")
+    values = integers(np.random.default_rng(0), (8, 8), dtype)
+    with jax.enable_x64(True):
+        result = co.gemm(jax.numpy.asarray(values), jax.numpy.asarray(values), out_dtype=result_type)
+        assert isinstance(result, jax.Array)
+        assert result.dtype == result_type
+        assert_exact(np.asarray(result), product(values, values))

@@ -17,6 +17,8 @@ from cutlass_ops.tuning.hints import bucket
 
 OTHER_GPU = dataclasses.replace(H100, name="Another Hopper", sm_count=114)
 
+pytestmark = pytest.mark.hopper
+
 
 def outsider(planner):
     """A favourite that the model would not pick."""

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from support.families import own_tile
 from support.libraries import LIBRARIES
-from support.oracle import BF16, assert_exact, integers, product
+from support.oracle import BF16, C64, E4M3, F32, F64, I8, assert_exact, integers, product
 from support.processes import run_script
 
 import cutlass_ops as co
@@ -64,9 +64,24 @@ def test_elements_at_odd_addresses_tune():
     assert len(store.everything()) == 1
 
 
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+@pytest.mark.parametrize(
+    ("dtype", "precision"),
+    [(F32, "full"), (F32, "tf32"), (F64, "full"), (C64, "full"), (I8, "full"), (E4M3, "full")],
+    ids=str,
+)
+def test_other_dtypes_tune(dtype, precision):
+    random = np.random.default_rng(0)
+    a, b, scale_a = integers(random, (768, 768), dtype), integers(random, (768, 768), dtype), integers(random, 768, F32)
+    with co.autotune():
+        result = co.gemm(a, b, scale_a=scale_a, precision=precision)
+    assert_exact(result, product(a, b, scale_a=scale_a))
+    assert co.explain(co.gemm, a, b, scale_a=scale_a, precision=precision).chosen_by == "measurement"
+
+
 @pytest.mark.parametrize("k", [264, 65536])
 def test_the_check_on_a_winner_catches_a_planted_fault(k):
-    device, choice = current_device(), Choice("64x64", 1)
+    device, choice = current_device(), Choice(own_tile("64x64"), 1)
     problem = Shape(200, 136, k).lowered("bfloat16").problem
     short = replace(problem, a=replace(problem.a, shape=(200, k - 64)), b=replace(problem.b, shape=(k - 64, 136)))
     for computed, verdict in ((problem, True), (short, False)):
@@ -101,8 +116,9 @@ def test_profile_counts_each_kernel_s_work(device_library):
             co.gemm(a, a.T, tile=own_tile("64x64"), split_k=2)
     co.gemm(a, a.T, tile=own_tile("64x64"), split_k=2)
     rows = {row.kernel.split("_")[0]: row for row in report.rows}
-    assert {name: row.calls for name, row in rows.items()} == {"repack": 6, "sm90": 3, "reduce": 3}
-    assert rows["sm90"].flops == 3 * 2 * 512 * 512 * 511
+    (family,) = rows.keys() & {"sm80", "sm90"}
+    assert {name: row.calls for name, row in rows.items()} == {"repack": 6, family: 3, "reduce": 3}
+    assert rows[family].flops == 3 * 2 * 512 * 512 * 511
     assert all(0 < row.share < 1 for row in report.rows)
 
 

@@ -9,15 +9,16 @@ from ..arithmetic import STAGE_BYTES, Arithmetic
 
 SUFFIXES = ON_TENSOR_CORES, WITH_MULTIPLY_ADDS = "_portable", "_fma"
 
+# Where the cost model ties, the earlier wins. Tall tiles read a row-major b with fewer instructions.
 _WARPS = {
     (16, 128): (1, 4),
     (128, 16): (4, 1),
     (32, 32): (2, 2),
-    (32, 64): (2, 2),
     (64, 32): (2, 2),
+    (32, 64): (2, 2),
     (64, 64): (2, 2),
-    (64, 128): (2, 4),
     (128, 64): (4, 2),
+    (64, 128): (2, 4),
     (128, 128): (2, 4),
     (128, 256): (2, 4),
 }
