@@ -109,6 +109,7 @@ class TestCache:
         assert command("cache", "clear", "--only", "kernels") == "removed 0 tuned problems and 1 kernels\n"
         assert command("cache", "import", "--no-kernels", export) == "imported 2 tuned problems and 0 kernels\n"
 
+    @pytest.mark.hopper
     def test_version_1_still_opens_whole(self, command, tmp_path):
         with zipfile.ZipFile(tmp_path / "old.zip", "w") as archive:
             archive.write(VERSION_1, "tuning.json")

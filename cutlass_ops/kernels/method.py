@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from ..problem import Epilogue, Gpu, Operand, Problem
 from ..runtime.arguments import Argument
@@ -14,6 +14,14 @@ from .common.epilogue import bytes_moved, pack_epilogue
 from .program import Program
 
 
+class Product(NamedTuple):
+    """What a method is made for."""
+
+    problem: Problem
+    arithmetic: Arithmetic
+    gpu: Gpu
+
+
 @dataclass(frozen=True)
 class Target:
     """Where a product kernel puts its sums: through the problem's epilogue, or into the workspace of split-K."""
@@ -22,6 +30,8 @@ class Target:
     """In memory order."""
     splits: int = 1
     split_stride: int = 0
+    gate: Argument | None = None
+    """With one, the GPU decides whether the kernel works at all."""
 
 
 class Method(ChoiceSpace, Protocol):
@@ -36,30 +46,24 @@ class Method(ChoiceSpace, Protocol):
     def readable_factors(self, program: Program) -> tuple[Operand, Operand]:
         """a [.., m, k] and b [.., n, k], after adding the most copies that any tile needs."""
 
-    def add(self, program: Program, choice: Choice, target: Target, gate: Argument | None = None) -> None:
-        """Add the launches, copies included. With a gate, the GPU decides whether the product runs."""
+    def add(self, program: Program, choice: Choice, target: Target) -> None:
+        """Add the launches, copies included."""
 
 
 def product_launch(
-    kernel: Kernel,
-    loaders: Sequence[Argument],
-    schedule: tuple[int, Argument],
-    target: Target,
-    gate: Argument | None,
-    problem: Problem,
-    arithmetic: Arithmetic,
-    gpu: Gpu,
+    kernel: Kernel, loaders: Sequence[Argument], schedule: tuple[int, Argument], target: Target, product: Product
 ) -> Launch:
     """Every family's kernels take their arguments in this order."""
-    blocks, order = schedule
-    arguments = (*loaders, order, pack_epilogue(target.epilogue, arithmetic.sum, target.split_stride))
-    if gate and not arithmetic.of_planes:  # the stand-in, which as a rule does nothing
-        return Launch(kernel, blocks, (*arguments, gate))
+    (blocks, order), (problem, arithmetic, gpu) = schedule, product
+    epilogue = pack_epilogue(target.epilogue, arithmetic.sum, target.split_stride)
+    arguments = (*loaders, order, epilogue, *filter(None, [target.gate]))
+    if target.gate and not arithmetic.of_planes:  # it stands by, and as a rule does nothing
+        return Launch(kernel, blocks, arguments)
     written = bytes_moved(target.epilogue) if target.splits == 1 else 0
     return Launch(
         kernel,
         blocks,
-        (*arguments, gate) if gate else arguments,
+        arguments,
         flops=2 * math.prod(problem.sizes) // arithmetic.stages_per_step,
         bytes_moved=problem.a.distinct_bytes + problem.b.distinct_bytes + written,
         peak_flops=2 * arithmetic.rate(gpu) / arithmetic.products_per_step * gpu.sm_count * gpu.clock_hz,

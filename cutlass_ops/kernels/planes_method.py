@@ -16,6 +16,8 @@ from .sm80.method import PortableMethod
 
 Family = Callable[[Problem, Arithmetic, Gpu], Method]
 
+_STANDBY_TILE = "64x64_fma"
+"""One for all sizes, so that it is compiled once."""
 _LAUNCHES_MICROSECONDS = 7.5
 """Of the two kernels that cut the factors, and the one that stands by."""
 
@@ -54,9 +56,10 @@ class PlanesMethod:
     def readable_factors(self, program: Program) -> tuple[Operand, Operand]:
         return planes.split(program, self._problem.a, self._problem.b.transposed)[:2]
 
-    def add(self, program: Program, choice: Choice, target: Target, gate: Argument | None = None) -> None:
+    def add(self, program: Program, choice: Choice, target: Target) -> None:
         products, gate = self._on_planes(program)
-        products.add(program, choice, target, gate)
+        target = replace(target, gate=gate)
+        products.add(program, choice, target)
         # It fills the same workspace, so the reduction need not know which of the two ran.
-        stand_in = PortableMethod(self._problem, MULTIPLY_ADDS, self._gpu)
-        stand_in.add(program, Choice("64x64_fma", target.splits), target, gate)
+        standby = PortableMethod(self._problem, MULTIPLY_ADDS, self._gpu)
+        standby.add(program, Choice(_STANDBY_TILE, target.splits), target)

@@ -3,8 +3,9 @@
 from cutlass_ops import settings
 from cutlass_ops.diagnostics.explanation import gpu_for
 from cutlass_ops.kernels.architectures import HOPPER
+from cutlass_ops.kernels.sm80.tile import SUFFIXES
 
 
-def own_tile(hopper_tile):
+def own_tile(tile):
     is_portable = settings.forces_portable_family() or gpu_for(None).capability != HOPPER
-    return "64x64_portable" if hopper_tile and is_portable else hopper_tile
+    return "64x64_portable" if is_portable and tile and not tile.endswith(SUFFIXES) else tile

@@ -6,6 +6,7 @@ import cupy
 import numpy as np
 
 import cutlass_ops as co
+from support.families import own_tile
 from support.libraries import LIBRARIES
 from support.oracle import C64, E4M3, F16, F32, F64, I8, assert_exact, integers, product
 
@@ -40,7 +41,7 @@ def main():
     library, random = LIBRARIES["cupy"].loaded(), np.random.default_rng(0)
     if sys.argv[1:] == ["overrun"]:
         a, short = library.put(np.ones((8, 8), F16)), library.put(np.ones(63, F16))
-        co.gemm(a, a, out=library.view(short, 0, (8, 8), (8, 1)), tile="64x8")
+        co.gemm(a, a, out=library.view(short, 0, (8, 8), (8, 1)), tile=own_tile("64x8"))
         library.synchronise()
         return
     for (m, n, k), column_major, tile, split_k, addend in CALLS:
@@ -50,14 +51,14 @@ def main():
         arrays = {
             name: library.put(x.T).T if name in set(column_major) else library.put(x) for name, x in values.items()
         }
-        assert_exact(library.get(co.gemm(**arrays, tile=tile, split_k=split_k)), product(**values))
+        assert_exact(library.get(co.gemm(**arrays, tile=own_tile(tile), split_k=split_k)), product(**values))
     for dtype, (m, n, k), column_major, tile in OTHER_TYPES:
         values = {"a": integers(random, (m, k), dtype), "b": integers(random, (k, n), dtype)}
         values.update(scale_a=integers(random, m, F32), scale_b=integers(random, n, F32))
         arrays = {
             name: library.put(x.T).T if name in set(column_major) else library.put(x) for name, x in values.items()
         }
-        assert_exact(library.get(co.gemm(**arrays, tile=tile)), product(**values))
+        assert_exact(library.get(co.gemm(**arrays, tile=own_tile(tile))), product(**values))
     print(f"{len(CALLS) + len(OTHER_TYPES)} calls were right")
 
 

@@ -8,7 +8,6 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from ...problem import Gpu, Operand, Problem, Sizes
-from ...runtime.arguments import Argument
 from ...tuning.choice import Choice
 from ..arithmetic import Arithmetic
 from ..common.convert import NOT_K_MAJOR, converted
@@ -17,7 +16,7 @@ from ..common.primitives import ceil_div
 from ..common.reduce import LARGEST_WORKSPACE
 from ..common.repack import repack
 from ..common.schedule import Cluster, schedule
-from ..method import Target, product_launch
+from ..method import Product, Target, product_launch
 from ..program import Program
 from . import cost
 from .loader import Loader
@@ -27,7 +26,7 @@ from .tile import CATALOGUE, Resources, Tile, resources
 
 class PortableMethod:
     def __init__(self, problem: Problem, arithmetic: Arithmetic, gpu: Gpu) -> None:
-        self._problem, self._arithmetic, self._gpu = problem, arithmetic, gpu
+        self._problem, self._arithmetic, self._gpu = self._product = Product(problem, arithmetic, gpu)
         self._swapped = problem.out.is_column_major
         a, b = Loader.of(problem.a), Loader.of(problem.b.transposed)
         self._k_major = (b.k_major, a.k_major) if self._swapped else (a.k_major, b.k_major)
@@ -90,20 +89,11 @@ class PortableMethod:
 
         return readable(self._problem.a), readable(self._problem.b.transposed)
 
-    def add(self, program: Program, choice: Choice, target: Target, gate: Argument | None = None) -> None:
+    def add(self, program: Program, choice: Choice, target: Target) -> None:
         tile, arithmetic, gpu = Tile.parse(choice.tile), self._arithmetic, self._gpu
         rows, columns = self.readable_factors(program)[:: -1 if self._swapped else 1]
         a, b, epilogue = Loader.of(rows), Loader.of(columns), EpilogueType.of(target.epilogue, arithmetic.sum)
         resident = gpu.sm_count * self._resources(tile).blocks_per_sm
-        program.launches.append(
-            product_launch(
-                kernel(tile, arithmetic, a, b, epilogue, gate is not None, gpu),
-                (a.pack(rows), b.pack(columns)),
-                schedule(rows, columns, Cluster(tile.m, tile.n), self._steps, target.splits, resident),
-                target,
-                gate,
-                self._problem,
-                arithmetic,
-                gpu,
-            )
-        )
+        source = kernel(tile, arithmetic, a, b, epilogue, target.gate is not None, gpu)
+        order = schedule(rows, columns, Cluster(tile.m, tile.n), self._steps, target.splits, resident)
+        program.launches.append(product_launch(source, (a.pack(rows), b.pack(columns)), order, target, self._product))

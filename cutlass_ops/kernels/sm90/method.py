@@ -9,7 +9,6 @@ from dataclasses import replace
 import numpy as np
 
 from ...problem import Gpu, Operand, Problem, Sizes
-from ...runtime.arguments import Argument
 from ...tuning.choice import Choice
 from ..arithmetic import Arithmetic
 from ..common.convert import NOT_K_MAJOR, converted
@@ -17,7 +16,7 @@ from ..common.primitives import ceil_div
 from ..common.reduce import LARGEST_WORKSPACE
 from ..common.repack import repack
 from ..common.schedule import Cluster, schedule
-from ..method import Target, product_launch
+from ..method import Product, Target, product_launch
 from ..program import Program
 from . import cost
 from .catalogue import catalogue
@@ -45,7 +44,7 @@ class HopperMethod:
 
     def __init__(self, problem: Problem, arithmetic: Arithmetic, gpu: Gpu) -> None:
         self._problem, self._gpu, self._layout = problem, gpu, Layout.of(problem, arithmetic)
-        self.sizes = problem.sizes
+        self._product, self.sizes = Product(problem, arithmetic, gpu), problem.sizes
         self.kind = f"sm90 gemm {self._layout}"
         self._steps = arithmetic.steps(self.sizes.k)
 
@@ -126,7 +125,7 @@ class HopperMethod:
 
         return readable(self._problem.a), readable(self._problem.b.transposed)
 
-    def add(self, program: Program, choice: Choice, target: Target, gate: Argument | None = None) -> None:
+    def add(self, program: Program, choice: Choice, target: Target) -> None:
         def loader(factor: Operand, extent: int, is_b: bool, sharers: int) -> Loader:
             access = Access.of(factor)
             return Loader(factor.dtype, extent, access.k_major, is_b, sharers, access.word_bytes)
@@ -138,15 +137,6 @@ class HopperMethod:
         needs = layout.resources(tile, target.splits > 1)
         cluster = Cluster(tile.m * tile.cluster_m, tile.n * tile.cluster_n, tile.cluster_size, tile.cluster_k)
         resident = gpu.sm_count * (1 + tile.half) if tile.is_persistent else None
-        program.launches.append(
-            product_launch(
-                kernel(replace(tile, across=False), layout.arithmetic, a, b, writer, needs, gpu),
-                (a.pack(rows), b.pack(columns)),
-                schedule(rows, columns, cluster, self._steps, target.splits, resident, tile.across),
-                target,
-                gate,
-                self._problem,
-                layout.arithmetic,
-                gpu,
-            )
-        )
+        source = kernel(replace(tile, across=False), layout.arithmetic, a, b, writer, needs, gpu)
+        order = schedule(rows, columns, cluster, self._steps, target.splits, resident, tile.across)
+        program.launches.append(product_launch(source, (a.pack(rows), b.pack(columns)), order, target, self._product))
