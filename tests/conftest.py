@@ -35,6 +35,7 @@ def pytest_configure(config):
         raise pytest.UsageError(f"a GPU is demanded, but {reason}")
     # Kernels are kept between runs, but apart from the user's own.
     os.environ.setdefault(settings.CACHE_DIR, str(config.rootpath / ".test_cache"))
+    os.environ.setdefault(settings.CACHE_MB, "1024")
     os.environ.pop(settings.AUTOTUNE, None)
     backend.skip_warning()
 

@@ -33,7 +33,7 @@ def test_portable_tile(kind, tile):
 
 
 @pytest.mark.parametrize("kind", typed_cases.KINDS)
-def test_portable_split_and_blocks_that_take_several_tiles(kind):
+def test_portable_split_and_many_tiles(kind):
     tile = typed_cases.portable_tiles(kind)[2]
     assert check(kind, tile, 3, (53, 53, 917))
     assert check(kind, tile, 1, (597, 597, 69))

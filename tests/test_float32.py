@@ -91,6 +91,14 @@ def test_awkward_values(library, tile, split_k, row, column, expected):
     np.testing.assert_array_equal(result[:-1, :-1], ordinary[:-1, :-1])
 
 
+@pytest.mark.parametrize("tile", OF_PLANES)
+def test_the_kernel_that_stands_by_covers_more_tiles_than_it_has_blocks(tile):
+    random = np.random.default_rng(0)
+    a, b = integers(random, (1100, 130), F32), integers(random, (130, 1100), F32)
+    a[0], a[0, 0] = 0, TINY
+    np.testing.assert_array_equal(co.gemm(a, b, tile=tile), product(a, b).astype(F32))
+
+
 @pytest.mark.gpu
 def test_a_captured_graph_follows_the_data_from_planes_to_multiply_adds_and_back():
     library = LIBRARIES["torch"].loaded()

@@ -16,7 +16,7 @@ from .sm80.method import PortableMethod
 
 Family = Callable[[Problem, Arithmetic, Gpu], Method]
 
-_STANDBY_TILE = "64x64_fma"
+_STANDBY_TILE = "64x32_fma"
 """One for all sizes, so that it is compiled once."""
 _LAUNCHES_MICROSECONDS = 7.5
 """Of the two kernels that cut the factors, and the one that stands by."""

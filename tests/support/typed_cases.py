@@ -84,7 +84,8 @@ def case_for(kind, tile, split_k, library, sizes, gpu=H100):
 
 def portable_tiles(kind):
     """Those whose sums fit the registers."""
-    most = {"fma": 128 * 64, "float16": 128 * 256, "bfloat16": 128 * 256, "tf32": 128 * 256, "int8": 128 * 256}
+    most = dict.fromkeys(("fma", "e4m3", "e5m2 e4m3"), 128 * 64)
+    most |= dict.fromkeys(("float16", "bfloat16", "tf32", "int8"), 128 * 256)
     suffix = "fma" if kind == "fma" else "portable"
     return [f"{tile}_{suffix}" for tile in CATALOGUE if tile.m * tile.n <= most.get(kind, 128 * 128)]
 

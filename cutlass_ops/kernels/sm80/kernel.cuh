@@ -33,6 +33,8 @@ class Kernel {
  public:
   static constexpr int kSharedBytes = sizeof(Shared);
 
+  // As a rule a block takes one tile: around a loop over tiles, the compiler keeps too much in registers.
+  template <bool kPersistent>
   static CUTLASS_OPS_INLINE void run(typename LoaderA::Params const& a, typename LoaderB::Params const& b,
                                      Schedule const& schedule, EpilogueParams const& epilogue) {
     extern __shared__ __align__(128) char shared_bytes[];
@@ -47,15 +49,15 @@ class Kernel {
       Writer::stage(sums, shared.buffer);
       __syncthreads();
       Writer::store(shared.buffer, epilogue, scheduler.work());
-      __syncthreads();
-    } while (scheduler.advance());
+      if constexpr (kPersistent) __syncthreads();
+    } while (kPersistent && scheduler.advance());
   }
 
  private:
   // Where in a stage this thread's fragments start.
   struct Offsets {
-    int a = OperandA::offset(Tile::row_of(0), 0) + Multiplier::template lane_offset<OperandA, false>();
-    int b = OperandB::offset(Tile::column_of(0), 0) + Multiplier::template lane_offset<OperandB, true>();
+    int a = OperandA::offset(Tile::first_row(), 0) + Multiplier::template lane_offset<OperandA, false>();
+    int b = OperandB::offset(Tile::first_column(), 0) + Multiplier::template lane_offset<OperandB, true>();
 
     // A compiler that knows their bits turns additions of constants into ORs, and then needs a register for each.
     CUTLASS_OPS_INLINE Offsets() { asm("" : "+r"(a), "+r"(b)); }

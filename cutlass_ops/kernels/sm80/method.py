@@ -93,7 +93,9 @@ class PortableMethod:
         tile, arithmetic, gpu = Tile.parse(choice.tile), self._arithmetic, self._gpu
         rows, columns = self.readable_factors(program)[:: -1 if self._swapped else 1]
         a, b, epilogue = Loader.of(rows), Loader.of(columns), EpilogueType.of(target.epilogue, arithmetic.sum)
-        resident = gpu.sm_count * self._resources(tile).blocks_per_sm
-        source = kernel(tile, arithmetic, a, b, epilogue, target.gate is not None, gpu)
+        # A kernel that stands by has few blocks, which each take many tiles, so that it is quick to leave.
+        stands_by = target.gate is not None and not arithmetic.of_planes
+        resident = gpu.sm_count * self._resources(tile).blocks_per_sm if stands_by else None
+        source = kernel(tile, arithmetic, a, b, epilogue, stands_by, gpu)
         order = schedule(rows, columns, Cluster(tile.m, tile.n), self._steps, target.splits, resident)
         program.launches.append(product_launch(source, (a.pack(rows), b.pack(columns)), order, target, self._product))

@@ -31,7 +31,7 @@ void {name}(
     __grid_constant__ A::Params const a, __grid_constant__ B::Params const b,
     __grid_constant__ Schedule const schedule,
     __grid_constant__ EpilogueParams const epilogue{gate.parameter}) {{{gate.check}
-  Gemm::run(a, b, schedule, epilogue);
+  Gemm::run<{stands_by:d}>(a, b, schedule, epilogue);
 }}
 """
 
@@ -52,11 +52,11 @@ def _multiplier(arithmetic: Arithmetic, a: Loader, b: Loader) -> str:
 
 @functools.cache
 def kernel(
-    tile: Tile, arithmetic: Arithmetic, a: Loader, b: Loader, epilogue: EpilogueType, is_gated: bool, gpu: Gpu
+    tile: Tile, arithmetic: Arithmetic, a: Loader, b: Loader, epilogue: EpilogueType, stands_by: bool, gpu: Gpu
 ) -> Kernel:
     needs = resources(tile, arithmetic, (a.k_major, b.k_major), gpu)
     name = f"sm80_gemm_{arithmetic}_{tile}{suffix_of(arithmetic)}_{a.label}_{b.label}_to_{epilogue.label}"
-    name += "_standby" * (is_gated and not arithmetic.of_planes)
+    name += "_standby" * stands_by
     stages_per_sum = arithmetic.products_per_step if arithmetic.on_tensor_cores else _STAGES_PER_PLAIN_SUM
     text = _SOURCE.format(
         name=name,
@@ -68,6 +68,7 @@ def kernel(
         b=b.cpp(tile.n),
         epilogue=epilogue,
         needs=needs,
-        gate=gate_source(is_gated, arithmetic),
+        stands_by=stands_by,
+        gate=gate_source(stands_by or arithmetic.of_planes, arithmetic),
     )
     return Kernel(kernel_source(name, text, gpu), tile.threads, needs.shared_bytes)

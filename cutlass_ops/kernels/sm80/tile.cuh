@@ -40,12 +40,9 @@ template <int kM_, int kN_, int kWarpsM, int kWarpsN> struct Tile {
 
   template <class Sum> using Sums = Square<Sum>[kSquaresM][kSquaresN];
 
-  static CUTLASS_OPS_INLINE int row_of(int square) {
-    return (threadIdx.x / 32 % kWarpsM * kSquaresM + square) * kSquare;
-  }
-  static CUTLASS_OPS_INLINE int column_of(int square) {
-    return (threadIdx.x / 32 / kWarpsM * kSquaresN + square) * kSquare;
-  }
+  // Of this thread's warp.
+  static CUTLASS_OPS_INLINE int first_row() { return threadIdx.x / 32 % kWarpsM * kSquaresM * kSquare; }
+  static CUTLASS_OPS_INLINE int first_column() { return threadIdx.x / 32 / kWarpsM * kSquaresN * kSquare; }
 
   // Calls body(i, j) for each of a warp's squares.
   template <class Body> static CUTLASS_OPS_INLINE void for_each_square(Body body) {

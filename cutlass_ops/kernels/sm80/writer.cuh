@@ -8,20 +8,21 @@ namespace cutlass_ops::sm80 {
 
 template <class Tile, class Multiplier, class Epilogue> struct Writer {
   using Sum = typename Multiplier::Sum;
+  static constexpr int kPitch = Tile::kN + 8;  // padded against bank conflicts
 
   struct alignas(16) Buffer {
-    Sum at[Tile::kM][Tile::kN + 8];  // padded against bank conflicts
+    Sum at[Tile::kM][kPitch];
   };
 
   static CUTLASS_OPS_INLINE void stage(typename Tile::template Sums<Sum> const& sums, Buffer& buffer) {
+    Sum* own =
+        &buffer.at[Tile::first_row() + Multiplier::row_of_lane()][Tile::first_column() + 2 * Multiplier::lane_in_row()];
     Tile::for_each_square([&](auto i, auto j) {
       static_for<4>([&](auto index) {
         constexpr int kGroup = index / 2, kHalf = index % 2;
-        int const row = Tile::row_of(i) + 8 * kHalf + Multiplier::row_of_lane();
-        int const column = Tile::column_of(j) + 8 * kGroup + 2 * Multiplier::lane_in_row();
         Vector<Sum, 2> pair;
         pair[0] = sums[i][j][kGroup][2 * kHalf], pair[1] = sums[i][j][kGroup][2 * kHalf + 1];
-        reinterpret_cast<Vector<Sum, 2>&>(buffer.at[row][column]) = pair;
+        reinterpret_cast<Vector<Sum, 2>&>(own[(i * kSquare + 8 * kHalf) * kPitch + j * kSquare + 8 * kGroup]) = pair;
       });
     });
   }
