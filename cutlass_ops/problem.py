@@ -57,7 +57,7 @@ class ArraySpec(NamedTuple):
 class Operand:
     """A batch of matrices, `offset` bytes past the address that a call supplies in `slot`.
 
-    The last two axes are called lines and positions. An axis of length 1 has stride 0.
+    The last two axes are called lines and positions. In a caller's array, an axis of length 1 has stride 0.
     """
 
     name: str

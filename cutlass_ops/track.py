@@ -84,7 +84,7 @@ class ScratchTrack:
         programs = {choice: self._build(choice) for choice in choices}
         launches = itertools.chain.from_iterable(program.launches for program in programs.values())
         kernel_cache.compile_missing((launch.kernel.source for launch in launches), report)
-        if (needed := max(program.scratch_bytes for program in programs.values())) > self._scratch_bytes:
+        if (needed := max((program.scratch_bytes for program in programs.values()), default=0)) > self._scratch_bytes:
             self._scratch, self._scratch_bytes = self._allocate(needed), needed
         for choice, program in programs.items():
             self._launchers[choice] = Launcher(program.launches, self._device, self._addresses(0))

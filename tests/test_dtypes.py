@@ -4,7 +4,9 @@ import itertools
 
 import numpy as np
 import pytest
+from support.families import own_tile
 from support.guarded import Guarded, poisoned
+from support.libraries import LIBRARIES
 from support.oracle import (
     ACTIVATIONS,
     BF16,
@@ -79,6 +81,38 @@ def test_a_factor_may_be_the_result(library, random, dtype):
     a = library.put(values)
     co.gemm(a, a, c=a, out=a)
     assert_exact(library.get(a), product(values, values, c=values))
+
+
+@pytest.mark.parametrize("dtype", [F16, F32, I8], ids=str)
+def test_a_lone_column_of_one_broadcast_number(library, dtype):
+    column = library.view(library.put(np.array([3], dtype)), 0, (70, 1), (0, 0))
+    b = np.arange(9, dtype=dtype)[None]
+    assert_exact(library.get(co.gemm(column, library.put(b), tile=own_tile("64x64"))), product(np.full((70, 1), 3), b))
+
+
+def strange_view(library, random, shape, dtype):
+    """Values, and a view of them whose axes come in any order, with gaps or broadcast."""
+    strides, reach = [0] * len(shape), int(random.choice([1, 1, 1, 2]))
+    for axis in random.permutation(len(shape)):
+        if random.random() > 0.15:
+            strides[axis], reach = reach, reach * shape[axis] + int(random.choice([0, 0, 1, 16]))
+    flat, layout = integers(random, reach + 1, dtype), (int(random.integers(2)), shape, strides)
+    return LIBRARIES["numpy"].view(flat, *layout), library.view(library.put(flat), *layout)
+
+
+@pytest.mark.parametrize("seed", range(24))
+def test_random_dtypes_layouts_and_epilogues(library, seed):
+    random = np.random.default_rng(seed)
+    types = [F16, BF16, F32, F32, F64, C64, C128, I8, E4M3]
+    a_type = types[seed % len(types)]
+    b_type = a_type if random.random() < 0.7 else types[random.integers(len(types))]
+    batch, (m, n, k) = (2,) * random.integers(3), random.choice([1, 1, 2, 7, 16, 37, 130], 3).tolist()
+    wanted = {"a": ((*batch, m, k), a_type), "b": ((*batch, k, n), b_type)}
+    terms = {"c": ((*batch, m, n), F32), "bias": ((n,), F16), "scale_a": ((m, 1), F32), "scale_b": ((n,), F64)}
+    wanted |= {name: term for name, term in terms.items() if random.random() < 0.3}
+    drawn = {name: strange_view(library, random, *term) for name, term in wanted.items()}
+    result = co.gemm(**{name: view for name, (_, view) in drawn.items()})
+    assert_exact(library.get(result), product(**{name: values for name, (values, _) in drawn.items()}))
 
 
 def test_numpy_s_dtypes_promote_as_in_numpy_or_are_refused():

@@ -111,8 +111,7 @@ def converted(program: Program, factor: Operand, dtype: DType, reason: str) -> O
     sink = Sink(dtype.name, f"CastSink<{dtype.cpp}>", FULL_ALIGNMENT // dtype.size)
     add_conversion(program, source, target, sink, factor.positions)
     program.copies.append(f"{factor.name}: {reason}")
-    # A lone position has stride 0, which would make the copy look column-major.
-    return with_batches_of(factor, replace(target, strides=(*target.strides[:-1], dtype.size)))
+    return with_batches_of(factor, target)
 
 
 def embedded(program: Program, factor: Operand, dtype: DType) -> Operand:

@@ -48,8 +48,9 @@ def reserve_copy(program: Program, name: str, dtype: DType, shape: tuple[int, ..
     # TMA reads lines that start on a cache line fastest; short lines would waste too much on that.
     line_bytes = shape[-1] * dtype.size
     pitch = round_up(line_bytes, _CACHE_LINE if line_bytes > 8 * _CACHE_LINE else FULL_ALIGNMENT)
-    strides = (*dense_strides(shape[:-1], pitch), dtype.size)
-    strides = tuple(stride * (extent > 1) for extent, stride in zip(shape, strides, strict=True))
+    line_starts = zip(shape, dense_strides(shape[:-1], pitch), strict=False)
+    # Even a lone position keeps its stride, or the copy would look column-major.
+    strides = (*(stride * (extent > 1) for extent, stride in line_starts), dtype.size)
     return Operand(name, SCRATCH_SLOT, dtype, shape, strides, offset=program.reserve(math.prod(shape[:-1]) * pitch))
 
 
@@ -88,4 +89,6 @@ def apart_from_out(program: Program, operand: Operand) -> Operand:
 def _repack_distinct(program: Program, operand: Operand, reason: str) -> Operand:
     """Keeps a vector a vector."""
     distinct = tuple(extent if stride else 1 for extent, stride in zip(operand.shape, operand.strides, strict=True))
-    return replace(repack(program, replace(operand, shape=distinct), reason), shape=operand.shape)
+    copy = repack(program, replace(operand, shape=distinct), reason)
+    strides = tuple(stride * (extent > 1) for extent, stride in zip(distinct, copy.strides, strict=True))
+    return replace(copy, shape=operand.shape, strides=strides)

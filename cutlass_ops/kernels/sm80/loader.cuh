@@ -11,9 +11,8 @@ struct LoaderParams {
   int lines, positions;
 };
 
-// Where a word is a single element, the matrix may have any strides.
-// kRagged says that a line may end inside a word, which costs five more instructions a word.
-template <class Operand_, int kThreads, int kWordBytes, bool kRagged> class Loader {
+// Lines start and end on whole words. Where a word is a single element, the matrix may have any strides.
+template <class Operand_, int kThreads, int kWordBytes> class Loader {
  public:
   using Operand = Operand_;
   using Params = LoaderParams;
@@ -34,16 +33,20 @@ template <class Operand_, int kThreads, int kWordBytes, bool kRagged> class Load
     source += kFirst * kLinesPerPass * matrix.line_stride;
     int const lines_left = wanted ? lines_left_ - (Operand::kKMajor ? 0 : k) : 0;
     int const positions_left = positions_left_ - (Operand::kKMajor ? k : 0);
-    int const bytes = max(0, min(positions_left, kWordElements)) * Operand::kElementBytes;
     char* target = stage + own_line() * Operand::kPitch + own_word() * kWordBytes;
     static_for<kEnd - kFirst>([&](auto pass) {
       constexpr int kLine = (kFirst + pass) * kLinesPerPass;
-      copy(target + kLine * Operand::kPitch, source, kLine < lines_left && bytes > 0, bytes);
+      Copy::copy(*reinterpret_cast<Unit const*>(source), *reinterpret_cast<Unit*>(target + kLine * Operand::kPitch),
+                 kLine < lines_left && positions_left > 0);
       source += kLinesPerPass * matrix.line_stride;
     });
   }
 
  private:
+  using Unit = Word<kWordBytes>;
+  using Copy = cute::conditional_t<kWordBytes == 16, cute::SM80_CP_ASYNC_CACHEGLOBAL_ZFILL<Unit>,
+                                   cute::SM80_CP_ASYNC_CACHEALWAYS_ZFILL<Unit>>;
+
   static constexpr int kWordElements = kWordBytes / Operand::kElementBytes;
   static constexpr int kWordsPerLine = Operand::kLineBytes / kWordBytes, kLinesPerPass = kThreads / kWordsPerLine;
   static constexpr int kPasses = Operand::kLines / kLinesPerPass;
@@ -51,20 +54,6 @@ template <class Operand_, int kThreads, int kWordBytes, bool kRagged> class Load
 
   static CUTLASS_OPS_INLINE int own_line() { return threadIdx.x / kWordsPerLine; }
   static CUTLASS_OPS_INLINE int own_word() { return threadIdx.x % kWordsPerLine; }
-
-  static CUTLASS_OPS_INLINE void copy(char* target, char const* source, bool inside, int bytes) {
-    using Unit = Word<kWordBytes>;
-    if constexpr (kRagged) {
-      // CuTe's copies read a whole word or nothing.
-      asm volatile("cp.async.ca.shared.global.L2::128B [%0], [%1], %2, %3;"
-                   :
-                   : "r"(cute::cast_smem_ptr_to_uint(target)), "l"(source), "n"(kWordBytes), "r"(inside ? bytes : 0));
-    } else {
-      using Copy = cute::conditional_t<kWordBytes == 16, cute::SM80_CP_ASYNC_CACHEGLOBAL_ZFILL<Unit>,
-                                       cute::SM80_CP_ASYNC_CACHEALWAYS_ZFILL<Unit>>;
-      Copy::copy(*reinterpret_cast<Unit const*>(source), *reinterpret_cast<Unit*>(target), inside);
-    }
-  }
 
   Params const& params_;
   char const* source_;

@@ -1,13 +1,13 @@
 """How a factor reaches shared memory. The Python side of loader.cuh."""
 
 from ctypes import c_int
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ...dtypes import DType
 from ...problem import FULL_ALIGNMENT, Operand
 from ...runtime.arguments import Argument, Struct, pack
 from ..common.convert import NOT_K_MAJOR
-from ..common.primitives import Strided, strided
+from ..common.primitives import Strided, round_up, strided
 
 _SMALLEST_WORD = 4  # of cp.async
 
@@ -25,19 +25,18 @@ class Loader:
     k_major: bool
     word_bytes: int
     obstacle: str | None = None
-    ragged: bool = False
-    """Its lines end inside a word."""
 
     @classmethod
     def of(cls, factor: Operand) -> "Loader":
         dtype, k_major = factor.dtype, not factor.is_column_major
         if not k_major and dtype.size == 1:
             return cls(dtype, True, FULL_ALIGNMENT, NOT_K_MAJOR)
-        matrix = factor if k_major else factor.transposed
-        word_bytes = matrix.line_alignment if matrix.has_contiguous_lines else dtype.size
+        word_bytes = (factor if k_major else factor.transposed).vector_bytes
         if word_bytes < _SMALLEST_WORD:
-            return cls(dtype, k_major, FULL_ALIGNMENT, "its lines are not contiguous, or do not start on 4 bytes")
-        return cls(dtype, k_major, word_bytes, ragged=matrix.positions * dtype.size % word_bytes > 0)
+            return cls(
+                dtype, k_major, FULL_ALIGNMENT, "its lines are not contiguous, or do not start and end on 4 bytes"
+            )
+        return cls(dtype, k_major, word_bytes)
 
     @property
     def label(self) -> str:
@@ -45,7 +44,15 @@ class Loader:
 
     def cpp(self, extent: int) -> str:
         operand = f"OperandTile<{self.dtype.cpp}, {extent}, {self.k_major:d}>"
-        return f"Loader<{operand}, Shape::kThreads, {self.word_bytes}, {self.ragged:d}>"
+        return f"Loader<{operand}, Shape::kThreads, {self.word_bytes}>"
+
+    def with_padding(self, copy: Operand) -> Operand:
+        """A copy's lines go on with zeros to a whole word."""
+        matrix = copy if self.k_major else copy.transposed
+        padded = replace(
+            matrix, shape=(*matrix.shape[:-1], round_up(matrix.positions, self.word_bytes // self.dtype.size))
+        )
+        return padded if self.k_major else padded.transposed
 
     def pack(self, factor: Operand) -> Argument:
         matrix = factor if self.k_major else factor.transposed

@@ -82,10 +82,10 @@ class PortableMethod:
 
     def readable_factors(self, program: Program) -> tuple[Operand, Operand]:
         def readable(factor: Operand) -> Operand:
-            obstacle = Loader.of(factor).obstacle
-            if obstacle == NOT_K_MAJOR:
-                return converted(program, factor, factor.dtype, NOT_K_MAJOR)
-            return repack(program, factor, obstacle) if obstacle else factor
+            loader = Loader.of(factor)
+            if loader.obstacle == NOT_K_MAJOR:
+                return loader.with_padding(converted(program, factor, factor.dtype, NOT_K_MAJOR))
+            return loader.with_padding(repack(program, factor, loader.obstacle)) if loader.obstacle else factor
 
         return readable(self._problem.a), readable(self._problem.b.transposed)
 

@@ -128,6 +128,7 @@ class HopperMethod:
     def add(self, program: Program, choice: Choice, target: Target) -> None:
         def loader(factor: Operand, extent: int, is_b: bool, sharers: int) -> Loader:
             access = Access.of(factor)
+            assert not access.is_copied(tile.in_place), "a copy is always readable"
             return Loader(factor.dtype, extent, access.k_major, is_b, sharers, access.word_bytes)
 
         tile, layout, gpu = Tile.parse(choice.tile), self._layout, self._gpu
