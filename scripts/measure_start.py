@@ -19,6 +19,8 @@ calls = (("first call", 512, 512, 512), ("a small one", 8, 2048, 512), ("a large
 for label, m, n, k in calls:
     a, b = np.ones((m, k), "f2"), np.ones((k, n), "f2")
     timed(f"{label}, CACHE cache", lambda: co.gemm(a, b))
+a = np.ones((1024, 1024), "f4")
+timed("then a float32 one, CACHE cache", lambda: co.gemm(a, a))
 """
 TUNING = """
 from cutlass_ops import plan

@@ -110,8 +110,8 @@ def test_a_planted_spill_is_noticed():
 
 
 def test_planted_serialised_wgmma_is_noticed():
-    divides = "struct call { static float apply(float x) { return 1 / (1 + x); } };\nusing Finish"
-    source = edited_kernel("using Finish", divides, activation="silu")
+    calls_out = 'struct call { static float apply(float x) { return printf("x"); } };\nusing Finish'
+    source = edited_kernel("using Finish", calls_out, activation="silu")
     assert any(
         "C7510" in line for line in complaints(replace(source, text=source.text.replace("activation::silu", "call")))
     )

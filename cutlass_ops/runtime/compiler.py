@@ -13,7 +13,7 @@ from .toolchain import nvrtc
 
 # NVRTC's own cache would start CUDA, which spoils a later fork, and would swallow ptxas's report.
 FLAGS = ("-std=c++17", "-default-device", "-DNDEBUG", "--no-cache", "--ptxas-options=-v")
-_QUIET_ABOUT_OTHER_HEADERS = "--diag-suppress=630"  # "a precompiled header is for other includes"
+_QUIET_ABOUT_OTHER_HEADERS = "--diag-suppress=629,630"  # "a precompiled header is for other flags, or includes"
 
 _lock = threading.Lock()  # threads gain nothing here, and would race to write the precompiled header
 

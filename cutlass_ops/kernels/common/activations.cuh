@@ -1,5 +1,5 @@
 // Activations, in float and in double. All keep NaN.
-// None uses IEEE division on floats: its slow path is a function call, which would serialise wgmma.
+// None uses IEEE division on floats, which needs a function call for its slow path.
 #pragma once
 
 #include "common/primitives.cuh"
