@@ -2,13 +2,15 @@
 
 import threading
 from collections.abc import Hashable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from . import execution, settings
+from . import settings
 from .frontends.registry import by_type, frontend_of
 from .op import Lowered, Op
 from .operands import Operands
-from .warm import WarmCall
+
+if TYPE_CHECKING:
+    from .warm import WarmCall
 
 _MOST_WARM_CALLS = 4096
 
@@ -61,8 +63,10 @@ def call(op: Op, arrays: Sequence[Any], options: tuple[Any, ...], scalars: Seque
         if result is not NotImplemented:
             return result
 
+    from .execution import execute  # only now, which keeps importing the package quick
+
     operands = Operands(op.arrays, arrays)
-    result, warm = execution.execute(operands, op.lower(operands.specs(), *options), scalars, stream)
+    result, warm = execute(operands, op.lower(operands.specs(), *options), scalars, stream)
     if warm is not None and key is not None:
         if len(_thread.warm_calls) >= _MOST_WARM_CALLS:
             del _thread.warm_calls[next(iter(_thread.warm_calls))]

@@ -1,4 +1,4 @@
-"""Prints the tables of docs/dtypes.md: speed beside cuBLAS for every dtype, and float32's error. Needs a GPU."""
+"""Prints every dtype's speed beside cuBLAS, and float32's error, for the manual. Needs a GPU."""
 
 import os
 

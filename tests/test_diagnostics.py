@@ -9,6 +9,7 @@ from support.oracle import F16
 
 import cutlass_ops as co
 from cutlass_ops.cli.shape import Shape
+from cutlass_ops.diagnostics.explanation import intercept
 from cutlass_ops.diagnostics.profiling import Report
 from cutlass_ops.plan import make_plan
 from cutlass_ops.problem import H100
@@ -53,7 +54,7 @@ def test_a_shared_matrix_makes_a_batch_one_product():
         for shape in ((3000, 64), (30, 100, 1, 64))
     )
     assert flat == batched
-    problem = co.diagnostics.explanation.intercept(co.gemm, empty(30, 100, 1, 64), empty(64, 32)).lowered.problem
+    problem = intercept(co.gemm, empty(30, 100, 1, 64), empty(64, 32)).lowered.problem
     assert problem.sizes == (1, 3000, 32, 64)
 
 

@@ -18,6 +18,8 @@ OUTSIDE_THE_CATALOGUE = [
     for name in ("64x24_k5_swap", "128x40_n2_k2", "64x32_m2_n2_k2", "128x248_n2_across", "256x8_k7", "192x72_k2")
 ]
 FIT_A_WORKSPACE = [tile for tile in catalogue() if tile.m <= 128 and tile.n <= 128 and not tile.half]
+# Uploading closes the gaps between lines, which can leave them too misaligned for a wide tile to read in place.
+FROM_THE_HOST = [t for t in [t for t in catalogue() if t.n <= 128][::17] if t.n <= 64 or not t.in_place]
 
 
 def check(tile, library, sizes, splits=1):
@@ -41,7 +43,7 @@ def test_tile_with_a_workspace(tile):
     check(tile, "torch", tile_cases.small_sizes(tile), splits=3)
 
 
-@pytest.mark.parametrize("tile", [tile for tile in catalogue() if tile.n <= 128][::17], ids=lambda tile: tile.name)
+@pytest.mark.parametrize("tile", FROM_THE_HOST, ids=lambda tile: tile.name)
 def test_tile_from_numpy(tile):
     check(tile, "numpy", tile_cases.small_sizes(tile))
 
