@@ -39,11 +39,11 @@ def assert_clean(plan):
 def pytest_generate_tests(metafunc):
     if "tile" in metafunc.fixturenames:
         largest = [tile for tile in catalogue() if tile.m * tile.n >= 128 * 256 and tile.cluster_m == 2]
-        some = dict.fromkeys([*catalogue()[::7], *largest])
+        some = dict.fromkeys([*catalogue()[::11], *largest])
         tiles = catalogue() if metafunc.config.getoption("--every-kernel") else list(some)
         metafunc.parametrize("tile", tiles, ids=lambda tile: tile.name)
     if "pair" in metafunc.fixturenames:
-        pairs = typed_cases.hopper_pairs(1 if metafunc.config.getoption("--every-kernel") else 49)
+        pairs = typed_cases.hopper_pairs(1 if metafunc.config.getoption("--every-kernel") else 77)
         metafunc.parametrize("pair", pairs, ids=lambda pair: f"{pair[0]}-{pair[1].name}")
 
 
