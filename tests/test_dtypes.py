@@ -207,7 +207,7 @@ def test_scales_that_differ_along_the_batch(library, random):
 def test_float8_keeps_its_accuracy_at_large_k(library, random):
     a, b = (random.uniform(0.5, 2, shape).astype(E4M3) for shape in ((16, 65536), (65536, 16)))
     error = wide(run(library, a, b, out_dtype=F32, split_k=1)) / product(a, b) - 1
-    assert np.abs(error).max() < 2**-10  # one running sum on Hopper loses several per cent
+    assert np.abs(error).max() < 2**-10
 
 
 @pytest.mark.parametrize("dtype", [E4M3, E5M2], ids=str)

@@ -3,9 +3,7 @@
 import pytest
 from support import tile_cases, typed_cases
 from support.libraries import LIBRARIES
-from support.oracle import assert_exact
 
-import cutlass_ops as co
 from cutlass_ops.kernels.sm80.tile import Tile
 from cutlass_ops.runtime.device import current_device
 
@@ -18,10 +16,7 @@ def check(kind, tile, split_k, sizes):
     """Whether the tile can serve the kind on this GPU."""
     case = typed_cases.case_for(kind, tile, split_k, LIBRARIES["torch"].loaded(), sizes, current_device().gpu)
     if case:
-        co.gemm(case.a.array, case.b.array, out=case.out.array, **case.keywords)
-        assert_exact(case.out.read(), case.expected)
-        case.a.assert_unchanged()
-        case.b.assert_unchanged()
+        case.run_and_check()
     return case is not None
 
 

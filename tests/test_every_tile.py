@@ -23,11 +23,7 @@ FROM_THE_HOST = [t for t in [t for t in catalogue() if t.n <= 128][::17] if t.n 
 
 
 def check(tile, library, sizes, splits=1):
-    case = tile_cases.case_for(tile, LIBRARIES[library].loaded(), sizes, splits)
-    co.gemm(case.a.array, case.b.array, out=case.out.array, **case.keywords)
-    assert_exact(case.out.read(), case.expected)
-    case.a.assert_unchanged()
-    case.b.assert_unchanged()
+    tile_cases.case_for(tile, LIBRARIES[library].loaded(), sizes, splits).run_and_check()
 
 
 @pytest.mark.parametrize("tile", [*catalogue(), *OUTSIDE_THE_CATALOGUE], ids=lambda tile: tile.name)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+import cutlass_ops as co
 from cutlass_ops.frontends.base import spec_of
 from cutlass_ops.ops import gemm
 from cutlass_ops.plan import make_plan
@@ -12,7 +13,7 @@ from cutlass_ops.problem import H100, TERMS, Scalars
 
 from .guarded import Guarded, poisoned
 from .libraries import LIBRARIES
-from .oracle import BF16, F16, F32, integers, product
+from .oracle import BF16, F16, F32, assert_exact, integers, product
 
 
 @dataclass
@@ -22,6 +23,12 @@ class Case:
     out: Guarded
     keywords: dict
     expected: np.ndarray
+
+    def run_and_check(self):
+        co.gemm(self.a.array, self.b.array, out=self.out.array, **self.keywords)
+        assert_exact(self.out.read(), self.expected)
+        self.a.assert_unchanged()
+        self.b.assert_unchanged()
 
 
 def pick(random, *options):
