@@ -1,4 +1,4 @@
-"""GPU matrix products for numpy, CuPy and torch arrays, on kernels emitted from CUTLASS templates."""
+"""GPU matrix products and convolutions for numpy, CuPy and torch arrays, on kernels emitted from CUTLASS templates."""
 
 import importlib
 from typing import TYPE_CHECKING, Any
@@ -6,6 +6,16 @@ from typing import TYPE_CHECKING, Any
 from . import frontends
 from .errors import CudaError, NoDeviceError, OutOfMemoryError
 from .frontends import DeviceArray
+from .ops.conv import (
+    conv1d,
+    conv2d,
+    conv3d,
+    conv_grad_input,
+    conv_grad_weight,
+    conv_transpose1d,
+    conv_transpose2d,
+    conv_transpose3d,
+)
 from .ops.gemm import gemm
 from .tuning.hints import Hint
 from .tuning.selector import autotune
@@ -27,6 +37,14 @@ __all__ = [
     "OutOfMemoryError",
     "autotune",
     "bench",
+    "conv1d",
+    "conv2d",
+    "conv3d",
+    "conv_grad_input",
+    "conv_grad_weight",
+    "conv_transpose1d",
+    "conv_transpose2d",
+    "conv_transpose3d",
     "explain",
     "frontends",
     "gemm",

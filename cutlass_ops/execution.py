@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from . import backend, settings
+from . import backend, dtypes, settings
 from .frontends.base import DeviceBuffer, NativeFrontend
 from .frontends.device_array import DeviceArray
 from .frontends.registry import frontend_of
@@ -16,8 +16,8 @@ from .frontends.staging import Staged
 from .op import Lowered
 from .operands import Operands
 from .plan import Plan, make_plan
-from .problem import H100, Problem
-from .reference import gemm as reference
+from .problem import H100, ArraySpec, Work
+from .reference import host as reference
 from .runtime import device as devices
 from .runtime import memory, streams
 from .runtime.device import Device
@@ -31,12 +31,16 @@ observers: list[Callable[[Launch, Device, int], AbstractContextManager[None]]] =
 
 
 @functools.lru_cache(1024)
-def _plan(problem: Problem, request: Request, device: Device, may_tune: bool, _generation: int) -> Plan:
+def _plan(problem: Work, request: Request, device: Device, may_tune: bool, _generation: int) -> Plan:
     return make_plan(problem, device.gpu, request, device if may_tune else None)
 
 
-def _read_slots(problem: Problem) -> set[int]:
+def _read_slots(problem: Work) -> set[int]:
     return {operand.slot for operand in problem.inputs}
+
+
+def _host_array(spec: ArraySpec) -> np.ndarray:
+    return np.ndarray(spec.shape, dtypes.numpy_dtype(spec.dtype), strides=spec.strides if 0 not in spec.shape else None)
 
 
 def _on_host(operands: Operands, lowered: Lowered, scalars: Sequence[complex]) -> Any:
@@ -45,7 +49,7 @@ def _on_host(operands: Operands, lowered: Lowered, scalars: Sequence[complex]) -
         make_plan(lowered.problem, H100, lowered.request)  # refuses the pins that a GPU would refuse
     result = operands.arrays[-1]
     if result is None:
-        result = np.empty(lowered.result_shape, lowered.problem.out.dtype.numpy)
+        result = _host_array(lowered.result)
     out: Any = operands.places[-1] or Staged(result)
     operands.before_write()
     addresses = [place.gather() if isinstance(place, Staged) else 0 for place in operands.places[:-1]]
@@ -55,7 +59,7 @@ def _on_host(operands: Operands, lowered: Lowered, scalars: Sequence[complex]) -
 
 
 def _reference_on_device_memory(
-    problem: Problem, addresses: Sequence[int], scalars: Sequence[complex], stream: int
+    problem: Work, addresses: Sequence[int], scalars: Sequence[complex], stream: int
 ) -> None:
     mirrors, host_addresses = {}, list(addresses)
     for operand in (*problem.inputs, problem.out):
@@ -130,10 +134,14 @@ class _DeviceCall:
         return result, addresses
 
     def _new_result(self) -> Any:
-        shape, dtype = self._lowered.result_shape, self._lowered.problem.out.dtype
+        spec, device = self._lowered.result, self._device.ordinal
         if self._native:
-            return self._native.allocator(shape, dtype, self._device.ordinal)()[0]
-        return DeviceArray(shape, dtype, self._device.ordinal) if self._lead else np.empty(shape, dtype.numpy)
+            return self._native.allocator(spec, device)()[0]
+        return (
+            DeviceArray(spec.shape, dtypes.BY_NAME[spec.dtype], device, spec.strides)
+            if self._lead
+            else _host_array(spec)
+        )
 
     def _scratch(self, size: int) -> int:
         if not size:
@@ -163,7 +171,7 @@ class _DeviceCall:
             return None
         if any(operand.overlaps_out for operand in problem.inputs):
             return None
-        new_result = self._native.allocator(self._lowered.result_shape, problem.out.dtype, self._device.ordinal)
+        new_result = self._native.allocator(self._lowered.result, self._device.ordinal)
         return WarmCall(self._native, self._device, launcher, new_result, plan.scratch_bytes, operands.overlap_tests())
 
 

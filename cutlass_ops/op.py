@@ -4,14 +4,15 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from .problem import Problem
+from .problem import ArraySpec, Work
 from .tuning.selector import Request
 
 
 @dataclass(frozen=True)
 class Lowered:
-    problem: Problem
-    result_shape: tuple[int, ...]
+    problem: Work
+    result: ArraySpec
+    """Of `out`, or of the gapless array to allocate."""
     request: Request
 
 

@@ -4,9 +4,9 @@ import enum
 import itertools
 import math
 import operator
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 from .dtypes import DType, promoted
 
@@ -22,8 +22,11 @@ def alignment_of(*byte_counts: int) -> int:
     return math.gcd(FULL_ALIGNMENT, *byte_counts)
 
 
-def dense_strides(shape: tuple[int, ...], item_size: int) -> tuple[int, ...]:
-    return tuple(item_size * math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+def dense_strides(shape: tuple[int, ...], item_size: int, order: Sequence[int] | None = None) -> tuple[int, ...]:
+    """`order` lists the axes from the outermost in memory to the innermost. The default is C order."""
+    order = range(len(shape)) if order is None else order
+    strides = {axis: item_size * math.prod(shape[inner] for inner in order[i + 1 :]) for i, axis in enumerate(order)}
+    return tuple(strides[axis] for axis in range(len(shape)))
 
 
 def byte_span(shape: tuple[int, ...], strides: tuple[int, ...], item_size: int) -> range:
@@ -45,12 +48,19 @@ class ArraySpec(NamedTuple):
     overlaps_out: bool = False
 
     @classmethod
-    def dense(cls, shape: tuple[int, ...], dtype: DType) -> "ArraySpec":
-        return cls(shape, dense_strides(shape, dtype.size), dtype.name, dtype.size)
+    def dense(cls, shape: tuple[int, ...], dtype: DType, order: Sequence[int] | None = None) -> "ArraySpec":
+        return cls(shape, dense_strides(shape, dtype.size, order), dtype.name, dtype.size)
 
     @property
     def span(self) -> range:
         return byte_span(self.shape, self.strides, self.item_size)
+
+
+class Fold(NamedTuple):
+    """After every `period` indices of an axis, its addresses move on by a further `jump` bytes."""
+
+    period: int
+    jump: int
 
 
 @dataclass(frozen=True)
@@ -68,6 +78,9 @@ class Operand:
     alignment: int = FULL_ALIGNMENT
     offset: int = 0
     overlaps_out: bool = False
+    folds: tuple[Fold, ...] = ()
+    """Of an axis that `merged` has made of several. Only epilogues and copies can follow them."""
+    folded_axis: int = -2
 
     @property
     def lines(self) -> int:
@@ -78,9 +91,35 @@ class Operand:
         return self.shape[-1]
 
     @property
-    def transposed(self) -> "Operand":
-        shape, strides = ((*values[:-2], values[-1], values[-2]) for values in (self.shape, self.strides))
+    def transposed(self) -> Self:
+        return self.swapped(-2, -1)
+
+    def swapped(self, first: int, second: int) -> Self:
+        axes = list(range(-len(self.shape), 0))
+        axes[first], axes[second] = axes[second], axes[first]
+        return replace(self.with_axes(axes), folded_axis=axes[self.folded_axis] if self.folds else -2)
+
+    def with_axes(self, axes: Sequence[int]) -> Self:
+        shape, strides = (tuple(values[axis] for axis in axes) for values in (self.shape, self.strides))
         return replace(self, shape=shape, strides=strides)
+
+    def merged(self, first: int, last: int) -> Self:
+        """With the axes from `first` to `last`, which counts from the end, as one. Gaps between them become folds."""
+        after = len(self.shape) + last + 1
+        axes = [axis for axis in zip(self.shape[first:after], self.strides[first:after], strict=True) if axis[0] > 1]
+        folds, period = [], 1
+        for (extent, stride), (_, outer_stride) in itertools.pairwise(reversed(axes)):
+            period *= extent
+            if jump := outer_stride - extent * stride:
+                folds.append(Fold(period, jump))
+        shape = (*self.shape[:first], math.prod(self.shape[first:after]), *self.shape[after:])
+        strides = (*self.strides[:first], axes[-1][1] if axes else 0, *self.strides[after:])
+        return replace(self, shape=shape, strides=strides, folds=tuple(folds), folded_axis=last if folds else -2)
+
+    @property
+    def run_length(self) -> int:
+        """How many positions follow each other evenly."""
+        return self.folds[0].period if self.folds and self.folded_axis == -1 else self.positions
 
     @property
     def is_column_major(self) -> bool:
@@ -95,17 +134,17 @@ class Operand:
     @property
     def line_alignment(self) -> int:
         """What the address of every line's first element is a multiple of."""
-        return alignment_of(self.alignment, *self.strides[:-1])
+        return alignment_of(self.alignment, *self.strides[:-1], *(fold.jump for fold in self.folds))
 
     @property
     def element_alignment(self) -> int:
-        return alignment_of(self.alignment, *self.strides)
+        return alignment_of(self.line_alignment, self.strides[-1])
 
     @property
     def vector_bytes(self) -> int:
         """The widest aligned access that covers every line with nothing left over."""
         if self.has_contiguous_lines:
-            return alignment_of(self.line_alignment, self.positions * self.dtype.size)
+            return alignment_of(self.line_alignment, self.run_length * self.dtype.size)
         return min(self.dtype.size, self.element_alignment)
 
     @property
@@ -115,7 +154,7 @@ class Operand:
     @property
     def is_vector(self) -> bool:
         """Whether each matrix repeats one line, or one position."""
-        return 0 in self.strides[-2:]
+        return 0 in self.strides[-2:] and not self.folds
 
     @property
     def distinct_bytes(self) -> int:
@@ -124,13 +163,16 @@ class Operand:
 
     def cut(self, axis: int, start: int, length: int) -> "Operand":
         """At most `length` indices of one axis."""
-        shape, strides, skipped = list(self.shape), list(self.strides), start * self.strides[axis]
-        shape[axis] = min(length, shape[axis] - start)
-        strides[axis] *= shape[axis] > 1
+        return self.sliced(axis, range(start, min(start + length, self.shape[axis])))
+
+    def sliced(self, axis: int, indices: range) -> "Operand":
+        shape, strides, skipped = list(self.shape), list(self.strides), indices.start * self.strides[axis]
+        shape[axis] = len(indices)
+        strides[axis] *= indices.step * (len(indices) > 1)
         alignment, offset = alignment_of(self.alignment, skipped), self.offset + skipped
         return replace(self, shape=tuple(shape), strides=tuple(strides), alignment=alignment, offset=offset)
 
-    def part(self, index: tuple[int, ...]) -> "Operand":
+    def part(self, index: tuple[int, ...] = ()) -> "Operand":
         """With exactly two batch axes. `index` picks along those before them."""
         missing = max(0, 4 - len(self.shape))
         shape, strides = (1,) * missing + self.shape, (0,) * missing + self.strides
@@ -188,14 +230,19 @@ class Epilogue:
 
 
 @dataclass(frozen=True)
-class Problem:
-    """The product of a [..., m, k] and b [..., k, n], and its epilogue. All share their batch axes."""
+class Work:
+    """Two factors, and the epilogue for what they give. A subclass says how they are multiplied."""
 
     a: Operand
     b: Operand
     epilogue: Epilogue
     precision: str = "full"
     """Of float32 products."""
+
+    @property
+    def sizes(self) -> Sizes:
+        """Those of the matrix product that it amounts to."""
+        raise NotImplementedError
 
     @property
     def out(self) -> Operand:
@@ -216,12 +263,16 @@ class Problem:
     def sum_type(self) -> DType:
         return self.factor_types[0].sum
 
+    def map(self, change: Callable[[Operand], Operand]) -> Self:
+        return replace(self, a=change(self.a), b=change(self.b), epilogue=self.epilogue.map(change))
+
+
+class Problem(Work):
+    """The product of a [..., m, k] and b [..., k, n], and its epilogue. All share their batch axes."""
+
     @property
     def transposed(self) -> "Problem":
         return Problem(self.b.transposed, self.a.transposed, self.epilogue.transposed, self.precision)
-
-    def map(self, change: Callable[[Operand], Operand]) -> "Problem":
-        return Problem(change(self.a), change(self.b), self.epilogue.map(change), self.precision)
 
     def parts(self) -> Iterator["Problem"]:
         """The same work with exactly two batch axes, which is what one launch can address."""

@@ -10,7 +10,7 @@ import numpy as np
 from .dtypes import DType, int8
 from .kernels.common.primitives import round_up
 from .kernels.program import Planner
-from .problem import FULL_ALIGNMENT, Operand, Problem
+from .problem import FULL_ALIGNMENT, Operand, Work
 from .reference import spot_check
 from .runtime import kernel_cache, memory, streams, timing
 from .runtime.device import Device
@@ -43,7 +43,7 @@ def _noise(operand: Operand) -> np.ndarray:
 class ScratchTrack:
     """Each call gets the next of a ring of operand sets that is larger than L2, so it finds L2 cold."""
 
-    def __init__(self, problem: Problem, planner: Planner, device: Device, resources: contextlib.ExitStack) -> None:
+    def __init__(self, problem: Work, planner: Planner, device: Device, resources: contextlib.ExitStack) -> None:
         self._problem, self._device, self._resources = problem, device, resources
         self._build = functools.cache(planner.build)
         self._stream = resources.enter_context(streams.private_stream())
@@ -121,6 +121,6 @@ class ScratchTrack:
 
 
 @contextlib.contextmanager
-def scratch_track(problem: Problem, planner: Planner, device: Device) -> Iterator[ScratchTrack]:
+def scratch_track(problem: Work, planner: Planner, device: Device) -> Iterator[ScratchTrack]:
     with device.active(), streams.outside_any_capture(), contextlib.ExitStack() as resources:
         yield ScratchTrack(problem, planner, device, resources)

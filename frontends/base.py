@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from ..dtypes import DType
 from ..problem import ArraySpec, alignment_of, dense_strides
 
 Allocator = Callable[[], tuple[Any, int]]
@@ -81,8 +80,8 @@ class NativeFrontend(Frontend):
         """Make a stream the library's current one."""
         raise NotImplementedError
 
-    def allocator(self, shape: tuple[int, ...], dtype: DType, device: int) -> Allocator:
-        """For C-ordered results."""
+    def allocator(self, spec: ArraySpec, device: int) -> Allocator:
+        """For results, which have no gaps but may have their axes in any order."""
         raise NotImplementedError
 
     def scratch_allocator(self, size: int, device: int) -> Allocator:

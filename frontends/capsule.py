@@ -89,14 +89,16 @@ def host_view(owner: Any, address: int, shape: Any, strides: Any, dtype: np.dtyp
     return np.asarray(_Exposed(owner, address, shape, strides, dtype.itemsize, writable)).view(dtype)
 
 
-def export(owner: Any, address: int, shape: Any, dtype: DType, device: tuple[int, int], max_version: Any) -> Any:
-    """A capsule for C-ordered memory that `owner` keeps alive.
+def export(
+    owner: Any, address: int, shape: Any, strides: Any, dtype: DType, device: tuple[int, int], max_version: Any
+) -> Any:
+    """A capsule for memory that `owner` keeps alive.
 
     numpy makes it and we correct its device and type. So its deleter is numpy's, which unlike a ctypes
     callback is safe on any thread and during interpreter shutdown. numpy never reads the memory.
     """
     same_size = np.dtype(dtype.name if dtype.is_complex else f"u{dtype.size}")
-    stand_in: Any = host_view(owner, address, shape, None, same_size, writable=True)
+    stand_in: Any = host_view(owner, address, shape, strides, same_size, writable=True)
     capsule = stand_in.__dlpack__(max_version=max_version)
     tensor, _ = open_capsule(capsule)
     tensor.device_type, tensor.device_id = device

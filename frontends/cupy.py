@@ -1,13 +1,13 @@
 """CuPy."""
 
 import contextlib
-import math
 from collections.abc import Callable, Hashable, Iterator
 from typing import Any
 
 import cupy
 
-from ..dtypes import DType
+from ..dtypes import BY_NAME
+from ..problem import ArraySpec, dense_strides
 from ..runtime import device as devices
 from ..runtime import memory, streams
 from .base import Allocator, DeviceBuffer, NativeFrontend, spec_of
@@ -68,18 +68,20 @@ class CupyFrontend(NativeFrontend):
             with own.get(stream) or cupy.cuda.Stream.from_external(_ForeignStream(stream)):
                 yield
 
-    def allocator(self, shape: tuple[int, ...], dtype: DType, device: int) -> Allocator:
+    def allocator(self, spec: ArraySpec, device: int) -> Allocator:
+        shape, strides, dtype, size = spec.shape, spec.strides, BY_NAME[spec.dtype], len(spec.span)
         numpy_dtype = dtype.numpy
 
         def allocate() -> tuple[cupy.ndarray, int]:
             array = cupy.ndarray(shape, numpy_dtype)
             return array, array.data.ptr
 
-        def allocate_float8() -> tuple[cupy.ndarray, int]:
-            pointer = cupy.cuda.alloc(math.prod(shape))  # CuPy takes these types only for memory that exists
-            return cupy.ndarray(shape, numpy_dtype, pointer), pointer.ptr
+        def allocate_and_view() -> tuple[cupy.ndarray, int]:
+            pointer = cupy.cuda.alloc(size)  # CuPy takes strides, and float8, only for memory that exists
+            return cupy.ndarray(shape, numpy_dtype, pointer, strides if size else None), pointer.ptr
 
-        return _on_device(device, allocate_float8 if dtype.is_float8 else allocate)
+        is_ordinary = strides == dense_strides(shape, dtype.size) and not dtype.is_float8
+        return _on_device(device, allocate if is_ordinary else allocate_and_view)
 
     def scratch_allocator(self, size: int, device: int) -> Allocator:
         current_stream = self.stream_getter(device)

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from ..dtypes import DType
-from ..problem import ArraySpec
+from ..problem import dense_strides
 from ..runtime import device as devices
 from ..runtime import memory, streams
 from . import capsule, registry
-from .base import DeviceBuffer, Frontend
+from .base import DeviceBuffer, Frontend, spec_of
 
 # A finaliser may run during a graph capture or inside another library's stream callback, where
 # CUDA must not be called. So it only leaves a note for the next allocation.
@@ -30,13 +30,17 @@ def _free_dropped(device: devices.Device) -> None:
 
 
 class DeviceArray:
-    """A C-ordered array on the GPU. It offers np.asarray, DLPack and __cuda_array_interface__.
+    """A gapless array on the GPU. It offers np.asarray, DLPack and __cuda_array_interface__.
 
     Its work is ordered on the legacy default stream.
     """
 
-    def __init__(self, shape: tuple[int, ...], dtype: DType, device: int) -> None:
+    def __init__(
+        self, shape: tuple[int, ...], dtype: DType, device: int, strides: tuple[int, ...] | None = None
+    ) -> None:
         self.shape, self.dtype = shape, dtype.numpy
+        is_c_ordered = strides in (None, dense_strides(shape, dtype.size)) or 0 in shape
+        self._strides = None if is_c_ordered else strides
         self._dtype, self._device = dtype, devices.device(device)
         with self._device.active():
             _free_dropped(self._device)
@@ -57,7 +61,7 @@ class DeviceArray:
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         if copy is False:
             raise ValueError("a DeviceArray cannot reach the host without a copy")
-        host = np.empty(self.shape, self.dtype)
+        host = np.ndarray(self.shape, self.dtype, strides=self._strides)
         with self._device.active():
             memory.download(host.ctypes.data, self._address, self.nbytes, streams.LEGACY)
             streams.synchronise(streams.LEGACY)
@@ -66,7 +70,8 @@ class DeviceArray:
     @property
     def __cuda_array_interface__(self) -> dict[str, Any]:
         data = (self._address if self.nbytes else 0, False)
-        return {"version": 3, "shape": self.shape, "typestr": self.dtype.str, "data": data, "stream": streams.LEGACY}
+        layout = {"shape": self.shape, "strides": self._strides, "typestr": self.dtype.str}
+        return {"version": 3, **layout, "data": data, "stream": streams.LEGACY}
 
     def __dlpack_device__(self) -> tuple[int, int]:
         return capsule.CUDA, self._device.ordinal
@@ -79,12 +84,14 @@ class DeviceArray:
         if stream is not None and stream > streams.LEGACY:
             with self._device.active():
                 streams.order(streams.LEGACY, stream)
-        return capsule.export(self, self._address, self.shape, self._dtype, self.__dlpack_device__(), max_version)
+        return capsule.export(
+            self, self._address, self.shape, self._strides, self._dtype, self.__dlpack_device__(), max_version
+        )
 
 
 class DeviceArrayFrontend(Frontend):
     def describe(self, array: DeviceArray, name: str, writable: bool) -> DeviceBuffer:
-        spec = ArraySpec.dense(array.shape, array._dtype)
+        spec = spec_of(array._address, array.shape, array._strides, array._dtype.name, array._dtype.size)
         return DeviceBuffer(array._address, spec, array._device.ordinal, streams.LEGACY, array)
 
 

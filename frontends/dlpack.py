@@ -30,7 +30,9 @@ class _HostResult:
 
     def __dlpack__(self, *, max_version: Any = None, **_: Any) -> Any:
         array, dtype = self._array, dtypes.BY_NAME[self._array.dtype.name]
-        return capsule.export(array, array.ctypes.data, array.shape, dtype, self.__dlpack_device__(), max_version)
+        return capsule.export(
+            array, array.ctypes.data, array.shape, array.strides, dtype, self.__dlpack_device__(), max_version
+        )
 
 
 class DlpackFrontend(Frontend):

@@ -10,6 +10,7 @@ import torch
 from torch.autograd import forward_ad
 
 from .. import dtypes
+from ..problem import ArraySpec
 from ..runtime import streams
 from .base import Allocator, DeviceBuffer, NativeFrontend, read_only, spec_of
 
@@ -45,15 +46,14 @@ def _as_numpy(tensor: torch.Tensor, name: str) -> np.ndarray:
     return tensor.detach().view(_INTEGERS_BY_SIZE.get(dtype.itemsize, tensor.dtype)).numpy().view(dtype)
 
 
-def _allocator(shape: tuple[int, ...], dtype: torch.dtype, device: int) -> Allocator:
-    strides, place = torch.empty(shape, device="meta").stride(), torch.device("cuda", device)
-    current_device = torch._C._cuda_getDevice
+def _allocator(shape: tuple[int, ...], strides: tuple[int, ...], dtype: torch.dtype, device: int) -> Allocator:
+    place, current_device = torch.device("cuda", device), torch._C._cuda_getDevice
 
     def allocate() -> tuple[torch.Tensor, int]:
         if _empty_on_current_device and current_device() == device:
             tensor = _empty_on_current_device(shape, strides, dtype)
         else:
-            tensor = torch.empty(shape, dtype=dtype, device=place)
+            tensor = torch.empty_strided(shape, strides, dtype=dtype, device=place)
         return tensor, tensor.data_ptr()
 
     return allocate
@@ -111,11 +111,12 @@ class TorchFrontend(NativeFrontend):
             return torch.cuda.stream(torch.cuda.default_stream(device))
         return torch.cuda.stream(torch.cuda.ExternalStream(stream, device))
 
-    def allocator(self, shape: tuple[int, ...], dtype: dtypes.DType, device: int) -> Allocator:
-        return _allocator(shape, getattr(torch, dtype.name), device)
+    def allocator(self, spec: ArraySpec, device: int) -> Allocator:
+        strides = tuple(max(1, stride // spec.item_size) for stride in spec.strides)
+        return _allocator(spec.shape, strides, getattr(torch, spec.dtype), device)
 
     def scratch_allocator(self, size: int, device: int) -> Allocator:
-        return _allocator((size,), torch.uint8, device)
+        return _allocator((size,), (1,), torch.uint8, device)
 
 
 frontend = TorchFrontend()

@@ -9,7 +9,7 @@ import sys
 from pathlib import Path
 
 from cutlass_ops.cli.shape import Shape
-from cutlass_ops.kernels import planner_for
+from cutlass_ops.kernels.planners import planner_for
 from cutlass_ops.runtime.device import current_device
 from cutlass_ops.track import scratch_track
 from cutlass_ops.tuning import profiler, records

@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 
 from cutlass_ops.cli.shape import Shape
-from cutlass_ops.kernels import planner_for
+from cutlass_ops.kernels.planners import planner_for
 from cutlass_ops.kernels.program import Planner
 from cutlass_ops.problem import Problem
 from cutlass_ops.runtime import kernel_cache

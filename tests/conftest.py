@@ -6,8 +6,9 @@ os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
 from support.libraries import LIBRARIES
 
-from cutlass_ops import backend, kernels, settings
+from cutlass_ops import backend, settings
 from cutlass_ops.kernels.architectures import HOPPER
+from cutlass_ops.kernels.planners import supports
 from cutlass_ops.runtime import device, driver, files
 from cutlass_ops.tuning import store
 
@@ -27,7 +28,7 @@ def why_no_gpu():
     if reason := driver.why_absent():
         return reason
     gpu = device.current_device().gpu
-    return None if kernels.supports(gpu) else f"{gpu.name} is older than sm_80"
+    return None if supports(gpu) else f"{gpu.name} is older than sm_80"
 
 
 def pytest_configure(config):

@@ -246,7 +246,9 @@ class TestProtocols:
     def test_a_capsule_keeps_its_owner_alive_and_then_lets_it_go(self):
         owner = A.copy()
         alive = weakref.ref(owner)
-        exported = capsule.export(owner, owner.ctypes.data, owner.shape, co.dtypes.bfloat16, (capsule.CUDA, 3), (1, 0))
+        exported = capsule.export(
+            owner, owner.ctypes.data, owner.shape, None, co.dtypes.bfloat16, (capsule.CUDA, 3), (1, 0)
+        )
         del owner
         tensor, _ = capsule.open_capsule(exported)
         assert (tensor.dtype, tensor.device_type, tensor.device_id, tensor.extents[:2]) == ("bfloat16", 2, 3, [20, 24])

@@ -12,7 +12,7 @@ from cutlass_ops.runtime import memory, toolchain
 from cutlass_ops.runtime.arguments import pack
 from cutlass_ops.runtime.device import current_device
 from cutlass_ops.runtime.driver import call
-from cutlass_ops.runtime.tensor_map import TensorMap
+from cutlass_ops.runtime.tensor_map import TiledMap
 
 WITHOUT_A_GPU = {"CUDA_VISIBLE_DEVICES": "", "CUTLASS_OPS_BACKEND": None}
 TWO_CALLS = """
@@ -75,7 +75,7 @@ def test_a_cccl_that_cutlass_cannot_use_is_named_with_the_cure(tmp_path, monkeyp
 def test_replacing_a_tensor_map_s_address_changes_only_its_first_word(lines):
     from cuda.bindings import driver
 
-    device, layout = current_device(), TensorMap(2, (64, lines, 1, 1), (128, 16, 16), (64, 64, 1, 1))
+    device, layout = current_device(), TiledMap(2, (64, lines, 1, 1), (128, 16, 16), (64, 64, 1, 1))
     with (
         device.active(),
         memory.temporary(device, 16 << 20, 1) as first,

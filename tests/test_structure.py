@@ -26,6 +26,7 @@ LAYERS = (
     ("frontends",),
     ("tuning",),
     ("runtime", "tables"),
+    ("convolution",),
     ("problem",),
     ("dtypes", "errors", "settings"),
 )

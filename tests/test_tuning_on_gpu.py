@@ -11,7 +11,7 @@ from support.processes import run_script
 
 import cutlass_ops as co
 from cutlass_ops.cli.shape import Shape
-from cutlass_ops.kernels import planner_for
+from cutlass_ops.kernels.planners import planner_for
 from cutlass_ops.runtime.device import current_device
 from cutlass_ops.track import scratch_track
 from cutlass_ops.tuning import profiler, store

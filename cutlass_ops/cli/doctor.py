@@ -4,9 +4,10 @@ import argparse
 import tempfile
 from collections.abc import Callable
 
-from .. import kernels, settings
+from .. import settings
 from ..diagnostics.explanation import gpu_for
 from ..errors import CudaError
+from ..kernels.planners import supports
 from ..plan import make_plan
 from ..runtime import device, driver, kernel_cache, toolchain
 from ..runtime.compiler import compile_source
@@ -34,7 +35,7 @@ def _gpu() -> str:
         raise CudaError("none, so host arrays run on the NumPy reference. In a container, pass --gpus all")
     gpus = [device.describe(ordinal) for ordinal in range(driver.call("cuDeviceGetCount"))]
     found = "; ".join(f"{gpu.name} (sm_{gpu.capability[0]}{gpu.capability[1]}, {gpu.sm_count} SMs)" for gpu in gpus)
-    if not any(map(kernels.supports, gpus)):
+    if not any(map(supports, gpus)):
         raise CudaError(f"{found}: the kernels need sm_80 or later. {settings.BACKEND}=reference computes with NumPy")
     return found
 

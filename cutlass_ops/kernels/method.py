@@ -33,6 +33,10 @@ class Target:
     gate: Argument | None = None
     """With one, the GPU decides whether the kernel works at all."""
 
+    def stands_by(self, arithmetic: Arithmetic) -> bool:
+        """Whether a kernel works only if the planes do not suffice, and so as a rule does nothing."""
+        return self.gate is not None and not arithmetic.of_planes
+
 
 class Method(ChoiceSpace, Protocol):
     """One family's tiles, in one arithmetic, for a product that one launch can compute."""
@@ -57,7 +61,7 @@ def product_launch(
     (blocks, order), (problem, arithmetic, gpu) = schedule, product
     epilogue = pack_epilogue(target.epilogue, arithmetic.sum, target.split_stride)
     arguments = (*loaders, order, epilogue, *filter(None, [target.gate]))
-    if target.gate and not arithmetic.of_planes:  # it stands by, and as a rule does nothing
+    if target.stands_by(arithmetic):
         return Launch(kernel, blocks, arguments)
     written = bytes_moved(target.epilogue) if target.splits == 1 else 0
     return Launch(

@@ -14,12 +14,14 @@ from ..tuning.choice import Choice
 from .architectures import HOPPER
 from .arithmetic import MULTIPLY_ADDS, Arithmetic
 from .common.epilogue import in_memory_order
+from .common.planes import can_split
 from .common.reduce import Workspace, add_reduction
 from .method import Method, Target
 from .planes_method import Family, PlanesMethod
 from .program import Program
 from .sm80.method import PortableMethod
 from .sm80.tile import SUFFIXES
+from .sm90.loaders import is_readable
 from .sm90.method import HopperMethod
 
 _SHORTEST_K_FOR_PLANES = 128
@@ -29,6 +31,8 @@ _SHORTEST_K_FOR_PLANES = 128
 def _families(problem: Problem, gpu: Gpu) -> list[Family]:
     """The preferred one first."""
     if gpu.capability != HOPPER or problem.a.dtype is float64:  # wgmma has no float64
+        return [PortableMethod]
+    if not is_readable(problem.a, problem.precision) or not is_readable(problem.b.transposed, problem.precision):
         return [PortableMethod]
     return [PortableMethod, HopperMethod] if settings.forces_portable_family() else [HopperMethod, PortableMethod]
 
@@ -45,7 +49,8 @@ class Methods:
             self._unasked = self._pinnable[:1]
         else:
             plain = PortableMethod(problem, MULTIPLY_ADDS, gpu)
-            of_planes = [PlanesMethod(problem, family, gpu) for family in families if problem.precision == "full"]
+            may_cut = problem.precision == "full" and can_split(problem.a) and can_split(problem.b)
+            of_planes = [PlanesMethod(problem, family, gpu) for family in families if may_cut]
             self._pinnable = [*of_planes, plain]
             self._unasked = [*of_planes[: self.sizes.k >= _SHORTEST_K_FOR_PLANES], plain]
         self.kind = " or ".join(method.kind for method in self._unasked)
@@ -85,6 +90,11 @@ class Methods:
         self._unasked[0].readable_factors(program)
 
     def add(self, program: Program, choice: Choice) -> None:
+        """For a choice that was made for a like product. If this one is laid out differently, the model chooses."""
+        try:
+            choice = self.checked(choice)
+        except ValueError:
+            choice = self.favourite
         method, epilogue = self._owner(choice.tile), in_memory_order(self._problem.epilogue)
         splits, sum_type = method.workspace_splits(choice), self._problem.sum_type
         if splits == 1:

@@ -60,12 +60,7 @@ class GemmPlanner:
 
     def build(self, choice: Choice) -> Program:
         def multiply(program: Program, panel: Problem) -> None:
-            methods = Methods(panel, self._gpu)
-            try:
-                own = methods.checked(choice)
-            except ValueError:  # a last panel may be laid out differently
-                own = methods.favourite
-            methods.add(program, own)
+            Methods(panel, self._gpu).add(program, choice)
 
         program, depth = Program(self._gpu), self._extents.k
         slices, count = functools.partial(panels.slices, depth=depth), ceil_div(self._problem.sizes.k, depth)
@@ -76,11 +71,7 @@ class GemmPlanner:
         return program
 
 
-def build_without_product(problem: Problem, gpu: Gpu) -> Program:
-    """An empty result needs no launch, and K = 0 needs only the epilogue."""
-    program = Program(gpu)
-    if 0 not in problem.out.shape:
-        for part in rewriting.without_overlaps(program, problem).parts():
-            epilogue = in_memory_order(part.epilogue).map(lambda term: with_aligned_elements(program, term))
-            add_reduction(program, epilogue, problem.sum_type, None)
-    return program
+def add_epilogue_alone(program: Program, problem: Problem) -> None:
+    for part in rewriting.without_overlaps(program, problem).parts():
+        epilogue = in_memory_order(part.epilogue).map(lambda term: with_aligned_elements(program, term))
+        add_reduction(program, epilogue, problem.sum_type, None)

@@ -1,10 +1,10 @@
 """What planning produces."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Protocol
 
 from ..problem import Gpu
 from ..runtime.compiler import KernelSource
@@ -29,7 +29,10 @@ class Program:
     scratch_bytes: int = 0
     copies: list[str] = field(default_factory=list)
     """Which operands are copied on the GPU, and why."""
+    made: dict[Hashable, Any] = field(default_factory=dict)
+    """Copies that are still in scratch memory, for products that share a factor."""
     _in_use: int = 0
+    _independent: int | None = None
 
     def reserve(self, size: int) -> int:
         """Returns the offset of `size` fresh bytes of scratch memory."""
@@ -41,9 +44,22 @@ class Program:
     @contextlib.contextmanager
     def scratch_scope(self) -> Iterator[None]:
         """What is reserved inside is free again for the launches that are added afterwards."""
-        before = self._in_use
+        before = self._in_use, dict(self.made)
         yield
-        self._in_use = before
+        self._in_use, self.made = before
+
+    @contextlib.contextmanager
+    def independent(self, is_so: bool = True) -> Iterator[None]:
+        """The first launch that is added inside may run beside the one before it: see Turn in primitives.cuh."""
+        if is_so:
+            self._independent = len(self.launches)
+        yield
+        if is_so:
+            self._independent = None
+
+    @property
+    def next_is_independent(self) -> bool:
+        return self._independent == len(self.launches)
 
 
 class Planner(ChoiceSpace, Protocol):

@@ -3,8 +3,8 @@
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 
-from ..dtypes import float16
-from ..problem import Operand, Problem, Scalars
+from ..dtypes import DType, float16
+from ..problem import Epilogue, Gpu, Operand, Problem, Scalars, Work
 from .architectures import architecture_of
 from .common import epilogue as epilogues
 from .common.convert import converted, embedded
@@ -20,12 +20,12 @@ def without_overlaps(program: Program, problem: Problem) -> Problem:
     return problem.map(lambda operand: apart_from_out(program, operand))
 
 
-def _is_fusable(problem: Problem) -> bool:
-    epilogue, out = problem.epilogue, problem.out
-    if not problem.sum_type.is_complex:
-        return epilogues.is_fusable(epilogue, problem.sum_type)
+def is_fusable(epilogue: Epilogue, sum_type: DType) -> bool:
+    if not sum_type.is_complex:
+        return epilogues.is_fusable(epilogue, sum_type)
     is_plain = not epilogue.terms and epilogue.scalars is not Scalars.COMPLEX
-    return is_plain and out.dtype is problem.sum_type and out.has_contiguous_lines
+    out = epilogue.out
+    return is_plain and out.dtype is sum_type and out.has_contiguous_lines
 
 
 def _oriented(block: Problem) -> Problem:
@@ -35,25 +35,28 @@ def _oriented(block: Problem) -> Problem:
     return block.transposed if block.sum_type.is_complex and block.b.distinct_bytes > 2 * others else block
 
 
-def _interleaved(operand: Operand) -> Operand:
+def interleaved(operand: Operand) -> Operand:
     """The parts of complex lines, as real lines of twice the length."""
     real = operand.dtype.real
     shape, strides = (*operand.shape[:-1], 2 * operand.positions), (*operand.strides[:-1], real.size)
     return replace(operand, dtype=real, shape=shape, strides=strides)
 
 
+def kernel_types(work: Work, gpu: Gpu) -> tuple[DType, DType]:
+    types = work.factor_types
+    return (float16, float16) if types[0].is_float8 and not architecture_of(gpu).has_float8 else types
+
+
 def _in_kernel_types(program: Program, panel: Problem) -> Problem:
-    a_type, b_type = panel.factor_types
-    if a_type.is_float8 and not architecture_of(program.gpu).has_float8:
-        a_type = b_type = float16
+    a_type, b_type = kernel_types(panel, program.gpu)
     a, b = with_aligned_elements(program, panel.a), with_aligned_elements(program, panel.b).transposed
     if a.dtype is not a_type:
         a = converted(program, a, a_type, f"it is multiplied as {a_type}")
     if b_type.is_complex:
         if not a.has_contiguous_lines:
             a = converted(program, a, a_type, "its real and imaginary parts must lie along k")
-        epilogue = panel.epilogue.map(_interleaved)
-        return Problem(_interleaved(a), embedded(program, b, b_type).transposed, epilogue, panel.precision)
+        epilogue = panel.epilogue.map(interleaved)
+        return Problem(interleaved(a), embedded(program, b, b_type).transposed, epilogue, panel.precision)
     if b.dtype is not b_type:
         b = converted(program, b, b_type, f"it is multiplied as {b_type}")
     return replace(panel, a=a, b=b.transposed)
@@ -64,14 +67,14 @@ def add_block(
 ) -> None:
     """Add the launches for one piece of the result, whose K is cut into `count` slices."""
     block = replace(block, epilogue=block.epilogue.map(lambda term: with_aligned_elements(program, term)))
-    if block.sum_type.is_complex or count > 1 or not _is_fusable(block):
+    if block.sum_type.is_complex or count > 1 or not is_fusable(block.epilogue, block.sum_type):
         block = _oriented(block)
-    if count == 1 and _is_fusable(block):
+    if count == 1 and is_fusable(block.epilogue, block.sum_type):
         multiply(program, _in_kernel_types(program, block))
         return
     workspace = Workspace.reserve(program, block.out, block.sum_type, count)
     for index, panel in enumerate(slices(block)):
         with program.scratch_scope():
-            partial = workspace.partial(index).map(lambda out: out.cut(-1, 0, block.out.positions))
+            partial = workspace.partial(index, block.out.positions)
             multiply(program, _in_kernel_types(program, replace(panel, epilogue=partial)))
     add_reduction(program, block.epilogue, block.sum_type, workspace)

@@ -7,13 +7,8 @@ from ..problem import Operand, Problem
 _LONGEST_MERGED_AXIS = 2**30
 
 
-def _with_axes(operand: Operand, axes: list[int]) -> Operand:
-    shape, strides = (tuple(values[axis] for axis in axes) for values in (operand.shape, operand.strides))
-    return replace(operand, shape=shape, strides=strides)
-
-
 def _without_axis(operand: Operand, dropped: int) -> Operand:
-    return _with_axes(operand, [axis for axis in range(len(operand.shape)) if axis != dropped])
+    return operand.with_axes([axis for axis in range(len(operand.shape)) if axis != dropped])
 
 
 def _continues(operand: Operand, outer: int, inner: int) -> bool:
@@ -56,7 +51,7 @@ def simplify(problem: Problem) -> Problem:
     if not batch or 0 in batch:
         return problem
     kept = sorted((axis for axis, extent in enumerate(batch) if extent > 1), key=batch.__getitem__)
-    problem = problem.map(lambda operand: _with_axes(operand, [*kept, -2, -1]))
+    problem = problem.map(lambda operand: operand.with_axes([*kept, -2, -1]))
     for axis in sorted(range(len(kept)), key=lambda axis: abs(problem.out.strides[axis])):  # innermost first
         if simpler := _absorb(problem, axis):
             return simplify(simpler)

@@ -1,13 +1,14 @@
 """Checks on the arguments that all ops share."""
 
 import numbers
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from .. import dtypes
 from ..dtypes import DType
-from ..problem import ACTIVATIONS, ArraySpec, Epilogue, Scalars
+from ..problem import ACTIVATIONS, ArraySpec, Epilogue, Operand, Scalars
 from ..tuning.hints import Hint
 from ..tuning.selector import Request
 
@@ -45,16 +46,28 @@ def read_dtype(name: str, spec: ArraySpec) -> DType:
     return dtypes.BY_NAME[spec.dtype]
 
 
-def product_dtype(a: DType, b: DType) -> DType:
+def operand(
+    slots: Sequence[str], name: str, spec: ArraySpec, shape: tuple[int, ...], strides: Sequence[int]
+) -> Operand:
+    dtype = read_dtype(name, spec)
+    return Operand(name, slots.index(name), dtype, shape, tuple(strides), spec.alignment, 0, spec.overlaps_out)
+
+
+def product_dtype(a: DType, b: DType, names: Sequence[str] = "ab") -> DType:
     """That of the bare product."""
     types = dtypes.promoted(a, b)
     if types is None:
-        name, dtype = ("b", b) if a is dtypes.int8 else ("a", a)
+        name, dtype = (names[1], b) if a is dtypes.int8 else (names[0], a)
         raise TypeError(
             f"{name} has dtype {dtype}, and the only integer kernel is for int8; {_cast(name, 'float64')}, "
             "which is exact up to 2^53, or cast both factors to int8 if their values fit"
         )
     return dtypes.bfloat16 if types[0].is_float8 else dtypes.int32 if types[0].is_integer else types[0]
+
+
+def default_result(product: DType, scalars: Scalars, activation_name: Any, has_terms: bool) -> DType:
+    is_bare = activation(activation_name) is None and scalars is Scalars.ONES and not has_terms
+    return dtypes.float32 if product.is_integer and not is_bare else product
 
 
 def result_can_hold(epilogue: Epilogue, product: DType) -> None:
@@ -75,14 +88,16 @@ def result_can_hold(epilogue: Epilogue, product: DType) -> None:
         )
 
 
-def result_spec(out: ArraySpec | None, out_dtype: Any, shape: tuple[int, ...], default: DType) -> ArraySpec:
+def result_spec(
+    out: ArraySpec | None, out_dtype: Any, shape: tuple[int, ...], default: DType, order: Sequence[int] | None = None
+) -> ArraySpec:
     asked = None if out_dtype is None else dtypes.name_of(out_dtype)
     allowed = [dtype.name for dtype in dtypes.RESULTS]
     for said, name in (("out_dtype is", asked), ("out has dtype", out and out.dtype)):
         if name is not None and name not in allowed:
             raise TypeError(f"{said} {name}, and must be {_either(allowed)}")
     if out is None:
-        return ArraySpec.dense(shape, dtypes.BY_NAME[asked] if asked else default)
+        return ArraySpec.dense(shape, dtypes.BY_NAME[asked] if asked else default, order)
     if asked not in (None, out.dtype):
         raise TypeError(f"out has dtype {out.dtype} but out_dtype is {asked}; leave out_dtype out")
     if out.shape != shape:
@@ -126,6 +141,12 @@ def activation(name: Any) -> str | None:
     if name is not None and not (isinstance(name, str) and name in ACTIVATIONS):
         raise ValueError(f"activation is {name!r}, and must be {_either(map(repr, (*ACTIVATIONS, None)))}")
     return name
+
+
+def flag(name: str, value: Any) -> bool:
+    if not isinstance(value, bool | np.bool_ | int):
+        raise TypeError(f"{name} is {value!r}; pass True or False")
+    return bool(value)
 
 
 def precision(name: Any) -> str:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from .. import dispatch, dtypes
+from .. import dispatch
 from ..op import Lowered, Op
 from ..problem import ArraySpec, Epilogue, Operand, Problem, Scalars
 from ..tuning.hints import Hint
@@ -88,11 +88,6 @@ def _as_matrix(name: str, factor: ArraySpec | None, new_axis: int) -> ArraySpec:
     return factor._replace(shape=tuple(shape), strides=tuple(strides))
 
 
-def _operand(name: str, spec: ArraySpec, shape: tuple[int, ...], strides: Sequence[int]) -> Operand:
-    dtype = checks.read_dtype(name, spec)
-    return Operand(name, _ARRAYS.index(name), dtype, shape, tuple(strides), spec.alignment, 0, spec.overlaps_out)
-
-
 def lower(
     specs: Sequence[Any],
     activation: Any = None,
@@ -121,7 +116,7 @@ def lower(
 
     def factor(name: str, spec: ArraySpec) -> Operand:
         shape = (*batch, *spec.shape[-2:])
-        return _operand(name, spec, shape, checks.broadcast_strides(name, spec, shape))
+        return checks.operand(_ARRAYS, name, spec, shape, checks.broadcast_strides(name, spec, shape))
 
     def like_result(name: str, spec: ArraySpec) -> Operand:
         strides = list(checks.broadcast_strides(name, spec, result_shape))
@@ -129,20 +124,21 @@ def lower(
             strides.insert(len(batch), 0)
         if not has_n:
             strides.append(0)
-        return _operand(name, spec, (*batch, m, n), strides)
+        return checks.operand(_ARRAYS, name, spec, (*batch, m, n), strides)
 
     def scale(name: str, spec: ArraySpec, axis: int) -> Operand:
-        return _operand(name, spec, (*batch, m, n), checks.scale_strides(name, spec, (*batch, m, n), axis))
+        return checks.operand(
+            _ARRAYS, name, spec, (*batch, m, n), checks.scale_strides(name, spec, (*batch, m, n), axis)
+        )
 
     c, bias = c and like_result("c", c), bias and like_result("bias", bias)
     scales = scale_a and scale("scale_a", scale_a, -2), scale_b and scale("scale_b", scale_b, -1)
-    is_bare = scalars is Scalars.ONES and checks.activation(activation) is None and not any((c, bias, *scales))
-    default = dtypes.float32 if product.is_integer and not is_bare else product
-    out = like_result("out", checks.result_spec(out, out_dtype, result_shape, default))
-    epilogue = Epilogue(out, c if reads_c else None, bias, *scales, checks.activation(activation), scalars)
+    default = checks.default_result(product, scalars, activation, has_terms=any((c, bias, *scales)))
+    result = checks.result_spec(out, out_dtype, result_shape, default)
+    epilogue = Epilogue(like_result("out", result), c if reads_c else None, bias, *scales, activation, scalars)
     checks.result_can_hold(epilogue, product)
     problem = batching.simplify(Problem(factor("a", a), factor("b", b), epilogue, checks.precision(precision)))
-    return Lowered(problem, result_shape, checks.request(hint, tile, split_k))
+    return Lowered(problem, result, checks.request(hint, tile, split_k))
 
 
 def _keywords(options: tuple[Any, ...], scalars: Sequence[complex]) -> dict[str, Any]:

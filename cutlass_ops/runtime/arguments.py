@@ -1,6 +1,7 @@
 """Kernel arguments, packed once, with holes for the values that change from call to call."""
 
 import ctypes
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -47,6 +48,11 @@ class Argument:
     """Each with its offset into the data."""
 
 
+def array_of(elements: Iterable[Argument]) -> Argument:
+    """The first elements of an array of structs. They have no holes."""
+    return Argument(b"".join(element.data for element in elements), ())
+
+
 def pack(struct: type[Struct], **fields: Any) -> Argument:
     """A field's value may be a number, a hole, or the packed Argument of a nested struct."""
     packed = struct()
@@ -54,6 +60,7 @@ def pack(struct: type[Struct], **fields: Any) -> Argument:
     for name, value in fields.items():
         offset = getattr(struct, name).offset
         if isinstance(value, Argument):
+            assert len(value.data) <= getattr(struct, name).size
             ctypes.memmove(ctypes.addressof(packed) + offset, value.data, len(value.data))
             holes += [(offset + inner, hole) for inner, hole in value.holes]
         elif isinstance(value, Hole):

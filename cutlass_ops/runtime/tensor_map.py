@@ -2,18 +2,22 @@
 
 import ctypes
 from dataclasses import dataclass
+from typing import Any, ClassVar
 
 from ..errors import CudaError
 from . import driver
 from .driver import call, cu
 
 SIZE = 128
+STRIDE_LIMIT = 1 << 40
 _TYPES = {1: "UINT8", 2: "UINT16", 4: "UINT32", 8: "UINT64"}
 
 
 @dataclass(frozen=True)
 class TensorMap:
-    """A tiled map with the 128-byte swizzle, which loads zeros out of bounds. Innermost axis first."""
+    """A map with the 128-byte swizzle, which loads zeros out of bounds. Innermost axis first."""
+
+    _encoder: ClassVar[str]
 
     item_size: int
     extents: tuple[int, ...]
@@ -22,6 +26,10 @@ class TensorMap:
     box: tuple[int, ...]
     rounds_to_tf32: bool = False
 
+    def _traversal(self) -> tuple[Any, ...]:
+        """The encoder's arguments that say what a load takes."""
+        raise NotImplementedError
+
     def encode(self, address: int) -> bytes:
         """Its first word is the address, so it can be pointed elsewhere like any pointer.
 
@@ -29,14 +37,13 @@ class TensorMap:
         """
         element = "TFLOAT32" if self.rounds_to_tf32 else _TYPES[self.item_size]
         encoded = call(
-            "cuTensorMapEncodeTiled",
+            self._encoder,
             getattr(cu.CUtensorMapDataType, f"CU_TENSOR_MAP_DATA_TYPE_{element}"),
             len(self.extents),
             address,
             [cu.cuuint64_t(extent) for extent in self.extents],
             [cu.cuuint64_t(stride) for stride in self.strides],
-            [cu.cuuint32_t(side) for side in self.box],
-            [cu.cuuint32_t(1)] * len(self.extents),
+            *self._traversal(),
             cu.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE,
             cu.CUtensorMapSwizzle.CU_TENSOR_MAP_SWIZZLE_128B,
             cu.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
@@ -52,3 +59,28 @@ class TensorMap:
     def _span(self) -> int:
         strides = (self.item_size, *self.strides)
         return self.item_size + sum((n - 1) * stride for n, stride in zip(self.extents, strides, strict=True))
+
+
+class TiledMap(TensorMap):
+    _encoder = "cuTensorMapEncodeTiled"
+
+    def _traversal(self) -> tuple[Any, ...]:
+        return [cu.cuuint32_t(side) for side in self.box], [cu.cuuint32_t(1)] * len(self.extents)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Im2colMap(TensorMap):
+    """Of images [channel, *spatial, image]. Its box is a number of channels and a number of windows.
+
+    Windows start from the lower corner to the last pixel plus the upper corner, `steps` apart.
+    """
+
+    _encoder = "cuTensorMapEncodeIm2col"
+
+    lower_corner: tuple[int, ...]
+    upper_corner: tuple[int, ...]
+    steps: tuple[int, ...]
+
+    def _traversal(self) -> tuple[Any, ...]:
+        steps = [cu.cuuint32_t(step) for step in (1, *self.steps, 1)]
+        return list(self.lower_corner), list(self.upper_corner), *self.box, steps

@@ -12,11 +12,14 @@ def _poison(shape, dtype):
 
 
 class Guarded:
-    """`order` is "row" or "column". Lines are padded to a multiple of `align` elements, plus `pad`."""
+    """`order` is "row", "column" or the axes from the outermost on.
+
+    Lines are padded to a multiple of `align` elements, plus `pad`.
+    """
 
     def __init__(self, library, values, order="row", align=8, pad=8, shift=0, step=1):
         self._library, self._values = library, values
-        axes = list(range(values.ndim))
+        axes = list(range(values.ndim)) if isinstance(order, str) else order
         if order == "column":
             axes[-2:] = axes[:-3:-1]
         strides, reach = [0] * values.ndim, step

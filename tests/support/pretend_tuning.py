@@ -3,7 +3,7 @@
 import functools
 
 from cutlass_ops.cli.shape import Shape
-from cutlass_ops.kernels import planner_for
+from cutlass_ops.kernels.planners import planner_for
 from cutlass_ops.problem import H100
 from cutlass_ops.tuning import profiler, selector
 

@@ -1,4 +1,4 @@
-// Copies a factor into K-major lines that start on 16 bytes, and changes its elements on the way.
+// Copies a factor into aligned K-major lines, and changes its elements on the way.
 //
 // A sink says what they become. It has:
 //   Value, kWidth                what it is given, and how many neighbours along K at a time
@@ -12,20 +12,16 @@ namespace cutlass_ops {
 
 struct ConvertParams {
   Strided source, target;
-  VectorGrid grid;  // when transposing, each of its lines stands for a band of kTransposingLanes x kLines
+  Folds source_folds;
+  VectorGrid grid;  // when transposing, each of its lines stands for a band of kLanes x kLines
   int lines, positions;
   uint32_t* summaries;  // one per block, for a sink that reports on the values
-  // The kernel before is ours and shares no data with this one. It has waited for all earlier
-  // work already, so the two run side by side, and this one waits only before it ends.
-  int runs_beside_previous;
+  Turn turn;
 };
 
-// This many neighbouring threads read along the source's memory order, so that both sides are coalesced.
-constexpr int kTransposingLanes = 8;
-
-template <class Target> struct CastSink {
+template <class Target, int kWidth_> struct CastSink {
   using Value = Target;
-  static constexpr int kWidth = 16 / sizeof(Value);
+  static constexpr int kWidth = kWidth_;
 
   CUTLASS_OPS_INLINE void put(Strided const& target, Place place, Vector<Value, kWidth> values) {
     *reinterpret_cast<Vector<Value, kWidth>*>(target.at(place)) = values;
@@ -35,15 +31,16 @@ template <class Target> struct CastSink {
 
 // Makes two real lines of a complex one. Their dot products with the interleaved parts of
 // another line are the real and the imaginary part of the complex dot product.
-template <class Real> struct EmbeddingSink {
+template <class Real, bool kConjugate> struct EmbeddingSink {
   using Value = Complex<Real>;
   static constexpr int kWidth = 16 / sizeof(Value);
 
   CUTLASS_OPS_INLINE void put(Strided const& target, Place place, Vector<Value, kWidth> values) {
     Vector<Value, kWidth> for_real, for_imaginary;
     static_for<kWidth>([&](auto i) {
-      for_real[i] = {values[i].re, -values[i].im};
-      for_imaginary[i] = {values[i].im, values[i].re};
+      Value const value = conjugated_if<kConjugate>(values[i]);
+      for_real[i] = {value.re, -value.im};
+      for_imaginary[i] = {value.im, value.re};
     });
     char* first = target.at({place.outer_batch, place.inner_batch, 2 * place.line, 2 * place.position});
     *reinterpret_cast<Vector<Value, kWidth>*>(first) = for_real;
@@ -53,17 +50,18 @@ template <class Real> struct EmbeddingSink {
 };
 
 // A thread takes kLines lines by Sink::kWidth positions, so transposing needs no shared memory.
-// kVectorised says that the source is contiguous, and aligned for a thread's whole run.
-template <class Source, class Sink, bool kTransposing, int kLines, bool kVectorised>
+// kLanes neighbouring threads then read along the source's memory order, so that both sides are coalesced.
+// kVectorised says that the source is contiguous, and aligned for a thread's whole run, which spans no fold.
+template <class Source, class SourceFolding, class Sink, int kLanes, int kLines, bool kVectorised>
 CUTLASS_OPS_INLINE void convert(ConvertParams const& params) {
-  constexpr int kWidth = Sink::kWidth, kLanes = kTransposing ? kTransposingLanes : 1;
+  constexpr int kWidth = Sink::kWidth;
+  constexpr bool kTransposing = kLanes > 1;
   constexpr int kRuns = kTransposing ? kWidth : kLines, kRunLength = kTransposing ? kLines : kWidth;
   using Run = Vector<Source, kRunLength>;
   int64_t const between_runs = kTransposing ? params.source.position_stride : params.source.line_stride;
   int64_t const within_run = kTransposing ? params.source.line_stride : params.source.position_stride;
   Sink sink;
-  if (params.runs_beside_previous) let_next_kernel_start();
-  else wait_for_previous_kernel();
+  params.turn.begin();
 
   uint64_t const first = (uint64_t(blockIdx.x) * blockDim.x + threadIdx.x) / kLanes;
   for (uint64_t index = first; index < params.grid.count; index += uint64_t(gridDim.x) * blockDim.x / kLanes) {
@@ -72,7 +70,7 @@ CUTLASS_OPS_INLINE void convert(ConvertParams const& params) {
     int const lines_left = params.lines - place.line, positions_left = params.positions - place.position;
     int const runs_left = kTransposing ? positions_left : lines_left;
     int const length_left = kTransposing ? lines_left : positions_left;
-    char const* source = params.source.at(place);
+    char const* source = params.source.at(place) + SourceFolding::jumps(params.source_folds, place);
 
     Run runs[kRuns] = {};
     if (kVectorised && length_left >= kRunLength) {
@@ -99,7 +97,7 @@ CUTLASS_OPS_INLINE void convert(ConvertParams const& params) {
     });
   }
   sink.finish(params);
-  if (params.runs_beside_previous) wait_for_previous_kernel();
+  params.turn.end();
 }
 
 }  // namespace cutlass_ops

@@ -1,20 +1,33 @@
 """K-major copies of factors, in another type or form. The Python side of convert.cuh."""
 
 import functools
+import math
 from ctypes import c_int, c_void_p
 from dataclasses import dataclass, replace
 
 from ...dtypes import DType
-from ...problem import FULL_ALIGNMENT, Gpu, Operand
+from ...problem import FULL_ALIGNMENT, Gpu, Operand, alignment_of
 from ...runtime.arguments import Address, Struct, pack
 from ...runtime.launch import Kernel, Launch
 from ..program import Program, kernel_source
-from .primitives import Strided, VectorGrid, ceil_div, strided, vector_count, vector_grid
-from .repack import reserve_copy, without_broadcast_batches
+from .primitives import (
+    Folds,
+    Strided,
+    Turn,
+    VectorGrid,
+    ceil_div,
+    folding,
+    is_vectorised,
+    pack_folds,
+    strided,
+    turn,
+    vector_count,
+    vector_grid,
+)
+from .repack import repack, reserve_copy, without_broadcast_batches
 
 NOT_K_MAJOR = "tensor cores read this type only along k"
 
-_TRANSPOSING_LANES = 8
 _MOST_ELEMENTS = 64  # of a thread, as each takes a register
 _MOST_BLOCKS = 1 << 20
 
@@ -23,7 +36,7 @@ using namespace cutlass_ops;
 
 extern "C" __global__ __launch_bounds__({sink.threads}, {blocks_per_sm})
 void {name}(__grid_constant__ ConvertParams const params) {{
-  convert<{source.cpp}, {sink.cpp}, {transposing:d}, {lines}, {vectorised:d}>(params);
+  convert<{source.cpp}, {folding}, {sink.cpp}, {lanes}, {lines}, {vectorised:d}>(params);
 }}
 """
 
@@ -33,11 +46,12 @@ class ConvertParams(Struct):
     _fields_ = (
         ("source", Strided),
         ("target", Strided),
+        ("source_folds", Folds),
         ("grid", VectorGrid),
         ("lines", c_int),
         ("positions", c_int),
         ("summaries", c_void_p),
-        ("runs_beside_previous", c_int),
+        ("turn", Turn),
     )
 
 
@@ -50,14 +64,21 @@ class Sink:
     most_blocks: int = _MOST_BLOCKS
 
 
+def cast_sink(dtype: DType, line_bytes: int = FULL_ALIGNMENT) -> Sink:
+    """For lines of the target that are a multiple of `line_bytes` apart."""
+    width = alignment_of(line_bytes) // dtype.size
+    return Sink(f"{dtype}x{width}", f"CastSink<{dtype.cpp}, {width}>", width)
+
+
 @functools.cache
-def _kernel(source: DType, sink: Sink, transposing: bool, lines: int, vectorised: bool, gpu: Gpu) -> Kernel:
-    name = f"convert_{source}_to_{sink.label}" + "_transposed" * transposing + "_by_element" * (not vectorised)
+def _kernel(source: DType, folding: str, sink: Sink, lanes: int, lines: int, vectorised: bool, gpu: Gpu) -> Kernel:
+    name = f"convert_{source}_to_{sink.label}" + "_transposed" * (lanes > 1) + "_by_element" * (not vectorised)
     text = _SOURCE.format(
         name=name,
         source=source,
+        folding=folding,
         sink=sink,
-        transposing=transposing,
+        lanes=lanes,
         lines=lines,
         vectorised=vectorised,
         blocks_per_sm=1 + vectorised,
@@ -65,22 +86,23 @@ def _kernel(source: DType, sink: Sink, transposing: bool, lines: int, vectorised
     return Kernel(kernel_source(name, text, gpu), sink.threads)
 
 
+def _lanes_and_lines(source: Operand, sink: Sink) -> tuple[int, int]:
+    """How many threads share a band of lines, and how many lines each takes."""
+    if not source.is_column_major:
+        return 1, 1
+    in_order, most = source.transposed, min(_MOST_ELEMENTS // sink.width, FULL_ALIGNMENT // source.dtype.size)
+    lines = math.gcd(most, in_order.line_alignment // source.dtype.size) if in_order.has_contiguous_lines else 1
+    if in_order.run_length < in_order.positions:
+        lines = math.gcd(lines, in_order.run_length)
+    return (8 if lines * source.dtype.size >= 4 else 16), lines
+
+
 def add_conversion(
-    program: Program,
-    source: Operand,
-    target: Operand,
-    sink: Sink,
-    depth: int,
-    summaries: Address | None = None,
-    runs_beside_previous: bool = False,
+    program: Program, source: Operand, target: Operand, sink: Sink, depth: int, summaries: Address | None = None
 ) -> int:
     """Feed `depth` elements of each line, zeros past its end, to the sink. Returns the number of blocks."""
-    size, transposing = source.dtype.size, source.is_column_major
-    lanes, lines = (
-        (_TRANSPOSING_LANES, min(_MOST_ELEMENTS // sink.width, FULL_ALIGNMENT // size)) if transposing else (1, 1)
-    )
-    in_order, run = (source.transposed, lines) if transposing else (source, sink.width)
-    vectorised = in_order.has_contiguous_lines and in_order.line_alignment >= min(run * size, FULL_ALIGNMENT)
+    lanes, lines = _lanes_and_lines(source, sink)
+    vectorised = is_vectorised(source.transposed, lines) if lanes > 1 else is_vectorised(source, sink.width)
     units = replace(source, shape=(*source.shape[:-2], ceil_div(source.lines, lanes * lines), depth))
     params = pack(
         ConvertParams,
@@ -90,10 +112,11 @@ def add_conversion(
         lines=source.lines,
         positions=source.positions,
         summaries=summaries,
-        runs_beside_previous=runs_beside_previous,
+        source_folds=pack_folds(source.folds),
+        turn=turn(program),
     )
     blocks = min(sink.most_blocks, ceil_div(vector_count(units, sink.width) * lanes, sink.threads))
-    kernel = _kernel(source.dtype, sink, transposing, lines, vectorised, program.gpu)
+    kernel = _kernel(source.dtype, folding(source), sink, lanes, lines, vectorised, program.gpu)
     program.launches.append(
         Launch(kernel, blocks, (params,), bytes_moved=source.distinct_bytes + target.distinct_bytes)
     )
@@ -108,19 +131,25 @@ def converted(program: Program, factor: Operand, dtype: DType, reason: str) -> O
     """A K-major copy of a factor [outer, inner, rows, k]."""
     source = without_broadcast_batches(factor)
     target = reserve_copy(program, factor.name, dtype, source.shape)
-    sink = Sink(dtype.name, f"CastSink<{dtype.cpp}>", FULL_ALIGNMENT // dtype.size)
-    add_conversion(program, source, target, sink, factor.positions)
+    add_conversion(program, source, target, cast_sink(dtype), factor.positions)
     program.copies.append(f"{factor.name}: {reason}")
     return with_batches_of(factor, target)
 
 
-def embedded(program: Program, factor: Operand, dtype: DType) -> Operand:
-    """The real [outer, inner, 2 x rows, 2 x k] that stands for a factor of the complex `dtype`."""
+def readable_copy(program: Program, factor: Operand, obstacle: str) -> Operand:
+    """What any loader can read, of a factor that has this obstacle."""
+    if obstacle == NOT_K_MAJOR:
+        return converted(program, factor, factor.dtype, obstacle)
+    return repack(program, factor, obstacle)
+
+
+def embedded(program: Program, factor: Operand, dtype: DType, conjugate: bool = False) -> Operand:
+    """The real [outer, inner, 2 x rows, 2 x k] that stands for a factor of the complex `dtype`, or its conjugate."""
     source = without_broadcast_batches(factor)
     target = reserve_copy(
         program, factor.name, dtype.real, (*source.shape[:-2], 2 * source.lines, 2 * source.positions)
     )
-    sink = Sink(f"embedded_{dtype}", f"EmbeddingSink<{dtype.real.cpp}>", FULL_ALIGNMENT // dtype.size)
+    sink = Sink(f"embedded_{dtype}", f"EmbeddingSink<{dtype.real.cpp}, {conjugate:d}>", FULL_ALIGNMENT // dtype.size)
     add_conversion(program, source, target, sink, factor.positions)
     program.copies.append(f"{factor.name}: it becomes a real matrix of twice the size")
     return with_batches_of(factor, target)

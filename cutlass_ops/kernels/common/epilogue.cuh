@@ -14,13 +14,16 @@ struct EpilogueParams {
   int lines, positions;
   Strided scale_a, scale_b;
   double wide_alpha[2], wide_beta[2];  // real and imaginary parts, for epilogues that do not compute in float
+  Folds out_folds, c_folds;
 };
 
 struct Absent {
   static constexpr bool kPresent = false;
   template <int kWidth> struct Values {};
 
-  template <int kWidth> static CUTLASS_OPS_INLINE Values<kWidth> fetch(Strided const&, Place) { return {}; }
+  template <int kWidth> static CUTLASS_OPS_INLINE Values<kWidth> fetch(Strided const&, Place, int64_t = 0) {
+    return {};
+  }
 };
 
 // c, the bias or a scale. kVectorised says that it is as contiguous and as aligned as the output.
@@ -29,8 +32,9 @@ template <class Element_, bool kVectorised> struct Term {
   static constexpr bool kPresent = true;
   template <int kWidth> using Values = Vector<Element, kWidth>;
 
-  template <int kWidth> static CUTLASS_OPS_INLINE Values<kWidth> fetch(Strided const& array, Place place) {
-    char const* first = array.at(place);
+  template <int kWidth>
+  static CUTLASS_OPS_INLINE Values<kWidth> fetch(Strided const& array, Place place, int64_t jumps = 0) {
+    char const* first = array.at(place) + jumps;
     if constexpr (kVectorised) {
       return *reinterpret_cast<Values<kWidth> const*>(first);
     } else {
@@ -42,8 +46,10 @@ template <class Element_, bool kVectorised> struct Term {
   }
 };
 
-// It computes in Value. kWidth divides `positions`, so a vector is wholly inside the output or wholly outside.
-template <class Output_, class Value_, int kWidth_, class Activation_, class C_, class Bias, class ScaleA, class ScaleB>
+// It computes in Value. kWidth divides `positions`, so a vector is wholly inside the output or wholly outside,
+// and it never spans a fold.
+template <class Output_, class Value_, int kWidth_, class Activation_, class C_, class Bias, class ScaleA, class ScaleB,
+          class OutFolding = Folding<>, class CFolding = Folding<>>
 struct Epilogue {
   using Output = Output_;
   using Value = Value_;
@@ -58,11 +64,24 @@ struct Epilogue {
     typename ScaleB::template Values<kWidth> scale_b;
   };
 
+  static CUTLASS_OPS_INLINE int64_t out_jumps(EpilogueParams const& params, Place place) {
+    return OutFolding::jumps(params.out_folds, place);
+  }
+
+  static CUTLASS_OPS_INLINE int64_t c_jumps(EpilogueParams const& params, Place place) {
+    return CFolding::jumps(params.c_folds, place);
+  }
+
+  static CUTLASS_OPS_INLINE Vector<Output, kWidth>& target(EpilogueParams const& params, Place place, int split = 0) {
+    char* first = params.out.at(place) + out_jumps(params, place) + split * params.split_stride;
+    return *reinterpret_cast<Vector<Output, kWidth>*>(first);
+  }
+
   // Apart from `finish` so that callers can have several loads in flight: c may be the output,
   // so the compiler cannot move a load above a store.
   static CUTLASS_OPS_INLINE Terms fetch(EpilogueParams const& params, Place place) {
-    return {C::template fetch<kWidth>(params.c, place), Bias::template fetch<kWidth>(params.bias, place),
-            ScaleA::template fetch<kWidth>(params.scale_a, place),
+    return {C::template fetch<kWidth>(params.c, place, c_jumps(params, place)),
+            Bias::template fetch<kWidth>(params.bias, place), ScaleA::template fetch<kWidth>(params.scale_a, place),
             ScaleB::template fetch<kWidth>(params.scale_b, place)};
   }
 

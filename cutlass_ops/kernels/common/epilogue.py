@@ -1,14 +1,15 @@
 """The Python side of epilogue.cuh."""
 
+import math
 from ctypes import c_double, c_float, c_int, c_int64
 from dataclasses import dataclass
 from typing import Any
 
 from ... import dtypes
 from ...dtypes import DType
-from ...problem import FULL_ALIGNMENT, TERMS, Epilogue, Operand, Scalars
+from ...problem import TERMS, Epilogue, Operand, Scalars
 from ...runtime.arguments import Argument, Scalar, Struct, pack
-from .primitives import Strided, strided
+from .primitives import Folds, Strided, folding, is_vectorised, pack_folds, strided
 
 _ALPHA, _BETA = range(2)
 _WIDEST = 8
@@ -29,6 +30,8 @@ class EpilogueParams(Struct):
         ("scale_b", Strided),
         ("wide_alpha", c_double * 2),
         ("wide_beta", c_double * 2),
+        ("out_folds", Folds),
+        ("c_folds", Folds),
     )
 
 
@@ -45,11 +48,14 @@ def is_fusable(epilogue: Epilogue, sum_type: DType) -> bool:
     return narrow and value.size == sum_type.size and not value.is_complex
 
 
+def has_folds(epilogue: Epilogue) -> bool:
+    return bool(epilogue.out.folds or (epilogue.c and epilogue.c.folds))
+
+
 def _term_type(term: Operand | None, width: int) -> str:
     if term is None:
         return "Absent"
-    vectorised = term.has_contiguous_lines and term.line_alignment >= min(width * term.dtype.size, FULL_ALIGNMENT)
-    return f"Term<{term.dtype.cpp}, {str(vectorised).lower()}>"
+    return f"Term<{term.dtype.cpp}, {str(is_vectorised(term, width)).lower()}>"
 
 
 @dataclass(frozen=True)
@@ -61,25 +67,27 @@ class EpilogueType:
     width: int
     activation: str
     terms: tuple[str, ...]
+    foldings: tuple[str, ...]
+    """Of out and c, if either has folds."""
 
     @classmethod
     def of(cls, epilogue: Epilogue, sum_type: DType, widest: int = _WIDEST) -> "EpilogueType":
         """For an epilogue in memory order."""
-        out = epilogue.out
-        width = min(widest, out.vector_bytes // out.dtype.size)
+        out, c = epilogue.out, epilogue.c or epilogue.out
+        width = math.gcd(widest, out.vector_bytes // out.dtype.size, c.run_length)
         terms = tuple(_term_type(epilogue.terms.get(name), width) for name in TERMS)
-        return cls(
-            out.dtype, dtypes.epilogue_type(sum_type, out.dtype), width, epilogue.activation or "identity", terms
-        )
+        foldings = (folding(out), folding(c)) if has_folds(epilogue) else ()
+        value = dtypes.epilogue_type(sum_type, out.dtype)
+        return cls(out.dtype, value, width, epilogue.activation or "identity", terms, foldings)
 
     @property
     def cpp(self) -> str:
         types = self.output.cpp, self.value.cpp, str(self.width), f"activation::{self.activation}", *self.terms
-        return f"Epilogue<{', '.join(types)}>"
+        return f"Epilogue<{', '.join(types + self.foldings)}>"
 
     @property
     def label(self) -> str:
-        words = [f"{self.output}x{self.width}"]
+        words = [f"{self.output}x{self.width}" + "_folded" * bool(self.foldings)]
         words += [name for name, term in zip(TERMS, self.terms, strict=True) if term != "Absent"]
         return "_".join(words if self.activation == "identity" else [*words, self.activation])
 
@@ -91,6 +99,7 @@ def pack_epilogue(part: Epilogue, sum_type: DType, split_stride: int = 0) -> Arg
         one = (1.0, 0.0) if wide else 1.0
         fields["wide_" * wide + name] = one if part.scalars is Scalars.ONES else Scalar(slot, wide)
     out = part.out
+    fields.update(out_folds=pack_folds(out.folds), c_folds=pack_folds(part.c.folds if part.c else ()))
     return pack(
         EpilogueParams, out=strided(out), split_stride=split_stride, lines=out.lines, positions=out.positions, **fields
     )

@@ -28,6 +28,11 @@ template <class Real_> struct alignas(2 * sizeof(Real_)) Complex {
 template <class Number> constexpr bool kIsComplex = false;
 template <class Real> constexpr bool kIsComplex<Complex<Real>> = true;
 
+template <bool kConjugate, class Number> CUTLASS_OPS_INLINE Number conjugated_if(Number x) {
+  if constexpr (kConjugate) x.im = -x.im;
+  return x;
+}
+
 // Rounds to nearest, once. float8 saturates.
 template <class To, class From> CUTLASS_OPS_INLINE To cast(From x) {
   if constexpr (kSame<To, From>) return x;
@@ -35,6 +40,11 @@ template <class To, class From> CUTLASS_OPS_INLINE To cast(From x) {
   else if constexpr (kIsComplex<To>) return {cast<typename To::Real>(x), 0};
   else if constexpr (sizeof(From) < sizeof(float)) return To(float(x));
   else return To(x);
+}
+
+template <class Sum> CUTLASS_OPS_INLINE Sum from_lane_at(int distance, Sum own) {
+  if constexpr (kIsComplex<Sum>) return {from_lane_at(distance, own.re), from_lane_at(distance, own.im)};
+  else return __shfl_xor_sync(~0u, own, distance);
 }
 
 }  // namespace cutlass_ops

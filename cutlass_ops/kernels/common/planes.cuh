@@ -10,6 +10,9 @@ namespace cutlass_ops::planes {
 enum Plane { kLow, kMiddle, kHigh, kCount };
 constexpr int kDepth = 64;
 
+// Of an element's lowest plane.
+constexpr int first_position(int element) { return element + element / kDepth * kDepth * (kCount - 1); }
+
 // Smallest first, as tensor cores truncate each product to the last bit of the sum so far:
 // low x high, high x low, middle x middle, middle x high, high x middle, high x high.
 constexpr int kProducts = 6;
@@ -54,7 +57,7 @@ class Sink {
       largest_ = max(largest_, magnitude);
       below_smallest_ = min(below_smallest_, magnitude - 1);  // zero wraps round, and so does not count
     });
-    place.position += place.position / kDepth * kDepth * (kCount - 1);
+    place.position = first_position(place.position);
     auto* first = reinterpret_cast<Vector<__nv_bfloat162, kWidth / 2>*>(target.at(place));
     static_for<kCount>([&](auto taken) {
       Vector<__nv_bfloat162, kWidth / 2> pairs;

@@ -21,6 +21,7 @@ template <int kCount, int kIndex = 0, class Body> CUTLASS_OPS_INLINE void static
 
 constexpr int ceil_div(int value, int divisor) { return (value + divisor - 1) / divisor; }
 constexpr int lesser(int a, int b) { return a < b ? a : b; }
+constexpr int greater(int a, int b) { return a < b ? b : a; }
 
 // What one memory instruction of kBytes moves.
 template <int kBytes> struct WordOf;
@@ -54,10 +55,12 @@ template <class Element, int kCount> struct Vector {
 struct Divisor {
   uint32_t value, multiplier, shift;
 
+  CUTLASS_OPS_INLINE uint32_t divide(uint32_t number) const { return (__umulhi(number, multiplier) + number) >> shift; }
+
   // Returns the remainder and leaves the quotient in `number`.
   CUTLASS_OPS_INLINE uint32_t split(uint32_t& number) const {
     uint32_t const whole = number;
-    number = (__umulhi(whole, multiplier) + whole) >> shift;
+    number = divide(whole);
     return whole - number * value;
   }
 };
@@ -76,6 +79,28 @@ struct Strided {
     return base + place.outer_batch * outer_batch_stride + place.inner_batch * inner_batch_stride +
            place.line * line_stride + place.position * position_stride;
   }
+};
+
+// An axis that stands for several, such as the pixels of a batch of images, does not advance evenly:
+// after every `period` indices its addresses jump. Folds that are not used are all zeros.
+struct Fold {
+  Divisor period;
+  int64_t jump;
+};
+
+struct Folds {
+  Fold folds[3];
+
+  template <int kCount> CUTLASS_OPS_INLINE int64_t jumps(uint32_t index) const {
+    int64_t total = 0;
+    static_for<kCount>([&](auto i) { total += folds[i].period.divide(index) * folds[i].jump; });
+    return total;
+  }
+};
+
+// What a kernel knows of an array's folds when it is compiled.
+template <int kCount = 0, int Place::* kAxis = &Place::line> struct Folding {
+  static CUTLASS_OPS_INLINE int64_t jumps(Folds const& folds, Place place) { return folds.jumps<kCount>(place.*kAxis); }
 };
 
 // Numbers the vectors of a batch of matrices, for kernels that give each thread one of them.
@@ -110,5 +135,21 @@ CUTLASS_OPS_INLINE void wait_for_previous_kernel() {
 #endif
   let_next_kernel_start();
 }
+
+// For a kernel that may be independent of the one before it, if that is ours. All that either reads was
+// complete when the earlier one let the next start, so the two run side by side.
+struct Turn {
+  int runs_beside_previous;
+
+  CUTLASS_OPS_INLINE void begin() const {
+    if (runs_beside_previous) let_next_kernel_start();
+    else wait_for_previous_kernel();
+  }
+
+  // Whoever waits for this kernel must find the one before it complete too. One block can see to that.
+  CUTLASS_OPS_INLINE void end() const {
+    if (runs_beside_previous && blockIdx.x == gridDim.x - 1) wait_for_previous_kernel();
+  }
+};
 
 }  // namespace cutlass_ops

@@ -1,10 +1,12 @@
 """The Python side of primitives.cuh."""
 
 import math
-from ctypes import c_int64, c_uint32, c_uint64, c_void_p
+from collections.abc import Iterable
+from ctypes import c_int, c_int64, c_uint32, c_uint64, c_void_p
 
-from ...problem import Operand
-from ...runtime.arguments import Address, Argument, Struct, pack
+from ...problem import FULL_ALIGNMENT, Operand
+from ...runtime.arguments import Address, Argument, Struct, array_of, pack
+from ..program import Program
 
 
 def ceil_div(value: int, divisor: int) -> int:
@@ -51,6 +53,41 @@ def strided(part: Operand) -> Argument:
         line_stride=line,
         position_stride=position,
     )
+
+
+class Fold(Struct):
+    cpp_name = "cutlass_ops::Fold"
+    _fields_ = (("period", Divisor), ("jump", c_int64))
+
+
+class Folds(Struct):
+    cpp_name = "cutlass_ops::Folds"
+    _fields_ = (("folds", Fold * 3),)
+
+
+def pack_folds(folds: Iterable[tuple[int, int]]) -> Argument:
+    return pack(Folds, folds=array_of(pack(Fold, period=divisor(period), jump=jump) for period, jump in folds))
+
+
+def folding(part: Operand) -> str:
+    """The C++ type that follows its folds."""
+    axis = ("outer_batch", "inner_batch", "line", "position")[part.folded_axis]
+    return f"Folding<{len(part.folds)}, &Place::{axis}>" if part.folds else "Folding<>"
+
+
+def is_vectorised(part: Operand, width: int) -> bool:
+    """Whether `width` positions can be moved at once."""
+    return part.has_contiguous_lines and part.line_alignment >= min(width * part.dtype.size, FULL_ALIGNMENT)
+
+
+class Turn(Struct):
+    cpp_name = "cutlass_ops::Turn"
+    _fields_ = (("runs_beside_previous", c_int),)
+
+
+def turn(program: Program) -> Argument:
+    """For the launch that is added next."""
+    return pack(Turn, runs_beside_previous=program.next_is_independent)
 
 
 class VectorGrid(Struct):

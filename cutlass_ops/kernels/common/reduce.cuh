@@ -8,18 +8,15 @@ namespace cutlass_ops {
 
 struct ReduceParams {
   Strided partials;
+  Folds partial_folds;
   int64_t split_stride;
   VectorGrid grid;
   int splits;
   int log2_team;  // a team of threads shares one vector, so that a small output still fills the GPU
+  Turn turn;
 };
 
-template <class Sum> CUTLASS_OPS_INLINE Sum from_lane_at(int distance, Sum own) {
-  if constexpr (kIsComplex<Sum>) return {from_lane_at(distance, own.re), from_lane_at(distance, own.im)};
-  else return __shfl_xor_sync(~0u, own, distance);
-}
-
-template <class Sum, class Epilogue>
+template <class Sum, class PartialFolding, class Epilogue>
 CUTLASS_OPS_INLINE void reduce(ReduceParams const& params, EpilogueParams const& epilogue) {
   constexpr int kWidth = Epilogue::kWidth;
   using Sums = Vector<Sum, kWidth>;
@@ -31,8 +28,8 @@ CUTLASS_OPS_INLINE void reduce(ReduceParams const& params, EpilogueParams const&
   uint64_t const index = (warp << log2_vectors) + lane - (member << log2_vectors);
   bool const inside = index < params.grid.count;
   Place const place = params.grid.place(index, kWidth);
-  char const* partials = params.partials.at(place);
-  wait_for_previous_kernel();
+  char const* partials = params.partials.at(place) + PartialFolding::jumps(params.partial_folds, place);
+  params.turn.begin();
 
   Sums sums = {};
   if (inside) {
@@ -48,8 +45,8 @@ CUTLASS_OPS_INLINE void reduce(ReduceParams const& params, EpilogueParams const&
   static_for<kWidth>([&](auto i) { scaled[i] = Epilogue::times_alpha(epilogue, sums[i]); });
 
   if (inside && member == 0)
-    *reinterpret_cast<Vector<typename Epilogue::Output, kWidth>*>(epilogue.out.at(place)) =
-        Epilogue::finish(epilogue, scaled, Epilogue::fetch(epilogue, place));
+    Epilogue::target(epilogue, place) = Epilogue::finish(epilogue, scaled, Epilogue::fetch(epilogue, place));
+  params.turn.end();
 }
 
 }  // namespace cutlass_ops

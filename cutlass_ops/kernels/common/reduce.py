@@ -11,7 +11,20 @@ from ...runtime.arguments import Struct, pack
 from ...runtime.launch import Kernel, Launch
 from ..program import Program, kernel_source
 from .epilogue import EpilogueType, bytes_moved, pack_epilogue
-from .primitives import Strided, VectorGrid, ceil_div, round_up, strided, vector_count, vector_grid
+from .primitives import (
+    Folds,
+    Strided,
+    Turn,
+    VectorGrid,
+    ceil_div,
+    folding,
+    pack_folds,
+    round_up,
+    strided,
+    turn,
+    vector_count,
+    vector_grid,
+)
 
 LARGEST_WORKSPACE = 256 << 20
 """Of split-K, unless the split is pinned."""
@@ -25,7 +38,7 @@ using namespace cutlass_ops;
 
 extern "C" __global__ __launch_bounds__({threads}) void {name}(
     __grid_constant__ ReduceParams const params, __grid_constant__ EpilogueParams const epilogue) {{
-  reduce<{sum}, {epilogue}>(params, epilogue);
+  reduce<{sum}, {folding}, {epilogue}>(params, epilogue);
 }}
 """
 
@@ -34,10 +47,12 @@ class ReduceParams(Struct):
     cpp_name = "cutlass_ops::ReduceParams"
     _fields_ = (
         ("partials", Strided),
+        ("partial_folds", Folds),
         ("split_stride", c_int64),
         ("grid", VectorGrid),
         ("splits", c_int),
         ("log2_team", c_int),
+        ("turn", Turn),
     )
 
 
@@ -57,36 +72,41 @@ class Workspace:
         strides = tuple(s * (n > 1) for n, s in zip(shape, dense_strides(shape, sum_type.size), strict=True))
         return cls(Operand("workspace", SCRATCH_SLOT, sum_type, shape, strides, offset=offset), splits, split_stride)
 
-    def partial(self, split: int = 0) -> Epilogue:
-        """What stores one of them as it is."""
-        return Epilogue(replace(self.first, offset=self.first.offset + split * self.split_stride), scalars=Scalars.ONES)
+    def partial(self, split: int = 0, positions: int | None = None) -> Epilogue:
+        """What stores one of them as it is: all of its padded lines, or their first positions."""
+        out = replace(self.first, offset=self.first.offset + split * self.split_stride)
+        return Epilogue(out.cut(-1, 0, positions or out.positions), scalars=Scalars.ONES)
 
 
 @functools.cache
-def _kernel(sum_type: DType, epilogue: EpilogueType, gpu: Gpu) -> Kernel:
+def _kernel(sum_type: DType, partial_folding: str, epilogue: EpilogueType, gpu: Gpu) -> Kernel:
     name = f"reduce_{sum_type}_to_{epilogue.label}"
-    text = _SOURCE.format(name=name, threads=_THREADS, sum=sum_type.cpp, epilogue=epilogue.cpp)
+    text = _SOURCE.format(name=name, threads=_THREADS, sum=sum_type.cpp, folding=partial_folding, epilogue=epilogue.cpp)
     return Kernel(kernel_source(name, text, gpu), _THREADS)
 
 
 def add_reduction(program: Program, part: Epilogue, sum_type: DType, workspace: Workspace | None) -> None:
     """Finish an epilogue, given in memory order. Without a workspace the product is zero."""
-    epilogue_type = EpilogueType.of(part, sum_type, _WIDEST)
+    first = workspace.first if workspace else Operand("nothing", SCRATCH_SLOT, sum_type, (0,) * 4, (0,) * 4)
+    widest = math.gcd(_WIDEST, first.run_length) if workspace else 2 * _WIDEST
+    epilogue_type = EpilogueType.of(part, sum_type, widest)
     vectors, splits = vector_count(part.out, epilogue_type.width), workspace.splits if workspace else 0
     team = 1
     while team < _LARGEST_TEAM and 4 * team < splits and vectors * team < 2 * _THREADS * program.gpu.sm_count:
         team *= 2
-    partials = {"partials": strided(workspace.first), "split_stride": workspace.split_stride} if workspace else {}
+    partials = {"partials": strided(first), "split_stride": workspace.split_stride} if workspace else {}
     params = pack(
         ReduceParams,
         grid=vector_grid(part.out, epilogue_type.width),
         splits=splits,
         log2_team=team.bit_length() - 1,
+        partial_folds=pack_folds(first.folds),
+        turn=turn(program),
         **partials,
     )
     program.launches.append(
         Launch(
-            _kernel(sum_type, epilogue_type, program.gpu),
+            _kernel(sum_type, folding(first), epilogue_type, program.gpu),
             ceil_div(vectors * team, _THREADS),
             (params, pack_epilogue(part, sum_type)),
             bytes_moved=bytes_moved(part) + (splits * workspace.split_stride if workspace else 0),

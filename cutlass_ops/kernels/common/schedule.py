@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 from ...problem import Operand
 from ...runtime.arguments import Argument, Struct, pack
-from .primitives import Divisor, ceil_div, divisor
+from ..program import Program
+from .primitives import Divisor, Turn, ceil_div, divisor, turn
 
 _BAND_ROWS = 2048
 """About the side of the square of output that one wave of large tiles covers."""
@@ -25,6 +26,7 @@ class Schedule(Struct):
         ("columns", c_uint32),
         ("steps_per_slice", c_int),
         ("longer_slices", c_int),
+        ("turn", Turn),
     )
 
 
@@ -38,7 +40,14 @@ class Cluster(NamedTuple):
 
 
 def schedule(
-    a: Operand, b: Operand, cluster: Cluster, steps: int, splits: int, resident: int | None, across: bool = False
+    program: Program,
+    a: Operand,
+    b: Operand,
+    cluster: Cluster,
+    steps: int,
+    splits: int,
+    resident: int | None,
+    across: bool = False,
 ) -> tuple[int, Argument]:
     """The number of blocks, and their schedule, for a [outer, inner, m, k] and b [outer, inner, n, k].
 
@@ -71,4 +80,5 @@ def schedule(
         columns=columns,
         steps_per_slice=steps_per_slice,
         longer_slices=longer_slices,
+        turn=turn(program),
     )

@@ -23,6 +23,7 @@ struct Schedule {
   Divisor band_tiles, band_rows, last_band_rows;
   uint32_t last_band, columns;
   int steps_per_slice, longer_slices;  // K is cut into splits x Cluster::kK slices
+  Turn turn;
 };
 
 // There is always a step: an empty slice gets one past the end of K, which loads as zeros.

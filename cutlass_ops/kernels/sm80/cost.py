@@ -9,6 +9,7 @@ from ...dtypes import float64
 from ...problem import Gpu, Sizes
 from ..architectures import architecture_of
 from ..arithmetic import STAGE_BYTES, Arithmetic
+from ..common.overlap import slowest
 from ..common.primitives import ceil_div
 from .tile import Resources, Tile
 
@@ -20,11 +21,6 @@ _CYCLES_LOST_PER_ROW_READ = 2.2  # by multiply-adds, which share their issue slo
 _SHARPNESS = 4
 
 
-def _slowest(*times: float) -> float:
-    """A smooth maximum: things that take about as long as each other never overlap perfectly."""
-    return sum(time**_SHARPNESS for time in times) ** (1 / _SHARPNESS)
-
-
 def _busy_cycles_per_stage(tile: Tile, arithmetic: Arithmetic, gpu: Gpu) -> float:
     """Those in which one block keeps the others on its SM waiting."""
     rate = arithmetic.rate(gpu)
@@ -33,7 +29,9 @@ def _busy_cycles_per_stage(tile: Tile, arithmetic: Arithmetic, gpu: Gpu) -> floa
     multiply = tile.m * tile.n * STAGE_BYTES / arithmetic.a.size / rate
     rows_read = tile.m * tile.warps[1] + tile.n * tile.warps[0]  # each takes shared memory one cycle
     multiply += _CYCLES_LOST_PER_ROW_READ * rows_read * (not arithmetic.on_tensor_cores)
-    return _slowest(multiply, rows_read + tile.m + tile.n, (tile.m + tile.n) * STAGE_BYTES / _L2_BYTES_PER_SM_CYCLE)
+    return slowest(
+        _SHARPNESS, multiply, rows_read + tile.m + tile.n, (tile.m + tile.n) * STAGE_BYTES / _L2_BYTES_PER_SM_CYCLE
+    )
 
 
 def microseconds(tile: Tile, needs: Resources, splits: int, arithmetic: Arithmetic, sizes: Sizes, gpu: Gpu) -> float:
@@ -43,8 +41,8 @@ def microseconds(tile: Tile, needs: Resources, splits: int, arithmetic: Arithmet
     waves = ceil_div(tiles, gpu.sm_count * needs.blocks_per_sm)
     resident = ceil_div(tiles, waves * gpu.sm_count)
     stages = ceil_div(arithmetic.steps(k), splits) * arithmetic.products_per_step
-    stage = _slowest(
-        resident * _busy_cycles_per_stage(tile, arithmetic, gpu), _LOAD_LATENCY_CYCLES / (needs.stages - 1)
+    stage = slowest(
+        _SHARPNESS, resident * _busy_cycles_per_stage(tile, arithmetic, gpu), _LOAD_LATENCY_CYCLES / (needs.stages - 1)
     )
     ends = _FILL_AND_DRAIN_CYCLES + resident * tile.m * tile.n * arithmetic.sum.size / _STORE_BYTES_PER_SM_CYCLE
     on_the_sms = waves * (stages * stage + ends) / (gpu.clock_hz * _SUSTAINED_CLOCK)
@@ -55,4 +53,4 @@ def microseconds(tile: Tile, needs: Resources, splits: int, arithmetic: Arithmet
     )
     in_memory = (batch * (m + n) * k * arithmetic.a.size + written) / bandwidth
     reduction = (splits > 1) * (_REDUCE_MICROSECONDS + 1e6 * written / bandwidth)
-    return _LAUNCH_MICROSECONDS + 1e6 * _slowest(on_the_sms, in_memory) + reduction
+    return _LAUNCH_MICROSECONDS + 1e6 * slowest(_SHARPNESS, on_the_sms, in_memory) + reduction

@@ -40,7 +40,7 @@ class Kernel {
     extern __shared__ __align__(128) char shared_bytes[];
     Shared& shared = *reinterpret_cast<Shared*>(shared_bytes);
     Scheduler<Tile> scheduler(schedule);
-    wait_for_previous_kernel();
+    schedule.turn.begin();
     do {
       Sums sums = {};
       Work const work = scheduler.work();
@@ -51,6 +51,7 @@ class Kernel {
       Writer::store(shared.buffer, epilogue, scheduler.work());
       if constexpr (kPersistent) __syncthreads();
     } while (kPersistent && scheduler.advance());
+    schedule.turn.end();
   }
 
  private:

@@ -1,6 +1,7 @@
-// Loads tiles of a matrix with cp.async, with zeros outside it.
+// Loads tiles of a matrix, or of the patches of an image, with cp.async and with zeros outside.
 #pragma once
 
+#include "common/patches.cuh"
 #include "sm80/cutlass.cuh"
 #include "sm80/tile.cuh"
 
@@ -58,6 +59,31 @@ template <class Operand_, int kThreads, int kWordBytes> class Loader {
   Params const& params_;
   char const* source_;
   int lines_left_, positions_left_;
+};
+
+template <class Operand_, int kThreads, int kWordBytes, int kAxes, bool kOfPlanes> class GatherLoader {
+ public:
+  using Operand = Operand_;
+  using Params = GatherParams;
+
+  CUTLASS_OPS_INLINE GatherLoader(Params const& params, Work const& work, int first) : gather_(params) {
+    gather_.seek(work.inner_batch, first);
+  }
+
+  template <int kPart, int kParts> CUTLASS_OPS_INLINE void load(int k, bool wanted, char* stage) const {
+    using Unit = Word<kWordBytes>;
+    gather_.template for_each_word<kPart, kParts>(k, wanted, [&](int line, int byte, char const* source, bool inside) {
+      // Through L1, since neighbouring taps read the same pixels.
+      cute::SM80_CP_ASYNC_CACHEALWAYS_ZFILL<Unit>::copy(*reinterpret_cast<Unit const*>(source),
+                                                        *reinterpret_cast<Unit*>(stage + line * Operand::kPitch + byte),
+                                                        inside);
+    });
+  }
+
+ private:
+  Gather<kAxes, kThreads, Operand::kLines, Operand::kLineBytes, Operand::kElementBytes, kWordBytes, Operand::kKMajor,
+         kOfPlanes>
+      gather_;
 };
 
 }  // namespace cutlass_ops::sm80

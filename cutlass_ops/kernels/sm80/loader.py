@@ -7,6 +7,7 @@ from ...dtypes import DType
 from ...problem import FULL_ALIGNMENT, Operand
 from ...runtime.arguments import Argument, Struct, pack
 from ..common.convert import NOT_K_MAJOR
+from ..common.patches import Patches
 from ..common.primitives import Strided, round_up, strided
 
 _SMALLEST_WORD = 4  # of cp.async
@@ -25,10 +26,14 @@ class Loader:
     k_major: bool
     word_bytes: int
     obstacle: str | None = None
+    axes: int = 0
+    """Of the image whose patches it gathers. 0 for a matrix."""
 
     @classmethod
     def of(cls, factor: Operand) -> "Loader":
         dtype, k_major = factor.dtype, not factor.is_column_major
+        if isinstance(factor, Patches):
+            return cls(dtype, k_major, factor.word_bytes, axes=len(factor.taps))
         if not k_major and dtype.size == 1:
             return cls(dtype, True, FULL_ALIGNMENT, NOT_K_MAJOR)
         word_bytes = (factor if k_major else factor.transposed).vector_bytes
@@ -40,10 +45,16 @@ class Loader:
 
     @property
     def label(self) -> str:
-        return ("k" if self.k_major else "mn") + str(self.word_bytes % FULL_ALIGNMENT or "")
+        return (
+            f"gather{self.axes}d_" * bool(self.axes)
+            + ("k" if self.k_major else "mn")
+            + str(self.word_bytes % FULL_ALIGNMENT or "")
+        )
 
-    def cpp(self, extent: int) -> str:
+    def cpp(self, extent: int, of_planes: bool) -> str:
         operand = f"OperandTile<{self.dtype.cpp}, {extent}, {self.k_major:d}>"
+        if self.axes:
+            return f"GatherLoader<{operand}, Shape::kThreads, {self.word_bytes}, {self.axes}, {of_planes:d}>"
         return f"Loader<{operand}, Shape::kThreads, {self.word_bytes}>"
 
     def with_padding(self, copy: Operand) -> Operand:
@@ -55,5 +66,7 @@ class Loader:
         return padded if self.k_major else padded.transposed
 
     def pack(self, factor: Operand) -> Argument:
+        if isinstance(factor, Patches):
+            return factor.pack_for_gather()
         matrix = factor if self.k_major else factor.transposed
         return pack(LoaderParams, matrix=strided(matrix), lines=matrix.lines, positions=matrix.positions)

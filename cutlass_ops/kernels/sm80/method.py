@@ -10,11 +10,11 @@ import numpy as np
 from ...problem import Gpu, Operand, Problem, Sizes
 from ...tuning.choice import Choice
 from ..arithmetic import Arithmetic
-from ..common.convert import NOT_K_MAJOR, converted
+from ..common.convert import readable_copy
 from ..common.epilogue import EpilogueType
+from ..common.patches import Taps
 from ..common.primitives import ceil_div
 from ..common.reduce import LARGEST_WORKSPACE
-from ..common.repack import repack
 from ..common.schedule import Cluster, schedule
 from ..method import Product, Target, product_launch
 from ..program import Program
@@ -26,7 +26,7 @@ from .tile import CATALOGUE, Resources, Tile, resources
 
 class PortableMethod:
     def __init__(self, problem: Problem, arithmetic: Arithmetic, gpu: Gpu) -> None:
-        self._problem, self._arithmetic, self._gpu = self._product = Product(problem, arithmetic, gpu)
+        self._problem, self._arithmetic, self._gpu = problem, arithmetic, gpu
         self._swapped = problem.out.is_column_major
         a, b = Loader.of(problem.a), Loader.of(problem.b.transposed)
         self._k_major = (b.k_major, a.k_major) if self._swapped else (a.k_major, b.k_major)
@@ -82,10 +82,10 @@ class PortableMethod:
 
     def readable_factors(self, program: Program) -> tuple[Operand, Operand]:
         def readable(factor: Operand) -> Operand:
+            if isinstance(factor, Taps):
+                return factor.copied(program)
             loader = Loader.of(factor)
-            if loader.obstacle == NOT_K_MAJOR:
-                return loader.with_padding(converted(program, factor, factor.dtype, NOT_K_MAJOR))
-            return loader.with_padding(repack(program, factor, loader.obstacle)) if loader.obstacle else factor
+            return loader.with_padding(readable_copy(program, factor, loader.obstacle)) if loader.obstacle else factor
 
         return readable(self._problem.a), readable(self._problem.b.transposed)
 
@@ -94,8 +94,9 @@ class PortableMethod:
         rows, columns = self.readable_factors(program)[:: -1 if self._swapped else 1]
         a, b, epilogue = Loader.of(rows), Loader.of(columns), EpilogueType.of(target.epilogue, arithmetic.sum)
         # A kernel that stands by has few blocks, which each take many tiles, so that it is quick to leave.
-        stands_by = target.gate is not None and not arithmetic.of_planes
+        stands_by = target.stands_by(arithmetic)
         resident = gpu.sm_count * self._resources(tile).blocks_per_sm if stands_by else None
         source = kernel(tile, arithmetic, a, b, epilogue, stands_by, gpu)
-        order = schedule(rows, columns, Cluster(tile.m, tile.n), self._steps, target.splits, resident)
-        program.launches.append(product_launch(source, (a.pack(rows), b.pack(columns)), order, target, self._product))
+        order = schedule(program, rows, columns, Cluster(tile.m, tile.n), self._steps, target.splits, resident)
+        loaders = a.pack(rows), b.pack(columns)
+        program.launches.append(product_launch(source, loaders, order, target, Product(self._problem, arithmetic, gpu)))

@@ -48,9 +48,7 @@ template <class Tile, class Multiplier, class Epilogue> struct Writer {
         auto const sums = reinterpret_cast<Vector<Sum, kWidth> const&>(buffer.at[row][column]);
         Vector<typename Epilogue::Value, kWidth> scaled;
         static_for<kWidth>([&](auto i) { scaled[i] = Epilogue::times_alpha(params, sums[i]); });
-        char* out = params.out.at(place) + work.split * params.split_stride;
-        *reinterpret_cast<Vector<typename Epilogue::Output, kWidth>*>(out) =
-            Epilogue::finish(params, scaled, terms[pass]);
+        Epilogue::target(params, place, work.split) = Epilogue::finish(params, scaled, terms[pass]);
       });
     }
   }

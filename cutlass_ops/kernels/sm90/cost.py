@@ -13,12 +13,15 @@ from types import SimpleNamespace
 import numpy as np
 
 from ...problem import Gpu, Sizes
+from ..arithmetic import STAGE_BYTES
+from ..common.overlap import slowest
 from .facts import Facts
-from .tile import ROW_BYTES, SLAB_ROWS
+from .tile import SLAB_ROWS
 
 COEFFICIENTS_FILE = Path(__file__).with_name("cost.json")
 
 _STEP_DEPTH = 64
+_SHARE_OF_WIDEST_WORDS = 0.75  # of the time that 8-byte words take
 _DRAIN_CYCLES = 150  # from a wgmma's last operation to the first addition of its result
 
 
@@ -38,10 +41,11 @@ class _Side:
         self.tiles = np.ceil(self.extent / (self.tile * cluster)) * cluster
         self.stage_rows = t["m"] if is_rows else t["column_rows"]
         self.k_major, self.copied, self._sizes = t[f"{name}_k_major"], t[f"{name}_copied"], sizes
+        self._stored = t[f"{name}_stored"]
 
     @property
     def megabytes(self) -> np.ndarray:
-        return 2e-6 * self._sizes.batch * self._sizes.k * self.extent
+        return 2e-6 * self._sizes.batch * self._sizes.k * self.extent * self._stored
 
     @property
     def lines_per_step(self) -> np.ndarray:
@@ -75,11 +79,6 @@ def _straddling(pitch: np.ndarray) -> np.ndarray:
     return 1 - np.gcd(pitch, SLAB_ROWS) / SLAB_ROWS
 
 
-def _slowest(sharpness: float, *times: np.ndarray) -> np.ndarray:
-    """A smooth maximum: things that take about as long as each other never overlap perfectly."""
-    return np.sum([time**sharpness for time in times], axis=0) ** (1 / sharpness)
-
-
 def blocks_per_split(t: Facts, sizes: Sizes) -> np.ndarray:
     return sizes.batch * _Side(t, sizes, "rows").tiles * _Side(t, sizes, "columns").tiles * t["cluster_k"]
 
@@ -108,7 +107,8 @@ class _Model:
         shared_memory = c.read_per_row * slabs * (SLAB_ROWS + t["n"]) * t["products"]
         shared_memory += c.write_per_row * (t["m"] + t["column_rows"])
         load = c.load_by_0 * t["rows_by_0"] * (1 + c.load_per_busy_sm * np.minimum(self.fill, 1))
-        load += c.load_by_8 * t["rows_by_8"] + c.load_by_4 * t["rows_by_4"] + c.load_by_2 * t["rows_by_2"]
+        load += c.load_by_8 * (t["rows_by_8"] + _SHARE_OF_WIDEST_WORDS * t["rows_by_16"])
+        load += c.load_by_4 * t["rows_by_4"] + c.load_by_2 * t["rows_by_2"]
         for side in self.sides:
             load += c.load_straddling * side.straddling * side.requests / side.sharers
             load += side.stage_rows * (c.load_mn_major * (1 - side.k_major) - c.load_shared * (side.sharers - 1))
@@ -121,7 +121,7 @@ class _Model:
         loaders = np.where(
             t["rows_by_2"] > 0, sharing**c.realigning_sharing, sharing
         )  # it waits on its own instructions
-        return _slowest(c.step_sharpness, sharing * multiply, sharing * shared_memory, loaders * load, latency, issue)
+        return slowest(c.step_sharpness, sharing * multiply, sharing * shared_memory, loaders * load, latency, issue)
 
     def store_cycles(self) -> np.ndarray:
         """One tile's way out of the registers."""
@@ -141,7 +141,7 @@ class _Model:
         others = t["cluster_k"] - 1
         exchange = others * (c.exchange_per_block + c.exchange_per_element * t["m"] * t["n"] / t["cluster_k"])
         exchange += (others > 0) * c.exchange_per_busy_sm * np.minimum(self.fill, 2) * t["m"] * t["n"]
-        per_wave = _slowest(c.step_sharpness, main_loop + c.hidden_store * hidden, sharing * hidden)
+        per_wave = slowest(c.step_sharpness, main_loop + c.hidden_store * hidden, sharing * hidden)
         per_wave += c.per_tile + store - hidden + exchange + (1 - t["persistent"]) * (c.cluster_relaunch + hidden)
         cycles = main_loop + (self.waves - 1) * per_wave, c.last_store * store + exchange
         return cycles[0] / self.cycles_per_us, cycles[1] / self.cycles_per_us
@@ -152,7 +152,7 @@ class _Model:
             s.requests * (c.l2_read + c.l2_straddling * s.straddling) / s.sharers**c.multicast_saving
             for s in self.sides
         )
-        reading = 1e-6 * self.blocks * self.steps * requests * ROW_BYTES
+        reading = 1e-6 * self.blocks * self.steps * requests * STAGE_BYTES
         return (reading + c.l2_write * self.written_mb) / self.gpu.sm_count
 
     def on_hot_lines(self) -> np.ndarray:
@@ -193,4 +193,4 @@ def microseconds(t: Facts, splits: np.ndarray, sizes: Sizes, gpu: Gpu, c: Simple
     model = _Model(t, splits, sizes, gpu, c or fitted_coefficients())
     main_loops, tail = model.on_the_sms()
     limits = main_loops, model.in_l2(), model.on_hot_lines(), model.in_memory(), model.within_the_power_limit()
-    return model.around_the_kernel() + _slowest(model.c.sharpness, *limits) + tail
+    return model.around_the_kernel() + slowest(model.c.sharpness, *limits) + tail

@@ -9,7 +9,7 @@ from .tile import SLAB_ROWS, Tile
 # The share of SMs that clusters of each size can occupy, at one and at two blocks per SM. A cluster
 # must fit in one GPC. From cuOccupancyMaxActiveClusters on an H100, rounded down as cards differ.
 _PACKING = {3: (0.887, 0.898), 4: (0.91, 0.91), 5: (0.834, 0.89), 6: (0.773, 0.887), 7: (0.796, 0.85), 8: (0.91, 0.91)}
-_WORD_SIZES = (0, 2, 4, 8)  # 0 is TMA
+_WORD_SIZES = (0, 2, 4, 8, 16)  # 0 is TMA
 
 Facts = dict[str, np.ndarray]
 """One array per fact, with one element per tile."""
@@ -22,7 +22,7 @@ def facts_of(tile: Tile, layout: Layout, uses_workspace: bool) -> dict[str, floa
     column_rows = rows_in_stage(tile.n, columns.k_major)
     loads = {f"rows_by_{word}": 0 for word in _WORD_SIZES}
     for access, count in ((rows, tile.m), (columns, column_rows)):
-        loads[f"rows_by_{access.word_bytes * tile.in_place}"] += count
+        loads[f"rows_by_{access.word_by_threads(tile.in_place)}"] += count
     return {
         **{name: getattr(tile, name) for name in ("m", "n", "cluster_m", "cluster_n", "cluster_k", "half", "swapped")},
         **loads,
@@ -42,6 +42,8 @@ def facts_of(tile: Tile, layout: Layout, uses_workspace: bool) -> dict[str, floa
         "transposed": tile.swapped != layout.out_column_major,
         "rows_k_major": rows.k_major,
         "columns_k_major": columns.k_major,
+        "rows_stored": layout.stored_shares[tile.swapped],
+        "columns_stored": layout.stored_shares[not tile.swapped],
         "rows_copied": rows.is_copied(tile.in_place),
         "columns_copied": columns.is_copied(tile.in_place),
     }

@@ -13,6 +13,7 @@
 #pragma once
 
 #include "sm90/cluster_sum.cuh"
+#include "sm90/convolution_loaders.cuh"
 #include "sm90/main_loop.cuh"
 #include "sm90/pipeline.cuh"
 #include "sm90/realigning_loader.cuh"
@@ -94,7 +95,7 @@ class Kernel {
     Pipeline pipeline(shared.barriers);
     Work work = scheduler.work();
     a.seek(work, work.row), b.seek(work, work.column);
-    wait_for_previous_kernel();
+    schedule.turn.begin();
 
     auto stages = [&](int age, auto body) {
       int const stage = pipeline.stage(age);
@@ -133,6 +134,7 @@ class Kernel {
 #pragma unroll 1
     while (unfinished > 0) finish(--unfinished);
     pipeline.close();
+    schedule.turn.end();
   }
 
   static CUTLASS_OPS_INLINE void consume(Schedule const& schedule, EpilogueParams const& epilogue, Shared& shared,
@@ -141,7 +143,7 @@ class Kernel {
     Pipeline pipeline(shared.barriers);
     Mma const mma(shared.a[0], shared.b[0], consumer);
     Writer writer(epilogue, shared.buffers[consumer], consumer);
-    wait_for_previous_kernel();
+    schedule.turn.begin();
 
     for (bool tile_follows = true; tile_follows;) {
       typename Tile::Sums sums;

@@ -1,15 +1,23 @@
 """What, besides sizes, decides which tiles can compute a problem and how fast."""
 
+import math
 from dataclasses import dataclass
 
 from ...dtypes import DType, float32
-from ...problem import Problem
+from ...problem import Operand, Problem
 from ..arithmetic import Arithmetic
-from ..common.epilogue import in_memory_order
-from .loaders import Access
+from ..common.epilogue import has_folds, in_memory_order
+from ..common.patches import Patches
+from .loaders import Access, Form
 from .resources import Resources, Traits, resources
 from .tile import Tile
 from .writer import finishes_early
+
+
+def _stored_share(factor: Operand) -> float:
+    if not isinstance(factor, Patches):
+        return 1
+    return math.prod(min(1, axis.window.stride / axis.taps) for axis in factor.axes)
 
 
 @dataclass(frozen=True)
@@ -22,6 +30,9 @@ class Layout:
     out_vector_bytes: int
     finishes_early: bool
     scaled: bool
+    folded: bool
+    stored_shares: tuple[float, float]
+    """How much of each factor is in memory. Patches repeat their pixels."""
 
     @classmethod
     def of(cls, problem: Problem, arithmetic: Arithmetic) -> "Layout":
@@ -34,20 +45,22 @@ class Layout:
             in_memory_order(problem.epilogue).out.vector_bytes,
             finishes_early(problem.epilogue),
             bool(problem.epilogue.scale_a or problem.epilogue.scale_b),
+            has_folds(problem.epilogue),
+            (_stored_share(problem.a), _stored_share(problem.b)),
         )
 
     def __str__(self) -> str:
         def factor(access: Access) -> str:
-            trouble = f"/{access.word_bytes or 'copied'}" if access.obstacle else ""
-            return ("k" if access.k_major else "mn") + trouble
+            trouble = f"/{access.word_bytes or 'copied'}" if access.obstacle or access.word_bytes else ""
+            return access.label + trouble
 
         out = f"{self.output}/{'column' if self.out_column_major else 'row'}/{self.out_vector_bytes}"
-        epilogue = ("light" if self.finishes_early else "heavy") + " scaled" * self.scaled
+        epilogue = ("light" if self.finishes_early else "heavy") + " scaled" * self.scaled + " folded" * self.folded
         return f"{self.arithmetic} a={factor(self.a)} b={factor(self.b)} out={out} {epilogue}"
 
     @property
     def can_read_in_place(self) -> bool:
-        return bool(self.a.word_bytes or self.b.word_bytes)
+        return bool(self.a.word_bytes or self.b.word_bytes) and not (self.a.form or self.b.form)
 
     def factors(self, tile: Tile) -> tuple[Access, Access]:
         """Those that the tile's rows and its columns come from."""
@@ -56,8 +69,16 @@ class Layout:
     def traits(self, tile: Tile, uses_workspace: bool) -> Traits:
         finish = (True, float32.size, False) if uses_workspace else (self.finishes_early, self.output.size, self.scaled)
         rows, columns = self.factors(tile)
-        word_bytes = rows.word_bytes * tile.in_place, columns.word_bytes * tile.in_place
-        return Traits(columns.k_major, word_bytes, *finish, self.arithmetic)
+        word_bytes = rows.word_by_threads(tile.in_place), columns.word_by_threads(tile.in_place)
+        return Traits(
+            columns.k_major,
+            word_bytes,
+            *finish,
+            self.arithmetic,
+            folded=self.folded and not uses_workspace,
+            gathers_columns=columns.form is Form.GATHER,
+            has_panels_of_taps=columns.form is Form.IM2COL and not columns.k_major,
+        )
 
     def resources(self, tile: Tile, uses_workspace: bool) -> Resources:
         """Raises ValueError with the reason if the tile cannot be built."""

@@ -1,5 +1,6 @@
-"""How a factor reaches shared memory. The Python side of the three *_loader.cuh files."""
+"""How a factor reaches shared memory. The Python side of the *_loader.cuh files."""
 
+import enum
 import math
 from ctypes import c_char, c_int, c_void_p
 from dataclasses import dataclass
@@ -8,12 +9,13 @@ from ...dtypes import DType, float32
 from ...problem import FULL_ALIGNMENT, Operand
 from ...runtime import tensor_map
 from ...runtime.arguments import Address, Argument, MappedTensor, Struct, pack
+from ..arithmetic import STAGE_BYTES
 from ..common.convert import NOT_K_MAJOR
+from ..common.patches import Patches, Taps
 from ..common.primitives import Strided, address_of, strided
+from . import convolution_loaders
 from .resources import REALIGNED, rows_in_stage
-from .tile import ROW_BYTES, SLAB_ROWS
-
-_TMA_STRIDE_LIMIT = 1 << 40
+from .tile import SLAB_ROWS
 
 
 class TmaLoaderParams(Struct):
@@ -31,6 +33,13 @@ class ThreadLoaderParams(Struct):
     _fields_ = (("matrix", Strided), ("end", c_void_p), ("lines", c_int), ("positions", c_int))
 
 
+class Form(enum.StrEnum):
+    MATRIX = ""
+    IM2COL = "im2col"
+    GATHER = "gather"
+    TAPS = "taps"
+
+
 @dataclass(frozen=True)
 class Access:
     """How a factor [..., rows, k] lies in memory, as far as a loader cares."""
@@ -39,11 +48,22 @@ class Access:
     obstacle: str | None = None
     """Why TMA cannot read it."""
     word_bytes: int = 0
-    """If TMA cannot but threads can, which takes 16-bit elements, how much they can move at once."""
+    """If TMA cannot but threads can, which for a matrix takes 16-bit elements, how much they can move at once."""
+    form: Form = Form.MATRIX
+    axes: int = 0
+    """Of the image, for patches."""
 
     @classmethod
     def of(cls, factor: Operand) -> "Access":
         k_major = not factor.is_column_major
+        if isinstance(factor, Patches):
+            if convolution_loaders.suits_im2col(factor):
+                return cls(k_major, form=Form.IM2COL, axes=len(factor.taps))
+            return cls(k_major, None, factor.word_bytes, Form.GATHER, len(factor.taps))
+        if isinstance(factor, Taps):
+            if convolution_loaders.suits_tap_loader(factor):
+                return cls(convolution_loaders.is_k_major(factor), form=Form.TAPS)
+            return cls(True, "a stage would span several taps, or they are not aligned")
         matrix = factor if k_major else factor.transposed
         if not k_major and matrix.dtype.size != 2:
             return cls(True, NOT_K_MAJOR)
@@ -51,7 +71,7 @@ class Access:
             return cls(k_major, "neither of its axes is contiguous")
         if matrix.line_alignment < FULL_ALIGNMENT:
             obstacle = "its address or a stride is no multiple of 16 bytes"
-        elif not all(0 <= stride < _TMA_STRIDE_LIMIT for stride in matrix.strides):
+        elif not all(0 <= stride < tensor_map.STRIDE_LIMIT for stride in matrix.strides):
             obstacle = "a stride is negative or too large"
         elif matrix.lines > 1 and matrix.strides[-2] < matrix.positions * matrix.dtype.size:
             obstacle = "its lines overlap"
@@ -63,53 +83,84 @@ class Access:
     def is_copied(self, in_place: bool) -> bool:
         return self.obstacle is not None and not (in_place and self.word_bytes)
 
+    def word_by_threads(self, in_place: bool) -> int:
+        """0 if TMA loads it, or its copy."""
+        return self.word_bytes * (in_place or self.form is Form.GATHER)
+
+    @property
+    def label(self) -> str:
+        return (f"{self.form}{self.axes}d_" if self.axes else f"{self.form}_" * bool(self.form)) + (
+            "k" if self.k_major else "mn"
+        )
+
+
+def is_readable(factor: Operand, precision: str) -> bool:
+    """Patches have no copy, so they must suit wgmma as they are. Only TMA rounds to tf32."""
+    if not isinstance(factor, Patches) or factor.dtype is not float32 or precision != "tf32":
+        return True
+    return not factor.is_column_major and convolution_loaders.suits_im2col(factor)
+
 
 @dataclass(frozen=True)
 class Loader:
     dtype: DType
     extent: int
-    k_major: bool
+    access: Access
     is_b: bool
     sharers: int
-    word_bytes: int
-    """0 for TMA."""
+    of_planes: bool
 
     @property
     def major(self) -> str:
-        return "Major::K" if self.k_major else "Major::MN"
+        return "Major::K" if self.access.k_major else "Major::MN"
 
     @property
     def label(self) -> str:
-        return ("k" if self.k_major else "mn") + str(self.word_bytes or "")
+        return self.access.label + str(self.access.word_bytes or "")
 
     @property
     def box_rows(self) -> int:
-        own_rows = rows_in_stage(self.extent, self.k_major) // self.sharers
-        return own_rows if self.k_major else math.gcd(own_rows, SLAB_ROWS)
+        own_rows = rows_in_stage(self.extent, self.access.k_major) // self.sharers
+        return own_rows if self.access.k_major else math.gcd(own_rows, SLAB_ROWS)
 
     @property
     def cpp(self) -> str:
         operand = f"OperandTile<{self.dtype.size}, {self.extent}, {self.major}>"
-        if self.word_bytes == REALIGNED:
+        boxes, word_bytes = f"{operand}, Sharers<Blocks, {self.is_b:d}>, {self.box_rows}", self.access.word_bytes
+        patches = f"{self.access.axes}, {self.of_planes:d}"
+        match self.access.form:
+            case Form.IM2COL:
+                return f"Im2colLoader<{boxes}, {patches}>"
+            case Form.GATHER:
+                return f"GatherLoader<{operand}, {word_bytes}, {patches}>"
+            case Form.TAPS:
+                return f"TapLoader<{boxes}>"
+        if word_bytes == REALIGNED:
             return f"RealigningLoader<{operand}>"
-        if self.word_bytes:
-            return f"ThreadLoader<{operand}, {self.word_bytes}>"
-        return f"TmaLoader<{operand}, Sharers<Blocks, {self.is_b:d}>, {self.box_rows}>"
+        return f"ThreadLoader<{operand}, {word_bytes}>" if word_bytes else f"TmaLoader<{boxes}>"
 
     def pack(self, part: Operand) -> Argument:
-        matrix = part if self.k_major else part.transposed
-        if self.word_bytes:
+        if isinstance(part, Patches):
+            return (
+                part.pack_for_gather()
+                if self.access.word_bytes
+                else convolution_loaders.pack_im2col(part, self.box_rows)
+            )
+        if isinstance(part, Taps):
+            return convolution_loaders.pack_taps(part, self.box_rows)
+        matrix = part if self.access.k_major else part.transposed
+        if self.access.word_bytes:
             end = Address(matrix.slot, matrix.offset + matrix.span.stop)
             return pack(
                 ThreadLoaderParams, matrix=strided(matrix), end=end, lines=matrix.lines, positions=matrix.positions
             )
         # TMA takes no zero stride, so a broadcast axis gets length 1 and its coordinate is masked.
         outer = list(zip(matrix.shape, matrix.strides, strict=True))[2::-1]
-        layout = tensor_map.TensorMap(
+        layout = tensor_map.TiledMap(
             matrix.dtype.size,
             extents=(matrix.positions, *(extent if stride else 1 for extent, stride in outer)),
             strides=tuple(stride or FULL_ALIGNMENT for _, stride in outer),
-            box=(ROW_BYTES // matrix.dtype.size, self.box_rows, 1, 1),
+            box=(STAGE_BYTES // matrix.dtype.size, self.box_rows, 1, 1),
             rounds_to_tf32=self.dtype is float32,  # wgmma would truncate
         )
         return pack(

@@ -11,10 +11,10 @@ import numpy as np
 from ...problem import Gpu, Operand, Problem, Sizes
 from ...tuning.choice import Choice
 from ..arithmetic import Arithmetic
-from ..common.convert import NOT_K_MAJOR, converted
+from ..common.convert import readable_copy
+from ..common.patches import Taps
 from ..common.primitives import ceil_div
 from ..common.reduce import LARGEST_WORKSPACE
-from ..common.repack import repack
 from ..common.schedule import Cluster, schedule
 from ..method import Product, Target, product_launch
 from ..program import Program
@@ -44,7 +44,7 @@ class HopperMethod:
 
     def __init__(self, problem: Problem, arithmetic: Arithmetic, gpu: Gpu) -> None:
         self._problem, self._gpu, self._layout = problem, gpu, Layout.of(problem, arithmetic)
-        self._product, self.sizes = Product(problem, arithmetic, gpu), problem.sizes
+        self.sizes = problem.sizes
         self.kind = f"sm90 gemm {self._layout}"
         self._steps = arithmetic.steps(self.sizes.k)
 
@@ -119,9 +119,13 @@ class HopperMethod:
     def readable_factors(self, program: Program, in_place: bool = False) -> tuple[Operand, Operand]:
         def readable(factor: Operand) -> Operand:
             access = Access.of(factor)
-            if access.obstacle == NOT_K_MAJOR:
-                return converted(program, factor, factor.dtype, NOT_K_MAJOR)
-            return repack(program, factor, str(access.obstacle)) if access.is_copied(in_place) else factor
+            if not access.is_copied(in_place):
+                return factor
+            return (
+                factor.copied(program)
+                if isinstance(factor, Taps)
+                else readable_copy(program, factor, str(access.obstacle))
+            )
 
         return readable(self._problem.a), readable(self._problem.b.transposed)
 
@@ -129,7 +133,7 @@ class HopperMethod:
         def loader(factor: Operand, extent: int, is_b: bool, sharers: int) -> Loader:
             access = Access.of(factor)
             assert not access.is_copied(tile.in_place), "a copy is always readable"
-            return Loader(factor.dtype, extent, access.k_major, is_b, sharers, access.word_bytes)
+            return Loader(factor.dtype, extent, access, is_b, sharers, layout.arithmetic.of_planes)
 
         tile, layout, gpu = Tile.parse(choice.tile), self._layout, self._gpu
         rows, columns = self.readable_factors(program, tile.in_place)[:: -1 if tile.swapped else 1]
@@ -139,5 +143,6 @@ class HopperMethod:
         cluster = Cluster(tile.m * tile.cluster_m, tile.n * tile.cluster_n, tile.cluster_size, tile.cluster_k)
         resident = gpu.sm_count * (1 + tile.half) if tile.is_persistent else None
         source = kernel(replace(tile, across=False), layout.arithmetic, a, b, writer, needs, gpu)
-        order = schedule(rows, columns, cluster, self._steps, target.splits, resident, tile.across)
-        program.launches.append(product_launch(source, (a.pack(rows), b.pack(columns)), order, target, self._product))
+        order = schedule(program, rows, columns, cluster, self._steps, target.splits, resident, tile.across)
+        product = Product(self._problem, layout.arithmetic, gpu)
+        program.launches.append(product_launch(source, (a.pack(rows), b.pack(columns)), order, target, product))

@@ -5,18 +5,19 @@ import operator
 from dataclasses import dataclass
 
 from ...dtypes import bfloat16
-from ..arithmetic import Arithmetic
+from ...problem import H100
+from ..architectures import SHARED_BYTES_RESERVED_PER_BLOCK, architecture_of
+from ..arithmetic import STAGE_BYTES, Arithmetic
 from ..common.primitives import ceil_div, round_up
-from .tile import LARGEST_CLUSTER, ROW_BYTES, SLAB_ROWS, Tile
+from .tile import LARGEST_CLUSTER, SLAB_ROWS, Tile
 
 WARP_GROUP_THREADS = 128
 REALIGNED = 2
 """The word size that is too small for cp.async."""
 
 _SM_REGISTERS = 65536
-_SM_SHARED_BYTES, _SHARED_BYTES_RESERVED_PER_BLOCK = 228 << 10, 1 << 10
 _MOST_STAGES = 12
-_SCALE_REGISTERS, _MAIN_LOOP_REGISTERS = 8, 32
+_SCALE_REGISTERS, _FOLD_REGISTERS, _MAIN_LOOP_REGISTERS = 8, 8, 32
 _NINTH_CHUNK_BYTES = 16
 _BARRIER_BYTES = 16 * (_MOST_STAGES + 1)
 _SIXTEEN_BIT = Arithmetic(bfloat16, bfloat16)
@@ -33,6 +34,10 @@ class Traits:
     output_bytes: int
     scaled: bool = False
     arithmetic: Arithmetic = _SIXTEEN_BIT
+    folded: bool = False
+    gathers_columns: bool = False
+    has_panels_of_taps: bool = False
+    """The columns are MN-major patches from TMA, which loads each panel from one tap."""
 
     @property
     def thread_loads(self) -> bool:
@@ -65,6 +70,8 @@ def _widest_by_threads(tile: Tile, traits: Traits) -> int:
     rows_word, columns_word = traits.word_bytes
     if not columns_word:
         return 256
+    if traits.gathers_columns:
+        return 128 if traits.b_k_major or columns_word == 4 else 256
     if REALIGNED in traits.word_bytes:
         return 64 if rows_word and tile.consumers > 1 else 128
     return 256 if columns_word == 8 else 128
@@ -79,10 +86,14 @@ def _check_shape(tile: Tile, traits: Traits) -> None:
         raise ValueError(f"a cluster has at most {LARGEST_CLUSTER} blocks")
     if tile.cluster_m > 1 and tile.n % 16:
         raise ValueError("two blocks can share only a multiple of 16 columns")
+    if traits.has_panels_of_taps and tile.n % SLAB_ROWS:
+        raise ValueError(f"the taps and channels of a weight gradient go in multiples of {SLAB_ROWS} columns")
     if traits.thread_loads and (tile.cluster_m * tile.cluster_n > 1 or tile.m > 128):
-        raise ValueError("misaligned operands are read in place only by tiles of up to 128 rows without multicast")
+        raise ValueError(
+            "threads load misaligned or gathered operands only for tiles of up to 128 rows without multicast"
+        )
     if tile.n > _widest_by_threads(tile, traits):
-        raise ValueError("its producer has too few registers to load so wide a misaligned tile")
+        raise ValueError("its producer has too few registers to load so wide a tile by threads")
     if tile.half and tile.consumers > (1 if traits.thread_loads else 2):
         raise ValueError("it has too many rows for half an SM")
 
@@ -117,7 +128,7 @@ def resources(tile: Tile, traits: Traits) -> Resources:
     producer, consumer = _register_split(tile, traits)
     available = consumer or min(248, _SM_REGISTERS // (threads * blocks_per_sm) // 8 * 8)
     beside_sums, partial_sums = available - slabs * tile.n // 2, tile.n // 2 * traits.arithmetic.sums_stepwise
-    working = _working_registers(tile, traits) + _SCALE_REGISTERS * traits.scaled
+    working = _working_registers(tile, traits) + _SCALE_REGISTERS * traits.scaled + _FOLD_REGISTERS * traits.folded
     if beside_sums < max(working, partial_sums + _MAIN_LOOP_REGISTERS):
         raise ValueError("its sums do not fit in the registers")
     spare = max(0, beside_sums - working - partial_sums)  # held pieces are written during the main loop
@@ -128,9 +139,9 @@ def resources(tile: Tile, traits: Traits) -> Resources:
     inbox_pieces = ceil_div(pieces, tile.cluster_k) * (tile.cluster_k - 1)
     fixed += inbox_pieces * tile.consumers * SLAB_ROWS * piece_columns * 4
     rows = tile.m, rows_in_stage(tile.n, traits.b_k_major)
-    row_bytes = (ROW_BYTES + _NINTH_CHUNK_BYTES * (word == REALIGNED) for word in traits.word_bytes)
+    row_bytes = (STAGE_BYTES + _NINTH_CHUNK_BYTES * (word == REALIGNED) for word in traits.word_bytes)
     stage_bytes = sum(map(operator.mul, rows, row_bytes))
-    budget = _SM_SHARED_BYTES // blocks_per_sm - _SHARED_BYTES_RESERVED_PER_BLOCK
+    budget = architecture_of(H100).shared_bytes // blocks_per_sm - SHARED_BYTES_RESERVED_PER_BLOCK
     stages = min(_MOST_STAGES, (budget - fixed) // stage_bytes)
     if stages < max(2, 2 * traits.arithmetic.stages_per_step - 1):
         raise ValueError("it does not fit in shared memory")

@@ -36,7 +36,7 @@ template <class Operand_, int kChunkBytes> class ChunkedLoader {
   static CUTLASS_OPS_INLINE int own_chunk() { return thread_in_warp_group() % kChunksPerRow; }
 
   static CUTLASS_OPS_INLINE Chunk& swizzled(char* tile, int row, int chunk) {
-    return *reinterpret_cast<Chunk*>(tile + row * kRowBytes + (chunk * kChunkBytes ^ row % 8 * 16));
+    return *reinterpret_cast<Chunk*>(tile + swizzled_offset(row, chunk * kChunkBytes));
   }
 
   // A thread's part of one slab of the tile: a chunk in each pass, of the rows that the slab has.

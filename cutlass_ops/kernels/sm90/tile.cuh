@@ -10,6 +10,9 @@ constexpr int kRowBytes = 128;  // of an operand in shared memory: the span of t
 constexpr int kSlabRows = 64;   // rows of one wgmma
 constexpr int kSlabBytes = kSlabRows * kRowBytes;
 
+// Where a byte of a row lies among swizzled rows.
+constexpr int swizzled_offset(int row, int byte) { return row * kRowBytes + (byte ^ row % 8 * 16); }
+
 // One stage of one operand. K-major: a 128-byte row for each of its kExtent rows or columns.
 // MN-major: panels of 64 rows or columns, each with a 128-byte row for each k.
 template <int kElementBytes_, int kExtent_, Major kMajor_> struct OperandTile {

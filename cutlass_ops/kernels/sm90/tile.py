@@ -5,7 +5,6 @@ import re
 from dataclasses import dataclass, replace
 
 SLAB_ROWS = 64
-ROW_BYTES = 128
 LARGEST_CLUSTER = 8
 
 _NAME = re.compile(r"(\d{1,3})x(\d{1,3})(_m2)?(_n2)?(?:_k([2-8]))?(_half)?(_swap)?(_inplace)?(_across)?", re.ASCII)

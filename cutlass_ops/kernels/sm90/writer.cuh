@@ -44,7 +44,7 @@ class Writer {
            run += kWarpGroupThreads) {
         Place const place = place_in(work, consumer_ * kRows, 0, run / kRunsPerLine, run % kRunsPerLine * kRun);
         if (place.line < params_.lines && place.position < params_.positions)
-          asm volatile("prefetch.global.L2 [%0];" : : "l"(params_.c.at(place)));
+          asm volatile("prefetch.global.L2 [%0];" : : "l"(params_.c.at(place) + Epilogue::c_jumps(params_, place)));
       }
       __syncwarp();
     }
@@ -110,7 +110,7 @@ class Writer {
   }
 
   static CUTLASS_OPS_INLINE uint32_t rounded(float2 pair) {
-    if constexpr (cute::is_same_v<Staged, __half>) return as_word(__float22half2_rn(pair));
+    if constexpr (kSame<Staged, __half>) return as_word(__float22half2_rn(pair));
     else return as_word(__float22bfloat162_rn(pair));
   }
 
@@ -184,15 +184,18 @@ class Writer {
           if (int const offset = first + pass * kLinesPerPass; offset < lines_left) body(pass, offset);
         });
       };
+      auto below = [&](int offset) {
+        return Place{place.outer_batch, place.inner_batch, place.line + offset, place.position};
+      };
       Vector<Staged, kWidth> values[kPassesAtOnce];
       typename Epilogue::Terms terms[kPassesAtOnce];
       for_each_line([&](auto pass, int offset) {
         values[pass] = reinterpret_cast<Vector<Staged, kWidth>&>(buffer_.at[line + offset][position]);
-        terms[pass] =
-            Epilogue::fetch(params_, {place.outer_batch, place.inner_batch, place.line + offset, place.position});
+        terms[pass] = Epilogue::fetch(params_, below(offset));
       });
       for_each_line([&](auto pass, int offset) {
-        auto& target = *reinterpret_cast<Vector<Output, kWidth>*>(out + offset * params_.out.line_stride);
+        int64_t const distance = offset * params_.out.line_stride + Epilogue::out_jumps(params_, below(offset));
+        auto& target = *reinterpret_cast<Vector<Output, kWidth>*>(out + distance);
         if constexpr (kEarly) target = values[pass];
         else target = Epilogue::finish(params_, values[pass], terms[pass]);
       });

@@ -1,0 +1,205 @@
+// Convolutions whose groups are too thin for tensor cores, such as depthwise ones, with plain multiply-adds.
+//
+// A thread takes a strip: kChannels neighbouring channels of kOutputs neighbouring outputs in a row. It reads
+// the pixels under kTaps taps of a filter row once, and uses each for every output that it reaches.
+#pragma once
+
+#include "common/epilogue.cuh"
+#include "common/patches.cuh"
+
+namespace cutlass_ops::direct {
+
+struct DirectParams {
+  WindowAxis axes[3];  // innermost first. Along that one, `outputs` counts strips and `taps` runs of kTaps
+  int row_outputs, row_taps;
+  // Between the pixels that a strip reads. Strips with one tap at a time read only those that they use.
+  int pixel_step;
+  int group_inputs, channels;
+  Divisor group_outputs;
+  char const* image;
+  int64_t image_stride, group_stride, input_stride;
+  int64_t own_channel_stride;  // a depthwise convolution is one group, in which each channel reads its own
+  Turn turn;
+};
+
+// An output channel, or the first of a strip's.
+struct Channel {
+  int group, in_group;
+
+  CUTLASS_OPS_INLINE Channel(DirectParams const& params, uint32_t index) {
+    in_group = params.group_outputs.split(index), group = index;
+  }
+};
+
+// kStride is the convolution's, or 1 if kTaps is 1.
+template <class Sum_, class Pixel, int kChannels_, int kOutputs_, int kTaps_, int kStride_> class Strip {
+ public:
+  using Sum = Sum_;
+  static constexpr int kChannels = kChannels_, kOutputs = kOutputs_, kTaps = kTaps_, kStride = kStride_;
+  static constexpr int kSpan = (kOutputs - 1) * kStride + kTaps;
+  using Values = Sum[kChannels];
+
+  // Strips are numbered along the row first, and by image last.
+  CUTLASS_OPS_INLINE Strip(DirectParams const& params, uint32_t index, Channel channel) : params_(params) {
+    uint32_t const x = params.axes[0].outputs.split(index) * kOutputs;
+    first_pixel = index * params.row_outputs + x, outputs = params.row_outputs - x;
+    uint32_t const y = params.axes[1].outputs.split(index), z = params.axes[2].outputs.split(index);
+    uint32_t const at[3] = {x, y, z};
+    static_for<3>([&](auto i) { origin_[i] = at[i] * params.axes[i].stride - params.axes[i].padding; });
+    image_ = params.image + index * params.image_stride + channel.group * params.group_stride +
+             channel.in_group * params.own_channel_stride;
+  }
+
+  // Reads the pixels under taps `tap` and following. Returns false, having read nothing, if their row is padding.
+  CUTLASS_OPS_INLINE bool read(Values (&values)[kSpan], int input, int const (&tap)[3]) const {
+    uint32_t at[3];
+    char const* source = image_ + input * params_.input_stride;
+    static_for<3>([&](auto i) {
+      at[i] = origin_[i] + tap[i] * params_.axes[i].dilation;
+      source += int(at[i]) * params_.axes[i].pitch;
+    });
+    if (at[1] >= params_.axes[1].size || at[2] >= params_.axes[2].size) return false;
+    int const step = kTaps > 1 ? 1 : params_.pixel_step;
+    static_for<kSpan>([&](auto i) {
+      load<Pixel>(values[i], source + i * step * params_.axes[0].pitch, at[0] + i * step < params_.axes[0].size);
+    });
+    return true;
+  }
+
+  template <class Element> static CUTLASS_OPS_INLINE void load(Values& values, char const* source, bool exists) {
+    Vector<Element, kChannels> stored = {};
+    if (exists) stored = *reinterpret_cast<Vector<Element, kChannels> const*>(source);
+    static_for<kChannels>([&](auto i) { values[i] = cast<Sum>(stored[i]); });
+  }
+
+  int first_pixel;
+  int outputs;  // that are left in its row
+
+ private:
+  DirectParams const& params_;
+  char const* image_;
+  uint32_t origin_[3];
+};
+
+struct ForwardParams {
+  char const* weights;
+  int64_t group_stride, output_stride, input_stride, tap_strides[3];
+  uint32_t threads;
+  // One of these is 1, so that neighbouring threads read neighbouring memory.
+  Divisor inner_channels, outer_channels;
+  Divisor strips_per_image;
+};
+
+template <class Strip, class Weight, bool kConjugate, class Epilogue>
+CUTLASS_OPS_INLINE void forward(DirectParams const& params, ForwardParams const& own, EpilogueParams const& epilogue) {
+  constexpr int kChannels = Strip::kChannels, kOutputs = Strip::kOutputs, kTaps = Strip::kTaps;
+  uint32_t const thread = blockIdx.x * blockDim.x + threadIdx.x;
+  uint32_t rest = thread;
+  uint32_t const inner = own.inner_channels.split(rest), in_image = own.strips_per_image.split(rest);
+  Channel const channel(params, (inner + own.outer_channels.split(rest)) * kChannels);
+  Strip const strip(params, rest * own.strips_per_image.value + in_image, channel);
+  char const* weights = own.weights + channel.group * own.group_stride + channel.in_group * own.output_stride;
+  params.turn.begin();
+
+  if (thread < own.threads) {
+    typename Strip::Values sums[kOutputs] = {};
+    auto add_run = [&](int input, int const(&tap)[3]) {
+      typename Strip::Values pixels[Strip::kSpan], factors[kTaps];
+      char const* first = weights + input * own.input_stride;
+      static_for<3>([&](auto i) { first += tap[i] * own.tap_strides[i]; });
+      if (!strip.read(pixels, input, tap)) return;
+      int const taps_left = params.row_taps - tap[0];
+      static_for<kTaps>(
+          [&](auto t) { Strip::template load<Weight>(factors[t], first + t * own.tap_strides[0], t < taps_left); });
+      static_for<kTaps>([&](auto t) {
+        if (t >= taps_left) return;  // a zero would turn an infinite pixel beside the window into NaN
+        static_for<kOutputs * kChannels>([&](auto i) {
+          constexpr int kOutput = i / kChannels, kChannel = i % kChannels;
+          sums[kOutput][kChannel] +=
+              conjugated_if<kConjugate>(factors[t][kChannel]) * pixels[kOutput * Strip::kStride + t][kChannel];
+        });
+      });
+    };
+#pragma unroll 1
+    for (int input = 0; input < params.group_inputs; ++input)
+#pragma unroll 1
+      for (int z = 0; z < params.axes[2].taps.value; ++z)
+#pragma unroll 1
+        for (int x = 0; x < params.row_taps; x += kTaps)
+#pragma unroll 1
+          for (int y = 0; y < params.axes[1].taps.value; ++y) add_run(input, {x, y, z});
+
+    constexpr int kWidth = Epilogue::kWidth;
+    static_for<kOutputs * kChannels / kWidth>([&](auto i) {
+      constexpr int kOutput = i * kWidth / kChannels, kFirst = i * kWidth % kChannels;
+      if (kOutput >= strip.outputs) return;
+      Place const place = {0, channel.group, strip.first_pixel + kOutput, channel.in_group + kFirst};
+      Vector<typename Epilogue::Value, kWidth> scaled;
+      static_for<kWidth>([&](auto c) { scaled[c] = Epilogue::times_alpha(epilogue, sums[kOutput][kFirst + c]); });
+      Epilogue::target(epilogue, place) = Epilogue::finish(epilogue, scaled, Epilogue::fetch(epilogue, place));
+    });
+  }
+  params.turn.end();
+}
+
+struct WeightGradientParams {
+  Strided gradient;  // [group, pixel, channel]
+  Folds gradient_folds;
+  Strided partials;  // [split, group, output channel, tap x input channel]
+  uint32_t strips, warps, splits;
+  Divisor inputs, channel_bands;
+  int log2_lanes;  // so many lanes take neighbouring channels, and the others the strips that follow
+};
+
+// A warp sums one run of taps over every `splits`-th group of strips, for a band of channels.
+template <class Strip, class Gradient, bool kConjugate>
+CUTLASS_OPS_INLINE void weight_gradient(DirectParams const& params, WeightGradientParams const& own) {
+  constexpr int kChannels = Strip::kChannels, kOutputs = Strip::kOutputs, kTaps = Strip::kTaps;
+  uint32_t const warp = (blockIdx.x * blockDim.x + threadIdx.x) / 32, lane = threadIdx.x % 32;
+  uint32_t split = warp;
+  int tap[3];
+  static_for<3>([&](auto i) { tap[i] = params.axes[i].taps.split(split) * (i == 0 ? kTaps : 1); });
+  int const input = own.inputs.split(split), member = lane >> own.log2_lanes, members = 32 >> own.log2_lanes;
+  int const index =
+      ((own.channel_bands.split(split) << own.log2_lanes) + lane - (member << own.log2_lanes)) * kChannels;
+  bool const works = warp < own.warps && index < params.channels;
+  Channel const channel(params, index);
+  params.turn.begin();
+
+  typename Strip::Values sums[kTaps] = {};
+#pragma unroll 1
+  for (uint32_t next = split * members + member; works && next < own.strips; next += own.splits * members) {
+    Strip const strip(params, next, channel);
+    typename Strip::Values pixels[Strip::kSpan], gradients[kOutputs];
+    if (!strip.read(pixels, input, tap)) continue;
+    char const* first = own.gradient.at({0, channel.group, strip.first_pixel, channel.in_group}) +
+                        own.gradient_folds.jumps<3>(strip.first_pixel);
+    static_for<kOutputs>([&](auto o) {
+      Strip::template load<Gradient>(gradients[o], first + o * own.gradient.line_stride, o < strip.outputs);
+    });
+    static_for<kOutputs>([&](auto o) {
+      if (o >= strip.outputs) return;
+      static_for<kTaps * kChannels>([&](auto i) {
+        constexpr int kTap = i / kChannels, kChannel = i % kChannels;
+        sums[kTap][kChannel] +=
+            gradients[o][kChannel] * conjugated_if<kConjugate>(pixels[o * Strip::kStride + kTap][kChannel]);
+      });
+    });
+  }
+
+  for (int distance = 1 << own.log2_lanes; distance < 32; distance *= 2)
+    static_for<kTaps * kChannels>([&](auto i) {
+      sums[i / kChannels][i % kChannels] += from_lane_at(distance, sums[i / kChannels][i % kChannels]);
+    });
+  int const first_tap = (tap[2] * params.axes[1].taps.value + tap[1]) * params.row_taps + tap[0];
+  static_for<kTaps * kChannels>([&](auto i) {
+    constexpr int kTap = i / kChannels, kChannel = i % kChannels;
+    Place const place = {int(split), channel.group, channel.in_group + kChannel,
+                         (first_tap + kTap) * params.group_inputs + input};
+    if (works && member == 0 && tap[0] + kTap < params.row_taps)
+      *reinterpret_cast<typename Strip::Sum*>(own.partials.at(place)) = sums[kTap][kChannel];
+  });
+  params.turn.end();
+}
+
+}  // namespace cutlass_ops::direct

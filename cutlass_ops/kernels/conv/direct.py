@@ -1,0 +1,152 @@
+"""Plans a convolution with thin groups on the direct kernels."""
+
+import itertools
+import math
+import operator
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from ...convolution import Convolution, Role, as_rows_of_pixels, spatial
+from ...problem import FULL_ALIGNMENT, Gpu, Operand, Sizes
+from ...tuning.choice import Choice
+from ..architectures import architecture_of
+from ..common.overlap import slowest
+from ..common.patches import axes_of
+from ..common.primitives import ceil_div, is_vectorised
+from ..common.reduce import Workspace, add_reduction
+from ..common.tensors import channels_last_copy
+from ..program import Program
+from .direct_kernels import DirectWork, Strip
+from .preparation import description, epilogue_of_matrices, images_at_once, phases_side_by_side, readable
+
+_CHANNELS, _OUTPUTS = (8, 4, 2, 1), (1, 2, 4, 8)
+_MOST_REGISTERS = 160
+"""For a strip's pixels, taps and outputs."""
+MOST_ELEMENTS = 1 << 30
+_WARPS_PER_SM, _FEWEST_STRIPS_PER_LANE = 32, 4
+
+_LAUNCH_MICROSECONDS, _LATENCY_CYCLES = 2.0, 500
+_INSTRUCTIONS_PER_THREAD, _PER_RUN, _PER_ACCESS = 80, 30, 4
+
+
+def _image_and_outputs(part: Convolution) -> tuple[Operand, Operand]:
+    return (part.b, part.a) if part.role is Role.GRAD_WEIGHT else (part.a, part.out)
+
+
+class DirectPlanner:
+    """A tile such as `4x8_direct` is a thread's strip of 4 channels and 8 outputs. Only a weight gradient splits."""
+
+    def __init__(self, convolution: Convolution, gpu: Gpu) -> None:
+        self._convolution, self._gpu, self.sizes = convolution, gpu, convolution.sizes
+        self._is_depthwise = convolution.weights.shape[1] == convolution.weights.positions == 1
+        self._first = readable(Program(gpu), convolution).phases()[0]
+        self._strips = dict(self._legal_strips())
+        order = "channels" if self._work(self._first, 1, 1).has_channels_inside else "pixels"
+        widest = max(channels for channels, _ in self._strips.values())
+        self.kind = (
+            f"{description(convolution)} direct {convolution.a.dtype} {order}/{widest} out={convolution.out.dtype}"
+        )
+
+    def _grouped(self, tensor: Operand, channel_axis: int = -1) -> Operand:
+        return tensor.swapped(0, channel_axis) if self._is_depthwise else tensor
+
+    def _work(self, part: Convolution, channels: int, outputs: int) -> DirectWork:
+        image, response = map(self._grouped, _image_and_outputs(part))
+        axes = axes_of(image, spatial(response), spatial(part.weights), part.windows)
+        strip = Strip.along(axes[0], channels, outputs)
+        return DirectWork(image, axes, response.positions, self._is_depthwise, strip, part.sum_type, part.conjugates_b)
+
+    def _legal_strips(self) -> Iterator[tuple[str, tuple[int, int]]]:
+        first = self._first
+        vectors = [self._grouped(tensor) for tensor in (first.a, first.b)[: 1 + (first.role is Role.GRAD_WEIGHT)]]
+        for channels, outputs in itertools.product(_CHANNELS, _OUTPUTS):
+            strip = self._work(first, channels, outputs).strip
+            is_whole = self._is_depthwise and first.groups % channels == 0
+            is_whole &= all(is_vectorised(t, channels) and channels * t.dtype.size <= FULL_ALIGNMENT for t in vectors)
+            registers = (strip.span + strip.taps + outputs) * channels * first.sum_type.size // 4
+            if (channels == 1 or is_whole) and registers <= _MOST_REGISTERS:
+                yield f"{channels}x{outputs}_direct", (channels, outputs)
+
+    def _most_splits(self, work: DirectWork) -> int:
+        """Those that leave every warp some strips."""
+        if self._first.role is not Role.GRAD_WEIGHT:
+            return 1
+        return ceil_div(work.image.shape[1] * work.strips_per_image, 32 >> work.log2_lanes)
+
+    def checked(self, choice: Choice) -> Choice:
+        if choice.tile not in self._strips:
+            why = "cannot compute this problem" if re.fullmatch(r"\d+x\d+\w*", choice.tile) else "is not a tile name"
+            raise ValueError(f"tile {choice.tile!r} {why}; its thin groups take one of {', '.join(self._strips)}")
+        most = self._most_splits(self._work(self._first, *self._strips[choice.tile]))
+        return choice._replace(split_k=min(choice.split_k, most))
+
+    def variants(self, choice: Choice) -> list[Choice]:
+        others = (self.checked(choice._replace(split_k=max(1, int(choice.split_k * by)))) for by in (0.5, 2))
+        return [other for other in others if other != choice]
+
+    def _microseconds(self, choice: Choice, sizes: Sizes) -> float:
+        """Issue slots, or with few warps their latency. Memory is the same for all strips."""
+        work, gpu = self._work(self._first, *self._strips[choice.tile]), self._gpu
+        strip, growth = work.strip, math.prod(sizes) / math.prod(self.sizes)
+        threads = growth * work.image.shape[1] * work.strips_per_image * work.channels / strip.channels
+        accesses = strip.span + (strip.outputs if self._first.role is Role.GRAD_WEIGHT else strip.taps)
+        run = _PER_RUN + accesses * (_PER_ACCESS + strip.channels) + strip.taps * strip.outputs * strip.channels
+        issue = (
+            threads * (_INSTRUCTIONS_PER_THREAD + work.runs * run) / architecture_of(gpu).float32_rate / gpu.sm_count
+        )
+        memory = growth * 2 * work.image.distinct_bytes / gpu.bytes_per_second
+        cycles = slowest(2, issue, work.runs * (_LATENCY_CYCLES + 4 * run))
+        return _LAUNCH_MICROSECONDS + 1e6 * slowest(2, cycles / gpu.clock_hz, memory)
+
+    def estimate(self, choices: Sequence[Choice], sizes: Sizes) -> np.ndarray:
+        return np.array([self._microseconds(choice, sizes) for choice in choices])
+
+    def ranked(self, tile: str | None = None, split_k: int | None = None) -> Iterator[tuple[Choice, float]]:
+        timings = []
+        for name in self._strips.keys() & [tile] if tile else self._strips:
+            work = self._work(self._first, *self._strips[name])
+            filling = ceil_div(_WARPS_PER_SM * self._gpu.sm_count, work.warps_per_split)
+            splits = split_k or min(filling, ceil_div(self._most_splits(work), _FEWEST_STRIPS_PER_LANE))
+            choice = self.checked(Choice(name, splits))
+            timings.append((choice, self._microseconds(choice, self.sizes)))
+        return iter(sorted(timings, key=operator.itemgetter(1)))
+
+    def build(self, choice: Choice) -> Program:
+        program = Program(self._gpu)
+        convolution = readable(program, self._convolution)
+        channels = convolution.groups * max(convolution.weights.shape[1], convolution.weights.positions)
+        count = images_at_once(convolution, MOST_ELEMENTS // channels)
+        add = self._add_weight_gradient if convolution.role is Role.GRAD_WEIGHT else self._add_phases
+        add(program, convolution, count, choice)
+        return program
+
+    def _add_phases(self, program: Program, convolution: Convolution, count: int, choice: Choice) -> None:
+        channels, outputs = self._strips[choice.tile]
+        weights = convolution.b.swapped(0, -1)
+        if channels > 1 and not is_vectorised(weights, channels):
+            copy = channels_last_copy(
+                program, weights, weights.dtype, weights.positions, "its channels are not contiguous"
+            )
+            convolution = replace(convolution, b=copy.swapped(0, -1))
+        for batch in convolution.batches(count):
+            for phase in phases_side_by_side(program, batch):
+                epilogue = phase.epilogue.map(lambda image: as_rows_of_pixels(self._grouped(image)))
+                self._work(phase, channels, outputs).add_forward(program, self._grouped(phase.b, 1), epilogue)
+
+    def _add_weight_gradient(self, program: Program, convolution: Convolution, count: int, choice: Choice) -> None:
+        batches, splits = list(convolution.batches(count)), choice.split_k
+        epilogue = epilogue_of_matrices(
+            replace(convolution, epilogue=convolution.epilogue.map(lambda t: self._grouped(t, 1)))
+        )
+        workspace = Workspace.reserve(program, epilogue.out, convolution.sum_type, splits * len(batches))
+        for index, batch in enumerate(batches):
+            first = workspace.partial(index * splits).out
+            partials = replace(
+                first, shape=(splits, *first.shape[1:]), strides=(workspace.split_stride, *first.strides[1:])
+            )
+            work = self._work(batch, *self._strips[choice.tile])
+            work.add_weight_gradient(program, self._grouped(batch.a), partials)
+        add_reduction(program, epilogue, convolution.sum_type, workspace)

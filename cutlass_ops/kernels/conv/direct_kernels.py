@@ -1,0 +1,217 @@
+"""Sources and arguments of the direct kernels. The Python side of direct.cuh."""
+
+import functools
+import math
+from ctypes import c_int, c_int64, c_uint32, c_void_p
+from dataclasses import dataclass, replace
+
+from ...convolution import FIRST_SPATIAL, Window, as_rows_of_pixels
+from ...dtypes import DType
+from ...problem import Epilogue, Gpu, Operand
+from ...runtime.arguments import Argument, Struct, array_of, pack
+from ...runtime.launch import Kernel, Launch
+from ..architectures import architecture_of
+from ..common.epilogue import EpilogueType, bytes_moved, pack_epilogue
+from ..common.patches import Axis, WindowAxis
+from ..common.primitives import Divisor, Folds, Strided, Turn, address_of, ceil_div, divisor, pack_folds, strided, turn
+from ..program import Program, kernel_source
+
+_THREADS = 128
+_LONGEST_RUN, _RUN_OF_LONG_ROWS = 9, 8
+_LARGEST_SHARED_STRIDE = 2
+
+_SOURCE = """#include "conv/direct.cuh"
+using namespace cutlass_ops;
+using namespace cutlass_ops::direct;
+
+using Own = Strip<{sum}, {pixel}, {strip.channels}, {strip.outputs}, {strip.taps}, {strip.stride}>;
+
+extern "C" __global__ __launch_bounds__({threads}) void {name}(
+    __grid_constant__ DirectParams const params, {parameters}) {{
+  {call};
+}}
+"""
+_FORWARD_PARAMETERS = "__grid_constant__ ForwardParams const own,\n    __grid_constant__ EpilogueParams const epilogue"
+_GRADIENT_PARAMETERS = "__grid_constant__ WeightGradientParams const own"
+
+
+class DirectParams(Struct):
+    cpp_name = "cutlass_ops::direct::DirectParams"
+    _fields_ = (
+        ("axes", WindowAxis * 3),
+        *((name, c_int) for name in ("row_outputs", "row_taps", "pixel_step", "group_inputs", "channels")),
+        ("group_outputs", Divisor),
+        ("image", c_void_p),
+        *((name, c_int64) for name in ("image_stride", "group_stride", "input_stride", "own_channel_stride")),
+        ("turn", Turn),
+    )
+
+
+class ForwardParams(Struct):
+    cpp_name = "cutlass_ops::direct::ForwardParams"
+    _fields_ = (
+        ("weights", c_void_p),
+        *((name, c_int64) for name in ("group_stride", "output_stride", "input_stride")),
+        ("tap_strides", c_int64 * 3),
+        ("threads", c_uint32),
+        *((name, Divisor) for name in ("inner_channels", "outer_channels", "strips_per_image")),
+    )
+
+
+class WeightGradientParams(Struct):
+    cpp_name = "cutlass_ops::direct::WeightGradientParams"
+    _fields_ = (
+        ("gradient", Strided),
+        ("gradient_folds", Folds),
+        ("partials", Strided),
+        *((name, c_uint32) for name in ("strips", "warps", "splits")),
+        ("inputs", Divisor),
+        ("channel_bands", Divisor),
+        ("log2_lanes", c_int),
+    )
+
+
+@dataclass(frozen=True)
+class Strip:
+    channels: int
+    outputs: int
+    taps: int
+    stride: int
+
+    @classmethod
+    def along(cls, row: Axis, channels: int, outputs: int) -> "Strip":
+        if row.taps == 1 or row.window.dilation > 1 or row.window.stride > _LARGEST_SHARED_STRIDE:
+            return cls(channels, outputs, 1, 1)
+        return cls(channels, outputs, row.taps if row.taps <= _LONGEST_RUN else _RUN_OF_LONG_ROWS, row.window.stride)
+
+    @property
+    def span(self) -> int:
+        return (self.outputs - 1) * self.stride + self.taps
+
+
+@functools.cache
+def _kernel(role: str, sum_type: DType, pixel: DType, strip: Strip, parameters: str, call: str, gpu: Gpu) -> Kernel:
+    name = f"direct_{role}_{pixel}_{strip.channels}x{strip.outputs}_by{strip.taps}"
+    text = _SOURCE.format(
+        name=name, threads=_THREADS, sum=sum_type.cpp, pixel=pixel.cpp, strip=strip, parameters=parameters, call=call
+    )
+    return Kernel(kernel_source(name, text, gpu), _THREADS)
+
+
+@dataclass(frozen=True)
+class DirectWork:
+    """What both kernels walk over. A depthwise convolution is one group, in which each channel reads its own."""
+
+    image: Operand
+    axes: list[Axis]
+    group_outputs: int
+    is_depthwise: bool
+    strip: Strip
+    sum_type: DType
+    conjugates: bool
+
+    @property
+    def channels(self) -> int:
+        return self.image.shape[0] * self.group_outputs
+
+    @property
+    def group_inputs(self) -> int:
+        return 1 if self.is_depthwise else self.image.positions
+
+    @property
+    def _in_strips(self) -> list[Axis]:
+        row, *others = [*self.axes, *[Axis(1, 0, 1, 1, Window())] * (3 - len(self.axes))]
+        outputs, taps = ceil_div(row.outputs, self.strip.outputs), ceil_div(row.taps, self.strip.taps)
+        return [replace(row, outputs=outputs, taps=taps), *others]
+
+    @property
+    def strips_per_image(self) -> int:
+        return math.prod(axis.outputs for axis in self._in_strips)
+
+    @property
+    def runs(self) -> int:
+        """Of taps, that an output needs."""
+        return self.group_inputs * math.prod(axis.taps for axis in self._in_strips)
+
+    @property
+    def has_channels_inside(self) -> bool:
+        """Whether neighbouring channels are nearer in memory than neighbouring pixels."""
+        channel_stride = self.image.strides[-1 if self.is_depthwise else 0]
+        return abs(channel_stride) < (abs(self.axes[0].pitch) or math.inf)
+
+    @property
+    def log2_lanes(self) -> int:
+        """A weight gradient's lanes along the channels read 64 bytes of a pixel, if it has that many."""
+        vectors, wanted = self.channels // self.strip.channels, 64 // (self.strip.channels * self.image.dtype.size)
+        return (min(vectors, wanted, 32) - 1).bit_length() * self.has_channels_inside
+
+    @property
+    def warps_per_split(self) -> int:
+        return self.runs * ceil_div(self.channels // self.strip.channels, 1 << self.log2_lanes)
+
+    def _launch(self, program: Program, kernel: Kernel, threads: int, own: tuple[Argument, ...], moved: int) -> None:
+        if threads >= 2**31:
+            raise ValueError(f"the problem is too large: one image needs {threads} threads, and the limit is 2^31")
+        image, row, gpu = self.image, self.axes[0], program.gpu
+        params = pack(
+            DirectParams,
+            axes=array_of(axis.pack() for axis in self._in_strips),
+            row_outputs=row.outputs,
+            row_taps=row.taps,
+            pixel_step=row.window.stride,
+            group_inputs=self.group_inputs,
+            channels=self.channels,
+            group_outputs=divisor(self.group_outputs),
+            image=address_of(image),
+            image_stride=image.strides[1],
+            group_stride=image.strides[0],
+            **{"own_channel_stride" if self.is_depthwise else "input_stride": image.strides[-1]},
+            turn=turn(program),
+        )
+        per_channel = image.shape[1] * self.group_inputs * math.prod(axis.outputs * axis.taps for axis in self.axes)
+        peak = 2 * architecture_of(gpu).float32_rate * gpu.sm_count * gpu.clock_hz
+        flops, moved = 2 * self.channels * per_channel, moved + image.distinct_bytes
+        program.launches.append(Launch(kernel, ceil_div(threads, _THREADS), (params, *own), flops, moved, peak))
+
+    def add_forward(self, program: Program, weights: Operand, epilogue: Epilogue) -> None:
+        """The epilogue is of rows of pixels."""
+        finish = EpilogueType.of(epilogue, self.sum_type, self.strip.channels)
+        call = f"forward<Own, {weights.dtype.cpp}, {self.conjugates:d}, {finish.cpp}>(params, own, epilogue)"
+        kernel = _kernel("conv", self.sum_type, self.image.dtype, self.strip, _FORWARD_PARAMETERS, call, program.gpu)
+        vectors = self.channels // self.strip.channels
+        threads = self.image.shape[1] * self.strips_per_image * vectors
+        inner, outer = (vectors, 1) if self.has_channels_inside else (1, vectors)
+        own = pack(
+            ForwardParams,
+            weights=address_of(weights),
+            group_stride=weights.strides[0],
+            output_stride=weights.strides[1],
+            input_stride=weights.strides[-1],
+            tap_strides=weights.strides[FIRST_SPATIAL:-1][::-1],
+            threads=threads,
+            inner_channels=divisor(inner),
+            outer_channels=divisor(outer),
+            strips_per_image=divisor(self.strips_per_image),
+        )
+        self._launch(program, kernel, threads, (own, pack_epilogue(epilogue, self.sum_type)), bytes_moved(epilogue))
+
+    def add_weight_gradient(self, program: Program, gradient: Operand, partials: Operand) -> None:
+        """`partials` is [split, group, output channel, tap x input channel]."""
+        call = f"weight_gradient<Own, {gradient.dtype.cpp}, {self.conjugates:d}>(params, own)"
+        kernel = _kernel(
+            "grad_weight", self.sum_type, self.image.dtype, self.strip, _GRADIENT_PARAMETERS, call, program.gpu
+        )
+        pixels, splits = as_rows_of_pixels(gradient), partials.shape[0]
+        own = pack(
+            WeightGradientParams,
+            gradient=strided(pixels),
+            gradient_folds=pack_folds(pixels.folds),
+            partials=strided(partials),
+            strips=self.image.shape[1] * self.strips_per_image,
+            warps=splits * self.warps_per_split,
+            splits=splits,
+            inputs=divisor(self.group_inputs),
+            channel_bands=divisor(self.warps_per_split // self.runs),
+            log2_lanes=self.log2_lanes,
+        )
+        self._launch(program, kernel, 32 * splits * self.warps_per_split, (own,), gradient.distinct_bytes)

@@ -1,0 +1,58 @@
+"""What every way to compute a convolution does first."""
+
+import math
+from collections.abc import Callable, Iterator
+
+from ...convolution import Convolution, Role, as_rows_of_pixels, as_rows_of_taps, spatial
+from ...problem import Epilogue, Operand
+from ..common.epilogue import in_memory_order
+from ..common.reduce import add_reduction
+from ..common.repack import apart_from_out, with_aligned_elements
+from ..program import Program
+
+
+def _longest_axes_last(copy: Callable[[Operand], Operand], tensor: Operand) -> Operand:
+    """A copy takes a launch for each index of all but the last four axes."""
+    order = sorted(range(len(tensor.shape)), key=lambda axis: tensor.shape[axis] * bool(tensor.strides[axis]))
+    return copy(tensor.with_axes(order)).with_axes(sorted(range(len(order)), key=order.__getitem__))
+
+
+def readable(program: Program, convolution: Convolution) -> Convolution:
+    """With no flip, and no input that overlaps the result or has misaligned elements."""
+
+    def copy(tensor: Operand) -> Operand:
+        return with_aligned_elements(program, apart_from_out(program, tensor))
+
+    return convolution.map(lambda tensor: _longest_axes_last(copy, tensor)).without_flip()
+
+
+def images_at_once(convolution: Convolution, most_pixels: int) -> int:
+    images = convolution.a, convolution.b if convolution.role is Role.GRAD_WEIGHT else convolution.out
+    return max(1, most_pixels // max(math.prod(spatial(image)) for image in images))
+
+
+def phases_side_by_side(program: Program, convolution: Convolution) -> Iterator[Convolution]:
+    """The caller adds the launches of those that have taps. They write apart, so none waits for another."""
+    for index, phase in enumerate(convolution.phases()):
+        with program.independent(index > 0):
+            if phase.sizes.k:
+                yield phase
+            else:
+                add_epilogue_alone(program, phase)
+
+
+def epilogue_of_matrices(convolution: Convolution) -> Epilogue:
+    return convolution.epilogue.map(as_rows_of_taps if convolution.role is Role.GRAD_WEIGHT else as_rows_of_pixels)
+
+
+def add_epilogue_alone(program: Program, convolution: Convolution) -> None:
+    add_reduction(program, in_memory_order(epilogue_of_matrices(convolution)), convolution.sum_type, None)
+
+
+def description(convolution: Convolution) -> str:
+    """Its part of a tuning record's kind."""
+    strides, dilations, _ = zip(*convolution.windows, strict=True)
+    sides = {"taps": spatial(convolution.weights), "stride": strides, "dilation": dilations}
+    return " ".join(
+        [f"conv {convolution.role.value}", *(f"{name}={'x'.join(map(str, s))}" for name, s in sides.items())]
+    )

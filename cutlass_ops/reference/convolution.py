@@ -1,0 +1,43 @@
+"""The sums of a lowered convolution, tap by tap and phase by phase."""
+
+import itertools
+from collections.abc import Iterator
+
+import numpy as np
+
+from ..convolution import Convolution, Role, Window, spatial
+
+Slices = tuple[slice, ...]
+
+
+def _meeting(window: Window, tap: int, size: int, outputs: int) -> tuple[slice, slice]:
+    """The outputs for which a tap lies inside the image, and the pixels that it reads there."""
+    stride, start = window.stride, tap * window.dilation - window.padding
+    first = max(0, -(start // stride))
+    count = max(0, min(outputs, (size - 1 - start) // stride + 1) - first)
+    return slice(first, first + count), slice(start + first * stride, start + (first + count) * stride, stride)
+
+
+def _taps(phase: Convolution, image: np.ndarray, outputs: tuple[int, ...]) -> Iterator[tuple[Slices, Slices, Slices]]:
+    """Indices of each tap in the filter, of its outputs, and of its pixels."""
+    both = slice(None), slice(None)
+    for tap in itertools.product(*map(range, spatial(phase.weights))):
+        at_outputs, at_pixels = zip(*map(_meeting, phase.windows, tap, image.shape[2:], outputs), strict=True)
+        yield (*both, *(slice(t, t + 1) for t in tap)), (*both, *at_outputs), (*both, *at_pixels)
+
+
+def _as_matrices(tensor: np.ndarray) -> np.ndarray:
+    return tensor.reshape(len(tensor), np.prod(tensor.shape[1:-1]), tensor.shape[-1])
+
+
+def sums(phase: Convolution, a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    total, b = np.zeros(phase.out.shape, a.dtype), b.conj() if phase.conjugates_b else b
+    if phase.role is Role.GRAD_WEIGHT:
+        for tap, outputs, pixels in _taps(phase, b, spatial(phase.a)):
+            product = _as_matrices(a[outputs]).swapaxes(1, 2) @ _as_matrices(b[pixels])
+            total[tap] = product.reshape(total[tap].shape)
+    else:
+        for tap, outputs, pixels in _taps(phase, a, spatial(phase.out)):
+            product = _as_matrices(a[pixels]) @ _as_matrices(b[tap]).swapaxes(1, 2)
+            total[outputs] += product.reshape(total[outputs].shape)
+    return total
