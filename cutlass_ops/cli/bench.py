@@ -1,9 +1,10 @@
-"""Time shapes beside cuBLAS, and check the results. Needs a GPU and torch."""
+"""Time shapes beside cuBLAS or cuDNN, and check the results. Needs a GPU and torch."""
 
 import argparse
 import importlib.util
 import os
 from pathlib import Path
+from typing import Any
 
 from rich.console import Console
 from rich.progress import track
@@ -12,6 +13,7 @@ from .. import __version__, backend, settings
 from ..runtime.device import current_device
 from ..runtime.files import write_atomically
 from . import results, shapes
+from .layer import Layer
 from .outputs import check_writable
 from .tune import tune_shape
 
@@ -43,28 +45,34 @@ def _check_outputs(options: argparse.Namespace) -> None:
 
 def run(options: argparse.Namespace) -> int:
     chosen, hint = shapes.chosen(options, default_suite="quick"), shapes.hint(options)
+    if len(set(map(type, chosen))) > 1:
+        raise ValueError("products and convolutions have different peers; bench them one after the other")
     _check_outputs(options)
     device = current_device()
     if backend.uses_reference():
         raise ValueError(f"bench times GPU kernels; unset {settings.BACKEND}")
-    _require("torch", "reaching cuBLAS")
+    _require("torch", f"reaching {chosen[0].peer}")
     os.environ.setdefault("TORCH_CPP_LOG_LEVEL", "ERROR")  # choosing between its cuBLAS interfaces logs a warning
     import torch
 
     if not torch.cuda.is_available():
         raise ValueError(f"torch {torch.__version__} cannot use the GPU; install a CUDA 13 build of it")
-    from . import race
+    from . import layer_race, race
+
+    of_layers = isinstance(chosen[0], Layer)
+    judge: Any = layer_race if of_layers else race
 
     for shape in chosen if options.tune else ():
         tune_shape(shape, options.dtype, hint, device)
     console = Console(stderr=True)
     progress = track(chosen, "timing", console=console, transient=True, disable=not console.is_terminal)
-    found = [race.race(shape, options.dtype, hint) for shape in progress]
-    host = race.host_microseconds(options.dtype)
+    found = [judge.race(shape, options.dtype, hint) for shape in progress]
+    host = judge.host_microseconds(options.dtype)
 
     title = f"{device.gpu.name}, {options.dtype}, torch {torch.__version__}"
     print(f"{title}\n\n{results.as_text(found)}")
-    print(f"host time of a warm call: {host['ours']:.1f} us, and {host['torch']:.1f} us for torch's a @ b")
+    call = "conv2d" if of_layers else "a @ b"
+    print(f"host time of a warm call: {host['ours']:.1f} us, and {host['torch']:.1f} us for torch's {call}")
     if options.json:
         versions = {"cutlass_ops": __version__, "torch": torch.__version__}
         context = {"gpu": device.gpu.name, "dtype": options.dtype, **versions, "host_microseconds": host}

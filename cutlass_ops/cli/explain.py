@@ -1,4 +1,4 @@
-"""Say which kernel a product would run, and why. Needs no GPU."""
+"""Say which kernel a product or a convolution would run, and why. Needs no GPU."""
 
 import argparse
 

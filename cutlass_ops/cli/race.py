@@ -1,9 +1,10 @@
 """Times this library and cuBLAS side by side, through torch. docs/performance.md gives the method."""
 
+import contextlib
 import functools
 import statistics
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
@@ -53,12 +54,27 @@ def gpu_microseconds(rivals: dict[str, Rival], sets: int) -> dict[str, float]:
     return {name: statistics.median(samples) for name, samples in times.items()}
 
 
+def set_count(set_bytes: int) -> int:
+    """Enough sets of inputs to overflow L2, unless they are small."""
+    return max(2, min(_MOST_SETS, 3 * torch.cuda.get_device_properties().L2_cache_size // set_bytes + 1))
+
+
+@contextlib.contextmanager
+def failures_explained(shape: object, dtype: str) -> Iterator[None]:
+    try:
+        yield
+    except torch.OutOfMemoryError:
+        raise ValueError(f"{shape} does not fit in the GPU's memory") from None
+    except CudaError:
+        raise
+    except (RuntimeError, ValueError) as error:
+        raise ValueError(f"{shape} cannot be compared in {dtype}: {error}") from None
+
+
 def operands(shape: Shape, contest: Contest) -> tuple[list[Any], list[Any], Any]:
-    """Sets of factors, enough to overflow L2 unless they are small, and one result."""
+    """Sets of factors, and one result."""
     batch = (shape.batch,) if shape.batch > 1 else ()
-    set_bytes = shape.batch * (shape.m + shape.n) * shape.k * contest.dtype.size
-    l2_bytes = torch.cuda.get_device_properties().L2_cache_size
-    sets = max(2, min(_MOST_SETS, 3 * l2_bytes // set_bytes + 1))
+    sets = set_count(shape.batch * (shape.m + shape.n) * shape.k * contest.dtype.size)
 
     def factor(rows: int, columns: int, layout: str) -> Any:
         if layout == "row":
@@ -77,23 +93,20 @@ def _is_right(a: Any, b: Any, result: Any, contest: Contest) -> bool:
     exact = a.to(wide)[..., rows, :] @ b.to(wide)
     allowed = contest.allowed_error(exact, a.shape[-1])
     near_exact = ((result[..., rows, :] - exact).abs() <= allowed).all()
-    return bool(near_exact and (result - contest.peer(a, b)).abs().max() <= 4 * torch.as_tensor(allowed).max())
+    apart = 4 * torch.as_tensor(allowed).max()
+    if contest.dtype.size == 2:  # cuBLAS may round partial sums to 16 bits
+        apart = 16 * torch.finfo(result.dtype).eps * a.shape[-1] ** 0.5
+    return bool(near_exact and (result - contest.peer(a, b)).abs().max() <= apart)
 
 
 def race(shape: Shape, dtype: str, hint: Hint | None) -> Result:
     contest = Contest(dtype)
-    try:
+    with failures_explained(shape, dtype):
         a, b, out = operands(shape, contest)
         keywords = {"out": out, "hint": hint, **contest.keywords}
         out.view(torch.uint8).fill_(_NAN_BYTE)
         gemm(a[0], b[0], **keywords)
         is_right = _is_right(a[0], b[0], out, contest)
-    except torch.OutOfMemoryError:
-        raise ValueError(f"{shape} does not fit in the GPU's memory") from None
-    except CudaError:
-        raise
-    except (RuntimeError, ValueError) as error:
-        raise ValueError(f"{shape} cannot be compared in {dtype}: {error}") from None
 
     def peer(library: str, i: int) -> None:
         contest.peer(a[i], b[i], out, library)
@@ -106,7 +119,7 @@ def race(shape: Shape, dtype: str, hint: Hint | None) -> Result:
         shape,
         aligned=shape.is_aligned(contest.dtype.size),
         microseconds=times["ours"],
-        cublas_microseconds=min(times[library] for library in LIBRARIES),
+        peer_microseconds=min(times[library] for library in LIBRARIES),
         is_right=is_right,
         tile=str(plan.tile),
         split_k=plan.split_k,
@@ -119,7 +132,10 @@ def host_microseconds(dtype: str) -> dict[str, float]:
     name = dtype_and_precision(dtype)[0]
     own = getattr(torch, name if dtypes.BY_NAME[name].size > 1 else "bfloat16")  # `@` takes no 8-bit type
     pairs = [torch.randn(2, 256, 256, dtype=own, device="cuda").unbind() for _ in range(200)]
-    rivals = {"ours": lambda a, b: gemm(a, b), "torch": lambda a, b: a @ b}
+    return median_host_microseconds({"ours": lambda a, b: gemm(a, b), "torch": lambda a, b: a @ b}, pairs)
+
+
+def median_host_microseconds(rivals: dict[str, Callable[[Any, Any], Any]], pairs: Sequence[Any]) -> dict[str, float]:
     times: dict[str, list[float]] = {name: [] for name in rivals}
     for _ in range(21):
         for name, rival in rivals.items():

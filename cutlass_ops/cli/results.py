@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..tables import table_as_text
+from .layer import PASSES, Layer
 from .shape import Shape
 
 FORMAT, VERSION = "cutlass-ops-bench", 1
@@ -17,10 +18,10 @@ _SLOW_SPEEDUP = 0.95
 
 @dataclass(frozen=True)
 class Result:
-    shape: Shape
+    shape: Shape | Layer
     aligned: bool
     microseconds: float
-    cublas_microseconds: float
+    peer_microseconds: float
     is_right: bool
     tile: str
     split_k: int
@@ -28,7 +29,7 @@ class Result:
 
     @property
     def speedup(self) -> float:
-        return self.cublas_microseconds / self.microseconds
+        return self.peer_microseconds / self.microseconds
 
 
 def summary(results: Sequence[Result]) -> dict[str, dict[str, float]]:
@@ -37,6 +38,8 @@ def summary(results: Sequence[Result]) -> dict[str, dict[str, float]]:
         "aligned": [result.speedup for result in results if result.aligned],
         "misaligned": [result.speedup for result in results if not result.aligned],
     }
+    if isinstance(results[0].shape, Layer):
+        groups = {name: [r.speedup for r in results if getattr(r.shape, "which_pass", None) == name] for name in PASSES}
     return {
         name: {"shapes": len(ratios), "geometric_mean": statistics.geometric_mean(ratios), "worst": min(ratios)}
         for name, ratios in groups.items()
@@ -45,12 +48,23 @@ def summary(results: Sequence[Result]) -> dict[str, dict[str, float]]:
 
 
 def as_text(results: Sequence[Result]) -> str:
-    headings = ("m x n x k", "us", "cuBLAS, us", "speed-up", "TFLOP/s", "tile", "split_k", "chosen by", "result")
+    shape = results[0].shape
+    headings = (
+        shape.heading,
+        "us",
+        f"{shape.peer}, us",
+        "speed-up",
+        "TFLOP/s",
+        "tile",
+        "split_k",
+        "chosen by",
+        "result",
+    )
     rows = [
         (
             str(r.shape),
             f"{r.microseconds:.1f}",
-            f"{r.cublas_microseconds:.1f}",
+            f"{r.peer_microseconds:.1f}",
             f"{r.speedup:.2f}x",
             f"{r.shape.flops / r.microseconds / 1e6:.0f}",
             *(r.tile, str(r.split_k), r.chosen_by),
@@ -68,6 +82,8 @@ def as_text(results: Sequence[Result]) -> str:
 
 def as_json(results: Sequence[Result], context: dict[str, Any]) -> bytes:
     rows = [{**dataclasses.asdict(result), "speedup": result.speedup} for result in results]
+    for row, result in zip(rows, results, strict=True):
+        row[f"{result.shape.peer.lower()}_microseconds"] = row.pop("peer_microseconds")
     document = {"format": FORMAT, "version": VERSION, **context, "summary": summary(results), "results": rows}
     return json.dumps(document, indent=1).encode() + b"\n"
 
@@ -91,7 +107,11 @@ def as_plot(results: Sequence[Result], title: str, file_format: str) -> bytes:
     axes.minorticks_off()
     axes.set_ylim(min(0.9, ordered[0].speedup) / 1.05, max(1.1, ordered[-1].speedup) * 1.05)
     axes.set_xticks(range(len(ordered)) if named else [], [str(r.shape) for r in ordered] if named else [], rotation=90)
-    axes.set(title=title, ylabel="speed-up over cuBLAS", xlabel=f"{len(ordered)} shapes, sorted by speed-up")
+    axes.set(
+        title=title,
+        ylabel=f"speed-up over {results[0].shape.peer}",
+        xlabel=f"{len(ordered)} shapes, sorted by speed-up",
+    )
     axes.grid(axis="y", alpha=0.3)
     axes.legend(loc="upper left")
     picture = io.BytesIO()

@@ -1,6 +1,7 @@
 """A product described by its sizes alone."""
 
 from dataclasses import dataclass
+from typing import ClassVar
 
 from .. import dtypes
 from ..op import Lowered
@@ -19,6 +20,9 @@ def dtype_and_precision(name: str) -> tuple[str, str]:
 @dataclass(frozen=True)
 class Shape:
     """`batch` products of m x k and k x n, each factor "row"-major or "column"-major, with no padding."""
+
+    peer: ClassVar[str] = "cuBLAS"
+    heading: ClassVar[str] = "m x n x k"
 
     m: int
     n: int

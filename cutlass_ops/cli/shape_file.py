@@ -3,16 +3,22 @@
 import codecs
 import csv
 import io
+import itertools
 import re
 from collections.abc import Iterator
 from pathlib import Path
 
+from .layer import Layer
 from .shape import Shape
 
 _SIZES = ("m", "n", "k")
 _BLAS_FLAGS = ("a_t", "b_t")
 _LAYOUTS = ("a_layout", "b_layout")
-_KNOWN = (*_SIZES, *_BLAS_FLAGS, *_LAYOUTS, "batch")
+_LAYER_SIZES = ("n", "c", "h", "w", "k", "filter_h", "filter_w")
+_LAYER_STEPS = {"stride": 1, "pad": 0, "dilation": 1}
+"""With their defaults. Each is a column, or two that end in _h and _w."""
+_STEP_COLUMNS = tuple(name + axis for name in _LAYER_STEPS for axis in ("", "_h", "_w"))
+_KNOWN = (*_SIZES, *_BLAS_FLAGS, *_LAYOUTS, "batch", *_LAYER_SIZES, *_STEP_COLUMNS, "groups")
 _FLAG_WORDS = {
     **dict.fromkeys(("1", "1.0", "1,0", "t", "true", "yes"), "column"),
     **dict.fromkeys(("0", "0.0", "0,0", "n", "false", "no"), "row"),
@@ -37,7 +43,7 @@ def _text_of(path: Path) -> str:
 
 
 def _column_name(cell: str) -> str:
-    return re.sub(r"[\s-]+", "_", cell.lower().lstrip("# "))
+    return re.sub(r"^padding", "pad", re.sub(r"[\s-]+", "_", cell.lower().lstrip("# ")))
 
 
 def _rows(text: str, delimiter: str) -> Iterator[Row]:
@@ -54,12 +60,12 @@ def _table(text: str) -> tuple[Row, Iterator[Row]]:
         rows = _rows(text, delimiter)
         for line, cells in rows:
             names = [_column_name(cell) for cell in cells]
-            if set(_SIZES) <= set(names):
+            if set(_SIZES) <= set(names) or set(_LAYER_SIZES) <= set(names):
                 return (line, names), rows
-    raise ValueError("no line is a header with the columns m, n and k")
+    raise ValueError(f"no line is a header with the columns m, n and k, or for convolutions {', '.join(_LAYER_SIZES)}")
 
 
-def _size(name: str, cell: str) -> int:
+def _size(name: str, cell: str, least: int = 1) -> int:
     if re.fullmatch(r"\d{1,3}([.,]\d{3})+", cell):
         raise ValueError(f"{name} is {cell!r}, which is ambiguous; write it without a separator")
     if scientific := re.fullmatch(r"(\d)[.,](\d+)[eE]\+?(\d{1,2})", cell):
@@ -69,8 +75,10 @@ def _size(name: str, cell: str) -> int:
         if not decimals[exponent:].strip("0"):
             cell = units + decimals[:exponent]
     match = _WHOLE_NUMBER.fullmatch(cell)
-    if not match or not (size := int(re.sub(r"\D", "", match[1]))):
-        raise ValueError(f"{name} is {repr(cell) if cell else 'empty'}, and must be a positive whole number")
+    if not match or (size := int(re.sub(r"\D", "", match[1]))) < least:
+        raise ValueError(
+            f"{name} is {repr(cell) if cell else 'empty'}, and must be a {'positive ' * least}whole number"
+        )
     return size
 
 
@@ -82,10 +90,27 @@ def _layout(name: str, cells: dict[str, str], words: dict[str, str], expected: s
     return words[cells[name].lower()]
 
 
-def _shape(names: list[str], row: list[str]) -> Shape:
+def _layer(cells: dict[str, str]) -> Layer:
+    def pair(name: str, default: int) -> tuple[int, int]:
+        columns = (name + axis if name + axis in cells else name for axis in ("_h", "_w"))
+        height, width = (_size(column, cells.get(column, str(default)), default) for column in columns)
+        return height, width
+
+    n, c, h, w, k, filter_h, filter_w = (_size(name, cells[name]) for name in _LAYER_SIZES)
+    stride, padding, dilation = itertools.starmap(pair, _LAYER_STEPS.items())
+    layer = Layer(
+        n, (h, w), c, k, (filter_h, filter_w), stride, padding, dilation, _size("groups", cells.get("groups", "1"))
+    )
+    _ = layer.shapes  # refuses impossible geometry while the line is known
+    return layer
+
+
+def _shape(names: list[str], row: list[str]) -> Shape | Layer:
     if any(row[len(names) :]):
         raise ValueError(f"it has {len(row)} cells, and the header has {len(names)}")
     cells = dict(zip(names, row + [""] * len(names), strict=False))
+    if cells.keys() >= set(_LAYER_SIZES):
+        return _layer(cells)
     m, n, k = (_size(name, cells[name]) for name in _SIZES)
     batch = _size("batch", cells.get("batch", "1"))
     if cells.keys() & _BLAS_FLAGS:
@@ -110,7 +135,7 @@ def _check_header(names: list[str]) -> None:
         raise ValueError("use either a_t and b_t, or a_layout and b_layout")
 
 
-def read_shapes(path: Path) -> list[Shape]:
+def read_shapes(path: Path) -> list[Shape | Layer]:
     text, line, shapes = _text_of(path), None, []
     try:
         (line, names), rows = _table(text)

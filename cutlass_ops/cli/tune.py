@@ -7,6 +7,7 @@ from .. import plan
 from ..runtime.device import Device, current_device
 from ..tuning.hints import Hint
 from . import shapes
+from .layer import Layer
 from .shape import Shape
 
 
@@ -15,7 +16,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--again", action="store_true", help="measure stored shapes too")
 
 
-def tune_shape(shape: Shape, dtype: str, hint: Hint | None, device: Device, again: bool = False) -> str:
+def tune_shape(shape: Shape | Layer, dtype: str, hint: Hint | None, device: Device, again: bool = False) -> str:
     lowered, start = shape.lowered(dtype, hint), time.perf_counter()
     is_needed = again or not plan.is_tuned(lowered.problem, device.gpu)
     if is_needed:

@@ -26,7 +26,7 @@ using namespace cutlass_ops::direct;
 
 using Own = Strip<{sum}, {pixel}, {strip.channels}, {strip.outputs}, {strip.taps}, {strip.stride}>;
 
-extern "C" __global__ __launch_bounds__({threads}) void {name}(
+extern "C" __global__ __launch_bounds__({threads}, 1) void {name}(
     __grid_constant__ DirectParams const params, {parameters}) {{
   {call};
 }}
