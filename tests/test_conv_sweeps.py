@@ -75,7 +75,7 @@ HOPPER_TILES = (
     *("64x64_swap", "64x128_half_swap", "64x256_m2_swap", "128x192_m2_swap", "128x80_n2_swap", "64x24_k3_swap"),
     "128x64_m2_k2",
 )
-PORTABLE_TILES = tuple(f"{size}_portable" for size in ("16x128", "128x16", "32x32", "64x64", "128x128", "128x256"))
+PORTABLE_TILES = tuple(f"{size}_portable" for size in ("16x128", "128x16", "32x32", "64x64", "64x128", "128x128"))
 
 
 def legal_calls(layer, tile):
@@ -119,6 +119,15 @@ def test_every_arithmetic_on_its_tensor_cores(inputs, dtype, precision, memory):
         keywords=keywords,
     )
     for role in roles_of(case):
+        case.run_and_check(role, LIBRARIES["numpy"])
+
+
+@pytest.mark.parametrize("tile", ["64x64", "128x64_swap", "64x64_portable"])
+@pytest.mark.parametrize("inputs", [64, 40])
+def test_float32_planes_of_gathered_groups(inputs, tile):
+    case = Case((9, 14), (3, 2), inputs, 64, 2, 2, (1, 2), 1, dtype=F32, keywords={"tile": own_tile(tile)})
+    for role in PASSES:
+        assert "planes" in plan_of(case, role).kernel
         case.run_and_check(role, LIBRARIES["numpy"])
 
 

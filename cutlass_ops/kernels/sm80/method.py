@@ -30,13 +30,14 @@ class PortableMethod:
         self._swapped = problem.out.is_column_major
         a, b = Loader.of(problem.a), Loader.of(problem.b.transposed)
         self._k_major = (b.k_major, a.k_major) if self._swapped else (a.k_major, b.k_major)
+        self._gathers = bool(a.axes or b.axes)
         self._steps = arithmetic.steps(problem.sizes.k)
         self.sizes, self.suffix = problem.sizes, suffix_of(arithmetic)
         out = f"{problem.out.dtype}/{'column' if self._swapped else 'row'}"
         self.kind = f"sm80 gemm {arithmetic} a={a.label} b={b.label} out={out}"
 
     def _resources(self, tile: Tile) -> Resources:
-        return resources(tile, self._arithmetic, self._k_major, self._gpu)
+        return resources(tile, self._arithmetic, self._k_major, self._gathers, self._gpu)
 
     def _as_tiled(self, sizes: Sizes) -> Sizes:
         return sizes._replace(m=sizes.n, n=sizes.m) if self._swapped else sizes

@@ -54,7 +54,7 @@ def _multiplier(arithmetic: Arithmetic, a: Loader, b: Loader) -> str:
 def kernel(
     tile: Tile, arithmetic: Arithmetic, a: Loader, b: Loader, epilogue: EpilogueType, stands_by: bool, gpu: Gpu
 ) -> Kernel:
-    needs = resources(tile, arithmetic, (a.k_major, b.k_major), gpu)
+    needs = resources(tile, arithmetic, (a.k_major, b.k_major), bool(a.axes or b.axes), gpu)
     name = f"sm80_gemm_{arithmetic}_{tile}{suffix_of(arithmetic)}_{a.label}_{b.label}_to_{epilogue.label}"
     name += "_standby" * stands_by
     stages_per_sum = arithmetic.products_per_step if arithmetic.on_tensor_cores else _STAGES_PER_PLAIN_SUM
