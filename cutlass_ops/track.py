@@ -52,6 +52,7 @@ class ScratchTrack:
         fewest_sets = 2 if input_bytes < 32 * device.gpu.l2_bytes else 1
         sets = min(_MOST_SETS, max(3 * device.gpu.l2_bytes // input_bytes + 1, fewest_sets))
         self._rings = {operand.slot: self._ring_of_noise(operand, sets) for operand in problem.inputs}
+        self._leads = {operand.slot: self._lead(operand) for operand in problem.inputs}
         # Successive calls mostly get the same block for their result from a caching allocator.
         self._rings[problem.out.slot] = self._ring_of_noise(problem.out, 1) * sets
         self._turns = itertools.cycle(range(sets))
@@ -110,7 +111,7 @@ class ScratchTrack:
     def _read(self, operand: Operand, offsets: np.ndarray) -> np.ndarray:
         size = operand.dtype.size
         if operand.slot != self._problem.out.slot:
-            places = (self._lead(operand) + offsets)[..., None] + np.arange(size)
+            places = (self._leads[operand.slot] + offsets)[..., None] + np.arange(size)
             noise = _noise(operand)
             return noise[places % len(noise)].view(operand.dtype.numpy)[..., 0]
         values, address = np.empty(offsets.shape, operand.dtype.numpy), self._rings[operand.slot][0]

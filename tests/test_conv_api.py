@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from scipy import signal
 from support import conv_oracle
+from support.libraries import LIBRARIES
 from support.oracle import ACTIVATIONS, BF16, C64, F16, F32, F64, I8, I32, assert_exact, integers, wide
 
 import cutlass_ops as co
@@ -139,9 +140,9 @@ def test_axes_come_from_the_layout_and_never_from_strides(library, random, x_sha
 
 
 @pytest.mark.parametrize(("inputs", "groups"), [(64, 1), (3, 1), (16, 16)])
-def test_reversed_and_broadcast_views(library, random, inputs, groups):
-    if not library.has_negative_strides:
-        pytest.skip("torch has no negative strides")
+@pytest.mark.parametrize("name", ["numpy", pytest.param("cupy", marks=pytest.mark.gpu)])
+def test_reversed_and_broadcast_views(name, random, inputs, groups):
+    library = LIBRARIES[name].loaded()
     x, w, y = (integers(random, shape) for shape in ((2, inputs, 7, 9), (16, inputs // groups, 3, 3), (2, 16, 5, 7)))
     geometry, module = {**PLAIN, "groups": groups}, getattr(library, "module", np)
     views = (

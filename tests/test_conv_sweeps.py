@@ -131,6 +131,11 @@ def test_float32_planes_of_gathered_groups(inputs, tile):
         case.run_and_check(role, LIBRARIES["numpy"])
 
 
+@pytest.mark.parametrize("inputs", [1, 3, 60])
+def test_a_weight_gradient_leaves_out_the_channels_that_were_added(inputs):
+    Case((12, 9), (4, 2), inputs, 40, memory="first").run_and_check("grad_weight", LIBRARIES["numpy"])
+
+
 @pytest.mark.parametrize(("taps", "stride"), [(3, 1), (3, 2), (7, 1), (21, 1), (4, 3)])
 @pytest.mark.parametrize(("memory", "tile"), [("last", "8x2"), ("last", "4x4"), ("last", "2x8"), ("first", "1x4")])
 def test_depthwise(memory, tile, taps, stride):

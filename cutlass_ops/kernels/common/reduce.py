@@ -88,7 +88,8 @@ def _kernel(sum_type: DType, partial_folding: str, epilogue: EpilogueType, gpu: 
 def add_reduction(program: Program, part: Epilogue, sum_type: DType, workspace: Workspace | None) -> None:
     """Finish an epilogue, given in memory order. Without a workspace the product is zero."""
     first = workspace.first if workspace else Operand("nothing", SCRATCH_SLOT, sum_type, (0,) * 4, (0,) * 4)
-    widest = math.gcd(_WIDEST, first.run_length) if workspace else 2 * _WIDEST
+    adjacent = first.run_length if first.has_contiguous_lines else 1
+    widest = math.gcd(_WIDEST, adjacent) if workspace else 2 * _WIDEST
     epilogue_type = EpilogueType.of(part, sum_type, widest)
     vectors, splits = vector_count(part.out, epilogue_type.width), workspace.splits if workspace else 0
     team = 1
