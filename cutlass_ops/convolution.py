@@ -12,8 +12,6 @@ from .problem import Operand, Sizes, Work
 
 FIRST_SPATIAL = 2
 """Images are [group, batch, *spatial, channel], and filters [group, output channel, *taps, input channel]."""
-_THICKEST_THIN_GROUP = 8
-"""Input channels times output channels."""
 
 
 class Role(enum.Enum):
@@ -97,7 +95,8 @@ class Convolution(Work):
     @property
     def has_thin_groups(self) -> bool:
         """Whether the tiles of a matrix product would be nearly empty."""
-        return self.weights.shape[1] * self.weights.positions <= _THICKEST_THIN_GROUP
+        fewer, more = sorted((self.weights.shape[1], self.weights.positions))
+        return more <= (64 if fewer == 1 else 8 if self.groups > 1 else 3)
 
     @property
     def sizes(self) -> Sizes:

@@ -133,7 +133,7 @@ def test_float32_planes_of_gathered_groups(inputs, tile):
 
 @pytest.mark.parametrize("inputs", [1, 3, 60])
 def test_a_weight_gradient_leaves_out_the_channels_that_were_added(inputs):
-    Case((12, 9), (4, 2), inputs, 40, memory="first").run_and_check("grad_weight", LIBRARIES["numpy"])
+    Case((12, 9), (4, 2), inputs, 72, memory="first").run_and_check("grad_weight", LIBRARIES["numpy"])
 
 
 @pytest.mark.parametrize(("taps", "stride"), [(3, 1), (3, 2), (7, 1), (21, 1), (4, 3)])
@@ -143,6 +143,17 @@ def test_depthwise(memory, tile, taps, stride):
     is_wide = tile == "8x2" and taps > 4
     for role in PASSES:
         replace(case, keywords={"tile": None if is_wide else f"{tile}_direct"}).run_and_check(role, LIBRARIES["numpy"])
+
+
+@pytest.mark.parametrize("memory", ["last", "first"])
+@pytest.mark.parametrize(
+    ("inputs", "outputs", "groups"), [(1, 32, 1), (16, 1, 1), (4, 4, 6), (8, 6, 3), (1, 4, 5), (3, 3, 1)]
+)
+def test_thin_groups(inputs, outputs, groups, memory):
+    case = Case((11, 27), (2, 3), inputs, outputs, 3, groups, (2, 1), 1, memory=memory, epilogue=("bias", "c"))
+    for role in PASSES:
+        assert plan_of(case, role).tile.endswith("_direct")
+        case.run_and_check(role, LIBRARIES["numpy"])
 
 
 @pytest.mark.parametrize(("stride", "groups"), [(1, 1), (2, 1), (1, 2)])

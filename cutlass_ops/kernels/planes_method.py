@@ -1,5 +1,6 @@
 """float32 at full precision on a family's bfloat16 tensor cores, with multiply-adds standing by."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
@@ -10,6 +11,7 @@ from ..runtime.arguments import Argument
 from ..tuning.choice import Choice
 from .arithmetic import MULTIPLY_ADDS, OF_PLANES, Arithmetic
 from .common import planes
+from .common.patches import Patches
 from .method import Method, Target
 from .program import Program
 from .sm80.method import PortableMethod
@@ -20,6 +22,11 @@ _STANDBY_TILE = "64x32_fma"
 """One for all sizes, so that it is compiled once."""
 _LAUNCHES_MICROSECONDS = 7.5
 """Of the two kernels that cut the factors, and the one that stands by."""
+
+
+def _share_to_cut(factor: Operand) -> float:
+    """Of patches, only the image is cut."""
+    return math.prod(factor.tensor.shape) / math.prod(factor.shape[1:]) if isinstance(factor, Patches) else 1
 
 
 class PlanesMethod:
@@ -33,7 +40,8 @@ class PlanesMethod:
         return self._family(replace(self._problem, a=a, b=b.transposed), OF_PLANES, self._gpu), gate
 
     def _cutting_microseconds(self, sizes: Sizes) -> float:
-        moved = sizes.batch * (sizes.m + sizes.n) * (4 * sizes.k + 2 * planes.depth_of_planes(sizes.k))
+        lines = sizes.m * _share_to_cut(self._problem.a) + sizes.n * _share_to_cut(self._problem.b)
+        moved = sizes.batch * lines * (4 * sizes.k + 2 * planes.depth_of_planes(sizes.k))
         return _LAUNCHES_MICROSECONDS + 1.1e6 * moved / self._gpu.bytes_per_second
 
     def ranked(self, tile: str | None = None, split_k: int | None = None) -> Iterator[tuple[Choice, float]]:

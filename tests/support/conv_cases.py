@@ -144,7 +144,7 @@ def random_case(seed):
     )
     inputs, outputs, groups = pick(
         *[(pick(64, 128, 56, 96), pick(64, 72, 128), 1)] * 3,
-        *[(pick(1, 3, 4, 6, 8, 20, 32, 37), pick(3, 9, 16, 50), 1)] * 2,
+        *[(pick(1, 3, 4, 6, 8, 20, 32, 37), pick(3, 9, 16, 70), 1)] * 2,
         (pick(4, 5, 8, 64), pick(3, 8, 32), pick(2, 3)),
         (1, 1, pick(1, 6, 16, 40)),
         (pick(1, 2), pick(2, 3), pick(1, 5)),

@@ -22,6 +22,10 @@ struct DirectParams {
   Turn turn;
 };
 
+template <int kOuter, int kInner, class Body> CUTLASS_OPS_INLINE void for_each_pair(Body body) {
+  static_for<kOuter>([&](auto i) { static_for<kInner>([&](auto j) { body(i, j); }); });
+}
+
 // An output channel, or the first of a strip's.
 struct Channel {
   int group, in_group;
@@ -31,13 +35,32 @@ struct Channel {
   }
 };
 
-// kStride is the convolution's, or 1 if kTaps is 1.
-template <class Sum_, class Pixel, int kChannels_, int kOutputs_, int kTaps_, int kStride_> class Strip {
+template <class Element, class Sum, int kCount>
+CUTLASS_OPS_INLINE void load(Sum (&values)[kCount], char const* source, bool exists) {
+  Vector<Element, kCount> stored = {};
+  if (exists) stored = *reinterpret_cast<Vector<Element, kCount> const*>(source);
+  static_for<kCount>([&](auto i) { values[i] = cast<Sum>(stored[i]); });
+}
+
+// kStride is the convolution's, or 1 if kTaps is 1. A strip's channels lie in one group, and read kInputs
+// of its input channels at a time. With kDepthwise, each reads only its own.
+template <class Sum_, class Pixel, int kChannels_, int kOutputs_, int kTaps_, int kStride_, int kInputs_,
+          bool kDepthwise>
+class Strip {
  public:
   using Sum = Sum_;
-  static constexpr int kChannels = kChannels_, kOutputs = kOutputs_, kTaps = kTaps_, kStride = kStride_;
-  static constexpr int kSpan = (kOutputs - 1) * kStride + kTaps;
+  static constexpr int kChannels = kChannels_, kOutputs = kOutputs_, kTaps = kTaps_, kStride = kStride_,
+                       kInputs = kInputs_;
   using Values = Sum[kChannels];
+
+  struct Pixels {
+    static constexpr int kSpan = (kOutputs - 1) * kStride + kTaps;
+    Sum values[kSpan][kDepthwise ? kChannels : kInputs];
+
+    CUTLASS_OPS_INLINE Sum at(int output, int tap, int input, int channel) const {
+      return values[output * kStride + tap][kDepthwise ? channel : input];
+    }
+  };
 
   // Strips are numbered along the row first, and by image last.
   CUTLASS_OPS_INLINE Strip(DirectParams const& params, uint32_t index, Channel channel) : params_(params) {
@@ -51,7 +74,7 @@ template <class Sum_, class Pixel, int kChannels_, int kOutputs_, int kTaps_, in
   }
 
   // Reads the pixels under taps `tap` and following. Returns false, having read nothing, if their row is padding.
-  CUTLASS_OPS_INLINE bool read(Values (&values)[kSpan], int input, int const (&tap)[3]) const {
+  CUTLASS_OPS_INLINE bool read(Pixels& pixels, int input, int const (&tap)[3]) const {
     uint32_t at[3];
     char const* source = image_ + input * params_.input_stride;
     static_for<3>([&](auto i) {
@@ -60,16 +83,10 @@ template <class Sum_, class Pixel, int kChannels_, int kOutputs_, int kTaps_, in
     });
     if (at[1] >= params_.axes[1].size || at[2] >= params_.axes[2].size) return false;
     int const step = kTaps > 1 ? 1 : params_.pixel_step;
-    static_for<kSpan>([&](auto i) {
-      load<Pixel>(values[i], source + i * step * params_.axes[0].pitch, at[0] + i * step < params_.axes[0].size);
+    static_for<Pixels::kSpan>([&](auto i) {
+      load<Pixel>(pixels.values[i], source + i * step * params_.axes[0].pitch, at[0] + i * step < params_.axes[0].size);
     });
     return true;
-  }
-
-  template <class Element> static CUTLASS_OPS_INLINE void load(Values& values, char const* source, bool exists) {
-    Vector<Element, kChannels> stored = {};
-    if (exists) stored = *reinterpret_cast<Vector<Element, kChannels> const*>(source);
-    static_for<kChannels>([&](auto i) { values[i] = cast<Sum>(stored[i]); });
   }
 
   int first_pixel;
@@ -92,7 +109,8 @@ struct ForwardParams {
 
 template <class Strip, class Weight, bool kConjugate, class Epilogue>
 CUTLASS_OPS_INLINE void forward(DirectParams const& params, ForwardParams const& own, EpilogueParams const& epilogue) {
-  constexpr int kChannels = Strip::kChannels, kOutputs = Strip::kOutputs, kTaps = Strip::kTaps;
+  constexpr int kChannels = Strip::kChannels, kOutputs = Strip::kOutputs, kTaps = Strip::kTaps,
+                kInputs = Strip::kInputs;
   uint32_t const thread = blockIdx.x * blockDim.x + threadIdx.x;
   uint32_t rest = thread;
   uint32_t const inner = own.inner_channels.split(rest), in_image = own.strips_per_image.split(rest);
@@ -104,24 +122,23 @@ CUTLASS_OPS_INLINE void forward(DirectParams const& params, ForwardParams const&
   if (thread < own.threads) {
     typename Strip::Values sums[kOutputs] = {};
     auto add_run = [&](int input, int const(&tap)[3]) {
-      typename Strip::Values pixels[Strip::kSpan], factors[kTaps];
+      typename Strip::Pixels pixels;
+      typename Strip::Values factors[kTaps][kInputs];
       char const* first = weights + input * own.input_stride;
       static_for<3>([&](auto i) { first += tap[i] * own.tap_strides[i]; });
       if (!strip.read(pixels, input, tap)) return;
       int const taps_left = params.row_taps - tap[0];
-      static_for<kTaps>(
-          [&](auto t) { Strip::template load<Weight>(factors[t], first + t * own.tap_strides[0], t < taps_left); });
-      static_for<kTaps>([&](auto t) {
+      for_each_pair<kTaps, kInputs>([&](auto t, auto i) {
+        load<Weight>(factors[t][i], first + t * own.tap_strides[0] + i * own.input_stride, t < taps_left);
+      });
+      for_each_pair<kTaps, kInputs>([&](auto t, auto i) {
         if (t >= taps_left) return;  // a zero would turn an infinite pixel beside the window into NaN
-        static_for<kOutputs * kChannels>([&](auto i) {
-          constexpr int kOutput = i / kChannels, kChannel = i % kChannels;
-          sums[kOutput][kChannel] +=
-              conjugated_if<kConjugate>(factors[t][kChannel]) * pixels[kOutput * Strip::kStride + t][kChannel];
-        });
+        for_each_pair<kOutputs, kChannels>(
+            [&](auto o, auto c) { sums[o][c] += conjugated_if<kConjugate>(factors[t][i][c]) * pixels.at(o, t, i, c); });
       });
     };
 #pragma unroll 1
-    for (int input = 0; input < params.group_inputs; ++input)
+    for (int input = 0; input < params.group_inputs; input += kInputs)
 #pragma unroll 1
       for (int z = 0; z < params.axes[2].taps.value; ++z)
 #pragma unroll 1
@@ -130,12 +147,11 @@ CUTLASS_OPS_INLINE void forward(DirectParams const& params, ForwardParams const&
           for (int y = 0; y < params.axes[1].taps.value; ++y) add_run(input, {x, y, z});
 
     constexpr int kWidth = Epilogue::kWidth;
-    static_for<kOutputs * kChannels / kWidth>([&](auto i) {
-      constexpr int kOutput = i * kWidth / kChannels, kFirst = i * kWidth % kChannels;
-      if (kOutput >= strip.outputs) return;
-      Place const place = {0, channel.group, strip.first_pixel + kOutput, channel.in_group + kFirst};
+    for_each_pair<kOutputs, kChannels / kWidth>([&](auto o, auto vector) {
+      if (o >= strip.outputs) return;
+      Place const place = {0, channel.group, strip.first_pixel + o, channel.in_group + vector * kWidth};
       Vector<typename Epilogue::Value, kWidth> scaled;
-      static_for<kWidth>([&](auto c) { scaled[c] = Epilogue::times_alpha(epilogue, sums[kOutput][kFirst + c]); });
+      static_for<kWidth>([&](auto c) { scaled[c] = Epilogue::times_alpha(epilogue, sums[o][vector * kWidth + c]); });
       Epilogue::target(epilogue, place) = Epilogue::finish(epilogue, scaled, Epilogue::fetch(epilogue, place));
     });
   }
@@ -154,50 +170,52 @@ struct WeightGradientParams {
 // A warp sums one run of taps over every `splits`-th group of strips, for a band of channels.
 template <class Strip, class Gradient, bool kConjugate>
 CUTLASS_OPS_INLINE void weight_gradient(DirectParams const& params, WeightGradientParams const& own) {
-  constexpr int kChannels = Strip::kChannels, kOutputs = Strip::kOutputs, kTaps = Strip::kTaps;
+  constexpr int kChannels = Strip::kChannels, kOutputs = Strip::kOutputs, kTaps = Strip::kTaps,
+                kInputs = Strip::kInputs;
   uint32_t const warp = (blockIdx.x * blockDim.x + threadIdx.x) / 32, lane = threadIdx.x % 32;
   uint32_t split = warp;
   int tap[3];
   static_for<3>([&](auto i) { tap[i] = params.axes[i].taps.split(split) * (i == 0 ? kTaps : 1); });
-  int const input = own.inputs.split(split), member = lane >> own.log2_lanes, members = 32 >> own.log2_lanes;
+  int const input = own.inputs.split(split) * kInputs, member = lane >> own.log2_lanes, members = 32 >> own.log2_lanes;
   int const index =
       ((own.channel_bands.split(split) << own.log2_lanes) + lane - (member << own.log2_lanes)) * kChannels;
   bool const works = warp < own.warps && index < params.channels;
   Channel const channel(params, index);
   params.turn.begin();
 
-  typename Strip::Values sums[kTaps] = {};
+  typename Strip::Values sums[kTaps][kInputs] = {};
 #pragma unroll 1
   for (uint32_t next = split * members + member; works && next < own.strips; next += own.splits * members) {
     Strip const strip(params, next, channel);
-    typename Strip::Values pixels[Strip::kSpan], gradients[kOutputs];
+    typename Strip::Pixels pixels;
+    typename Strip::Values gradients[kOutputs];
     if (!strip.read(pixels, input, tap)) continue;
     char const* first = own.gradient.at({0, channel.group, strip.first_pixel, channel.in_group}) +
                         own.gradient_folds.jumps<3>(strip.first_pixel);
-    static_for<kOutputs>([&](auto o) {
-      Strip::template load<Gradient>(gradients[o], first + o * own.gradient.line_stride, o < strip.outputs);
-    });
+    static_for<kOutputs>(
+        [&](auto o) { load<Gradient>(gradients[o], first + o * own.gradient.line_stride, o < strip.outputs); });
     static_for<kOutputs>([&](auto o) {
       if (o >= strip.outputs) return;
-      static_for<kTaps * kChannels>([&](auto i) {
-        constexpr int kTap = i / kChannels, kChannel = i % kChannels;
-        sums[kTap][kChannel] +=
-            gradients[o][kChannel] * conjugated_if<kConjugate>(pixels[o * Strip::kStride + kTap][kChannel]);
+      for_each_pair<kTaps, kInputs>([&](auto t, auto i) {
+        static_for<kChannels>(
+            [&](auto c) { sums[t][i][c] += gradients[o][c] * conjugated_if<kConjugate>(pixels.at(o, t, i, c)); });
       });
     });
   }
 
-  for (int distance = 1 << own.log2_lanes; distance < 32; distance *= 2)
-    static_for<kTaps * kChannels>([&](auto i) {
-      sums[i / kChannels][i % kChannels] += from_lane_at(distance, sums[i / kChannels][i % kChannels]);
-    });
   int const first_tap = (tap[2] * params.axes[1].taps.value + tap[1]) * params.row_taps + tap[0];
-  static_for<kTaps * kChannels>([&](auto i) {
-    constexpr int kTap = i / kChannels, kChannel = i % kChannels;
-    Place const place = {int(split), channel.group, channel.in_group + kChannel,
-                         (first_tap + kTap) * params.group_inputs + input};
-    if (works && member == 0 && tap[0] + kTap < params.row_taps)
-      *reinterpret_cast<typename Strip::Sum*>(own.partials.at(place)) = sums[kTap][kChannel];
+  for (int distance = 1 << own.log2_lanes; distance < 32; distance *= 2) {
+    for_each_pair<kTaps, kInputs>([&](auto t, auto i) {
+      static_for<kChannels>([&](auto c) { sums[t][i][c] += from_lane_at(distance, sums[t][i][c]); });
+    });
+  }
+  for_each_pair<kTaps, kInputs>([&](auto t, auto i) {
+    if (!works || member > 0 || tap[0] + t >= params.row_taps) return;
+    static_for<kChannels>([&](auto c) {
+      Place const place = {int(split), channel.group, channel.in_group + c,
+                           (first_tap + t) * params.group_inputs + input + i};
+      *reinterpret_cast<typename Strip::Sum*>(own.partials.at(place)) = sums[t][i][c];
+    });
   });
   params.turn.end();
 }

@@ -22,18 +22,24 @@ from ..program import Program
 from .direct_kernels import DirectWork, Strip
 from .preparation import description, epilogue_of_matrices, images_at_once, phases_side_by_side, readable
 
-_CHANNELS, _OUTPUTS = (8, 4, 2, 1), (1, 2, 4, 8)
+_COUNTS = (1, 2, 4, 8)
 _MOST_REGISTERS = 160
 """For a strip's pixels, taps and outputs."""
 MOST_ELEMENTS = 1 << 30
-_WARPS_PER_SM, _FEWEST_STRIPS_PER_LANE = 32, 4
+_WARPS_PER_SM, _FEWEST_STRIPS_PER_LANE = 20, 4
 
 _LAUNCH_MICROSECONDS, _LATENCY_CYCLES = 2.0, 500
-_INSTRUCTIONS_PER_THREAD, _PER_RUN, _PER_ACCESS = 80, 30, 4
+_PER_STRIP, _PER_RUN, _PER_ACCESS, _PER_STORE = 80, 30, 4, 12
+"""Instructions, besides conversions and multiply-adds."""
 
 
 def _image_and_outputs(part: Convolution) -> tuple[Operand, Operand]:
     return (part.b, part.a) if part.role is Role.GRAD_WEIGHT else (part.a, part.out)
+
+
+def _has_vectors(tensor: Operand, width: int) -> bool:
+    fits = tensor.positions % width == 0 and width * tensor.dtype.size <= FULL_ALIGNMENT
+    return width == 1 or (fits and is_vectorised(tensor, width))
 
 
 class DirectPlanner:
@@ -44,31 +50,37 @@ class DirectPlanner:
         self._is_depthwise = convolution.weights.shape[1] == convolution.weights.positions == 1
         self._first = readable(Program(gpu), convolution).phases()[0]
         self._strips = dict(self._legal_strips())
-        order = "channels" if self._work(self._first, 1, 1).has_channels_inside else "pixels"
-        widest = max(channels for channels, _ in self._strips.values())
-        self.kind = (
-            f"{description(convolution)} direct {convolution.a.dtype} {order}/{widest} out={convolution.out.dtype}"
-        )
+        order = "channels" if self._work(self._first, 1, 1, 1).has_channels_inside else "pixels"
+        widest, _, most_inputs = map(max, zip(*self._strips.values(), strict=True))
+        arrays = f"{convolution.a.dtype} {order}/{most_inputs}/{widest} out={convolution.out.dtype}"
+        self.kind = f"{description(convolution)} direct {arrays}"
 
     def _grouped(self, tensor: Operand, channel_axis: int = -1) -> Operand:
         return tensor.swapped(0, channel_axis) if self._is_depthwise else tensor
 
-    def _work(self, part: Convolution, channels: int, outputs: int) -> DirectWork:
+    def _work(self, part: Convolution, channels: int, outputs: int, inputs: int) -> DirectWork:
         image, response = map(self._grouped, _image_and_outputs(part))
         axes = axes_of(image, spatial(response), spatial(part.weights), part.windows)
-        strip = Strip.along(axes[0], channels, outputs)
-        return DirectWork(image, axes, response.positions, self._is_depthwise, strip, part.sum_type, part.conjugates_b)
+        strip = Strip.along(axes[0], channels, outputs, inputs, self._is_depthwise)
+        return DirectWork(image, response, axes, strip, part.sum_type, part.conjugates_b)
 
-    def _legal_strips(self) -> Iterator[tuple[str, tuple[int, int]]]:
+    def _legal_strips(self) -> Iterator[tuple[str, tuple[int, int, int]]]:
+        """Each with as many input channels at a time as fit."""
         first = self._first
-        vectors = [self._grouped(tensor) for tensor in (first.a, first.b)[: 1 + (first.role is Role.GRAD_WEIGHT)]]
-        for channels, outputs in itertools.product(_CHANNELS, _OUTPUTS):
-            strip = self._work(first, channels, outputs).strip
-            is_whole = self._is_depthwise and first.groups % channels == 0
-            is_whole &= all(is_vectorised(t, channels) and channels * t.dtype.size <= FULL_ALIGNMENT for t in vectors)
-            registers = (strip.span + strip.taps + outputs) * channels * first.sum_type.size // 4
-            if (channels == 1 or is_whole) and registers <= _MOST_REGISTERS:
-                yield f"{channels}x{outputs}_direct", (channels, outputs)
+        image, response = map(self._grouped, _image_and_outputs(first))
+        read_by_channel = [image] * self._is_depthwise + [response] * (first.role is Role.GRAD_WEIGHT)
+        for channels, outputs in itertools.product(_COUNTS, _COUNTS):
+            if response.positions % channels or not all(_has_vectors(part, channels) for part in read_by_channel):
+                continue
+            for inputs in (
+                [1] if self._is_depthwise else (count for count in _COUNTS[::-1] if _has_vectors(image, count))
+            ):
+                if (
+                    self._work(first, channels, outputs, inputs).strip.values * first.sum_type.size
+                    <= 4 * _MOST_REGISTERS
+                ):
+                    yield f"{channels}x{outputs}_direct", (channels, outputs, inputs)
+                    break
 
     def _most_splits(self, work: DirectWork) -> int:
         """Those that leave every warp some strips."""
@@ -92,13 +104,14 @@ class DirectPlanner:
         work, gpu = self._work(self._first, *self._strips[choice.tile]), self._gpu
         strip, growth = work.strip, math.prod(sizes) / math.prod(self.sizes)
         threads = growth * work.image.shape[1] * work.strips_per_image * work.channels / strip.channels
-        accesses = strip.span + (strip.outputs if self._first.role is Role.GRAD_WEIGHT else strip.taps)
-        run = _PER_RUN + accesses * (_PER_ACCESS + strip.channels) + strip.taps * strip.outputs * strip.channels
-        issue = (
-            threads * (_INSTRUCTIONS_PER_THREAD + work.runs * run) / architecture_of(gpu).float32_rate / gpu.sm_count
-        )
+        is_gradient = self._first.role is Role.GRAD_WEIGHT
+        accesses = strip.span + (strip.outputs if is_gradient else strip.taps * strip.inputs)
+        run = _PER_RUN + _PER_STRIP * is_gradient + _PER_ACCESS * accesses + strip.values
+        run += strip.taps * strip.inputs * strip.outputs * strip.channels
+        stores = 0 if is_gradient else _PER_STORE * strip.outputs * (1 if work.has_channels_inside else strip.channels)
+        issue = threads * (_PER_STRIP + stores + work.runs * run) / architecture_of(gpu).float32_rate / gpu.sm_count
         memory = growth * 2 * work.image.distinct_bytes / gpu.bytes_per_second
-        cycles = slowest(2, issue, work.runs * (_LATENCY_CYCLES + 4 * run))
+        cycles = slowest(2, issue, (1 if is_gradient else work.runs) * (_LATENCY_CYCLES + 4 * run))
         return _LAUNCH_MICROSECONDS + 1e6 * slowest(2, cycles / gpu.clock_hz, memory)
 
     def estimate(self, choices: Sequence[Choice], sizes: Sizes) -> np.ndarray:
@@ -124,17 +137,17 @@ class DirectPlanner:
         return program
 
     def _add_phases(self, program: Program, convolution: Convolution, count: int, choice: Choice) -> None:
-        channels, outputs = self._strips[choice.tile]
-        weights = convolution.b.swapped(0, -1)
-        if channels > 1 and not is_vectorised(weights, channels):
-            copy = channels_last_copy(
-                program, weights, weights.dtype, weights.positions, "its channels are not contiguous"
-            )
-            convolution = replace(convolution, b=copy.swapped(0, -1))
+        counts = self._strips[choice.tile]
+        outputs_axis = 0 if self._is_depthwise else 1 if convolution.role is Role.FORWARD else -1
+        weights = convolution.b.swapped(outputs_axis, -1)
+        if counts[0] > 1 and not is_vectorised(weights, counts[0]):
+            reason = "its output channels are not contiguous"
+            copy = channels_last_copy(program, weights, weights.dtype, weights.positions, reason)
+            convolution = replace(convolution, b=copy.swapped(outputs_axis, -1))
         for batch in convolution.batches(count):
             for phase in phases_side_by_side(program, batch):
                 epilogue = phase.epilogue.map(lambda image: as_rows_of_pixels(self._grouped(image)))
-                self._work(phase, channels, outputs).add_forward(program, self._grouped(phase.b, 1), epilogue)
+                self._work(phase, *counts).add_forward(program, self._grouped(phase.b, 1), epilogue)
 
     def _add_weight_gradient(self, program: Program, convolution: Convolution, count: int, choice: Choice) -> None:
         batches, splits = list(convolution.batches(count)), choice.split_k

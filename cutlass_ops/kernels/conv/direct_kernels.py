@@ -24,7 +24,8 @@ _SOURCE = """#include "conv/direct.cuh"
 using namespace cutlass_ops;
 using namespace cutlass_ops::direct;
 
-using Own = Strip<{sum}, {pixel}, {strip.channels}, {strip.outputs}, {strip.taps}, {strip.stride}>;
+using Own = Strip<{sum}, {pixel}, {strip.channels}, {strip.outputs}, {strip.taps}, {strip.stride},
+                  {strip.inputs}, {strip.is_depthwise:d}>;
 
 extern "C" __global__ __launch_bounds__({threads}, 1) void {name}(
     __grid_constant__ DirectParams const params, {parameters}) {{
@@ -77,21 +78,30 @@ class Strip:
     outputs: int
     taps: int
     stride: int
+    inputs: int
+    is_depthwise: bool
 
     @classmethod
-    def along(cls, row: Axis, channels: int, outputs: int) -> "Strip":
-        if row.taps == 1 or row.window.dilation > 1 or row.window.stride > _LARGEST_SHARED_STRIDE:
-            return cls(channels, outputs, 1, 1)
-        return cls(channels, outputs, row.taps if row.taps <= _LONGEST_RUN else _RUN_OF_LONG_ROWS, row.window.stride)
+    def along(cls, row: Axis, channels: int, outputs: int, inputs: int, is_depthwise: bool) -> "Strip":
+        taps, stride = row.taps if row.taps <= _LONGEST_RUN else _RUN_OF_LONG_ROWS, row.window.stride
+        if taps == 1 or row.window.dilation > 1 or stride > _LARGEST_SHARED_STRIDE:
+            taps = stride = 1
+        return cls(channels, outputs, taps, stride, inputs, is_depthwise)
 
     @property
     def span(self) -> int:
         return (self.outputs - 1) * self.stride + self.taps
 
+    @property
+    def values(self) -> int:
+        """That it holds at once: of pixels, of the filter and of outputs."""
+        of_pixels = self.span * (self.channels if self.is_depthwise else self.inputs)
+        return of_pixels + (self.taps * self.inputs + self.outputs) * self.channels
+
 
 @functools.cache
 def _kernel(role: str, sum_type: DType, pixel: DType, strip: Strip, parameters: str, call: str, gpu: Gpu) -> Kernel:
-    name = f"direct_{role}_{pixel}_{strip.channels}x{strip.outputs}_by{strip.taps}"
+    name = f"direct_{role}_{pixel}_{strip.channels}x{strip.outputs}_by{strip.taps}x{strip.inputs}"
     text = _SOURCE.format(
         name=name, threads=_THREADS, sum=sum_type.cpp, pixel=pixel.cpp, strip=strip, parameters=parameters, call=call
     )
@@ -103,20 +113,20 @@ class DirectWork:
     """What both kernels walk over. A depthwise convolution is one group, in which each channel reads its own."""
 
     image: Operand
+    response: Operand
+    """The result, or its gradient."""
     axes: list[Axis]
-    group_outputs: int
-    is_depthwise: bool
     strip: Strip
     sum_type: DType
     conjugates: bool
 
     @property
     def channels(self) -> int:
-        return self.image.shape[0] * self.group_outputs
+        return self.response.shape[0] * self.response.positions
 
     @property
     def group_inputs(self) -> int:
-        return 1 if self.is_depthwise else self.image.positions
+        return 1 if self.strip.is_depthwise else self.image.positions
 
     @property
     def _in_strips(self) -> list[Axis]:
@@ -131,18 +141,18 @@ class DirectWork:
     @property
     def runs(self) -> int:
         """Of taps, that an output needs."""
-        return self.group_inputs * math.prod(axis.taps for axis in self._in_strips)
+        return self.group_inputs // self.strip.inputs * math.prod(axis.taps for axis in self._in_strips)
 
     @property
     def has_channels_inside(self) -> bool:
         """Whether neighbouring channels are nearer in memory than neighbouring pixels."""
-        channel_stride = self.image.strides[-1 if self.is_depthwise else 0]
-        return abs(channel_stride) < (abs(self.axes[0].pitch) or math.inf)
+        group_stride, _, *pitches, channel_stride = map(abs, self.response.strides)
+        return (channel_stride or group_stride) < min(filter(None, pitches), default=math.inf)
 
     @property
     def log2_lanes(self) -> int:
         """A weight gradient's lanes along the channels read 64 bytes of a pixel, if it has that many."""
-        vectors, wanted = self.channels // self.strip.channels, 64 // (self.strip.channels * self.image.dtype.size)
+        vectors, wanted = self.channels // self.strip.channels, 64 // (self.strip.channels * self.response.dtype.size)
         return (min(vectors, wanted, 32) - 1).bit_length() * self.has_channels_inside
 
     @property
@@ -161,11 +171,11 @@ class DirectWork:
             pixel_step=row.window.stride,
             group_inputs=self.group_inputs,
             channels=self.channels,
-            group_outputs=divisor(self.group_outputs),
+            group_outputs=divisor(self.response.positions),
             image=address_of(image),
             image_stride=image.strides[1],
             group_stride=image.strides[0],
-            **{"own_channel_stride" if self.is_depthwise else "input_stride": image.strides[-1]},
+            **{"own_channel_stride" if self.strip.is_depthwise else "input_stride": image.strides[-1]},
             turn=turn(program),
         )
         per_channel = image.shape[1] * self.group_inputs * math.prod(axis.outputs * axis.taps for axis in self.axes)
@@ -210,7 +220,7 @@ class DirectWork:
             strips=self.image.shape[1] * self.strips_per_image,
             warps=splits * self.warps_per_split,
             splits=splits,
-            inputs=divisor(self.group_inputs),
+            inputs=divisor(self.group_inputs // self.strip.inputs),
             channel_bands=divisor(self.warps_per_split // self.runs),
             log2_lanes=self.log2_lanes,
         )
