@@ -9,6 +9,7 @@ from support.pretend_tuning import tuned
 from support.processes import finish, start
 
 from cutlass_ops.cli import results
+from cutlass_ops.cli.layer import PASSES
 from cutlass_ops.cli.main import main
 from cutlass_ops.cli.shape import Shape
 from cutlass_ops.kernels.common.delay import delay
@@ -68,11 +69,20 @@ def test_explain(command):
     assert command("explain", "--suite", "misaligned").count("chosen by") == 9
 
 
+@pytest.mark.hopper
+def test_explain_convolutions(command):
+    output = command("explain", "--suite", "resnet50", "--pass", "fused", "--pass", "grad_weight")
+    assert (output.count(" fused, bfloat16"), output.count(" grad_weight, bfloat16")) == (23, 23)
+    assert all(part in output for part in ("64x224x224 3>64 7x7/2", "im2col2d_k", "im2col2d_mn", "relu"))
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
         (("explain",), "name some shapes"),
         (("explain", 1, 2), "give three sizes"),
+        (("explain", 8, 8, 8, "--pass", "fused"), "--pass is for convolutions"),
+        (("bench", "--suite", "quick", "--suite", "depthwise"), "have different peers"),
         (("explain", "--shapes", "absent.csv"), "No such file"),
         (("bench", "--json", "absent/results.json"), "absent is not a writable folder"),
         (("bench", "--plot", "plot.bmp"), "must end in .png"),
@@ -188,3 +198,12 @@ def test_tune_then_bench(command, tmp_path, monkeypatch):
 @pytest.mark.parametrize("dtype", ["tf32", "complex64", "int8", "float8_e4m3fn"])
 def test_bench_in_other_dtypes(command, dtype):
     assert "right" in command("bench", 256, 256, 256, "--b-layout", "column", "--dtype", dtype)
+
+
+@pytest.mark.gpu
+def test_bench_convolutions(command, tmp_path):
+    (tmp_path / "layers.csv").write_text("n,c,h,w,k,filter_h,filter_w,stride,pad\n2,64,20,24,64,3,3,2,1\n")
+    passes = [word for which in PASSES for word in ("--pass", which)]
+    command("bench", "--shapes", tmp_path / "layers.csv", *passes, "--json", tmp_path / "out.json")
+    rows = json.loads((tmp_path / "out.json").read_text())["results"]
+    assert [row["shape"]["which_pass"] for row in rows if row["is_right"] and row["cudnn_microseconds"]] == [*PASSES]

@@ -10,6 +10,7 @@ from support import tile_cases, typed_cases
 from support.libraries import LIBRARIES
 
 from cutlass_ops import CudaError
+from cutlass_ops.cli.layer import Layer
 from cutlass_ops.cli.shape import Shape
 from cutlass_ops.kernels.architectures import typical_gpu
 from cutlass_ops.kernels.common import delay
@@ -82,6 +83,22 @@ def test_the_portable_family_compiles_and_fits(request, capability, kind):
     assert max(launch.kernel.shared_bytes for p in plans for launch in p.launches) <= SHARED_KILOBYTES[capability] << 10
     for plan in plans if request.config.getoption("--every-kernel") else plans[-1:]:
         assert_clean(plan)
+
+
+LAYERS = {
+    "im2col": Layer.square(64, 28, 128, 128, 3, stride=2),
+    "gathered": Layer.square(64, 224, 3, 64, 7, stride=2),
+    "depthwise": Layer.square(64, 28, 192, 192, 7, groups=192),
+    "thin groups": Layer.square(32, 56, 128, 128, 3, groups=32),
+}
+
+
+@pytest.mark.parametrize("which_pass", ["fused", "grad_input", "grad_weight"])
+@pytest.mark.parametrize("name", LAYERS)
+@pytest.mark.parametrize(("capability", "dtype"), [((9, 0), "bfloat16"), ((9, 0), "float32"), ((8, 0), "float16")])
+def test_convolutions_compile_cleanly(capability, dtype, name, which_pass):
+    lowered = replace(LAYERS[name], which_pass=which_pass).lowered(dtype)
+    assert_clean(make_plan(lowered.problem, typical_gpu(capability), lowered.request))
 
 
 @pytest.mark.parametrize("activation", ACTIVATIONS)

@@ -1,11 +1,13 @@
 """compute-sanitizer, on ragged arrays that fill their allocations exactly."""
 
+import re
 import shutil
 import subprocess
 import sys
 
 import pytest
 from support.processes import ROOT, environment
+from support.ragged_calls import CALLERS
 
 pytestmark = pytest.mark.gpu
 
@@ -19,11 +21,12 @@ def sanitized(tool, *arguments):
 
 
 @pytest.mark.parametrize("tool", ["memcheck", "synccheck"])
-def test_ragged_shapes_are_clean(tool):
-    run = sanitized(tool)
+@pytest.mark.parametrize("calls", CALLERS)
+def test_ragged_shapes_are_clean(calls, tool):
+    run = sanitized(tool, calls)
     assert run.returncode == 0, run.stdout[-4000:] + run.stderr[-2000:]
     assert "ERROR SUMMARY: 0 errors" in run.stdout
-    assert "calls were right" in run.stdout
+    assert re.search(r"[1-9]\d* calls were right", run.stdout)
 
 
 def test_a_planted_overrun_is_noticed():

@@ -2,6 +2,7 @@
 
 import pytest
 
+from cutlass_ops.cli.layer import Layer
 from cutlass_ops.cli.shape import Shape
 from cutlass_ops.cli.shape_file import read_shapes
 
@@ -50,6 +51,11 @@ def test_layouts_and_batches(read):
     assert read("m,n,k,B layout,Batch\n10,20,30,Column,4\n") == [Shape(10, 20, 30, b_layout="column", batch=4)]
 
 
+def test_convolutions(read):
+    header = "w,h,c,n,k,filter_w,filter_h,Padding,stride_w,stride_h,groups\n"
+    assert read(header + "70,16,6,4,32,20,5,0,2,3,2\n") == [Layer(4, (16, 70), 6, 32, (5, 20), (3, 2), groups=2)]
+
+
 @pytest.mark.parametrize(
     ("content", "message"),
     [
@@ -69,6 +75,8 @@ def test_layouts_and_batches(read):
         ("m;n;k\n24.000;2;3\n", "line 2: m is '24.000', which is ambiguous"),
         ("m,n,k\n24,000,2,3\n", "line 2: it has 4 cells, and the header has 3"),
         ("m,n,k,a_t\n1,2,3,2\n", "line 2: a_t is '2', and must be 0 or 1"),
+        ("n,c,h,w,k,filter_h,filter_w\n1,3,4,4,8,5,5\n", "line 2: x has the spatial size .4, 4."),
+        ("n,c,h,w,k,filter_h,filter_w,groups\n1,3,4,4,8,1,1,2\n", "line 2: 3 and 8 channels do not both divide"),
         (b"PK\x03\x04rest of a workbook", "save it as CSV"),
     ],
 )

@@ -8,7 +8,7 @@ import cutlass_ops as co
 from cutlass_ops.ops.conv_geometry import LAYOUTS
 
 from . import conv_oracle
-from .guarded import Guarded, poisoned
+from .guarded import BAND, Guarded, poisoned
 from .oracle import ACTIVATIONS, BF16, C64, C128, E4M3, F16, F32, F64, I8, assert_exact, integers, wide
 
 ROLES = ("forward", "transposed", "grad_input", "grad_weight")
@@ -35,6 +35,7 @@ class Case:
     flip: bool = False
     memory: str = "last"
     gaps: int = 0
+    band: int = BAND
     named_last: bool = False
     epilogue: tuple = ()
     keywords: dict = field(default_factory=dict)
@@ -64,7 +65,7 @@ class Case:
         channel = rank - 1 if self.named_last else 1
         others = [axis for axis in range(1, rank) if axis != channel]
         order = [0, *others, channel] if self.memory == "last" else [0, channel, *others]
-        return {"order": order, "align": 1, "pad": self.gaps}
+        return {"order": order, "align": 1, "pad": self.gaps, "band": self.band}
 
     def _output_padding(self):
         (_, _, *sides), _, (_, _, *outputs) = self.shapes

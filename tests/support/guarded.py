@@ -4,7 +4,7 @@ import numpy as np
 
 from .libraries import LIBRARIES
 
-_BAND = 512
+BAND = 512
 
 
 def _poison(shape, dtype):
@@ -17,7 +17,7 @@ class Guarded:
     Lines are padded to a multiple of `align` elements, plus `pad`.
     """
 
-    def __init__(self, library, values, order="row", align=8, pad=8, shift=0, step=1):
+    def __init__(self, library, values, order="row", align=8, pad=8, shift=0, step=1, band=BAND):
         self._library, self._values = library, values
         axes = list(range(values.ndim)) if isinstance(order, str) else order
         if order == "column":
@@ -27,8 +27,8 @@ class Guarded:
             strides[axis] = reach
             reach *= values.shape[axis]
             reach += -reach % align + pad
-        self._layout = _BAND + shift, values.shape, strides
-        self._size = 2 * _BAND + shift + reach
+        self._layout = band + shift, values.shape, strides
+        self._size = 2 * band + shift + reach
         self._flat = library.put(self._filled_with(values))
         self.array = library.view(self._flat, *self._layout)
 

@@ -1,11 +1,13 @@
 """What test_sanitizer.py runs: every loader, writer and helper kernel, with no pool or padding to hide an overrun."""
 
+import itertools
 import sys
+from dataclasses import replace
 
-import cupy
 import numpy as np
 
 import cutlass_ops as co
+from support.conv_cases import Case
 from support.families import own_tile
 from support.libraries import LIBRARIES
 from support.oracle import C64, E4M3, F16, F32, F64, I8, assert_exact, integers, product
@@ -36,30 +38,59 @@ OTHER_TYPES = (
 )
 
 
+# Im2col and the filter's taps by TMA, gathered patches, copies of images, planes, and the direct kernels.
+CONVOLUTIONS = (
+    Case((9, 11), (3, 2), 64, 72, stride=(2, 1), padding=((1, 0), (2, 1)), flip=True, epilogue=("bias", "c")),
+    Case((13, 10), (3, 3), 3, 9, padding=1, memory="first"),
+    Case((5, 4, 23), (2, 1, 3), 24, 16, groups=2, stride=(1, 1, 9), dilation=2, padding=1),
+    Case((37,), (3,), 64, 56, dtype=F32, keywords={"tile": own_tile("64x64")}),
+    Case((7, 9), (3, 3), 1, 1, groups=12, padding=1),
+    Case((7, 9), (2, 5), 4, 4, groups=3, stride=2, padding=2),
+)
+
+
+def products(library):
+    """Each result, with what it should be."""
+    random = np.random.default_rng(0)
+
+    def run(values, column_major, **keywords):
+        arrays = {
+            name: library.put(x.T).T if name in set(column_major) else library.put(x) for name, x in values.items()
+        }
+        return co.gemm(**arrays, **keywords), product(**values)
+
+    for (m, n, k), column_major, tile, split_k, addend in CALLS:
+        values = {"a": integers(random, (m, k)), "b": integers(random, (k, n))}
+        if addend:
+            values[addend] = integers(random, (m, n) if addend == "c" else n, F32)
+        yield run(values, column_major, tile=own_tile(tile), split_k=split_k)
+    for dtype, (m, n, k), column_major, tile in OTHER_TYPES:
+        values = {"a": integers(random, (m, k), dtype), "b": integers(random, (k, n), dtype)}
+        values.update(scale_a=integers(random, m, F32), scale_b=integers(random, n, F32))
+        yield run(values, column_major, tile=own_tile(tile))
+
+
+def convolutions(library):
+    for case, role in itertools.product(CONVOLUTIONS, ("forward", "grad_input", "grad_weight")):
+        op, arguments, keywords, _, expected = replace(case, band=0).call(role, library)
+        yield op(*arguments, **keywords), expected
+
+
 def main():
+    import cupy
+
     cupy.cuda.set_allocator(None)
-    library, random = LIBRARIES["cupy"].loaded(), np.random.default_rng(0)
+    library = LIBRARIES["cupy"].loaded()
     if sys.argv[1:] == ["overrun"]:
         a, short = library.put(np.ones((8, 8), F16)), library.put(np.ones(63, F16))
         co.gemm(a, a, out=library.view(short, 0, (8, 8), (8, 1)), tile=own_tile("64x8"))
         library.synchronise()
         return
-    for (m, n, k), column_major, tile, split_k, addend in CALLS:
-        values = {"a": integers(random, (m, k)), "b": integers(random, (k, n))}
-        if addend:
-            values[addend] = integers(random, (m, n) if addend == "c" else n, F32)
-        arrays = {
-            name: library.put(x.T).T if name in set(column_major) else library.put(x) for name, x in values.items()
-        }
-        assert_exact(library.get(co.gemm(**arrays, tile=own_tile(tile), split_k=split_k)), product(**values))
-    for dtype, (m, n, k), column_major, tile in OTHER_TYPES:
-        values = {"a": integers(random, (m, k), dtype), "b": integers(random, (k, n), dtype)}
-        values.update(scale_a=integers(random, m, F32), scale_b=integers(random, n, F32))
-        arrays = {
-            name: library.put(x.T).T if name in set(column_major) else library.put(x) for name, x in values.items()
-        }
-        assert_exact(library.get(co.gemm(**arrays, tile=own_tile(tile))), product(**values))
-    print(f"{len(CALLS) + len(OTHER_TYPES)} calls were right")
+    checked = [assert_exact(library.get(result), expected) for result, expected in CALLERS[sys.argv[1]](library)]
+    print(f"{len(checked)} calls were right")
 
 
-main()
+CALLERS = {"products": products, "convolutions": convolutions}
+
+if __name__ == "__main__":
+    main()
