@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from . import frontends
 from .errors import CudaError, NoDeviceError, OutOfMemoryError
 from .frontends import DeviceArray
+from .ops.block_update import block_update
 from .ops.conv import (
     conv1d,
     conv2d,
@@ -16,11 +17,15 @@ from .ops.conv import (
     conv_transpose2d,
     conv_transpose3d,
 )
+from .ops.gather_gemm import gather_gemm
 from .ops.gemm import gemm
+from .ops.grouped_gemm import grouped_gemm
 from .tuning.hints import Hint
 from .tuning.selector import autotune
 
 if TYPE_CHECKING:
+    from . import debug
+    from .checking import checked
     from .diagnostics.benchmark import bench
     from .diagnostics.explanation import explain
     from .diagnostics.profiling import profile
@@ -37,6 +42,8 @@ __all__ = [
     "OutOfMemoryError",
     "autotune",
     "bench",
+    "block_update",
+    "checked",
     "conv1d",
     "conv2d",
     "conv3d",
@@ -45,22 +52,32 @@ __all__ = [
     "conv_transpose1d",
     "conv_transpose2d",
     "conv_transpose3d",
+    "debug",
     "explain",
     "frontends",
+    "gather_gemm",
     "gemm",
+    "grouped_gemm",
     "matmul",
     "profile",
 ]
 
 # These bring the planner and the launcher with them, so they are imported on first use.
-_DIAGNOSTICS = {"bench": "benchmark", "explain": "explanation", "profile": "profiling"}
+_LAZY = {
+    "bench": "diagnostics.benchmark",
+    "checked": "checking",
+    "debug": "debug",
+    "explain": "diagnostics.explanation",
+    "profile": "diagnostics.profiling",
+}
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _DIAGNOSTICS:
+    if name not in _LAZY:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(importlib.import_module(f".diagnostics.{_DIAGNOSTICS[name]}", __name__), name)
+    module = importlib.import_module(f".{_LAZY[name]}", __name__)
+    return module if _LAZY[name] == name else getattr(module, name)
 
 
 def __dir__() -> list[str]:
-    return sorted({*globals(), *_DIAGNOSTICS})
+    return sorted({*globals(), *_LAZY})

@@ -11,6 +11,7 @@ from .operands import Operands
 
 if TYPE_CHECKING:
     from .warm import WarmCall
+    from .warm_lists import WarmLists
 
 _MOST_WARM_CALLS = 4096
 
@@ -18,6 +19,7 @@ _MOST_WARM_CALLS = 4096
 class _PerThread(threading.local):
     def __init__(self) -> None:
         self.warm_calls: dict[Hashable, WarmCall] = {}
+        self.warm_lists: WarmLists | None = None
 
 
 _thread = _PerThread()
@@ -52,23 +54,57 @@ def call(op: Op, arrays: Sequence[Any], options: tuple[Any, ...], scalars: Seque
     except Exception:  # a new type of array, or bad input, which the full path below explains
         key = warm = None
     if stream is INTERCEPT:
-        operands = Operands(op.arrays, arrays)
+        operands = Operands(op, arrays)
         raise Intercepted(operands, op.lower(operands.specs(), *options))
-    if warm is not None and (result := warm.run(arrays[-1], addresses, scalars, stream)) is not None:
+    if warm is not None and (result := warm.run(arrays, addresses, scalars, stream)) is not None:
         return result
-
-    given = {name: array for name, array in zip(op.arrays, arrays, strict=True) if array is not None}
-    for frontend in dict.fromkeys(frontend_of(array, name) for name, array in given.items()):
-        result = frontend.take_over(op.function, given, {**op.keywords(options, scalars), "stream": stream})
-        if result is not NotImplemented:
-            return result
-
-    from .execution import execute  # only now, which keeps importing the package quick
-
-    operands = Operands(op.arrays, arrays)
-    result, warm = execute(operands, op.lower(operands.specs(), *options), scalars, stream)
+    result, warm = _full_call(op, arrays, options, scalars, stream)
     if warm is not None and key is not None:
         if len(_thread.warm_calls) >= _MOST_WARM_CALLS:
             del _thread.warm_calls[next(iter(_thread.warm_calls))]
         _thread.warm_calls[key] = warm
     return result
+
+
+def _full_call(
+    op: Op, arrays: Sequence[Any], options: tuple[Any, ...], scalars: Sequence[complex], stream: Any
+) -> "tuple[Any, WarmCall | None]":
+    given = {name: array for name, array in zip(op.arrays, arrays, strict=True) if array is not None}
+    for frontend in dict.fromkeys(frontend_of(array, name) for name, array in given.items()):
+        result = frontend.take_over(op.function, given, {**op.keywords(options, scalars), "stream": stream})
+        if result is not NotImplemented:
+            return result, None
+
+    from .execution import execute  # only now, which keeps importing the package quick
+
+    operands = Operands(op, arrays)
+    return execute(operands, op.lower(operands.specs(), *options), scalars, stream)
+
+
+def call_list(
+    member_op: Op,
+    op: Op,
+    columns: Sequence[Sequence[Any] | None],
+    options: tuple[Any, ...],
+    scalars: Sequence[complex],
+    stream: Any,
+) -> Any:
+    """`op` is `member_op` for many members. `columns` has their arrays for each of its slots, or None."""
+    if _thread.warm_lists is None:
+        from .warm_lists import WarmLists
+
+        _thread.warm_lists = WarmLists()
+    try:
+        known = None if stream is INTERCEPT else _thread.warm_lists.look_up(member_op, columns, options)
+    except Exception:  # as in `call`
+        known = None
+    if known and (results := known.run(member_op, columns[-1], scalars, stream)) is not None:
+        return results
+
+    arrays = [array for column in columns for array in column or [None] * len(op.output_slots)]
+    if not (known and known.is_new):
+        return call(op, arrays, options, scalars, stream)
+    results, warm = _full_call(op, arrays, options, scalars, stream)
+    if warm is not None:
+        known.learn(warm)
+    return results

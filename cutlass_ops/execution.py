@@ -8,15 +8,18 @@ from typing import Any
 
 import numpy as np
 
-from . import backend, dtypes, settings
+from . import backend, dtypes, index_checks, mirrors, settings
+from .checking import BAND_BYTES, Inspection, is_checking
+from .frontends import transfers
 from .frontends.base import DeviceBuffer, NativeFrontend
 from .frontends.device_array import DeviceArray
 from .frontends.registry import frontend_of
 from .frontends.staging import Staged
-from .op import Lowered
+from .groups import RaggedProblem
+from .op import IndexCheck, Lowered
 from .operands import Operands
 from .plan import Plan, make_plan
-from .problem import H100, ArraySpec, Work
+from .problem import H100, ArraySpec, Job, Operand
 from .reference import host as reference
 from .runtime import device as devices
 from .runtime import memory, streams
@@ -24,124 +27,159 @@ from .runtime.device import Device
 from .runtime.launch import Launch, Launcher
 from .tuning import selector
 from .tuning.selector import Request
-from .warm import WarmCall
+from .warm import Home, Screen, WarmCall
 
 observers: list[Callable[[Launch, Device, int], AbstractContextManager[None]]] = []
 """Each is entered around every launch, with its stream. No call becomes warm while there is one."""
 
 
 @functools.lru_cache(1024)
-def _plan(problem: Work, request: Request, device: Device, may_tune: bool, _generation: int) -> Plan:
+def _plan(problem: Job, request: Request, device: Device, may_tune: bool, _generation: int) -> Plan:
     return make_plan(problem, device.gpu, request, device if may_tune else None)
 
 
-def _read_slots(problem: Work) -> set[int]:
-    return {operand.slot for operand in problem.inputs}
+def _read_slots(job: Job) -> set[int]:
+    return {operand.slot for operand in (*job.inputs, *job.outputs * job.updates)}
+
+
+def _checks_indices(lowered: Lowered, operands: Operands) -> bool:
+    if lowered.index_check is IndexCheck.ON_HOST and isinstance(lowered.problem, RaggedProblem):
+        return isinstance(operands.places[lowered.problem.ends.slot], Staged)
+    return lowered.index_check is IndexCheck.ALWAYS
+
+
+def _verify_indices(job: Job, operands: Operands, stream: int = 0) -> None:
+    def read(indices: Operand) -> np.ndarray:
+        own: Any = operands.described[indices.slot]
+        return transfers.read(own.address, own.spec, True, stream) if isinstance(own, DeviceBuffer) else own
+
+    index_checks.verify(job, read)
+
+
+def _place_of(result: Any) -> Staged | DeviceBuffer:
+    described = frontend_of(result, "out").describe(result, "out", writable=True)
+    return Staged(described) if isinstance(described, np.ndarray) else described
+
+
+def _with_results(
+    operands: Operands, lowered: Lowered, allocate: Callable[[ArraySpec], Any]
+) -> tuple[list[Any], list[Any]]:
+    """The outputs, given or new, and every slot's place."""
+    results, places = [], list(operands.places)
+    for slot, spec in zip(operands.outputs, lowered.results, strict=True):
+        results.append(allocate(spec) if operands.arrays[slot] is None else operands.arrays[slot])
+        places[slot] = places[slot] or _place_of(results[-1])
+    return results, places
 
 
 def _host_array(spec: ArraySpec) -> np.ndarray:
     return np.ndarray(spec.shape, dtypes.numpy_dtype(spec.dtype), strides=spec.strides if 0 not in spec.shape else None)
 
 
-def _on_host(operands: Operands, lowered: Lowered, scalars: Sequence[complex]) -> Any:
+def _on_host(operands: Operands, lowered: Lowered, scalars: Sequence[complex], inspection: Inspection | None) -> Any:
+    job = lowered.problem
     backend.warn_if_unasked()
     if lowered.request.tile is not None:
-        make_plan(lowered.problem, H100, lowered.request)  # refuses the pins that a GPU would refuse
-    result = operands.arrays[-1]
-    if result is None:
-        result = _host_array(lowered.result)
-    out: Any = operands.places[-1] or Staged(result)
+        make_plan(job, H100, lowered.request)  # refuses the pins that a GPU would refuse
+    if inspection or _checks_indices(lowered, operands):
+        _verify_indices(job, operands)
+    (results, places), read = _with_results(operands, lowered, _host_array), _read_slots(job)
+    addresses = [
+        place and (place.gather() if slot in read else place.host_address) for slot, place in enumerate(places)
+    ]
+    if inspection:
+        inspection.check_job(job, places, addresses)
     operands.before_write()
-    addresses = [place.gather() if isinstance(place, Staged) else 0 for place in operands.places[:-1]]
-    reference.run(lowered.problem, [*addresses, out.host_address], scalars)
-    out.scatter()
-    return operands.returned(result)
-
-
-def _reference_on_device_memory(
-    problem: Work, addresses: Sequence[int], scalars: Sequence[complex], stream: int
-) -> None:
-    mirrors, host_addresses = {}, list(addresses)
-    for operand in (*problem.inputs, problem.out):
-        mirror = mirrors[operand.slot] = np.empty(len(operand.span), np.uint8)
-        memory.download(mirror.ctypes.data, addresses[operand.slot] + operand.span.start, mirror.nbytes, stream)
-        host_addresses[operand.slot] = mirror.ctypes.data - operand.span.start
-    streams.synchronise(stream)
-    reference.run(problem, host_addresses, scalars)
-    out = problem.out
-    memory.upload(addresses[out.slot] + out.span.start, mirrors[out.slot].ctypes.data, len(out.span), stream)
-    streams.synchronise(stream)
+    reference.run(job, addresses, scalars)
+    for slot in operands.outputs:
+        places[slot].scatter()
+    return operands.returned(results)
 
 
 class _DeviceCall:
     """One call on the GPU. What it must release or finish goes on `self._stack`."""
 
-    def __init__(self, operands: Operands, lowered: Lowered, stream: int | None) -> None:
+    def __init__(self, operands: Operands, lowered: Lowered, stream: int | None, inspection: Inspection | None) -> None:
         self._operands, self._lowered, self._stack = operands, lowered, contextlib.ExitStack()
+        self._inspection = inspection
         self._lead = operands.buffers.get(operands.lead)
         frontend = operands.frontends[operands.lead]
         self._native = frontend if self._lead and isinstance(frontend, NativeFrontend) else None
         self._device = devices.device(self._lead.device) if self._lead else devices.current_device()
         self._stream = stream or (self._lead.stream if self._lead else streams.PER_THREAD)
 
+    def _refuse_capture(self, on_reference: bool) -> None:
+        if self._inspection:
+            raise ValueError("the checked mode waits for the GPU, so its calls cannot be captured in a CUDA graph")
+        if on_reference or self._operands.need_waiting:
+            raise ValueError(
+                "a call with host, JAX or DLPack arrays, or on the reference back end, must wait for the GPU, "
+                "so it cannot be captured in a CUDA graph; pass torch or CuPy device arrays"
+            )
+        if _checks_indices(self._lowered, self._operands):
+            index_checks.refuse_under_capture(self._stream)
+
     def run(self, scalars: Sequence[complex]) -> tuple[Any, WarmCall | None]:
-        operands, problem, stream = self._operands, self._lowered.problem, self._stream
+        operands, job, stream, inspection = self._operands, self._lowered.problem, self._stream, self._inspection
         on_reference, wants_tuning = backend.uses_reference(), selector.is_autotuning()
         with self._device.active(), self._stack:
-            capturing = streams.is_capturing(stream)
-            if capturing and (on_reference or operands.need_waiting):
-                raise ValueError(
-                    "a call with host, JAX or DLPack arrays, or on the reference back end, must wait for the GPU, "
-                    "so it cannot be captured in a CUDA graph; pass torch or CuPy device arrays"
-                )
-            plan = None
+            if capturing := streams.is_capturing(stream):
+                self._refuse_capture(on_reference)
+            plan = launcher = None
             if not on_reference:
                 may_tune = wants_tuning and not capturing
-                plan = _plan(problem, self._lowered.request, self._device, may_tune, settings.generation)
-            result, addresses = self._enter_arrays()
-            if plan is None:
-                _reference_on_device_memory(problem, addresses, scalars, stream)
-                launcher = None
+                plan = _plan(job, self._lowered.request, self._device, may_tune, settings.generation)
+            results, addresses = self._enter_arrays()
+            if plan:
+                addresses.append(self._guarded_scratch(plan.scratch_bytes))
+                if inspection:
+                    inspection.check_launches(plan.launches, addresses)
+            operands.before_write()
+            if plan:
+                launcher = self._launch(
+                    plan, addresses, scalars, observed=bool(observers or inspection) and not capturing
+                )
             else:
-                addresses.append(self._scratch(plan.scratch_bytes))
-                launcher = self._launch(plan, addresses, scalars, observed=bool(observers) and not capturing)
+                mirrors.run_reference(job, addresses, scalars, stream)
             if operands.need_waiting:
                 streams.synchronise(stream)
         is_final = not (observers or (capturing and wants_tuning))
-        return operands.returned(result), self._warm(plan, launcher) if plan and launcher and is_final else None
+        return operands.returned(results), self._warm(plan, launcher) if plan and launcher and is_final else None
 
-    def _enter_arrays(self) -> tuple[Any, list[int]]:
-        """The result, and every slot's device address, all ready for use on the call's stream."""
-        operands, stack = self._operands, self._stack
+    def _enter_arrays(self) -> tuple[list[Any], list[int]]:
+        """The outputs, and every slot's device address, all checked and ready for use on the call's stream."""
+        operands, job, stack = self._operands, self._lowered.problem, self._stack
         if self._native and self._lead and self._stream != self._lead.stream:
             stack.enter_context(self._native.using_stream(self._stream, self._device.ordinal))
-        result, out = operands.arrays[-1], operands.places[-1]
-        if result is None:
-            result = self._new_result()
-            described = frontend_of(result, "out").describe(result, "out", writable=True)
-            out = Staged(described) if isinstance(described, np.ndarray) else described
-        places = [*operands.places[:-1], out]
+        results, places = _with_results(operands, self._lowered, self._new_result)
         stack.enter_context(streams.joined(self._stream, {p.stream for p in places if isinstance(p, DeviceBuffer)}))
+        if self._inspection or _checks_indices(self._lowered, operands):
+            _verify_indices(job, operands, self._stream)
 
-        read, addresses = _read_slots(self._lowered.problem), []
+        read, addresses = _read_slots(job), []
         for slot, place in enumerate(places):
             if isinstance(place, Staged):
-                transfer = place.on_device(self._device, self._stream, read=slot in read, written=place is out)
+                written = slot in operands.outputs
+                transfer = place.on_device(self._device, self._stream, read=slot in read, written=written)
                 addresses.append(stack.enter_context(transfer))
             else:
                 addresses.append(place.address if place else 0)
-        operands.before_write()
-        return result, addresses
+        if self._inspection:
+            self._inspection.check_job(job, places, addresses)
+        return results, addresses
 
-    def _new_result(self) -> Any:
-        spec, device = self._lowered.result, self._device.ordinal
+    def _new_result(self, spec: ArraySpec) -> Any:
+        device = self._device.ordinal
         if self._native:
             return self._native.allocator(spec, device)()[0]
-        return (
-            DeviceArray(spec.shape, dtypes.BY_NAME[spec.dtype], device, spec.strides)
-            if self._lead
-            else _host_array(spec)
-        )
+        if self._lead:
+            return DeviceArray(spec.shape, dtypes.BY_NAME[spec.dtype], device, spec.strides)
+        return _host_array(spec)
+
+    def _guarded_scratch(self, size: int) -> int:
+        if not (size and self._inspection):
+            return self._scratch(size)
+        return self._inspection.guard_scratch(self._scratch(size + 2 * BAND_BYTES), size, self._stream)
 
     def _scratch(self, size: int) -> int:
         if not size:
@@ -160,6 +198,8 @@ class _DeviceCall:
         for launch in plan.launches:
             launcher = Launcher([launch], self._device, addresses)
             with contextlib.ExitStack() as watching:
+                if self._inspection:
+                    watching.enter_context(self._inspection.watching(launch, self._stream))
                 for observer in observers:
                     watching.enter_context(observer(launch, self._device, self._stream))
                 launcher.launch(addresses, scalars, self._stream)
@@ -171,8 +211,10 @@ class _DeviceCall:
             return None
         if any(operand.overlaps_out for operand in problem.inputs):
             return None
-        new_result = self._native.allocator(self._lowered.result, self._device.ordinal)
-        return WarmCall(self._native, self._device, launcher, new_result, plan.scratch_bytes, operands.overlap_tests())
+        home = Home(self._native, self._device)
+        new_results = [self._native.allocator(spec, self._device.ordinal) for spec in self._lowered.results]
+        screen = Screen(home, problem) if _checks_indices(self._lowered, operands) else None
+        return WarmCall(home, operands, plan, launcher, new_results, screen)
 
 
 def execute(
@@ -180,6 +222,7 @@ def execute(
 ) -> tuple[Any, WarmCall | None]:
     """The result, and if there can be one, a faster way to repeat the call."""
     handle = None if stream is None else streams.handle_of(stream)
+    inspection = Inspection(operands) if is_checking() else None
     if not operands.buffers and backend.uses_reference():
-        return _on_host(operands, lowered, scalars), None
-    return _DeviceCall(operands, lowered, handle).run(scalars)
+        return _on_host(operands, lowered, scalars, inspection), None
+    return _DeviceCall(operands, lowered, handle, inspection).run(scalars)

@@ -1,26 +1,18 @@
 """The arrays of one call, as their frontends describe them."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from .frontends.base import DeviceBuffer, Frontend
+from .footprints import Footprints, have_same_elements
+from .frontends.base import DeviceBuffer, Frontend, address_and_spec
 from .frontends.device_array import DeviceArray
 from .frontends.registry import frontend_of
 from .frontends.staging import Staged
+from .op import Op
 from .problem import ArraySpec
-
-
-def overlap_test(spec: ArraySpec, out: ArraySpec, may_be_out: bool) -> tuple[int, int, int | None]:
-    """An input overlaps `out` if its address minus out's lies strictly between the first two numbers.
-
-    The third is 0 if being the very same elements is harmless, since each is read before it is written.
-    """
-    if not spec.span or not out.span:
-        return 0, 0, None
-    same_elements = (spec.shape, spec.strides, spec.item_size) == (out.shape, out.strides, out.item_size)
-    return out.span.start - spec.span.stop, out.span.stop - spec.span.start, 0 if may_be_out and same_elements else None
 
 
 def _check_elements_are_distinct(spec: ArraySpec, name: str) -> None:
@@ -31,20 +23,35 @@ def _check_elements_are_distinct(spec: ArraySpec, name: str) -> None:
         reach += stride * (extent - 1)
 
 
-class Operands:
-    """Each list has one entry per slot, which is None for an array that was not given. `out` is last."""
+def _check_host_outputs_are_apart(outputs: dict[str, np.ndarray]) -> None:
+    """Each goes to the GPU and back by itself, so one would overwrite the other."""
+    open_ones: list[tuple[int, str]] = []
+    for (start, stop), name in sorted((np.lib.array_utils.byte_bounds(x), name) for name, x in outputs.items()):
+        open_ones = [(end, other) for end, other in open_ones if end > start]
+        for _, other in open_ones:
+            if np.shares_memory(outputs[name], outputs[other]):
+                raise ValueError(f"{other} and {name} share memory on the host; pass each array once")
+        open_ones.append((stop, name))
 
-    def __init__(self, names: Sequence[str], arrays: Sequence[Any]) -> None:
-        self.names, self.arrays = names, arrays
+
+class Operands:
+    """Each list has one entry per slot, which is None for an array that was not given."""
+
+    def __init__(self, op: Op, arrays: Sequence[Any]) -> None:
+        self.op, self.names, self.arrays, self.outputs = op, op.arrays, arrays, op.output_slots
         self.frontends: list[Frontend | None] = []
-        self.places: list[Staged | DeviceBuffer | None] = []
-        for slot, (name, array) in enumerate(zip(names, arrays, strict=True)):
+        self.described: list[np.ndarray | DeviceBuffer | None] = []
+        for slot, (name, array) in enumerate(zip(self.names, arrays, strict=True)):
             frontend = None if array is None else frontend_of(array, name)
-            described = frontend.describe(array, name, writable=slot == len(names) - 1) if frontend else None
-            if described is not None and slot == len(names) - 1:
-                _check_elements_are_distinct(_own_spec(described), name)
+            described = frontend.describe(array, name, writable=slot in self.outputs) if frontend else None
+            if described is not None and slot in self.outputs:
+                _check_elements_are_distinct(address_and_spec(described)[1], name)
             self.frontends.append(frontend)
-            self.places.append(Staged(described) if isinstance(described, np.ndarray) else described)
+            self.described.append(described)
+        self.places = [Staged(own) if isinstance(own, np.ndarray) else own for own in self.described]
+        if len(self.outputs) > 1:
+            written = ((self.names[slot], self.described[slot]) for slot in self.outputs)
+            _check_host_outputs_are_apart({name: own for name, own in written if isinstance(own, np.ndarray)})
 
         self.buffers = {slot: place for slot, place in enumerate(self.places) if isinstance(place, DeviceBuffer)}
         self.lead = min(self.buffers, default=0)
@@ -52,8 +59,8 @@ class Operands:
         for slot, buffer in self.buffers.items():
             if buffer.device != self.buffers[self.lead].device:
                 raise ValueError(
-                    f"{names[self.lead]} is on GPU {self.buffers[self.lead].device} but {names[slot]} is on "
-                    f"GPU {buffer.device}; move them to one GPU"
+                    f"{self.names[self.lead]} is on GPU {self.buffers[self.lead].device} but {self.names[slot]} is "
+                    f"on GPU {buffer.device}; move them to one GPU"
                 )
 
     @property
@@ -72,36 +79,36 @@ class Operands:
         )
 
     def before_write(self) -> None:
-        if frontend := self.frontends[-1]:
-            frontend.before_write(self.arrays[-1], self.names[-1])
+        for slot in self.outputs:
+            if frontend := self.frontends[slot]:
+                frontend.before_write(self.arrays[slot], self.names[slot])
 
-    def returned(self, result: Any) -> Any:
-        """What the caller gets: `out`, or the new result as an array of the lead's library."""
-        frontend = self.frontends[self.lead]
-        is_foreign = self.arrays[-1] is None and isinstance(result, np.ndarray | DeviceArray)
-        return frontend.adopt(result, self.arrays[self.lead]) if frontend and is_foreign else result
+    def returned(self, results: Sequence[Any]) -> Any:
+        """What the caller gets: the outputs that were given, and new ones as arrays of the lead's library."""
 
-    def overlap_tests(self) -> list[tuple[int, int, int, int | None]]:
-        """Each device input's slot, with its `overlap_test`."""
-        *inputs, out = self.places
-        if not isinstance(out, DeviceBuffer):
-            return []
-        return [
-            (slot, *overlap_test(place.spec, out.spec, may_be_out=self.names[slot] == "c"))
-            for slot, place in enumerate(inputs)
-            if isinstance(place, DeviceBuffer)
-        ]
+        def adopted(slot: int, result: Any) -> Any:
+            frontend = self.frontends[self.lead]
+            is_foreign = self.arrays[slot] is None and isinstance(result, np.ndarray | DeviceArray)
+            return frontend.adopt(result, self.arrays[self.lead]) if frontend and is_foreign else result
+
+        returned = list(map(adopted, self.outputs, results))
+        return returned[0] if self.op.listed_outputs is None else returned
+
+    @functools.cached_property
+    def footprints(self) -> Footprints:
+        """Of the device arrays."""
+        specs, twins = {self.names[slot]: (slot, buffer.spec) for slot, buffer in self.buffers.items()}, {}
+        for name, (slot, spec) in specs.items():
+            out = specs.get(f"out{name[1:]}") if self.op.c_may_be_out and name.partition("[")[0] == "c" else None
+            if out and have_same_elements(spec, out[1]):
+                twins[slot] = out[0]
+        spans = [specs[name][1].span if name in specs else range(0) for name in self.names]
+        return Footprints(spans, self.outputs, twins)
 
     def specs(self) -> tuple[ArraySpec | None, ...]:
         specs = [place.spec if place else None for place in self.places]
-        for slot, low, high, harmless in self.overlap_tests():
-            distance = self.buffers[slot].address - self.buffers[len(specs) - 1].address
-            if low < distance < high and distance != harmless:
+        if max(self.buffers, default=-1) in self.outputs:
+            addresses = [place.address if isinstance(place, DeviceBuffer) else 0 for place in self.places]
+            for slot in self.footprints.overlapping_slots(addresses):
                 specs[slot] = self.buffers[slot].spec._replace(overlaps_out=True)
         return tuple(specs)
-
-
-def _own_spec(described: np.ndarray | DeviceBuffer) -> ArraySpec:
-    if isinstance(described, DeviceBuffer):
-        return described.spec
-    return ArraySpec(described.shape, described.strides, described.dtype.name, described.itemsize)

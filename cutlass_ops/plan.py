@@ -8,7 +8,7 @@ from . import settings
 from .errors import OutOfMemoryError
 from .kernels.planners import planner_for, program_without_product
 from .kernels.program import Planner, Program
-from .problem import Gpu, Work
+from .problem import Gpu, Job
 from .runtime.device import Device
 from .runtime.launch import Launch
 from .track import scratch_track
@@ -31,7 +31,7 @@ class Plan:
         return cls(tuple(program.launches), program.scratch_bytes, tuple(dict.fromkeys(program.copies)), selection)
 
 
-def _measure(problem: Work, planner: Planner, device: Device, hint: Hint | None) -> list[tuple[Choice, float]]:
+def _measure(problem: Job, planner: Planner, device: Device, hint: Hint | None) -> list[tuple[Choice, float]]:
     try:
         with scratch_track(problem, planner, device) as track:
             return profiler.measure(planner, track, hint)
@@ -40,7 +40,7 @@ def _measure(problem: Work, planner: Planner, device: Device, hint: Hint | None)
         return []
 
 
-def make_plan(problem: Work, gpu: Gpu, request: Request, tune_on: Device | None = None) -> Plan:
+def make_plan(problem: Job, gpu: Gpu, request: Request, tune_on: Device | None = None) -> Plan:
     """Needs no GPU unless `tune_on` names one, on which a problem that was not tuned yet is."""
     if 0 in problem.sizes:
         return Plan.of(program_without_product(problem, gpu), None)
@@ -50,13 +50,13 @@ def make_plan(problem: Work, gpu: Gpu, request: Request, tune_on: Device | None 
     return Plan.of(planner.build(selection.choice), selection)
 
 
-def tune(problem: Work, device: Device, hint: Hint | None) -> None:
+def tune(problem: Job, device: Device, hint: Hint | None) -> None:
     """Measure exactly this problem, whatever its bucket already holds."""
     planner = planner_for(problem, device.gpu)
     selector.tune(planner, device.gpu, hint, functools.partial(_measure, problem, planner, device))
     settings.expire_decisions()
 
 
-def is_tuned(problem: Work, gpu: Gpu) -> bool:
+def is_tuned(problem: Job, gpu: Gpu) -> bool:
     """Whether exactly this problem has been measured."""
     return selector.is_measured(planner_for(problem, gpu), gpu)

@@ -63,6 +63,16 @@ class Fold(NamedTuple):
     jump: int
 
 
+class Picks(NamedTuple):
+    """Which stored lines an operand consists of. An index that is out of range stands for a line of zeros, or none."""
+
+    indices: "Operand"
+    """[1, count]"""
+    limit: int
+    """The number of stored lines."""
+    axis: int = -2
+
+
 @dataclass(frozen=True)
 class Operand:
     """A batch of matrices, `offset` bytes past the address that a call supplies in `slot`.
@@ -81,6 +91,8 @@ class Operand:
     folds: tuple[Fold, ...] = ()
     """Of an axis that `merged` has made of several. Only epilogues and copies can follow them."""
     folded_axis: int = -2
+    picks: Picks | None = None
+    """With them, the stride of their axis is that of the stored lines."""
 
     @property
     def lines(self) -> int:
@@ -97,7 +109,36 @@ class Operand:
     def swapped(self, first: int, second: int) -> Self:
         axes = list(range(-len(self.shape), 0))
         axes[first], axes[second] = axes[second], axes[first]
-        return replace(self.with_axes(axes), folded_axis=axes[self.folded_axis] if self.folds else -2)
+        picks = self.picks._replace(axis=axes[self.picks.axis]) if self.picks else None
+        return replace(self.with_axes(axes), folded_axis=axes[self.folded_axis] if self.folds else -2, picks=picks)
+
+    @property
+    def in_memory_order(self) -> Self:
+        return self.transposed if self.is_column_major else self
+
+    def _with_extent(self, axis: int, extent: int) -> tuple[int, ...]:
+        shape = list(self.shape)
+        shape[axis] = extent
+        return tuple(shape)
+
+    def picked(self, indices: "Operand", axis: int = -2) -> Self:
+        picks = Picks(indices, self.shape[axis], axis)
+        return replace(self, shape=self._with_extent(axis, indices.positions), picks=picks)
+
+    @property
+    def stored(self) -> Self:
+        """The array in memory: with all the lines that could be picked, and with a folded axis as several again."""
+        if self.picks:
+            return replace(self, shape=self._with_extent(self.picks.axis, self.picks.limit), picks=None)
+        if not self.folds:
+            return self
+        periods = (1, *(fold.period for fold in self.folds), self.shape[self.folded_axis])
+        extents = tuple(outer // inner for inner, outer in itertools.pairwise(periods))
+        steps = [self.strides[self.folded_axis]]
+        for extent, fold in zip(extents, self.folds, strict=False):
+            steps.append(steps[-1] * extent + fold.jump)
+        shape = (*extents, *self._with_extent(self.folded_axis, 1))
+        return replace(self, shape=shape, strides=(*steps, *self.strides), folds=())
 
     def with_axes(self, axes: Sequence[int]) -> Self:
         shape, strides = (tuple(values[axis] for axis in axes) for values in (self.shape, self.strides))
@@ -123,12 +164,16 @@ class Operand:
 
     @property
     def is_column_major(self) -> bool:
-        """Whether neighbouring lines are nearer in memory than neighbouring positions."""
+        """Whether neighbouring lines are nearer in memory than neighbouring positions. What is picked is a line."""
+        if self.picks:
+            return self.picks.axis == -1
         line, position = (abs(stride) or math.inf for stride in self.strides[-2:])
         return line < position
 
     @property
     def has_contiguous_lines(self) -> bool:
+        if self.picks and self.picks.axis == -1:
+            return False
         return self.positions == 1 or self.strides[-1] == self.dtype.size
 
     @property
@@ -149,12 +194,13 @@ class Operand:
 
     @property
     def span(self) -> range:
-        return byte_span(self.shape, self.strides, self.dtype.size)
+        stored = self.stored
+        return byte_span(stored.shape, stored.strides, self.dtype.size)
 
     @property
     def is_vector(self) -> bool:
         """Whether each matrix repeats one line, or one position."""
-        return 0 in self.strides[-2:] and not self.folds
+        return 0 in self.strides[-2:] and not (self.folds or self.picks)
 
     @property
     def distinct_bytes(self) -> int:
@@ -166,6 +212,8 @@ class Operand:
         return self.sliced(axis, range(start, min(start + length, self.shape[axis])))
 
     def sliced(self, axis: int, indices: range) -> "Operand":
+        if self.picks and (axis - self.picks.axis) % len(self.shape) == 0:
+            return self.stored.picked(self.picks.indices.sliced(-1, indices), self.picks.axis)
         shape, strides, skipped = list(self.shape), list(self.strides), indices.start * self.strides[axis]
         shape[axis] = len(indices)
         strides[axis] *= indices.step * (len(indices) > 1)
@@ -214,6 +262,8 @@ class Epilogue:
     scale_b: Operand | None = None
     activation: str | None = None
     scalars: Scalars = Scalars.REAL
+    adds: bool = False
+    """The result is rounded, and then added to what `out` holds."""
 
     @property
     def terms(self) -> dict[str, Operand]:
@@ -229,8 +279,30 @@ class Epilogue:
         return self.map(lambda operand: operand.transposed)
 
 
+class Job:
+    """What one call does."""
+
+    @property
+    def sizes(self) -> Sizes:
+        """Those of the matrix product that it amounts to."""
+        raise NotImplementedError
+
+    @property
+    def inputs(self) -> tuple[Operand, ...]:
+        raise NotImplementedError
+
+    @property
+    def outputs(self) -> tuple[Operand, ...]:
+        raise NotImplementedError
+
+    @property
+    def updates(self) -> bool:
+        """Whether its outputs keep some of what they held."""
+        return False
+
+
 @dataclass(frozen=True)
-class Work:
+class Work(Job):
     """Two factors, and the epilogue for what they give. A subclass says how they are multiplied."""
 
     a: Operand
@@ -240,17 +312,21 @@ class Work:
     """Of float32 products."""
 
     @property
-    def sizes(self) -> Sizes:
-        """Those of the matrix product that it amounts to."""
-        raise NotImplementedError
-
-    @property
     def out(self) -> Operand:
         return self.epilogue.out
 
     @property
     def inputs(self) -> tuple[Operand, ...]:
-        return self.a, self.b, *self.epilogue.terms.values()
+        indices = (operand.picks.indices for operand in (self.a, self.b, self.out) if operand.picks)
+        return self.a, self.b, *self.epilogue.terms.values(), *indices
+
+    @property
+    def outputs(self) -> tuple[Operand, ...]:
+        return (self.out,)
+
+    @property
+    def updates(self) -> bool:
+        return self.epilogue.adds or self.out.picks is not None
 
     @property
     def factor_types(self) -> tuple[DType, DType]:

@@ -7,6 +7,7 @@ BACKEND = "CUTLASS_OPS_BACKEND"
 CACHE_DIR = "CUTLASS_OPS_CACHE_DIR"
 CACHE_MB = "CUTLASS_OPS_CACHE_MB"
 AUTOTUNE = "CUTLASS_OPS_AUTOTUNE"
+CHECK = "CUTLASS_OPS_CHECK"
 FAMILY = "CUTLASS_OPS_FAMILY"
 
 _generations = itertools.count()
@@ -34,13 +35,21 @@ def forces_portable_family() -> bool:
     return name == "portable"
 
 
-def autotune() -> bool:
-    value = os.environ.get(AUTOTUNE, "").strip().lower()
+def _is_on(variable: str) -> bool:
+    value = os.environ.get(variable, "").strip().lower()
     if value in ("1", "true", "yes", "on"):
         return True
     if value in ("", "0", "false", "no", "off"):
         return False
-    raise ValueError(f"{AUTOTUNE} is {value!r}; set it to 1 or 0")
+    raise ValueError(f"{variable} is {value!r}; set it to 1 or 0")
+
+
+def autotune() -> bool:
+    return _is_on(AUTOTUNE)
+
+
+def check() -> bool:
+    return _is_on(CHECK)
 
 
 def cache_limit_bytes() -> int:

@@ -8,9 +8,10 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from .dtypes import DType, int8
+from .groups import RaggedProblem
 from .kernels.common.primitives import round_up
 from .kernels.program import Planner
-from .problem import FULL_ALIGNMENT, Operand, Work
+from .problem import FULL_ALIGNMENT, Job, Operand, Work
 from .reference import spot_check
 from .runtime import kernel_cache, memory, streams, timing
 from .runtime.device import Device
@@ -40,21 +41,44 @@ def _noise(operand: Operand) -> np.ndarray:
     return _noise_bytes(operand.dtype, operand.element_alignment >= operand.dtype.size)
 
 
+def typical_indices(job: Job) -> dict[int, np.ndarray]:
+    """By slot: scattered rows, of which no output's repeat; and groups of uneven sizes."""
+    random, indices = np.random.default_rng(0), {}
+    if isinstance(job, RaggedProblem):
+        shares = np.cumsum(random.uniform(0.4, 1.6, job.ends.positions))
+        indices[job.ends.slot] = np.round(shares / shares[-1] * job.a.lines).astype(np.int64)
+        if not job.ends.strides[-1]:
+            indices[job.ends.slot][:] = job.a.lines
+    for operand in (job.a, job.b, job.out) if isinstance(job, Work) else ():
+        if picks := operand.picks:
+            count, is_out = picks.indices.positions, operand.name == "out"
+            rows = random.choice(max(count, picks.limit), count, replace=False)
+            if count > 1 and not picks.indices.strides[-1]:  # a broadcast holds one index
+                rows[:] = picks.limit if is_out else 0
+            indices[picks.indices.slot] = rows if is_out else rows % max(1, picks.limit)
+    return indices
+
+
 class ScratchTrack:
     """Each call gets the next of a ring of operand sets that is larger than L2, so it finds L2 cold."""
 
-    def __init__(self, problem: Work, planner: Planner, device: Device, resources: contextlib.ExitStack) -> None:
+    def __init__(self, problem: Job, planner: Planner, device: Device, resources: contextlib.ExitStack) -> None:
         self._problem, self._device, self._resources = problem, device, resources
         self._build = functools.cache(planner.build)
         self._stream = resources.enter_context(streams.private_stream())
-        input_bytes = sum(len(operand.span) for operand in problem.inputs)
+        input_bytes = max(1, sum(len(operand.span) for operand in problem.inputs))
         # Even of a set larger than L2, a call could find the part that the call before it read last.
         fewest_sets = 2 if input_bytes < 32 * device.gpu.l2_bytes else 1
         sets = min(_MOST_SETS, max(3 * device.gpu.l2_bytes // input_bytes + 1, fewest_sets))
-        self._rings = {operand.slot: self._ring_of_noise(operand, sets) for operand in problem.inputs}
+        self._indices = typical_indices(problem)
+        self._rings = {x.slot: self._ring_of_noise(x, sets) for x in problem.inputs if x.slot not in self._indices}
         self._leads = {operand.slot: self._lead(operand) for operand in problem.inputs}
+        for operand in problem.inputs:
+            if operand.slot in self._indices:
+                self._rings[operand.slot] = [self._uploaded(operand, self._indices[operand.slot])] * sets
         # Successive calls mostly get the same block for their result from a caching allocator.
-        self._rings[problem.out.slot] = self._ring_of_noise(problem.out, 1) * sets
+        self._written = {out.slot for out in problem.outputs}
+        self._rings.update({out.slot: self._ring_of_noise(out, 1) * sets for out in problem.outputs})
         self._turns = itertools.cycle(range(sets))
         self._scratch = self._scratch_bytes = 0
         self._launchers: dict[Choice, Launcher] = {}
@@ -68,7 +92,7 @@ class ScratchTrack:
         return round_up(-operand.span.start, 256) + operand.alignment % FULL_ALIGNMENT
 
     def _ring_of_noise(self, operand: Operand, sets: int) -> list[int]:
-        pitch = round_up(self._lead(operand) + operand.span.stop, 512)
+        pitch = round_up(self._lead(operand) + operand.span.stop + 1, 512)
         size, noise = pitch * sets, _noise(operand)
         base, filled = self._allocate(size), min(size, noise.nbytes)
         memory.upload(base, noise.ctypes.data, filled, self._stream)
@@ -76,6 +100,15 @@ class ScratchTrack:
             memory.copy(base + filled, base, min(filled, size - filled), self._stream)
             filled *= 2
         return [base + self._lead(operand) + i * pitch for i in range(sets)]
+
+    def _uploaded(self, indices: Operand, values: np.ndarray) -> int:
+        lead = self._lead(indices)
+        data = np.zeros(lead + indices.span.stop + 1, np.uint8)
+        np.ndarray(indices.shape, indices.dtype.numpy, data, lead, indices.strides)[0] = values
+        base = self._allocate(data.nbytes)
+        memory.upload(base, data.ctypes.data, data.nbytes, self._stream)
+        streams.synchronise(self._stream)
+        return base + lead
 
     def _addresses(self, turn: int) -> list[int]:
         slots = range(max(self._rings) + 1)
@@ -103,14 +136,16 @@ class ScratchTrack:
         return (np.take_along_axis(np.reshape(seconds, order.shape), order, axis=1) * 1e6 / calls).tolist()
 
     def is_right(self, choice: Choice) -> bool:
-        out, addresses = self._problem.out, self._addresses(0)
-        memory.fill(addresses[out.slot] + out.span.start, _NAN_BYTE, len(out.span), self._stream)
+        job, addresses = self._problem, self._addresses(0)
+        for out in filter(lambda out: out.span, job.outputs):
+            start = addresses[out.slot] + out.span.start
+            memory.fill(start, 0 if job.updates else _NAN_BYTE, len(out.span), self._stream)
         self._launchers[choice].launch(addresses, _SCALARS, self._stream)
-        return spot_check.agrees(self._problem, self._read, _SCALARS)
+        return spot_check.agrees(job, self._read, _SCALARS, self._indices)
 
     def _read(self, operand: Operand, offsets: np.ndarray) -> np.ndarray:
         size = operand.dtype.size
-        if operand.slot != self._problem.out.slot:
+        if operand.slot not in self._written:
             places = (self._leads[operand.slot] + offsets)[..., None] + np.arange(size)
             noise = _noise(operand)
             return noise[places % len(noise)].view(operand.dtype.numpy)[..., 0]
@@ -122,6 +157,6 @@ class ScratchTrack:
 
 
 @contextlib.contextmanager
-def scratch_track(problem: Work, planner: Planner, device: Device) -> Iterator[ScratchTrack]:
+def scratch_track(problem: Job, planner: Planner, device: Device) -> Iterator[ScratchTrack]:
     with device.active(), streams.outside_any_capture(), contextlib.ExitStack() as resources:
         yield ScratchTrack(problem, planner, device, resources)

@@ -1,6 +1,6 @@
 """What an adapter for an array library does."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any
@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from ..problem import ArraySpec, alignment_of, dense_strides
+from ..runtime import device as devices
 
 Allocator = Callable[[], tuple[Any, int]]
 """Returns new GPU memory, usable on the library's current stream: its owner and its address."""
@@ -34,6 +35,13 @@ def spec_of(address: int, shape: Any, strides: Any, dtype: str, item_size: int) 
     return ArraySpec(shape, strides, dtype, item_size, alignment_of(address))
 
 
+def address_and_spec(described: np.ndarray | DeviceBuffer) -> tuple[int, ArraySpec]:
+    if isinstance(described, DeviceBuffer):
+        return described.address, described.spec
+    address = described.ctypes.data
+    return address, spec_of(address, described.shape, described.strides, described.dtype.name, described.itemsize)
+
+
 def read_only(name: str, detail: str = "pass a writable array") -> ValueError:
     return ValueError(f"{name} is read-only: {detail}")
 
@@ -47,12 +55,27 @@ class Frontend:
         """
         return NotImplemented
 
+    def would_take_over(self, array: Any) -> bool:
+        """Whether `take_over` has an interest in a call with this array."""
+        return False
+
     def describe(self, array: Any, name: str, writable: bool) -> np.ndarray | DeviceBuffer:
         """A host array as a numpy view of its memory, or a device array as a buffer.
 
         Raises if the array cannot be read, or cannot be written though `writable`.
         """
         raise NotImplementedError
+
+    def storage(self, array: Any, described: np.ndarray | DeviceBuffer) -> range:
+        """The addresses of the allocation that a described array is a view of."""
+        if isinstance(described, DeviceBuffer):
+            with devices.device(described.device).active():
+                return devices.allocation_around(described.address)
+        owner, ancestor = described, described.base
+        while ancestor is not None:  # some views hang on their array through an object that is none
+            owner = ancestor if isinstance(ancestor, np.ndarray) else owner
+            ancestor = getattr(ancestor, "base", None)
+        return range(*np.lib.array_utils.byte_bounds(owner))
 
     def adopt(self, result: Any, like: Any) -> Any:
         """A finished numpy array or DeviceArray, as an array of the same library as `like`."""
@@ -64,6 +87,11 @@ class Frontend:
     def signature(self, array: Any) -> tuple[int, Hashable]:
         """The address, and all else that `describe` depends on. It is on the warm path: be quick."""
         return 0, None
+
+    def signatures(self, arrays: Sequence[Any]) -> tuple[Sequence[int], Sequence[Hashable]]:
+        """The addresses of many, and what `signature` tells of them. Raises for an array of another library."""
+        addresses, signatures = zip(*map(self.signature, arrays), strict=True)
+        return addresses, signatures
 
 
 class NativeFrontend(Frontend):

@@ -55,6 +55,10 @@ class CupyFrontend(NativeFrontend):
         spec = spec_of(address, array.shape, array.strides, array.dtype.name, array.itemsize)
         return DeviceBuffer(address, spec, device, streams.canonical(self.stream_getter(device)()), array)
 
+    def storage(self, array: cupy.ndarray, described: Any) -> range:
+        block = array.data.mem
+        return range(block.ptr, block.ptr + block.size) if block.size else super().storage(array, described)
+
     def current_device(self) -> int | None:
         return cupy.cuda.runtime.getDevice()
 

@@ -94,5 +94,8 @@ class DeviceArrayFrontend(Frontend):
         spec = spec_of(array._address, array.shape, array._strides, array._dtype.name, array._dtype.size)
         return DeviceBuffer(array._address, spec, array._device.ordinal, streams.LEGACY, array)
 
+    def storage(self, array: DeviceArray, described: Any) -> range:
+        return range(array._address, array._address + array.nbytes)
+
 
 frontend = registry.by_type[DeviceArray] = DeviceArrayFrontend()

@@ -69,6 +69,9 @@ class TorchFrontend(NativeFrontend):
                 )
         return NotImplemented
 
+    def would_take_over(self, array: torch.Tensor) -> bool:
+        return _is_differentiated(array)
+
     def signature(self, array: torch.Tensor) -> tuple[int, Hashable]:
         may_be_differentiated = array.requires_grad or forward_ad._current_level >= 0
         flags = array.is_neg() or array.is_conj() or (may_be_differentiated and _is_differentiated(array))
@@ -88,6 +91,12 @@ class TorchFrontend(NativeFrontend):
         address, size, device = array.data_ptr(), array.element_size(), array.get_device()
         spec = spec_of(address, array.shape, (size * s for s in array.stride()), dtypes.name_of(array.dtype), size)
         return DeviceBuffer(address, spec, device, streams.canonical(self.stream_getter(device)()), array)
+
+    def storage(self, array: torch.Tensor, described: np.ndarray | DeviceBuffer) -> range:
+        if isinstance(described, np.ndarray) and (array.is_neg() or array.is_conj()):
+            return super().storage(array, described)  # of a resolved copy
+        storage = (described.owner if isinstance(described, DeviceBuffer) else array).untyped_storage()
+        return range(storage.data_ptr(), storage.data_ptr() + storage.nbytes())
 
     def adopt(self, result: np.ndarray, like: Any) -> torch.Tensor:
         if result.dtype.kind == "c":

@@ -71,6 +71,12 @@ def library(request):
     return LIBRARIES[request.param].loaded()
 
 
+@pytest.fixture(params=_parameters("numpy", "cupy"))
+def strided_library(request):
+    """One on the host, and one on the GPU. Both have arrays with any strides."""
+    return LIBRARIES[request.param].loaded()
+
+
 @pytest.fixture(params=_parameters("torch", "cupy"))
 def device_library(request):
     return LIBRARIES[request.param].loaded()

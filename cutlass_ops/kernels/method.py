@@ -1,25 +1,13 @@
 """What a kernel family must offer."""
 
-import math
-from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from typing import Protocol
 
-from ..problem import Epilogue, Gpu, Operand, Problem
+from ..problem import Epilogue, Operand
 from ..runtime.arguments import Argument
-from ..runtime.launch import Kernel, Launch
 from ..tuning.choice import Choice, ChoiceSpace
 from .arithmetic import Arithmetic
-from .common.epilogue import bytes_moved, pack_epilogue
 from .program import Program
-
-
-class Product(NamedTuple):
-    """What a method is made for."""
-
-    problem: Problem
-    arithmetic: Arithmetic
-    gpu: Gpu
 
 
 @dataclass(frozen=True)
@@ -52,23 +40,3 @@ class Method(ChoiceSpace, Protocol):
 
     def add(self, program: Program, choice: Choice, target: Target) -> None:
         """Add the launches, copies included."""
-
-
-def product_launch(
-    kernel: Kernel, loaders: Sequence[Argument], schedule: tuple[int, Argument], target: Target, product: Product
-) -> Launch:
-    """Every family's kernels take their arguments in this order."""
-    (blocks, order), (problem, arithmetic, gpu) = schedule, product
-    epilogue = pack_epilogue(target.epilogue, arithmetic.sum, target.split_stride)
-    arguments = (*loaders, order, epilogue, *filter(None, [target.gate]))
-    if target.stands_by(arithmetic):
-        return Launch(kernel, blocks, arguments)
-    written = bytes_moved(target.epilogue) if target.splits == 1 else 0
-    return Launch(
-        kernel,
-        blocks,
-        arguments,
-        flops=2 * math.prod(problem.sizes) // arithmetic.stages_per_step,
-        bytes_moved=problem.a.distinct_bytes + problem.b.distinct_bytes + written,
-        peak_flops=2 * arithmetic.rate(gpu) / arithmetic.products_per_step * gpu.sm_count * gpu.clock_hz,
-    )

@@ -10,7 +10,7 @@ import numpy as np
 from .. import settings
 from ..dtypes import float32, float64
 from ..problem import Gpu, Problem, Sizes
-from ..tuning.choice import Choice
+from ..tuning.choice import Choice, ChoiceSpace
 from .architectures import HOPPER
 from .arithmetic import MULTIPLY_ADDS, Arithmetic
 from .common.epilogue import in_memory_order
@@ -103,3 +103,22 @@ class Methods:
         workspace = Workspace.reserve(program, epilogue.out, sum_type, splits)
         method.add(program, choice, Target(workspace.partial(), splits, workspace.split_stride))
         add_reduction(program, epilogue, sum_type, workspace)
+
+
+class OnMethods:
+    """A planner whose choices are those of one product."""
+
+    def __init__(self, methods: ChoiceSpace, prefix: str = "") -> None:
+        self._methods, self.kind, self.sizes = methods, prefix + methods.kind, methods.sizes
+
+    def ranked(self, tile: str | None = None, split_k: int | None = None) -> Iterator[tuple[Choice, float]]:
+        return self._methods.ranked(tile, split_k)
+
+    def checked(self, choice: Choice) -> Choice:
+        return self._methods.checked(choice)
+
+    def variants(self, choice: Choice) -> list[Choice]:
+        return self._methods.variants(choice)
+
+    def estimate(self, choices: Sequence[Choice], sizes: Sizes) -> np.ndarray:
+        return self._methods.estimate(choices, sizes)

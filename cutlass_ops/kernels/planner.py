@@ -14,12 +14,12 @@ from .common.epilogue import in_memory_order
 from .common.primitives import ceil_div
 from .common.reduce import add_reduction
 from .common.repack import with_aligned_elements
-from .methods import Methods
+from .methods import Methods, OnMethods
 from .panels import Extents
 from .program import Program
 
 
-class GemmPlanner:
+class GemmPlanner(OnMethods):
     """Its choices, kind and sizes are those of the first panel, as a family sees it."""
 
     def __init__(self, problem: Problem, gpu: Gpu) -> None:
@@ -27,9 +27,8 @@ class GemmPlanner:
         part = next(rewriting.without_overlaps(Program(gpu), problem).parts())
         rehearse = functools.cache(functools.partial(self._rehearse, part))
         self._extents = panels.largest_fitting(Extents.of(part), lambda extents: rehearse(extents)[0])
-        _, self._methods = rehearse(self._extents)
+        super().__init__(rehearse(self._extents)[1])
         self._panel_count = math.prod(problem.out.shape[:-4]) * self._extents.count_in(Extents.of(part))
-        self.kind, self.sizes = self._methods.kind, self._methods.sizes
 
     def _rehearse(self, part: Problem, extents: Extents) -> tuple[int, Methods]:
         """The scratch memory that panels of these extents need besides split-K, and the first one's methods."""
@@ -49,26 +48,24 @@ class GemmPlanner:
     def ranked(self, tile: str | None = None, split_k: int | None = None) -> Iterator[tuple[Choice, float]]:
         return ((choice, self._panel_count * time) for choice, time in self._methods.ranked(tile, split_k))
 
-    def checked(self, choice: Choice) -> Choice:
-        return self._methods.checked(choice)
-
-    def variants(self, choice: Choice) -> list[Choice]:
-        return self._methods.variants(choice)
-
     def estimate(self, choices: Sequence[Choice], sizes: Sizes) -> np.ndarray:
         return self._panel_count * self._methods.estimate(choices, sizes)
 
     def build(self, choice: Choice) -> Program:
+        program = Program(self._gpu)
+        self.add(program, choice)
+        return program
+
+    def add(self, program: Program, choice: Choice) -> None:
         def multiply(program: Program, panel: Problem) -> None:
             Methods(panel, self._gpu).add(program, choice)
 
-        program, depth = Program(self._gpu), self._extents.k
+        depth = self._extents.k
         slices, count = functools.partial(panels.slices, depth=depth), ceil_div(self._problem.sizes.k, depth)
         for part in rewriting.without_overlaps(program, self._problem).parts():
             for block in panels.blocks(part, self._extents):
                 with program.scratch_scope():
                     rewriting.add_block(program, block, slices, count, multiply)
-        return program
 
 
 def add_epilogue_alone(program: Program, problem: Problem) -> None:

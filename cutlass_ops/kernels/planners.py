@@ -1,11 +1,15 @@
-"""Which planner takes which work."""
+"""Which planner takes which job."""
 
+from ..blocks import BlockUpdate
 from ..convolution import Convolution
 from ..errors import NoDeviceError
-from ..problem import Gpu, Problem, Work
+from ..groups import ProblemList, RaggedProblem
+from ..problem import Gpu, Job, Problem
+from .common.block_update import add_update
 from .conv import preparation
 from .conv.direct import DirectPlanner
 from .conv.implicit import ImplicitGemmPlanner
+from .grouped import listed, ragged
 from .planner import GemmPlanner, add_epilogue_alone
 from .program import Planner, Program
 
@@ -23,23 +27,34 @@ def _require_support(gpu: Gpu) -> None:
         )
 
 
-def planner_for(work: Work, gpu: Gpu) -> Planner:
+def planner_for(job: Job, gpu: Gpu) -> Planner:
     _require_support(gpu)
-    if isinstance(work, Convolution):
-        return DirectPlanner(work, gpu) if work.has_thin_groups else ImplicitGemmPlanner(work, gpu)
-    assert isinstance(work, Problem)
-    return GemmPlanner(work, gpu)
+    match job:
+        case Convolution():
+            return DirectPlanner(job, gpu) if job.has_thin_groups else ImplicitGemmPlanner(job, gpu)
+        case RaggedProblem():
+            return ragged.RaggedPlanner(job, gpu)
+        case ProblemList():
+            return listed.ListPlanner(job, gpu)
+    assert isinstance(job, Problem)
+    return GemmPlanner(job, gpu)
 
 
-def program_without_product(work: Work, gpu: Gpu) -> Program:
-    """For work with a size of 0. An empty result needs no launch, and K = 0 needs only the epilogue."""
+def program_without_product(job: Job, gpu: Gpu) -> Program:
+    """For a job with a size of 0. An empty result needs no launch, and K = 0 needs only the epilogue."""
     _require_support(gpu)
     program = Program(gpu)
-    if 0 in work.out.shape:
+    if all(0 in out.shape for out in job.outputs):
         return program
-    if isinstance(work, Convolution):
-        preparation.add_epilogue_alone(program, preparation.readable(program, work))
-    else:
-        assert isinstance(work, Problem)
-        add_epilogue_alone(program, work)
+    match job:
+        case BlockUpdate():
+            add_update(program, job)
+        case Convolution():
+            preparation.add_epilogue_alone(program, preparation.readable(program, job))
+        case RaggedProblem():
+            ragged.add_epilogue_alone(program, job)
+        case ProblemList():
+            listed.add_epilogues_alone(program, job)
+        case Problem():
+            add_epilogue_alone(program, job)
     return program

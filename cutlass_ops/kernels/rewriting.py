@@ -32,7 +32,8 @@ def _oriented(block: Problem) -> Problem:
     """With the result in memory order, unless that makes far the larger of two complex factors the embedded one."""
     block = block.transposed if block.out.is_column_major else block
     others = block.a.distinct_bytes + block.out.distinct_bytes
-    return block.transposed if block.sum_type.is_complex and block.b.distinct_bytes > 2 * others else block
+    saves_memory = block.sum_type.is_complex and block.b.distinct_bytes > 2 * others
+    return block.transposed if saves_memory and not block.out.picks else block
 
 
 def interleaved(operand: Operand) -> Operand:
@@ -47,7 +48,7 @@ def kernel_types(work: Work, gpu: Gpu) -> tuple[DType, DType]:
     return (float16, float16) if types[0].is_float8 and not architecture_of(gpu).has_float8 else types
 
 
-def _in_kernel_types(program: Program, panel: Problem) -> Problem:
+def in_kernel_types(program: Program, panel: Problem) -> Problem:
     a_type, b_type = kernel_types(panel, program.gpu)
     a, b = with_aligned_elements(program, panel.a), with_aligned_elements(program, panel.b).transposed
     if a.dtype is not a_type:
@@ -56,7 +57,7 @@ def _in_kernel_types(program: Program, panel: Problem) -> Problem:
         if not a.has_contiguous_lines:
             a = converted(program, a, a_type, "its real and imaginary parts must lie along k")
         epilogue = panel.epilogue.map(interleaved)
-        return Problem(interleaved(a), embedded(program, b, b_type).transposed, epilogue, panel.precision)
+        return replace(panel, a=interleaved(a), b=embedded(program, b, b_type).transposed, epilogue=epilogue)
     if b.dtype is not b_type:
         b = converted(program, b, b_type, f"it is multiplied as {b_type}")
     return replace(panel, a=a, b=b.transposed)
@@ -70,11 +71,11 @@ def add_block(
     if block.sum_type.is_complex or count > 1 or not is_fusable(block.epilogue, block.sum_type):
         block = _oriented(block)
     if count == 1 and is_fusable(block.epilogue, block.sum_type):
-        multiply(program, _in_kernel_types(program, block))
+        multiply(program, in_kernel_types(program, block))
         return
     workspace = Workspace.reserve(program, block.out, block.sum_type, count)
     for index, panel in enumerate(slices(block)):
         with program.scratch_scope():
             partial = workspace.partial(index, block.out.positions)
-            multiply(program, _in_kernel_types(program, replace(panel, epilogue=partial)))
+            multiply(program, in_kernel_types(program, replace(panel, epilogue=partial)))
     add_reduction(program, block.epilogue, block.sum_type, workspace)

@@ -137,6 +137,41 @@ def extents(name: str, spec: ArraySpec) -> None:
         raise ValueError(f"{name} has shape {spec.shape}, and an axis may have at most {_LARGEST_EXTENT} elements")
 
 
+def matrix(name: str, spec: ArraySpec | None) -> ArraySpec:
+    if spec is None:
+        raise TypeError(f"{name} is None, not an array")
+    if len(spec.shape) != 2:
+        raise ValueError(f"{name} has shape {spec.shape}, and must be a matrix, with two axes")
+    extents(name, spec)
+    return spec
+
+
+def as_indices(given: Any) -> Any:
+    """A Python sequence becomes an array."""
+    if isinstance(given, list | tuple | range):
+        return np.array(given, None if len(given) else np.int64)
+    return given
+
+
+def indices(name: str, slot: int, spec: ArraySpec | None) -> Operand:
+    if spec is None:
+        raise TypeError(f"{name} is None, not an array")
+    if spec.dtype not in ("int32", "int64"):
+        remedy = "pass the places where it is true" if spec.dtype == "bool" else _cast(name, "int64")
+        raise TypeError(f"{name} has dtype {spec.dtype}, and indices must be int32 or int64; {remedy}")
+    if len(spec.shape) != 1:
+        raise ValueError(f"{name} has shape {spec.shape}, and must have one axis")
+    extents(name, spec)
+    shape = (1, *spec.shape)
+    strides = broadcast_strides(name, spec, shape)
+    return Operand(name, slot, dtypes.BY_NAME[spec.dtype], shape, strides, spec.alignment, 0, spec.overlaps_out)
+
+
+def can_be_added_to(name: str, dtype: DType) -> None:
+    if dtype.is_float8:
+        raise TypeError(f"{name} has dtype {dtype}, which GPUs cannot add to atomically; add up in a wider one")
+
+
 def activation(name: Any) -> str | None:
     if name is not None and not (isinstance(name, str) and name in ACTIVATIONS):
         raise ValueError(f"activation is {name!r}, and must be {_either(map(repr, (*ACTIVATIONS, None)))}")

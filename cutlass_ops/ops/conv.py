@@ -5,16 +5,14 @@ from typing import Any
 
 from .. import dispatch
 from ..op import Op
-from ..problem import Scalars
 from ..tuning.hints import Hint
-from . import checks
 from . import conv_lowering as lowering
 from .conv_geometry import LAYOUTS
+from .scalars import classified
 
 Steps = int | Sequence[int]
 Padding = int | str | Sequence[int | Sequence[int]]
 
-_PLAIN_NUMBERS = (int, float)
 _SHARED_OPTIONS = lowering.Options._fields[:-2]
 
 
@@ -23,12 +21,7 @@ def _frozen(value: Any) -> Any:
 
 
 def _call(op: Op, arrays: tuple[Any, ...], options: tuple[Any, ...], alpha: Any, beta: Any, stream: Any) -> Any:
-    if type(alpha) not in _PLAIN_NUMBERS or type(beta) not in _PLAIN_NUMBERS:
-        alpha, beta = checks.number("alpha", alpha), checks.number("beta", beta)
-    has_c = arrays[2] is not None
-    scalars = Scalars.ONES if alpha == 1 and (not has_c or beta in (0, 1)) else Scalars.REAL
-    if type(alpha) is complex or (has_c and type(beta) is complex):
-        scalars = Scalars.COMPLEX
+    alpha, beta, scalars = classified(alpha, beta, arrays[2])
     try:
         hash(options)
     except TypeError:  # lists, which could not be part of a warm call's key

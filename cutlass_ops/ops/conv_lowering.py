@@ -176,7 +176,7 @@ class _Call:
         )
         convolution = _without_idle_axes(convolution)
         request = checks.request(options.hint, options.tile, options.split_k)
-        return Lowered(pointwise.as_product(convolution) or convolution, result, request)
+        return Lowered(pointwise.as_product(convolution) or convolution, (result,), request)
 
 
 FORWARD_ARRAYS = ("x", "w", "c", "bias", "out")

@@ -10,11 +10,10 @@ from ..op import Lowered, Op
 from ..problem import ArraySpec, Epilogue, Operand, Problem, Scalars
 from ..tuning.hints import Hint
 from . import batching, checks
+from .scalars import classified, with_scales
 
-_ARRAYS = ("a", "b", "c", "bias", "scale_a", "scale_b", "out")
+ARRAYS = ("a", "b", "c", "bias", "scale_a", "scale_b", "out")
 _OPTIONS = ("activation", "out_dtype", "precision", "hint", "tile", "split_k")
-_PLAIN_NUMBERS = (int, float)
-_ONES, _REAL = Scalars.ONES, Scalars.REAL
 
 
 def gemm(
@@ -60,15 +59,9 @@ def gemm(
         `out`, or a new array in the library and on the device of the first device operand. With
         host operands only, it is in the library of `a`.
     """
-    if type(alpha) not in _PLAIN_NUMBERS or type(beta) not in _PLAIN_NUMBERS:
-        alpha, beta = checks.number("alpha", alpha), checks.number("beta", beta)
-    scalars = _ONES if alpha == 1 and (c is None or beta in (0, 1)) else _REAL
-    if scale_a is not None and checks.is_number(scale_a):
-        alpha, scale_a, scalars = alpha * checks.number("scale_a", scale_a), None, _REAL
-    if scale_b is not None and checks.is_number(scale_b):
-        alpha, scale_b, scalars = alpha * checks.number("scale_b", scale_b), None, _REAL
-    if type(alpha) is complex or (c is not None and type(beta) is complex):
-        scalars = Scalars.COMPLEX
+    alpha, beta, scalars = classified(alpha, beta, c)
+    if scale_a is not None or scale_b is not None:
+        alpha, scalars, scale_a, scale_b = with_scales(alpha, scalars, scale_a, scale_b)
     options = (activation, out_dtype, precision, hint, tile, split_k, beta != 0, scalars)
     return dispatch.call(_GEMM, (a, b, c, bias, scale_a, scale_b, out), options, (alpha, beta), stream)
 
@@ -116,7 +109,7 @@ def lower(
 
     def factor(name: str, spec: ArraySpec) -> Operand:
         shape = (*batch, *spec.shape[-2:])
-        return checks.operand(_ARRAYS, name, spec, shape, checks.broadcast_strides(name, spec, shape))
+        return checks.operand(ARRAYS, name, spec, shape, checks.broadcast_strides(name, spec, shape))
 
     def like_result(name: str, spec: ArraySpec) -> Operand:
         strides = list(checks.broadcast_strides(name, spec, result_shape))
@@ -124,11 +117,11 @@ def lower(
             strides.insert(len(batch), 0)
         if not has_n:
             strides.append(0)
-        return checks.operand(_ARRAYS, name, spec, (*batch, m, n), strides)
+        return checks.operand(ARRAYS, name, spec, (*batch, m, n), strides)
 
     def scale(name: str, spec: ArraySpec, axis: int) -> Operand:
         return checks.operand(
-            _ARRAYS, name, spec, (*batch, m, n), checks.scale_strides(name, spec, (*batch, m, n), axis)
+            ARRAYS, name, spec, (*batch, m, n), checks.scale_strides(name, spec, (*batch, m, n), axis)
         )
 
     c, bias = c and like_result("c", c), bias and like_result("bias", bias)
@@ -138,11 +131,11 @@ def lower(
     epilogue = Epilogue(like_result("out", result), c if reads_c else None, bias, *scales, activation, scalars)
     checks.result_can_hold(epilogue, product)
     problem = batching.simplify(Problem(factor("a", a), factor("b", b), epilogue, checks.precision(precision)))
-    return Lowered(problem, result, checks.request(hint, tile, split_k))
+    return Lowered(problem, (result,), checks.request(hint, tile, split_k))
 
 
-def _keywords(options: tuple[Any, ...], scalars: Sequence[complex]) -> dict[str, Any]:
+def keywords(options: tuple[Any, ...], scalars: Sequence[complex]) -> dict[str, Any]:
     return dict(zip(("alpha", "beta", *_OPTIONS), (*scalars, *options), strict=False))
 
 
-_GEMM = Op(gemm, _ARRAYS, lower, _keywords)
+_GEMM = Op(gemm, ARRAYS, lower, keywords)

@@ -1,14 +1,17 @@
-"""Computes lowered work in host memory, through the same addresses and strides as the kernels."""
+"""Computes a lowered job in host memory, through the same addresses and strides as the kernels."""
 
 import ctypes
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
 from .. import dtypes
+from ..blocks import BlockUpdate
 from ..convolution import Convolution
 from ..dtypes import DType
-from ..problem import Operand, Work
+from ..groups import ProblemList, RaggedProblem
+from ..problem import Job, Operand, Picks, Work
 from . import convolution
 from .epilogue import finish
 
@@ -21,25 +24,82 @@ def _view(operand: Operand, addresses: Sequence[int]) -> np.ndarray:
     return np.ndarray(operand.shape, operand.dtype.numpy, memoryview(memory), -span.start, operand.strides)
 
 
-def _finished(part: Work, addresses: Sequence[int], scalars: Sequence[complex]) -> np.ndarray:
-    def read(operand: Operand, dtype: DType) -> np.ndarray:
-        distinct = tuple(slice(None if stride else 1) for stride in operand.strides)
-        return np.broadcast_to(_view(operand, addresses)[distinct].astype(dtype.numpy), operand.shape)
+def _picked(picks: Picks, addresses: Sequence[int]) -> tuple[np.ndarray, np.ndarray]:
+    """Which places have a line, and those lines."""
+    (indices,) = _view(picks.indices, addresses)
+    exists = (indices >= 0) & (indices < picks.limit)
+    return exists, indices[exists]
 
+
+def _read(operand: Operand, addresses: Sequence[int], dtype: DType) -> np.ndarray:
+    if operand.picks:
+        (exists, lines), axis = _picked(operand.picks, addresses), operand.picks.axis
+        values = np.zeros(operand.shape, dtype.numpy)
+        np.moveaxis(values, axis, 0)[exists] = np.moveaxis(_view(operand.stored, addresses), axis, 0)[lines]
+        return values
+    distinct = tuple(slice(None if stride else 1) for stride in operand.strides)
+    return np.broadcast_to(_view(operand, addresses)[distinct].astype(dtype.numpy), operand.shape)
+
+
+def _finished(part: Work, addresses: Sequence[int], scalars: Sequence[complex]) -> np.ndarray:
     sum_type = part.sum_type
     value_type = dtypes.epilogue_type(sum_type, part.out.dtype)
     # float64 is exact for integer factors, and unlike integers has a fast product.
-    a, b = (read(factor, dtypes.float64 if sum_type.is_integer else sum_type) for factor in (part.a, part.b))
+    a, b = (
+        _read(factor, addresses, dtypes.float64 if sum_type.is_integer else sum_type) for factor in (part.a, part.b)
+    )
     product = convolution.sums(part, a, b) if isinstance(part, Convolution) else a @ b
     product = product.astype(np.int64) if sum_type.is_integer else product
     product = product.astype(sum_type.numpy, copy=False).astype(value_type.numpy, copy=False)
-    terms = {name: read(term, value_type) for name, term in part.epilogue.terms.items()}
+    terms = {name: _read(term, addresses, value_type) for name, term in part.epilogue.terms.items()}
     return finish(product, terms, scalars, part.epilogue)
 
 
-def run(work: Work, addresses: Sequence[int], scalars: Sequence[complex]) -> None:
-    parts: Sequence[Work] = work.phases() if isinstance(work, Convolution) else [work]
+def _write(part: Work, result: np.ndarray, addresses: Sequence[int]) -> None:
+    out = _view(part.out.stored, addresses)
+    lines: Any = ...
+    if part.out.picks:
+        exists, lines = _picked(part.out.picks, addresses)
+        result = result[exists]
+    if part.epilogue.adds:
+        np.add.at(out, lines, result.astype(out.dtype))
+    else:
+        out[lines] = result
+
+
+def _parts(job: Job, addresses: Sequence[int]) -> Sequence[Work]:
+    match job:
+        case Convolution():
+            return job.phases()
+        case RaggedProblem():
+            return list(job.groups(_view(job.ends, addresses)[0].tolist())) if job.ends.positions else []
+        case ProblemList():
+            return job.members
+    assert isinstance(job, Work)
+    return [job]
+
+
+def _add_blocks(update: BlockUpdate, addresses: Sequence[int], alpha: complex) -> None:
+    weights = [matrix for stack in update.weights for matrix in _view(stack, addresses)]
+    if not weights or not update.blocks:
+        return
+    value_type = update.value_type.numpy
+    blocks = [alpha * block for stack in update.blocks for block in _view(stack, addresses).astype(value_type)]
+    for block, which, *corner in zip(
+        blocks, *(_view(own, addresses)[0].tolist() for own in update.indices), strict=True
+    ):
+        if 0 <= which < len(weights) and min(corner) >= 0:
+            target = weights[which][corner[0] :, corner[1] :][: block.shape[0], : block.shape[1]]
+            if target.shape == block.shape:
+                target += block.astype(target.dtype)
+
+
+def run(job: Job, addresses: Sequence[int], scalars: Sequence[complex]) -> None:
     with np.errstate(all="ignore"):  # inf and NaN pass through in silence, as on the GPU
+        if isinstance(job, BlockUpdate):
+            _add_blocks(job, addresses, scalars[0])
+            return
+        parts = _parts(job, addresses)
         results = [_finished(part, addresses, scalars) for part in parts]  # all of them first, as out may be an input
         for part, result in zip(parts, results, strict=True):
-            _view(part.out, addresses)[...] = result
+            _write(part, result, addresses)

@@ -1,17 +1,18 @@
 """Checks a sample of a result whose operands are too large to bring to the host."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from ..convolution import Convolution, Role, spatial
-from ..problem import Operand, Work
+from ..groups import ProblemList, RaggedProblem
+from ..problem import Job, Operand, Work
 from .epilogue import finish
 
 Reader = Callable[[Operand, np.ndarray], np.ndarray]
-"""An operand's elements at the given byte offsets from its slot's address."""
+"""An operand's elements at the given byte offsets from its slot's address; or for indices, at the given places."""
 
 _Index = tuple[Any, ...]
 _Sample = tuple[Work, _Index, np.ndarray, np.ndarray]
@@ -30,6 +31,9 @@ def _chosen(extent: int, depth: int, seed: int) -> np.ndarray:
 def _values(read: Reader, operand: Operand, index: _Index) -> np.ndarray:
     """An index of -1 stands for padding. The last matrix or group is taken where the index leaves that open."""
     index = np.broadcast_arrays(*(extent - 1 for extent in operand.shape[: -len(index)]), *index)
+    if picks := operand.picks:
+        lines, axis = read(picks.indices, index[picks.axis]), picks.axis % len(index)
+        index = (*index[:axis], np.where(lines < picks.limit, lines, -1), *index[axis + 1 :])
     offsets = sum(np.maximum(at, 0) * stride for at, stride in zip(index, operand.strides, strict=True))
     values = read(operand, operand.offset + np.asarray(offsets))
     return np.where(
@@ -84,13 +88,31 @@ def _is_near(sample: _Sample, read: Reader, scalars: Sequence[complex]) -> bool:
     with np.errstate(all="ignore"):
         expected = finish(a @ b, terms, scalars, part.epilogue)
     scale = math.prod((np.abs(term) for name, term in terms.items() if "scale" in name), start=abs(scalars[0]))
+    if picks := part.out.picks:  # a row that goes nowhere reads as zeros
+        expected = np.where(read(picks.indices, index[0]) < picks.limit, expected, 0)
     rounding = 2.0 ** (1 - part.out.dtype.digits) * np.abs(expected)
     summation = _summation_error(part) * (scale * (np.abs(a) @ np.abs(b)) + 1)
     summation += _SMALLEST_FLOAT8 * part.out.dtype.is_float8
     return bool(np.all(np.abs(_values(read, part.out, index) - expected) <= rounding + summation))
 
 
-def agrees(work: Work, read: Reader, scalars: Sequence[complex]) -> bool:
-    """Compares the corners, and random rows and columns, of the last matrix or group with float64."""
-    samples = _of_convolution(work, read) if isinstance(work, Convolution) else _of_product(work, read)
-    return all(_is_near(sample, read, scalars) for sample in samples)
+def _samples(job: Job, read: Reader, indices: dict[int, np.ndarray]) -> Iterator[_Sample]:
+    if isinstance(job, Convolution):
+        return _of_convolution(job, read)
+    parts: Iterable[Any] = job.members if isinstance(job, ProblemList) else [job]
+    if isinstance(job, RaggedProblem):
+        parts = job.groups(indices[job.ends.slot].tolist())
+    multiplied = [part for part in parts if 0 not in part.sizes]
+    return (sample for part in dict.fromkeys(multiplied[:1] + multiplied[-1:]) for sample in _of_product(part, read))
+
+
+def agrees(job: Job, read: Reader, scalars: Sequence[complex], indices: dict[int, np.ndarray]) -> bool:
+    """Compares the corners, and random rows and columns, of the last matrix or of some groups with float64.
+
+    `indices` has the values of the arrays of indices, by slot. Those of an output do not repeat.
+    """
+
+    def read_any(operand: Operand, at: np.ndarray) -> np.ndarray:
+        return indices[operand.slot][at] if operand.slot in indices else read(operand, at)
+
+    return all(_is_near(sample, read_any, scalars) for sample in _samples(job, read_any, indices))

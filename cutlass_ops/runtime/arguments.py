@@ -20,6 +20,8 @@ class Address:
 
     slot: int
     offset: int
+    reach: range = range(0)
+    """The offsets from there that a kernel may touch, for the checked mode."""
 
 
 @dataclass(frozen=True)
@@ -48,9 +50,13 @@ class Argument:
     """Each with its offset into the data."""
 
 
-def array_of(elements: Iterable[Argument]) -> Argument:
-    """The first elements of an array of structs. They have no holes."""
-    return Argument(b"".join(element.data for element in elements), ())
+def joined(parts: Iterable[Argument], alignment: int = 1) -> Argument:
+    """One after the other, as in an array or a struct, each padded to a multiple of `alignment`."""
+    data, holes = bytearray(), []
+    for part in parts:
+        holes += [(len(data) + offset, hole) for offset, hole in part.holes]
+        data += part.data + bytes(-len(part.data) % alignment)
+    return Argument(bytes(data), tuple(holes))
 
 
 def pack(struct: type[Struct], **fields: Any) -> Argument:

@@ -75,3 +75,13 @@ def ordinal_of_pointer(address: int) -> int | None:
         attribute = cu.CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL
         status, ordinal = cu.cuPointerGetAttribute(attribute, address)
     return None if status else int(ordinal)
+
+
+def allocation_around(address: int) -> range:
+    """The addresses of the allocation that CUDA knows this one to be in. Needs an active device."""
+    names = (f"CU_POINTER_ATTRIBUTE_RANGE_{name}" for name in ("START_ADDR", "SIZE"))
+    answers = [cu.cuPointerGetAttribute(getattr(cu.CUpointer_attribute, name), address) for name in names]
+    if any(status for status, _ in answers):
+        return range(0)
+    start, size = (int(value) for _, value in answers)
+    return range(start, start + size)

@@ -87,6 +87,7 @@ class Launcher:
         size = sum(len(argument.data) + _ARGUMENT_ALIGNMENT for launch in launches for argument in launch.arguments)
         self._buffer = (ctypes.c_uint64 * (size // 8 + 1))()
         self._used = 0
+        self._first_sizes = [len(argument.data) for launch in launches[:1] for argument in launch.arguments]
         as_bytes = memoryview(self._buffer).cast("B")
         self._words, self._floats, self._doubles = as_bytes.cast("Q"), as_bytes.cast("f"), as_bytes.cast("d")
         self._pointers: list[tuple[int, int, int]] = []
@@ -126,6 +127,11 @@ class Launcher:
                     ctypes.memmove(base + at, encoded, len(encoded))
                     self._pointers.append((at // 8, slot, shift))
         return base + start
+
+    def packed(self, index: int) -> memoryview:
+        """An argument of the first launch, for a caller that rewrites it between launches."""
+        start = self._calls[0][2][index] - ctypes.addressof(self._buffer)
+        return memoryview(self._buffer).cast("B")[start : start + self._first_sizes[index]]
 
     def launch(self, addresses: Sequence[int], scalars: Sequence[complex], stream: int) -> None:
         if status := self._get_context(self._context_address):

@@ -52,11 +52,12 @@ class TensorMap:
         words = (ctypes.c_uint64 * (SIZE // 8)).from_buffer_copy(ctypes.string_at(encoded.getPtr(), SIZE))
         if words[0] != address:
             raise CudaError("this driver lays out tensor maps in an unknown way")
-        if self._span() < 128 << 10 and driver.version() <= 13010:
+        if self.span < 128 << 10 and driver.version() <= 13010:
             words[1] &= ~(1 << 21)  # these drivers set it wrongly for small tensors; CUTLASS 4.7 clears it too
         return bytes(words)
 
-    def _span(self) -> int:
+    @property
+    def span(self) -> int:
         strides = (self.item_size, *self.strides)
         return self.item_size + sum((n - 1) * stride for n, stride in zip(self.extents, strides, strict=True))
 

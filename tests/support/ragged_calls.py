@@ -9,6 +9,7 @@ import numpy as np
 import cutlass_ops as co
 from support.conv_cases import Case
 from support.families import own_tile
+from support.indexed_cases import Blocks, Gather, Listed, Ragged
 from support.libraries import LIBRARIES
 from support.oracle import C64, E4M3, F16, F32, F64, I8, assert_exact, integers, product
 
@@ -48,6 +49,20 @@ CONVOLUTIONS = (
     Case((7, 9), (2, 5), 4, 4, groups=3, stride=2, padding=2),
 )
 
+INDEXED = (
+    Gather((131, 72, 136), "ao", wild=True, epilogue=("c", "bias")),
+    Gather((131, 72, 136), "abo", trans_a=True, wild=True, accumulate=True, keywords={"split_k": 2}),
+    Gather((67, 45, 37), "abo", wild=True, accumulate=True),
+    Gather((67, 45, 131), "abo", F32, wild=True, keywords={"tile": own_tile("64x64")}),
+    Gather((35, 21, 67), "abo", F64, trans_a=True, wild=True),
+    Ragged((70, 0, 131, 1), 72, 136, wild=True, epilogue=("bias", "scale_a", "scale_b")),
+    Ragged((70, 0, 131, 1), 21, 35, C64, wild=True, epilogue=("bias",)),
+    Listed(((70, 72, 136), (0, 8, 8), (131, 264, 8)), epilogue=("bias",)),
+    Listed(((70, 45, 37), (3, 131, 67), (9, 9, 0))),
+    Blocks(((5, 7),) * 20, wild=True),
+    Blocks(((16, 24), (1, 1), (9, 33)), F32, wild=True),
+)
+
 
 def products(library):
     """Each result, with what it should be."""
@@ -76,6 +91,12 @@ def convolutions(library):
         yield op(*arguments, **keywords), expected
 
 
+def indexed(library):
+    """Wild indices and offsets, of which no kernel may follow one."""
+    for case in INDEXED:
+        yield from replace(case, layout={**case.layout, "band": 0, "align": 1, "pad": 0}).results(library)
+
+
 def main():
     import cupy
 
@@ -90,7 +111,7 @@ def main():
     print(f"{len(checked)} calls were right")
 
 
-CALLERS = {"products": products, "convolutions": convolutions}
+CALLERS = {"products": products, "convolutions": convolutions, "indexed": indexed}
 
 if __name__ == "__main__":
     main()

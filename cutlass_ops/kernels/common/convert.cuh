@@ -6,6 +6,7 @@
 //   finish(params)               called once, by the whole block
 #pragma once
 
+#include "common/indices.cuh"
 #include "common/numbers.cuh"
 
 namespace cutlass_ops {
@@ -17,6 +18,7 @@ struct ConvertParams {
   int lines, positions;
   uint32_t* summaries;  // one per block, for a sink that reports on the values
   Turn turn;
+  Indices picks;
 };
 
 template <class Target, int kWidth_> struct CastSink {
@@ -52,7 +54,8 @@ template <class Real, bool kConjugate> struct EmbeddingSink {
 // A thread takes kLines lines by Sink::kWidth positions, so transposing needs no shared memory.
 // kLanes neighbouring threads then read along the source's memory order, so that both sides are coalesced.
 // kVectorised says that the source is contiguous, and aligned for a thread's whole run, which spans no fold.
-template <class Source, class SourceFolding, class Sink, int kLanes, int kLines, bool kVectorised>
+// kPicked says that indices pick the runs.
+template <class Source, class SourceFolding, class Sink, int kLanes, int kLines, bool kVectorised, bool kPicked>
 CUTLASS_OPS_INLINE void convert(ConvertParams const& params) {
   constexpr int kWidth = Sink::kWidth;
   constexpr bool kTransposing = kLanes > 1;
@@ -72,16 +75,24 @@ CUTLASS_OPS_INLINE void convert(ConvertParams const& params) {
     int const length_left = kTransposing ? lines_left : positions_left;
     char const* source = params.source.at(place) + SourceFolding::jumps(params.source_folds, place);
 
+    int stored[kRuns];  // the runs' numbers, counted from the first
+    bool exists[kRuns];
+    static_for<kRuns>([&](auto run) {
+      int const first_run = kTransposing ? place.position : place.line;
+      stored[run] = kPicked ? params.picks.picked(first_run + run) - first_run : run;
+      exists[run] = kPicked ? stored[run] >= -first_run : run < runs_left;
+    });
+
     Run runs[kRuns] = {};
     if (kVectorised && length_left >= kRunLength) {
       static_for<kRuns>([&](auto run) {
-        if (run < runs_left) runs[run] = *reinterpret_cast<Run const*>(source + run * between_runs);
+        if (exists[run]) runs[run] = *reinterpret_cast<Run const*>(source + stored[run] * between_runs);
       });
     } else {
       static_for<kRuns>([&](auto run) {
         static_for<kRunLength>([&](auto i) {
-          if (run < runs_left && i < length_left)
-            runs[run][i] = *reinterpret_cast<Source const*>(source + run * between_runs + i * within_run);
+          if (exists[run] && i < length_left)
+            runs[run][i] = *reinterpret_cast<Source const*>(source + stored[run] * between_runs + i * within_run);
         });
       });
     }

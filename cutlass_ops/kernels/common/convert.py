@@ -10,6 +10,7 @@ from ...problem import FULL_ALIGNMENT, Gpu, Operand, alignment_of
 from ...runtime.arguments import Address, Struct, pack
 from ...runtime.launch import Kernel, Launch
 from ..program import Program, kernel_source
+from .indices import NOT_GATHERABLE, Indices, pack_picks
 from .primitives import (
     Folds,
     Strided,
@@ -36,7 +37,7 @@ using namespace cutlass_ops;
 
 extern "C" __global__ __launch_bounds__({sink.threads}, {blocks_per_sm})
 void {name}(__grid_constant__ ConvertParams const params) {{
-  convert<{source.cpp}, {folding}, {sink.cpp}, {lanes}, {lines}, {vectorised:d}>(params);
+  convert<{source.cpp}, {folding}, {sink.cpp}, {lanes}, {lines}, {vectorised:d}, {picked:d}>(params);
 }}
 """
 
@@ -52,6 +53,7 @@ class ConvertParams(Struct):
         ("positions", c_int),
         ("summaries", c_void_p),
         ("turn", Turn),
+        ("picks", Indices),
     )
 
 
@@ -71,8 +73,11 @@ def cast_sink(dtype: DType, line_bytes: int = FULL_ALIGNMENT) -> Sink:
 
 
 @functools.cache
-def _kernel(source: DType, folding: str, sink: Sink, lanes: int, lines: int, vectorised: bool, gpu: Gpu) -> Kernel:
+def _kernel(
+    source: DType, folding: str, sink: Sink, lanes: int, lines: int, vectorised: bool, picked: bool, gpu: Gpu
+) -> Kernel:
     name = f"convert_{source}_to_{sink.label}" + "_transposed" * (lanes > 1) + "_by_element" * (not vectorised)
+    name += "_picked" * picked
     text = _SOURCE.format(
         name=name,
         source=source,
@@ -81,6 +86,7 @@ def _kernel(source: DType, folding: str, sink: Sink, lanes: int, lines: int, vec
         lanes=lanes,
         lines=lines,
         vectorised=vectorised,
+        picked=picked,
         blocks_per_sm=1 + vectorised,
     )
     return Kernel(kernel_source(name, text, gpu), sink.threads)
@@ -114,9 +120,10 @@ def add_conversion(
         summaries=summaries,
         source_folds=pack_folds(source.folds),
         turn=turn(program),
+        picks=pack_picks(source),
     )
     blocks = min(sink.most_blocks, ceil_div(vector_count(units, sink.width) * lanes, sink.threads))
-    kernel = _kernel(source.dtype, folding(source), sink, lanes, lines, vectorised, program.gpu)
+    kernel = _kernel(source.dtype, folding(source), sink, lanes, lines, vectorised, bool(source.picks), program.gpu)
     program.launches.append(
         Launch(kernel, blocks, (params,), bytes_moved=source.distinct_bytes + target.distinct_bytes)
     )
@@ -138,7 +145,7 @@ def converted(program: Program, factor: Operand, dtype: DType, reason: str) -> O
 
 def readable_copy(program: Program, factor: Operand, obstacle: str) -> Operand:
     """What any loader can read, of a factor that has this obstacle."""
-    if obstacle == NOT_K_MAJOR:
+    if obstacle in (NOT_K_MAJOR, NOT_GATHERABLE):
         return converted(program, factor, factor.dtype, obstacle)
     return repack(program, factor, obstacle)
 

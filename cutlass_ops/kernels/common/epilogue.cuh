@@ -2,7 +2,8 @@
 #pragma once
 
 #include "common/activations.cuh"
-#include "common/numbers.cuh"
+#include "common/atomics.cuh"
+#include "common/indices.cuh"
 
 namespace cutlass_ops {
 
@@ -15,6 +16,7 @@ struct EpilogueParams {
   Strided scale_a, scale_b;
   double wide_alpha[2], wide_beta[2];  // real and imaginary parts, for epilogues that do not compute in float
   Folds out_folds, c_folds;
+  Indices picks;  // the lines of `out` and `c` that belong to those of the product
 };
 
 struct Absent {
@@ -46,18 +48,25 @@ template <class Element_, bool kVectorised> struct Term {
   }
 };
 
+// How results reach the output: on the lines that indices pick, and added to what is there.
+template <bool kScatters_ = false, bool kAdds_ = false> struct Delivery {
+  static constexpr bool kScatters = kScatters_, kAdds = kAdds_;
+};
+
 // It computes in Value. kWidth divides `positions`, so a vector is wholly inside the output or wholly outside,
 // and it never spans a fold.
 template <class Output_, class Value_, int kWidth_, class Activation_, class C_, class Bias, class ScaleA, class ScaleB,
-          class OutFolding = Folding<>, class CFolding = Folding<>>
+          class Delivery = Delivery<>, class OutFolding = Folding<>, class CFolding = Folding<>>
 struct Epilogue {
   using Output = Output_;
   using Value = Value_;
   using C = C_;
   using Activation = Activation_;
   static constexpr int kWidth = kWidth_;
+  static constexpr bool kScatters = Delivery::kScatters;
 
   struct Terms {
+    int stored_line;  // negative if there is none
     typename C::template Values<kWidth> c;
     typename Bias::template Values<kWidth> bias;
     typename ScaleA::template Values<kWidth> scale_a;
@@ -72,17 +81,16 @@ struct Epilogue {
     return CFolding::jumps(params.c_folds, place);
   }
 
-  static CUTLASS_OPS_INLINE Vector<Output, kWidth>& target(EpilogueParams const& params, Place place, int split = 0) {
-    char* first = params.out.at(place) + out_jumps(params, place) + split * params.split_stride;
-    return *reinterpret_cast<Vector<Output, kWidth>*>(first);
-  }
-
   // Apart from `finish` so that callers can have several loads in flight: c may be the output,
   // so the compiler cannot move a load above a store.
   static CUTLASS_OPS_INLINE Terms fetch(EpilogueParams const& params, Place place) {
-    return {C::template fetch<kWidth>(params.c, place, c_jumps(params, place)),
-            Bias::template fetch<kWidth>(params.bias, place), ScaleA::template fetch<kWidth>(params.scale_a, place),
-            ScaleB::template fetch<kWidth>(params.scale_b, place)};
+    Terms terms = {kScatters ? params.picks.picked(place.line) : place.line};
+    Place const stored = {place.outer_batch, place.inner_batch, terms.stored_line, place.position};
+    if (!kScatters || stored.line >= 0) terms.c = C::template fetch<kWidth>(params.c, stored, c_jumps(params, place));
+    terms.bias = Bias::template fetch<kWidth>(params.bias, place);
+    terms.scale_a = ScaleA::template fetch<kWidth>(params.scale_a, place);
+    terms.scale_b = ScaleB::template fetch<kWidth>(params.scale_b, place);
+    return terms;
   }
 
   template <class Sum> static CUTLASS_OPS_INLINE Value times_alpha(EpilogueParams const& params, Sum sum) {
@@ -103,6 +111,21 @@ struct Epilogue {
       results[i] = cast<Output>(Activation::apply(value));
     }
     return results;
+  }
+
+  // `evenly` is where the place would lie without folds and indices.
+  static CUTLASS_OPS_INLINE void deliver(EpilogueParams const& params, Place place, char* evenly, Terms const& terms,
+                                         Vector<Output, kWidth> results) {
+    if (kScatters && terms.stored_line < 0) return;
+    if constexpr (kScatters) evenly += (terms.stored_line - place.line) * params.out.line_stride;
+    auto& target = *reinterpret_cast<Vector<Output, kWidth>*>(evenly + out_jumps(params, place));
+    if constexpr (Delivery::kAdds) add_atomically(target, results);
+    else target = results;
+  }
+
+  static CUTLASS_OPS_INLINE void store(EpilogueParams const& params, Place place, Vector<Value, kWidth> scaled,
+                                       Terms const& terms, int split = 0) {
+    deliver(params, place, params.out.at(place) + split * params.split_stride, terms, finish(params, scaled, terms));
   }
 
  private:

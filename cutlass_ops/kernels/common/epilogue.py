@@ -9,6 +9,7 @@ from ... import dtypes
 from ...dtypes import DType
 from ...problem import TERMS, Epilogue, Operand, Scalars
 from ...runtime.arguments import Argument, Scalar, Struct, pack
+from .indices import Indices, pack_picks
 from .primitives import Folds, Strided, folding, is_vectorised, pack_folds, strided
 
 _ALPHA, _BETA = range(2)
@@ -32,6 +33,7 @@ class EpilogueParams(Struct):
         ("wide_beta", c_double * 2),
         ("out_folds", Folds),
         ("c_folds", Folds),
+        ("picks", Indices),
     )
 
 
@@ -69,6 +71,8 @@ class EpilogueType:
     terms: tuple[str, ...]
     foldings: tuple[str, ...]
     """Of out and c, if either has folds."""
+    scatters: bool
+    adds: bool
 
     @classmethod
     def of(cls, epilogue: Epilogue, sum_type: DType, widest: int = _WIDEST) -> "EpilogueType":
@@ -78,32 +82,43 @@ class EpilogueType:
         terms = tuple(_term_type(epilogue.terms.get(name), width) for name in TERMS)
         foldings = (folding(out), folding(c)) if has_folds(epilogue) else ()
         value = dtypes.epilogue_type(sum_type, out.dtype)
-        return cls(out.dtype, value, width, epilogue.activation or "identity", terms, foldings)
+        return cls(
+            out.dtype, value, width, epilogue.activation or "identity", terms, foldings, bool(out.picks), epilogue.adds
+        )
 
     @property
     def cpp(self) -> str:
         types = self.output.cpp, self.value.cpp, str(self.width), f"activation::{self.activation}", *self.terms
-        return f"Epilogue<{', '.join(types + self.foldings)}>"
+        delivery = f"Delivery<{self.scatters:d}, {self.adds:d}>"
+        return f"Epilogue<{', '.join((*types, delivery, *self.foldings))}>"
 
     @property
     def label(self) -> str:
         words = [f"{self.output}x{self.width}" + "_folded" * bool(self.foldings)]
+        words += ["scattered"] * self.scatters + ["added"] * self.adds
         words += [name for name, term in zip(TERMS, self.terms, strict=True) if term != "Absent"]
         return "_".join(words if self.activation == "identity" else [*words, self.activation])
 
 
-def pack_epilogue(part: Epilogue, sum_type: DType, split_stride: int = 0) -> Argument:
+def pack_epilogue(part: Epilogue, sum_type: DType, split_stride: int = 0, splits: int = 1) -> Argument:
     fields: dict[str, Any] = {name: strided(term) for name, term in part.terms.items()}
     wide = dtypes.epilogue_type(sum_type, part.out.dtype) is not dtypes.float32
     for name, slot in {"alpha": _ALPHA, **({"beta": _BETA} if part.c else {})}.items():
         one = (1.0, 0.0) if wide else 1.0
         fields["wide_" * wide + name] = one if part.scalars is Scalars.ONES else Scalar(slot, wide)
     out = part.out
-    fields.update(out_folds=pack_folds(out.folds), c_folds=pack_folds(part.c.folds if part.c else ()))
+    fields.update(
+        picks=pack_picks(out), out_folds=pack_folds(out.folds), c_folds=pack_folds(part.c.folds if part.c else ())
+    )
     return pack(
-        EpilogueParams, out=strided(out), split_stride=split_stride, lines=out.lines, positions=out.positions, **fields
+        EpilogueParams,
+        out=strided(out, (splits - 1) * split_stride),
+        split_stride=split_stride,
+        lines=out.lines,
+        positions=out.positions,
+        **fields,
     )
 
 
 def bytes_moved(part: Epilogue) -> int:
-    return sum(operand.distinct_bytes for operand in (part.out, *part.terms.values()))
+    return sum(operand.distinct_bytes for operand in (*[part.out] * (1 + part.adds), *part.terms.values()))

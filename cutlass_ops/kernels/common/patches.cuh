@@ -2,6 +2,7 @@
 // It is never stored. This is the arithmetic by which loaders find its elements in the image.
 #pragma once
 
+#include "common/deal.cuh"
 #include "common/planes.cuh"
 
 namespace cutlass_ops {
@@ -63,29 +64,27 @@ struct GatherParams {
   int64_t group_stride, image_stride;
 };
 
-// Deals out a tile of kLines lines of kLineBytes to kThreads threads, word by word. A word lies within one tap.
-// K runs along the positions if kKMajor, and else along the lines. A thread works out its share of the
-// other axis once per tile.
-template <int kAxes, int kThreads, int kLines, int kLineBytes, int kElementBytes, int kWordBytes, bool kKMajor,
-          bool kOfPlanes>
-class Gather {
-  static constexpr int kWordsPerLine = kLineBytes / kWordBytes;
-  static constexpr int kLanes = lesser(kWordsPerLine, greater(8, kThreads / kLines));
-  static constexpr int kLinesPerPass = kThreads / kLanes, kPasses = ceil_div(kLines, kLinesPerPass);
-  static constexpr int kWordsPerThread = kWordsPerLine / kLanes;
-  static_assert(kWordsPerLine % kLanes == 0 && kThreads % kLanes == 0);
+// A gather finds the words of a tile for the threads of a Deal. A word lies within one tap. K runs along the
+// positions if kKMajor, and else along the lines. A thread works out its share of the other axis once per tile.
+template <class Deal, int kElementBytes, bool kKMajor, int kAxes, bool kOfPlanes> class Patches {
   using Pixels = PixelsOfPlanes<kOfPlanes && !kKMajor>;
+  static constexpr int kKept = kKMajor ? Deal::kPasses : Deal::kWordsPerThread;
 
  public:
-  CUTLASS_OPS_INLINE explicit Gather(GatherParams const& params) : params_(params) {}
+  using Params = GatherParams;
+  static constexpr int kWordBytes = Deal::kWordBytes;
+  static constexpr bool kRereads = true;  // neighbouring taps read the same pixels, so L1 helps
+
+  CUTLASS_OPS_INLINE explicit Patches(Params const& params) : params_(params) {}
 
   // Past the end of the matrix it repeats the last line or word, whose products are never stored.
   CUTLASS_OPS_INLINE void seek(int group, int first) {
     PatchGeometry const& geometry = params_.geometry;
     char const* image = params_.image + group * params_.group_stride;
-    static_for<kKMajor ? kPasses : kWordsPerThread>([&](auto i) {
-      if constexpr (kKMajor) kept_[i] = window(min(first + own_line(i), geometry.lines - 1));
-      else kept_[i] = tap(min(first + own_byte(i) / kElementBytes, geometry.positions - kWordBytes / kElementBytes));
+    int const last_word = geometry.positions - kWordBytes / kElementBytes;
+    static_for<kKept>([&](auto i) {
+      if constexpr (kKMajor) kept_[i] = window(min(first + Deal::own_line(i), geometry.lines - 1));
+      else kept_[i] = tap(min(first + Deal::own_byte(i) / kElementBytes, last_word));
       kept_[i].offset += reinterpret_cast<int64_t>(image);
     });
   }
@@ -93,20 +92,16 @@ class Gather {
   // Calls copy(line, byte, source, inside) for one of kParts parts of this thread's words from `k` on.
   template <int kPart = 0, int kParts = 1, class Copy>
   CUTLASS_OPS_INLINE void for_each_word(int k, bool wanted, Copy copy) const {
-    constexpr int kKept = kKMajor ? kPasses : kWordsPerThread, kCount = kPasses * kWordsPerThread;
-    constexpr int kFirst = ceil_div(kPart * kCount, kParts), kEnd = ceil_div((kPart + 1) * kCount, kParts);
     Term along_k;
-    static_for<kEnd - kFirst>([&](auto i) {
-      constexpr int kFresh = (kFirst + i) / kKept, kOld = (kFirst + i) % kKept;
-      if constexpr (i == 0 || kOld == 0) along_k = term_along_k(k, kFresh);
-      Term const& kept = kept_[kOld];
+    Deal::template for_each<kKMajor, kPart, kParts>([&](int pass, int word, bool is_fresh) {
+      if (is_fresh) along_k = term_along_k(k, kKMajor ? word : pass);
+      Term const& kept = kept_[kKMajor ? pass : word];
       bool inside = wanted && along_k.exists && (kKMajor || kept.exists);
       static_for<kAxes>(
           [&](auto axis) { inside &= along_k.at[axis] + kept.at[axis] < params_.geometry.axes[axis].size; });
-      constexpr int kPass = kKMajor ? kOld : kFresh;
-      if (kLines % kLinesPerPass == 0 || own_line(kPass) < kLines)
-        copy(own_line(kPass), own_byte(kKMajor ? kFresh : kOld),
-             reinterpret_cast<char const*>(kept.offset + along_k.offset), inside);
+      if (Deal::has_line(pass))
+        copy(Deal::own_line(pass), Deal::own_byte(word), reinterpret_cast<char const*>(kept.offset + along_k.offset),
+             inside);
     });
   }
 
@@ -117,9 +112,6 @@ class Gather {
     uint32_t at[kAxes];  // unsigned, so that one comparison checks both edges
     bool exists;
   };
-
-  static CUTLASS_OPS_INLINE int own_line(int pass) { return threadIdx.x % kThreads / kLanes + pass * kLinesPerPass; }
-  static CUTLASS_OPS_INLINE int own_byte(int word) { return (threadIdx.x % kLanes + word * kLanes) * kWordBytes; }
 
   CUTLASS_OPS_INLINE Term term(Spot<kAxes> spot, int64_t offset, bool exists) const {
     Term term = {offset, {}, exists};
@@ -140,15 +132,15 @@ class Gather {
   }
 
   CUTLASS_OPS_INLINE Term term_along_k(int k, int index) const {
-    if constexpr (kKMajor) return tap(k + own_byte(index) / kElementBytes);
+    if constexpr (kKMajor) return tap(k + Deal::own_byte(index) / kElementBytes);
     Pixels const pixels(k);
-    Term term = window(pixels.line + own_line(index));
+    Term term = window(pixels.line + Deal::own_line(index));
     term.offset += pixels.channel_offset * kElementBytes;
     return term;
   }
 
   GatherParams const& params_;
-  Term kept_[kKMajor ? kPasses : kWordsPerThread];
+  Term kept_[kKept];
 };
 
 }  // namespace cutlass_ops

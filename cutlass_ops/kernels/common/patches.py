@@ -8,7 +8,7 @@ from typing import Any
 from ...convolution import FIRST_SPATIAL, Window, as_rows_of_taps, spatial
 from ...dtypes import DType
 from ...problem import Operand, alignment_of
-from ...runtime.arguments import Argument, Struct, array_of, pack
+from ...runtime.arguments import Argument, Struct, joined, pack
 from ..program import Program
 from .primitives import Divisor, address_of, divisor
 from .tensors import channels_last_copy
@@ -114,7 +114,7 @@ class Patches(Unfolded):
     def pack_geometry(self) -> Argument:
         return pack(
             PatchGeometry,
-            axes=array_of(axis.pack() for axis in self.axes),
+            axes=joined(axis.pack() for axis in self.axes),
             depth=divisor(self.depth),
             channels=self.channels,
             lines=self.tensor.shape[1] * math.prod(self.outputs),

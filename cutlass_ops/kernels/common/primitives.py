@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from ctypes import c_int, c_int64, c_uint32, c_uint64, c_void_p
 
 from ...problem import FULL_ALIGNMENT, Operand
-from ...runtime.arguments import Address, Argument, Struct, array_of, pack
+from ...runtime.arguments import Address, Argument, Struct, joined, pack
 from ..program import Program
 
 
@@ -39,15 +39,17 @@ class Strided(Struct):
     )
 
 
-def address_of(operand: Operand) -> Address:
-    return Address(operand.slot, operand.offset)
+def address_of(operand: Operand, further_bytes: int = 0) -> Address:
+    span = operand.span
+    return Address(operand.slot, operand.offset, range(span.start, span.stop + further_bytes))
 
 
-def strided(part: Operand) -> Argument:
+def strided(part: Operand, further_bytes: int = 0) -> Argument:
+    """A kernel reaches `further_bytes` past a partial product for the others of its workspace."""
     outer, inner, line, position = part.strides
     return pack(
         Strided,
-        base=address_of(part),
+        base=address_of(part, further_bytes),
         outer_batch_stride=outer,
         inner_batch_stride=inner,
         line_stride=line,
@@ -66,7 +68,7 @@ class Folds(Struct):
 
 
 def pack_folds(folds: Iterable[tuple[int, int]]) -> Argument:
-    return pack(Folds, folds=array_of(pack(Fold, period=divisor(period), jump=jump) for period, jump in folds))
+    return pack(Folds, folds=joined(pack(Fold, period=divisor(period), jump=jump) for period, jump in folds))
 
 
 def folding(part: Operand) -> str:

@@ -14,6 +14,7 @@ struct ReduceParams {
   int splits;
   int log2_team;  // a team of threads shares one vector, so that a small output still fills the GPU
   Turn turn;
+  Indices group_ends;  // if there are any, they say which batch index a line has
 };
 
 template <class Sum, class PartialFolding, class Epilogue>
@@ -27,7 +28,7 @@ CUTLASS_OPS_INLINE void reduce(ReduceParams const& params, EpilogueParams const&
   uint64_t const warp = (uint64_t(blockIdx.x) * blockDim.x + threadIdx.x) / 32;
   uint64_t const index = (warp << log2_vectors) + lane - (member << log2_vectors);
   bool const inside = index < params.grid.count;
-  Place const place = params.grid.place(index, kWidth);
+  Place place = params.grid.place(index, kWidth);
   char const* partials = params.partials.at(place) + PartialFolding::jumps(params.partial_folds, place);
   params.turn.begin();
 
@@ -44,8 +45,10 @@ CUTLASS_OPS_INLINE void reduce(ReduceParams const& params, EpilogueParams const&
   Vector<typename Epilogue::Value, kWidth> scaled;
   static_for<kWidth>([&](auto i) { scaled[i] = Epilogue::times_alpha(epilogue, sums[i]); });
 
-  if (inside && member == 0)
-    Epilogue::target(epilogue, place) = Epilogue::finish(epilogue, scaled, Epilogue::fetch(epilogue, place));
+  if (inside && member == 0) {
+    if (params.group_ends.count) place.inner_batch = params.group_ends.range_of(place.line);
+    Epilogue::store(epilogue, place, scaled, Epilogue::fetch(epilogue, place));
+  }
   params.turn.end();
 }
 

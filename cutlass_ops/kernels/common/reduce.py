@@ -11,6 +11,7 @@ from ...runtime.arguments import Struct, pack
 from ...runtime.launch import Kernel, Launch
 from ..program import Program, kernel_source
 from .epilogue import EpilogueType, bytes_moved, pack_epilogue
+from .indices import Indices, pack_indices
 from .primitives import (
     Folds,
     Strided,
@@ -53,6 +54,7 @@ class ReduceParams(Struct):
         ("splits", c_int),
         ("log2_team", c_int),
         ("turn", Turn),
+        ("group_ends", Indices),
     )
 
 
@@ -85,24 +87,33 @@ def _kernel(sum_type: DType, partial_folding: str, epilogue: EpilogueType, gpu: 
     return Kernel(kernel_source(name, text, gpu), _THREADS)
 
 
-def add_reduction(program: Program, part: Epilogue, sum_type: DType, workspace: Workspace | None) -> None:
-    """Finish an epilogue, given in memory order. Without a workspace the product is zero."""
+def add_reduction(
+    program: Program, part: Epilogue, sum_type: DType, workspace: Workspace | None, group_ends: Operand | None = None
+) -> None:
+    """Finish an epilogue, given in memory order. Without a workspace the product is zero.
+
+    With `group_ends` it is that of a RaggedProblem, and keeps its order.
+    """
+    out = part.out.cut(1, 0, 1) if group_ends else part.out
     first = workspace.first if workspace else Operand("nothing", SCRATCH_SLOT, sum_type, (0,) * 4, (0,) * 4)
     adjacent = first.run_length if first.has_contiguous_lines else 1
     widest = math.gcd(_WIDEST, adjacent) if workspace else 2 * _WIDEST
     epilogue_type = EpilogueType.of(part, sum_type, widest)
-    vectors, splits = vector_count(part.out, epilogue_type.width), workspace.splits if workspace else 0
+    vectors, splits = vector_count(out, epilogue_type.width), workspace.splits if workspace else 0
     team = 1
     while team < _LARGEST_TEAM and 4 * team < splits and vectors * team < 2 * _THREADS * program.gpu.sm_count:
         team *= 2
-    partials = {"partials": strided(first), "split_stride": workspace.split_stride} if workspace else {}
+    split_stride = workspace.split_stride if workspace else 0
+    partials = {"partials": strided(first, (splits - 1) * split_stride)} if workspace else {}
     params = pack(
         ReduceParams,
-        grid=vector_grid(part.out, epilogue_type.width),
+        grid=vector_grid(out, epilogue_type.width),
         splits=splits,
+        split_stride=split_stride,
         log2_team=team.bit_length() - 1,
         partial_folds=pack_folds(first.folds),
         turn=turn(program),
+        group_ends=pack_indices(group_ends) if group_ends else pack(Indices),
         **partials,
     )
     program.launches.append(
@@ -110,6 +121,6 @@ def add_reduction(program: Program, part: Epilogue, sum_type: DType, workspace: 
             _kernel(sum_type, folding(first), epilogue_type, program.gpu),
             ceil_div(vectors * team, _THREADS),
             (params, pack_epilogue(part, sum_type)),
-            bytes_moved=bytes_moved(part) + (splits * workspace.split_stride if workspace else 0),
+            bytes_moved=bytes_moved(part) + splits * split_stride,
         )
     )

@@ -2,6 +2,7 @@
 
 import functools
 import math
+from collections.abc import Callable
 from ctypes import c_int
 from dataclasses import replace
 
@@ -76,14 +77,23 @@ def repack(program: Program, operand: Operand, reason: str) -> Operand:
     return replace(target, shape=operand.shape)
 
 
+def _copied_if(program: Program, operand: Operand, needs_it: Callable[[Operand], bool], reason: str) -> Operand:
+    if operand.picks:
+        stored, indices = (_copied_if(program, p, needs_it, reason) for p in (operand.stored, operand.picks.indices))
+        return stored.picked(indices, operand.picks.axis)
+    return _repack_distinct(program, operand, reason) if needs_it(operand) and 0 not in operand.shape else operand
+
+
 def with_aligned_elements(program: Program, operand: Operand) -> Operand:
-    if operand.element_alignment < operand.dtype.size:
-        return _repack_distinct(program, operand, "its elements are not aligned")
-    return operand
+    return _copied_if(program, operand, lambda x: x.element_alignment < x.dtype.size, "its elements are not aligned")
 
 
 def apart_from_out(program: Program, operand: Operand) -> Operand:
-    return _repack_distinct(program, operand, "it overlaps out") if operand.overlaps_out else operand
+    return _copied_if(program, operand, lambda x: x.overlaps_out, "it overlaps out")
+
+
+def readable_input(program: Program, operand: Operand) -> Operand:
+    return with_aligned_elements(program, apart_from_out(program, operand))
 
 
 def _repack_distinct(program: Program, operand: Operand, reason: str) -> Operand:

@@ -16,8 +16,30 @@ template <int kM_, int kN_, int kK_> struct Cluster {
   static CUTLASS_OPS_INLINE int rank_k() { return blockIdx.x / kPlane % kK; }
 };
 
-// Tiles are counted in whole clusters. A band is a few rows of tiles, walked column by column.
-struct Schedule {
+// There is always a step: an empty slice gets one past the end of K, which loads as zeros.
+struct Work {
+  int row, column, outer_batch, inner_batch, split, first_step, steps;
+  int end_row;  // of its group, if there are groups
+};
+
+// A schedule is a kernel's argument. It has a Scheduler, a `turn`, and the arguments that a tile is computed
+// from. As a rule those are the kernel's own.
+struct SharedArguments {
+  static constexpr bool kSharesArguments = true;
+
+  template <class Params> CUTLASS_OPS_INLINE Params const& a(Work const&, Params const& shared) const { return shared; }
+  template <class Params> CUTLASS_OPS_INLINE Params const& b(Work const&, Params const& shared) const { return shared; }
+  template <class Params> CUTLASS_OPS_INLINE Params const& epilogue(Work const&, Params const& shared) const {
+    return shared;
+  }
+};
+
+template <class Tile> class BatchScheduler;
+
+// For products of one size. Tiles are counted in whole clusters. A band is a few rows of tiles, walked column by column.
+struct Schedule : SharedArguments {
+  template <class Tile> using Scheduler = BatchScheduler<Tile>;
+
   uint32_t count;  // batches x splits x tiles
   Divisor tiles, splits, inner_batches;
   Divisor band_tiles, band_rows, last_band_rows;
@@ -26,17 +48,14 @@ struct Schedule {
   Turn turn;
 };
 
-// There is always a step: an empty slice gets one past the end of K, which loads as zeros.
-struct Work {
-  int row, column, outer_batch, inner_batch, split, first_step, steps;
-};
-
-template <class Tile> class Scheduler {
+template <class Tile> class BatchScheduler {
   using Cluster = typename Tile::Cluster;
 
  public:
-  CUTLASS_OPS_INLINE explicit Scheduler(Schedule const& schedule)
+  CUTLASS_OPS_INLINE explicit BatchScheduler(Schedule const& schedule)
       : schedule_(schedule), index_(blockIdx.x / Cluster::kSize) {}
+
+  static constexpr bool has_work() { return true; }  // no block is launched without a tile
 
   CUTLASS_OPS_INLINE bool advance() {
     // A cluster that adds up along K can use its inbox only once, so it gets one tile.

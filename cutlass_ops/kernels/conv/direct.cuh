@@ -152,7 +152,7 @@ CUTLASS_OPS_INLINE void forward(DirectParams const& params, ForwardParams const&
       Place const place = {0, channel.group, strip.first_pixel + o, channel.in_group + vector * kWidth};
       Vector<typename Epilogue::Value, kWidth> scaled;
       static_for<kWidth>([&](auto c) { scaled[c] = Epilogue::times_alpha(epilogue, sums[o][vector * kWidth + c]); });
-      Epilogue::target(epilogue, place) = Epilogue::finish(epilogue, scaled, Epilogue::fetch(epilogue, place));
+      Epilogue::store(epilogue, place, scaled, Epilogue::fetch(epilogue, place));
     });
   }
   params.turn.end();

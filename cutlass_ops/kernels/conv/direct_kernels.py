@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from ...convolution import FIRST_SPATIAL, Window, as_rows_of_pixels
 from ...dtypes import DType
 from ...problem import Epilogue, Gpu, Operand
-from ...runtime.arguments import Argument, Struct, array_of, pack
+from ...runtime.arguments import Argument, Struct, joined, pack
 from ...runtime.launch import Kernel, Launch
 from ..architectures import architecture_of
 from ..common.epilogue import EpilogueType, bytes_moved, pack_epilogue
@@ -165,7 +165,7 @@ class DirectWork:
         image, row, gpu = self.image, self.axes[0], program.gpu
         params = pack(
             DirectParams,
-            axes=array_of(axis.pack() for axis in self._in_strips),
+            axes=joined(axis.pack() for axis in self._in_strips),
             row_outputs=row.outputs,
             row_taps=row.taps,
             pixel_step=row.window.stride,

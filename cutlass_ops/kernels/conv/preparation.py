@@ -1,5 +1,6 @@
 """What every way to compute a convolution does first."""
 
+import functools
 import math
 from collections.abc import Callable, Iterator
 
@@ -7,7 +8,7 @@ from ...convolution import Convolution, Role, as_rows_of_pixels, as_rows_of_taps
 from ...problem import Epilogue, Operand
 from ..common.epilogue import in_memory_order
 from ..common.reduce import add_reduction
-from ..common.repack import apart_from_out, with_aligned_elements
+from ..common.repack import readable_input
 from ..program import Program
 
 
@@ -19,10 +20,7 @@ def _longest_axes_last(copy: Callable[[Operand], Operand], tensor: Operand) -> O
 
 def readable(program: Program, convolution: Convolution) -> Convolution:
     """With no flip, and no input that overlaps the result or has misaligned elements."""
-
-    def copy(tensor: Operand) -> Operand:
-        return with_aligned_elements(program, apart_from_out(program, tensor))
-
+    copy = functools.partial(readable_input, program)
     return convolution.map(lambda tensor: _longest_axes_last(copy, tensor)).without_flip()
 
 

@@ -7,6 +7,7 @@
 #include <cute/arch/util.hpp>
 
 #include <cute/arch/copy_sm75.hpp>
-#include <cute/arch/copy_sm80.hpp>
 #include <cute/arch/mma_sm80.hpp>
 #include <cute/arch/mma_sm89.hpp>
+
+#include "common/async_copy.cuh"

@@ -2,6 +2,7 @@
 // multiply one slice of a stage while they read the next into registers.
 #pragma once
 
+#include "common/groups.cuh"
 #include "common/planes.cuh"
 #include "sm80/loader.cuh"
 #include "sm80/multipliers.cuh"
@@ -34,23 +35,25 @@ class Kernel {
   static constexpr int kSharedBytes = sizeof(Shared);
 
   // As a rule a block takes one tile: around a loop over tiles, the compiler keeps too much in registers.
-  template <bool kPersistent>
+  template <bool kPersistent, class Schedule>
   static CUTLASS_OPS_INLINE void run(typename LoaderA::Params const& a, typename LoaderB::Params const& b,
                                      Schedule const& schedule, EpilogueParams const& epilogue) {
     extern __shared__ __align__(128) char shared_bytes[];
     Shared& shared = *reinterpret_cast<Shared*>(shared_bytes);
-    Scheduler<Tile> scheduler(schedule);
+    typename Schedule::template Scheduler<Tile> scheduler(schedule);
     schedule.turn.begin();
-    do {
+    for (bool has_work = scheduler.has_work(); has_work; has_work = kPersistent && scheduler.advance()) {
       Sums sums = {};
       Work const work = scheduler.work();
-      sum_along_k(sums, LoaderA(a, work, work.row), LoaderB(b, work, work.column), work, shared.stages);
+      sum_along_k(sums, LoaderA(schedule.a(work, a), work, work.row), LoaderB(schedule.b(work, b), work, work.column),
+                  work, shared.stages);
       wait_until_in_flight<0>();
       Writer::stage(sums, shared.buffer);
       __syncthreads();
-      Writer::store(shared.buffer, epilogue, scheduler.work());
+      Work const done = scheduler.work();  // again, rather than held in registers through the loop
+      Writer::store(shared.buffer, schedule.epilogue(done, epilogue), done);
       if constexpr (kPersistent) __syncthreads();
-    } while (kPersistent && scheduler.advance());
+    }
     schedule.turn.end();
   }
 

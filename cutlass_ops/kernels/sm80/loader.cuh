@@ -1,7 +1,8 @@
-// Loads tiles of a matrix, or of the patches of an image, with cp.async and with zeros outside.
+// Loads tiles of a matrix, of picked lines or of the patches of an image, with cp.async and with zeros outside.
 #pragma once
 
 #include "common/patches.cuh"
+#include "common/picked_lines.cuh"
 #include "sm80/cutlass.cuh"
 #include "sm80/tile.cuh"
 
@@ -37,17 +38,12 @@ template <class Operand_, int kThreads, int kWordBytes> class Loader {
     char* target = stage + own_line() * Operand::kPitch + own_word() * kWordBytes;
     static_for<kEnd - kFirst>([&](auto pass) {
       constexpr int kLine = (kFirst + pass) * kLinesPerPass;
-      Copy::copy(*reinterpret_cast<Unit const*>(source), *reinterpret_cast<Unit*>(target + kLine * Operand::kPitch),
-                 kLine < lines_left && positions_left > 0);
+      copy_or_zero<kWordBytes>(source, target + kLine * Operand::kPitch, kLine < lines_left && positions_left > 0);
       source += kLinesPerPass * matrix.line_stride;
     });
   }
 
  private:
-  using Unit = Word<kWordBytes>;
-  using Copy = cute::conditional_t<kWordBytes == 16, cute::SM80_CP_ASYNC_CACHEGLOBAL_ZFILL<Unit>,
-                                   cute::SM80_CP_ASYNC_CACHEALWAYS_ZFILL<Unit>>;
-
   static constexpr int kWordElements = kWordBytes / Operand::kElementBytes;
   static constexpr int kWordsPerLine = Operand::kLineBytes / kWordBytes, kLinesPerPass = kThreads / kWordsPerLine;
   static constexpr int kPasses = Operand::kLines / kLinesPerPass;
@@ -61,29 +57,26 @@ template <class Operand_, int kThreads, int kWordBytes> class Loader {
   int lines_left_, positions_left_;
 };
 
-template <class Operand_, int kThreads, int kWordBytes, int kAxes, bool kOfPlanes> class GatherLoader {
+template <class Operand, int kThreads, int kWordBytes>
+using DealOf = Deal<kThreads, Operand::kLines, Operand::kLineBytes, kWordBytes>;
+
+template <class Operand_, class Gather> class GatherLoader {
  public:
   using Operand = Operand_;
-  using Params = GatherParams;
+  using Params = typename Gather::Params;
 
   CUTLASS_OPS_INLINE GatherLoader(Params const& params, Work const& work, int first) : gather_(params) {
     gather_.seek(work.inner_batch, first);
   }
 
   template <int kPart, int kParts> CUTLASS_OPS_INLINE void load(int k, bool wanted, char* stage) const {
-    using Unit = Word<kWordBytes>;
     gather_.template for_each_word<kPart, kParts>(k, wanted, [&](int line, int byte, char const* source, bool inside) {
-      // Through L1, since neighbouring taps read the same pixels.
-      cute::SM80_CP_ASYNC_CACHEALWAYS_ZFILL<Unit>::copy(*reinterpret_cast<Unit const*>(source),
-                                                        *reinterpret_cast<Unit*>(stage + line * Operand::kPitch + byte),
-                                                        inside);
+      copy_or_zero<Gather::kWordBytes, Gather::kRereads>(source, stage + line * Operand::kPitch + byte, inside);
     });
   }
 
  private:
-  Gather<kAxes, kThreads, Operand::kLines, Operand::kLineBytes, Operand::kElementBytes, kWordBytes, Operand::kKMajor,
-         kOfPlanes>
-      gather_;
+  Gather gather_;
 };
 
 }  // namespace cutlass_ops::sm80

@@ -7,6 +7,7 @@ from ...dtypes import DType
 from ...problem import FULL_ALIGNMENT, Operand
 from ...runtime.arguments import Argument, Struct, pack
 from ..common.convert import NOT_K_MAJOR
+from ..common.indices import NOT_GATHERABLE, pack_picked_lines
 from ..common.patches import Patches
 from ..common.primitives import Strided, round_up, strided
 
@@ -28,6 +29,7 @@ class Loader:
     obstacle: str | None = None
     axes: int = 0
     """Of the image whose patches it gathers. 0 for a matrix."""
+    is_picked: bool = False
 
     @classmethod
     def of(cls, factor: Operand) -> "Loader":
@@ -36,7 +38,11 @@ class Loader:
             return cls(dtype, k_major, factor.word_bytes, axes=len(factor.taps))
         if not k_major and dtype.size == 1:
             return cls(dtype, True, FULL_ALIGNMENT, NOT_K_MAJOR)
-        word_bytes = (factor if k_major else factor.transposed).vector_bytes
+        word_bytes = factor.in_memory_order.vector_bytes
+        if factor.picks:
+            if word_bytes < _SMALLEST_WORD:
+                return cls(dtype, True, FULL_ALIGNMENT, NOT_GATHERABLE)
+            return cls(dtype, k_major, word_bytes, is_picked=True)
         if word_bytes < _SMALLEST_WORD:
             return cls(
                 dtype, k_major, FULL_ALIGNMENT, "its lines are not contiguous, or do not start and end on 4 bytes"
@@ -44,17 +50,25 @@ class Loader:
         return cls(dtype, k_major, word_bytes)
 
     @property
+    def gathers(self) -> bool:
+        return self.is_picked or self.axes > 0
+
+    @property
     def label(self) -> str:
         return (
             f"gather{self.axes}d_" * bool(self.axes)
+            + "picked_" * self.is_picked
             + ("k" if self.k_major else "mn")
             + str(self.word_bytes % FULL_ALIGNMENT or "")
         )
 
     def cpp(self, extent: int, of_planes: bool) -> str:
         operand = f"OperandTile<{self.dtype.cpp}, {extent}, {self.k_major:d}>"
+        gather = f"DealOf<{operand}, Shape::kThreads, {self.word_bytes}>, {self.dtype.size}, {self.k_major:d}"
         if self.axes:
-            return f"GatherLoader<{operand}, Shape::kThreads, {self.word_bytes}, {self.axes}, {of_planes:d}>"
+            return f"GatherLoader<{operand}, Patches<{gather}, {self.axes}, {of_planes:d}>>"
+        if self.is_picked:
+            return f"GatherLoader<{operand}, PickedLines<{gather}>>"
         return f"Loader<{operand}, Shape::kThreads, {self.word_bytes}>"
 
     def with_padding(self, copy: Operand) -> Operand:
@@ -68,5 +82,7 @@ class Loader:
     def pack(self, factor: Operand) -> Argument:
         if isinstance(factor, Patches):
             return factor.pack_for_gather()
+        if factor.picks:
+            return pack_picked_lines(factor)
         matrix = factor if self.k_major else factor.transposed
         return pack(LoaderParams, matrix=strided(matrix), lines=matrix.lines, positions=matrix.positions)

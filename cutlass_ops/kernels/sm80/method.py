@@ -1,6 +1,7 @@
 """Ranks the portable family's tiles for a product, and adds the launches for one of them."""
 
 import contextlib
+import functools
 import math
 import operator
 from collections.abc import Iterator, Sequence
@@ -12,11 +13,13 @@ from ...tuning.choice import Choice
 from ..arithmetic import Arithmetic
 from ..common.convert import readable_copy
 from ..common.epilogue import EpilogueType
+from ..common.groups import ListedProblem, is_grouped
 from ..common.patches import Taps
 from ..common.primitives import ceil_div
 from ..common.reduce import LARGEST_WORKSPACE
-from ..common.schedule import Cluster, schedule
-from ..method import Product, Target, product_launch
+from ..common.schedule import Cluster
+from ..method import Target
+from ..product_launches import Side, Tiling, add_product
 from ..program import Program
 from . import cost
 from .loader import Loader
@@ -30,14 +33,18 @@ class PortableMethod:
         self._swapped = problem.out.is_column_major
         a, b = Loader.of(problem.a), Loader.of(problem.b.transposed)
         self._k_major = (b.k_major, a.k_major) if self._swapped else (a.k_major, b.k_major)
-        self._gathers = bool(a.axes or b.axes)
-        self._steps = arithmetic.steps(problem.sizes.k)
+        self._is_crowded = a.gathers or b.gathers or is_grouped(problem)
+        self._most_splits = 1 if is_grouped(problem) else arithmetic.steps(problem.sizes.k)
+        self._cannot_read = isinstance(problem, ListedProblem) and bool(a.obstacle or b.obstacle)
         self.sizes, self.suffix = problem.sizes, suffix_of(arithmetic)
         out = f"{problem.out.dtype}/{'column' if self._swapped else 'row'}"
+        out += " scattered" * bool(problem.out.picks) + " added" * problem.epilogue.adds
         self.kind = f"sm80 gemm {arithmetic} a={a.label} b={b.label} out={out}"
 
     def _resources(self, tile: Tile) -> Resources:
-        return resources(tile, self._arithmetic, self._k_major, self._gathers, self._gpu)
+        if self._cannot_read:
+            raise ValueError("a list's factors are read where they lie, and these do not start and end on 4 bytes")
+        return resources(tile, self._arithmetic, self._k_major, self._is_crowded, self._gpu)
 
     def _as_tiled(self, sizes: Sizes) -> Sizes:
         return sizes._replace(m=sizes.n, n=sizes.m) if self._swapped else sizes
@@ -48,7 +55,7 @@ class PortableMethod:
             self._resources(tile)
         except ValueError as error:
             raise ValueError(f"tile {choice.tile!r} cannot compute this problem: {error}") from None
-        return Choice(f"{tile}{self.suffix}", min(choice.split_k, self._steps))
+        return Choice(f"{tile}{self.suffix}", min(choice.split_k, self._most_splits))
 
     def variants(self, choice: Choice) -> list[Choice]:
         return []
@@ -66,7 +73,7 @@ class PortableMethod:
         batch, m, n, _ = self._as_tiled(self.sizes)
         slots = self._gpu.sm_count * self._resources(tile).blocks_per_sm
         filling = slots / (batch * ceil_div(m, tile.m) * ceil_div(n, tile.n))
-        most = min(self._steps, LARGEST_WORKSPACE // (math.prod(self.sizes[:3]) * self._arithmetic.sum.size))
+        most = min(self._most_splits, LARGEST_WORKSPACE // (math.prod(self.sizes[:3]) * self._arithmetic.sum.size))
         wanted = (filling / 2, filling, 2 * filling, 2, 3) if filling > 0.3 else ()
         return {1, *(max(1, min(int(splits), most)) for splits in wanted)}
 
@@ -74,7 +81,7 @@ class PortableMethod:
         timings = []
         for own in CATALOGUE if tile is None else [Tile.parse(tile)]:
             with contextlib.suppress(ValueError):
-                for splits in sorted(self._splits(own)) if split_k is None else [min(split_k, self._steps)]:
+                for splits in sorted(self._splits(own)) if split_k is None else [min(split_k, self._most_splits)]:
                     timings.append((Choice(f"{own}{self.suffix}", splits), self._microseconds(own, splits, self.sizes)))
         return iter(sorted(timings, key=operator.itemgetter(1)))
 
@@ -95,9 +102,10 @@ class PortableMethod:
         rows, columns = self.readable_factors(program)[:: -1 if self._swapped else 1]
         a, b, epilogue = Loader.of(rows), Loader.of(columns), EpilogueType.of(target.epilogue, arithmetic.sum)
         # A kernel that stands by has few blocks, which each take many tiles, so that it is quick to leave.
-        stands_by = target.stands_by(arithmetic)
-        resident = gpu.sm_count * self._resources(tile).blocks_per_sm if stands_by else None
-        source = kernel(tile, arithmetic, a, b, epilogue, stands_by, gpu)
-        order = schedule(program, rows, columns, Cluster(tile.m, tile.n), self._steps, target.splits, resident)
-        loaders = a.pack(rows), b.pack(columns)
-        program.launches.append(product_launch(source, loaders, order, target, Product(self._problem, arithmetic, gpu)))
+        stands_by, needs = target.stands_by(arithmetic), self._resources(tile)
+        resident = gpu.sm_count * needs.blocks_per_sm if stands_by or is_grouped(self._problem) else None
+        source = functools.partial(kernel, tile, arithmetic, a, b, epilogue, needs, stands_by, gpu)
+        tiling = Tiling(
+            source, arithmetic, Side(rows, a.pack), Side(columns, b.pack), Cluster(tile.m, tile.n), resident
+        )
+        add_product(program, self._problem, tiling, target)

@@ -8,9 +8,10 @@ from ...runtime.launch import Kernel
 from ..arithmetic import Arithmetic
 from ..common.epilogue import EpilogueType
 from ..common.planes import gate_source
+from ..product_launches import Order
 from ..program import kernel_source
 from .loader import Loader
-from .tile import ON_TENSOR_CORES, WITH_MULTIPLY_ADDS, Tile, resources
+from .tile import ON_TENSOR_CORES, WITH_MULTIPLY_ADDS, Resources, Tile
 
 _STAGES_PER_PLAIN_SUM = 2
 
@@ -23,15 +24,16 @@ using Multiplier = {multiplier};
 using A = {a};
 using B = {b};
 using Finish = {epilogue.cpp};
+using Order = {order.cpp};
 using Gemm = Kernel<Shape, {needs.stages}, Multiplier, {stages_per_sum}, {arithmetic.of_planes:d}, A, B, Finish>;
 static_assert(Gemm::kSharedBytes <= {needs.shared_bytes});
 
 extern "C" __global__ __launch_bounds__({tile.threads}, {needs.blocks_per_sm})
 void {name}(
     __grid_constant__ A::Params const a, __grid_constant__ B::Params const b,
-    __grid_constant__ Schedule const schedule,
+    __grid_constant__ Order const schedule,
     __grid_constant__ EpilogueParams const epilogue{gate.parameter}) {{{gate.check}
-  Gemm::run<{stands_by:d}>(a, b, schedule, epilogue);
+  Gemm::run<{is_persistent:d}>(a, b, schedule, epilogue);
 }}
 """
 
@@ -52,10 +54,17 @@ def _multiplier(arithmetic: Arithmetic, a: Loader, b: Loader) -> str:
 
 @functools.cache
 def kernel(
-    tile: Tile, arithmetic: Arithmetic, a: Loader, b: Loader, epilogue: EpilogueType, stands_by: bool, gpu: Gpu
+    tile: Tile,
+    arithmetic: Arithmetic,
+    a: Loader,
+    b: Loader,
+    epilogue: EpilogueType,
+    needs: Resources,
+    stands_by: bool,
+    gpu: Gpu,
+    order: Order,
 ) -> Kernel:
-    needs = resources(tile, arithmetic, (a.k_major, b.k_major), bool(a.axes or b.axes), gpu)
-    name = f"sm80_gemm_{arithmetic}_{tile}{suffix_of(arithmetic)}_{a.label}_{b.label}_to_{epilogue.label}"
+    name = f"sm80_gemm{order.label}_{arithmetic}_{tile}{suffix_of(arithmetic)}_{a.label}_{b.label}_to_{epilogue.label}"
     name += "_standby" * stands_by
     stages_per_sum = arithmetic.products_per_step if arithmetic.on_tensor_cores else _STAGES_PER_PLAIN_SUM
     text = _SOURCE.format(
@@ -68,7 +77,8 @@ def kernel(
         b=b.cpp(tile.n, arithmetic.of_planes),
         epilogue=epilogue,
         needs=needs,
-        stands_by=stands_by,
+        order=order,
+        is_persistent=stands_by or order != Order(),
         gate=gate_source(stands_by or arithmetic.of_planes, arithmetic),
     )
     return Kernel(kernel_source(name, text, gpu), tile.threads, needs.shared_bytes)

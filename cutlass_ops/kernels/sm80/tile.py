@@ -68,11 +68,11 @@ def _stage_bytes(extent: int, k_major: bool, size: int) -> int:
     return lines * (line_bytes + (32 if size == 8 or (size == 4 and not k_major) else 16))
 
 
-def resources(tile: Tile, arithmetic: Arithmetic, k_major: tuple[bool, bool], gathers: bool, gpu: Gpu) -> Resources:
-    """Raises ValueError with the reason if the tile cannot be built."""
+def resources(tile: Tile, arithmetic: Arithmetic, k_major: tuple[bool, bool], is_crowded: bool, gpu: Gpu) -> Resources:
+    """Raises ValueError with the reason if the tile cannot be built. Gathers and groups crowd the registers."""
     sum_registers = tile.m * tile.n // tile.threads * arithmetic.sum.size // 4 * (1 + arithmetic.sums_stepwise)
     has_large_fragments = arithmetic.a.is_float8 or not arithmetic.on_tensor_cores  # some GPUs widen float8 in them
-    if sum_registers > (64 if has_large_fragments or gathers else 128):
+    if sum_registers > (64 if has_large_fragments or is_crowded else 128):
         raise ValueError("its sums do not fit in the registers")
     stage = _stage_bytes(tile.m, k_major[0], arithmetic.a.size) + _stage_bytes(tile.n, k_major[1], arithmetic.a.size)
     staged_sums = tile.m * (tile.n + 8) * arithmetic.sum.size

@@ -48,7 +48,7 @@ template <class Tile, class Multiplier, class Epilogue> struct Writer {
         auto const sums = reinterpret_cast<Vector<Sum, kWidth> const&>(buffer.at[row][column]);
         Vector<typename Epilogue::Value, kWidth> scaled;
         static_for<kWidth>([&](auto i) { scaled[i] = Epilogue::times_alpha(params, sums[i]); });
-        Epilogue::target(params, place, work.split) = Epilogue::finish(params, scaled, terms[pass]);
+        Epilogue::store(params, place, scaled, terms[pass], work.split);
       });
     }
   }

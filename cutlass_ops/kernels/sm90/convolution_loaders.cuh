@@ -22,12 +22,12 @@ class Im2colLoader : public BoxLoader<Operand, Im2colLoaderParams, Sharers, kBox
 
   CUTLASS_OPS_INLINE void seek(Work const&, int first) {
     this->first_ = first;
-    if constexpr (kKMajor) window_ = this->params_.geometry.template window<kAxes>(first + Sharers::rank() * kBoxRows);
+    if constexpr (kKMajor) window_ = this->params_->geometry.template window<kAxes>(first + Sharers::rank() * kBoxRows);
   }
 
   CUTLASS_OPS_INLINE void load(int step, Stage stage, bool leader) const {
     if (!leader) return;
-    PatchGeometry const& geometry = this->params_.geometry;
+    PatchGeometry const& geometry = this->params_->geometry;
     this->for_each_box(step, stage, [&](char* box, int2 origin) {
       Pixels const pixels(origin.y);
       // A tile may reach past the last tap, whose offset need not fit the instruction.
@@ -43,47 +43,14 @@ class Im2colLoader : public BoxLoader<Operand, Im2colLoaderParams, Sharers, kBox
                                        cute::index_sequence<kAxis...>) const {
     auto* barrier = reinterpret_cast<uint64_t*>(&stage.full);
     if constexpr (Sharers::kCount > 1)
-      cute::SM90_TMA_LOAD_IM2COL_MULTICAST::copy(this->params_.map, barrier, Sharers::mask(), box, channel,
+      cute::SM90_TMA_LOAD_IM2COL_MULTICAST::copy(this->params_->map, barrier, Sharers::mask(), box, channel,
                                                  window.at[kAxis]..., window.rest, uint16_t(tap.at[kAxis])...);
     else
-      cute::SM90_TMA_LOAD_IM2COL::copy(this->params_.map, barrier, box, channel, window.at[kAxis]..., window.rest,
+      cute::SM90_TMA_LOAD_IM2COL::copy(this->params_->map, barrier, box, channel, window.at[kAxis]..., window.rest,
                                        uint16_t(tap.at[kAxis])...);
   }
 
   Spot<kAxes> window_;
-};
-
-// Patches that TMA cannot load, by all of the producer's threads.
-template <class Operand_, int kWordBytes, int kAxes, bool kOfPlanes> class GatherLoader {
- public:
-  using Operand = Operand_;
-  using Params = GatherParams;
-  static constexpr int kTransactionBytes = 0, kArrivals = kWarpGroupThreads, kSpareBytes = 0;
-
-  CUTLASS_OPS_INLINE explicit GatherLoader(Params const& params) : gather_(params) {}
-
-  static CUTLASS_OPS_INLINE void prepare(Params const&) {}
-
-  CUTLASS_OPS_INLINE void seek(Work const& work, int first) { gather_.seek(work.inner_batch, first); }
-
-  CUTLASS_OPS_INLINE void load(int step, Stage stage, bool) const {
-    using Unit = Word<kWordBytes>;
-    gather_.for_each_word(step * Operand::kDepth, true, [&](int line, int byte, char const* source, bool inside) {
-      char* target = stage.tile + byte / kRowBytes * kSlabBytes + swizzled_offset(line, byte % kRowBytes);
-      // Through L1, since neighbouring taps read the same pixels.
-      cute::SM80_CP_ASYNC_CACHEALWAYS_ZFILL<Unit>::copy(*reinterpret_cast<Unit const*>(source),
-                                                        *reinterpret_cast<Unit*>(target), inside);
-    });
-    cutlass::arch::cpasync_barrier_arrive_noinc(reinterpret_cast<uint64_t*>(&stage.full));
-  }
-
- private:
-  static constexpr bool kKMajor = Operand::kMajor == Major::K;
-  static constexpr int kLines = kKMajor ? Operand::kExtent : Operand::kDepth;
-
-  Gather<kAxes, kWarpGroupThreads, kLines, Operand::kBytes / kLines, Operand::kElementBytes, kWordBytes, kKMajor,
-         kOfPlanes>
-      gather_;
 };
 
 struct alignas(64) TapLoaderParams {
@@ -103,7 +70,7 @@ class TapLoader : public BoxLoader<Operand, TapLoaderParams, Sharers, kBoxRows> 
 
   CUTLASS_OPS_INLINE void load(int step, Stage stage, bool leader) const {
     if (!leader) return;
-    TapLoaderParams const& params = this->params_;
+    TapLoaderParams const& params = *this->params_;
     uint32_t tap = step * Operand::kDepth;
     int const step_in_tap = params.depth.split(tap) / Operand::kDepth;
     int const coordinate = params.first_tap + tap * params.tap_step + params.folds.jumps<2>(tap);

@@ -7,13 +7,16 @@
 //   kArrivals                how many threads arrive there by themselves; if any, all 128 call it
 //   kSpareBytes              shared memory that it needs per stage, besides the tile
 //   prepare(params)          called once, before anything else
+//   aim(params)              only for lists: called for each tile, with its own argument
 //   seek(work, first)        called for each tile, with its first row or column
 //   load(step, stage, leader)   starts to fill a stage, with zeros outside the operand
 //   finish(age, stage)       only with spare bytes: called once the copies of `age` loads ago have landed
 #pragma once
 
+#include "common/groups.cuh"
 #include "sm90/cluster_sum.cuh"
 #include "sm90/convolution_loaders.cuh"
+#include "sm90/gather_loader.cuh"
 #include "sm90/main_loop.cuh"
 #include "sm90/pipeline.cuh"
 #include "sm90/realigning_loader.cuh"
@@ -34,6 +37,8 @@ class Kernel {
   using Cluster = typename Tile::Cluster;
   using OperandA = typename LoaderA::Operand;
   using OperandB = typename LoaderB::Operand;
+  using Schedule = typename Writer::Schedule;
+  using Scheduler = typename Schedule::template Scheduler<Tile>;
   using Mma = sm90::Mma<Tile, Atom, OperandA, OperandB>;
   using ClusterSum = sm90::ClusterSum<Tile, typename Writer::Pieces>;
 
@@ -68,7 +73,7 @@ class Kernel {
     // The shuffle tells the compiler that a warp agrees on this.
     int const warp_group = __shfl_sync(~0u, threadIdx.x / kWarpGroupThreads, 0);
 
-    if (threadIdx.x == 0) LoaderA::prepare(a), LoaderB::prepare(b);
+    if (Schedule::kSharesArguments && threadIdx.x == 0) LoaderA::prepare(a), LoaderB::prepare(b);
     if (warp_group == 1) {
       int const thread = thread_in_warp_group();
       if (thread < kStages) shared.barriers.init(thread, kThreadArrivals + (kTransactionBytes > 0));
@@ -81,8 +86,8 @@ class Kernel {
     if (warp_group == 0) {
       if constexpr (Registers::kProducer > 0) cutlass::arch::warpgroup_reg_dealloc<Registers::kProducer>();
       bool const leader = __shfl_sync(~0u, threadIdx.x / 32, 0) == 0 && cute::elect_one_sync();
-      if constexpr (kThreadArrivals > 0) produce(LoaderA(a), LoaderB(b), schedule, shared, leader);
-      else if (leader) produce(LoaderA(a), LoaderB(b), schedule, shared, true);
+      if constexpr (kThreadArrivals > 0) produce(a, b, schedule, shared, leader);
+      else if (leader) produce(a, b, schedule, shared, true);
     } else {
       if constexpr (Registers::kConsumer > 0) cutlass::arch::warpgroup_reg_alloc<Registers::kConsumer>();
       consume(schedule, epilogue, shared, warp_group - 1);
@@ -90,11 +95,19 @@ class Kernel {
   }
 
  private:
-  static CUTLASS_OPS_INLINE void produce(LoaderA a, LoaderB b, Schedule const& schedule, Shared& shared, bool leader) {
-    Scheduler<Tile> scheduler(schedule);
+  static CUTLASS_OPS_INLINE void produce(typename LoaderA::Params const& params_a, typename LoaderB::Params const& params_b,
+                                         Schedule const& schedule, Shared& shared, bool leader) {
+    LoaderA a(params_a);
+    LoaderB b(params_b);
+    Scheduler scheduler(schedule);
     Pipeline pipeline(shared.barriers);
-    Work work = scheduler.work();
-    a.seek(work, work.row), b.seek(work, work.column);
+    Work work;
+    auto seek = [&] {
+      work = scheduler.work();
+      if constexpr (!Schedule::kSharesArguments) a.aim(schedule.a(work, params_a)), b.aim(schedule.b(work, params_b));
+      a.seek(work, work.row), b.seek(work, work.column);
+    };
+    if (scheduler.has_work()) seek();
     schedule.turn.begin();
 
     auto stages = [&](int age, auto body) {
@@ -110,7 +123,7 @@ class Kernel {
     };
 
     int unfinished = 0;
-    while (true) {
+    while (scheduler.has_work()) {
       constexpr int kPerStep = MainLoop::kStagesPerStep;
 #pragma unroll 1
       for (int step = work.first_step * kPerStep; step < (work.first_step + work.steps) * kPerStep; ++step) {
@@ -127,8 +140,7 @@ class Kernel {
         }
       }
       if (!scheduler.advance()) break;
-      work = scheduler.work();
-      a.seek(work, work.row), b.seek(work, work.column);
+      seek();
     }
     if constexpr (kThreadArrivals > 0) cute::cp_async_wait<0>();
 #pragma unroll 1
@@ -139,17 +151,17 @@ class Kernel {
 
   static CUTLASS_OPS_INLINE void consume(Schedule const& schedule, EpilogueParams const& epilogue, Shared& shared,
                                          int consumer) {
-    Scheduler<Tile> scheduler(schedule);
+    Scheduler scheduler(schedule);
     Pipeline pipeline(shared.barriers);
     Mma const mma(shared.a[0], shared.b[0], consumer);
-    Writer writer(epilogue, shared.buffers[consumer], consumer);
+    Writer writer(schedule, epilogue, shared.buffers[consumer], consumer);
     schedule.turn.begin();
 
-    for (bool tile_follows = true; tile_follows;) {
+    for (bool tile_follows = scheduler.has_work(); tile_follows;) {
       typename Tile::Sums sums;
       int const steps = scheduler.work().steps;
       MainLoop::begin(
-          sums, mma, pipeline, steps, [&] { writer.prefetch_c(scheduler.work()); },
+          sums, mma, pipeline, steps, [&] { writer.prefetch(scheduler.work()); },
           [&](int steps_left) { writer.keep_up(steps_left, steps); });
       Work const work = scheduler.work();  // again, rather than held in registers through the loop
       tile_follows = scheduler.advance();

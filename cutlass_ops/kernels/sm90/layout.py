@@ -7,6 +7,7 @@ from ...dtypes import DType, float32
 from ...problem import Operand, Problem
 from ..arithmetic import Arithmetic
 from ..common.epilogue import has_folds, in_memory_order
+from ..common.groups import ListedProblem, is_grouped
 from ..common.patches import Patches
 from .loaders import Access, Form
 from .resources import Resources, Traits, resources
@@ -31,6 +32,10 @@ class Layout:
     finishes_early: bool
     scaled: bool
     folded: bool
+    scattered: bool
+    adds: bool
+    grouped: bool
+    listed: bool
     stored_shares: tuple[float, float]
     """How much of each factor is in memory. Patches repeat their pixels."""
 
@@ -46,6 +51,10 @@ class Layout:
             finishes_early(problem.epilogue),
             bool(problem.epilogue.scale_a or problem.epilogue.scale_b),
             has_folds(problem.epilogue),
+            bool(problem.out.picks),
+            problem.epilogue.adds,
+            is_grouped(problem),
+            isinstance(problem, ListedProblem),
             (_stored_share(problem.a), _stored_share(problem.b)),
         )
 
@@ -56,6 +65,7 @@ class Layout:
 
         out = f"{self.output}/{'column' if self.out_column_major else 'row'}/{self.out_vector_bytes}"
         epilogue = ("light" if self.finishes_early else "heavy") + " scaled" * self.scaled + " folded" * self.folded
+        epilogue += " scattered" * self.scattered + " added" * self.adds
         return f"{self.arithmetic} a={factor(self.a)} b={factor(self.b)} out={out} {epilogue}"
 
     @property
@@ -75,11 +85,15 @@ class Layout:
             word_bytes,
             *finish,
             self.arithmetic,
-            folded=self.folded and not uses_workspace,
-            gathers_columns=columns.form is Form.GATHER,
+            uneven=self.grouped or ((self.folded or self.scattered) and not uses_workspace),
+            gathers_columns=columns.is_gathered,
             has_panels_of_taps=columns.form is Form.IM2COL and not columns.k_major,
         )
 
     def resources(self, tile: Tile, uses_workspace: bool) -> Resources:
         """Raises ValueError with the reason if the tile cannot be built."""
+        if self.grouped and (tile.swapped or not tile.is_persistent):
+            raise ValueError("groups take no tile that is swapped, or has a cluster of more than two blocks")
+        if self.listed and (self.a.is_copied(tile.in_place) or self.b.is_copied(tile.in_place)):
+            raise ValueError("a list's misaligned factors are read where they lie, by tiles that end in _inplace")
         return resources(tile, self.traits(tile, uses_workspace))

@@ -11,6 +11,7 @@ from ...runtime import tensor_map
 from ...runtime.arguments import Address, Argument, MappedTensor, Struct, pack
 from ..arithmetic import STAGE_BYTES
 from ..common.convert import NOT_K_MAJOR
+from ..common.indices import NOT_GATHERABLE, pack_picked_lines
 from ..common.patches import Patches, Taps
 from ..common.primitives import Strided, address_of, strided
 from . import convolution_loaders
@@ -28,6 +29,11 @@ class TmaLoaderParams(Struct):
     )
 
 
+class MapAlone(Struct):
+    cpp_name = "cutlass_ops::sm90::MapAlone"
+    _fields_ = (("map", c_char * tensor_map.SIZE),)
+
+
 class ThreadLoaderParams(Struct):
     cpp_name = "cutlass_ops::sm90::ThreadLoaderParams"
     _fields_ = (("matrix", Strided), ("end", c_void_p), ("lines", c_int), ("positions", c_int))
@@ -38,6 +44,7 @@ class Form(enum.StrEnum):
     IM2COL = "im2col"
     GATHER = "gather"
     TAPS = "taps"
+    PICKED = "picked"
 
 
 @dataclass(frozen=True)
@@ -65,6 +72,12 @@ class Access:
                 return cls(convolution_loaders.is_k_major(factor), form=Form.TAPS)
             return cls(True, "a stage would span several taps, or they are not aligned")
         matrix = factor if k_major else factor.transposed
+        if factor.picks:
+            # Only TMA rounds to tf32.
+            suits_wgmma = matrix.dtype.size == 2 or (k_major and matrix.dtype.size == 1)
+            if suits_wgmma and matrix.vector_bytes > REALIGNED:
+                return cls(k_major, None, matrix.vector_bytes, Form.PICKED)
+            return cls(True, NOT_GATHERABLE)
         if not k_major and matrix.dtype.size != 2:
             return cls(True, NOT_K_MAJOR)
         if not matrix.has_contiguous_lines:
@@ -83,9 +96,13 @@ class Access:
     def is_copied(self, in_place: bool) -> bool:
         return self.obstacle is not None and not (in_place and self.word_bytes)
 
+    @property
+    def is_gathered(self) -> bool:
+        return self.form in (Form.GATHER, Form.PICKED)
+
     def word_by_threads(self, in_place: bool) -> int:
         """0 if TMA loads it, or its copy."""
-        return self.word_bytes * (in_place or self.form is Form.GATHER)
+        return self.word_bytes * (in_place or self.is_gathered)
 
     @property
     def label(self) -> str:
@@ -109,6 +126,7 @@ class Loader:
     is_b: bool
     sharers: int
     of_planes: bool
+    is_listed: bool = False
 
     @property
     def major(self) -> str:
@@ -128,16 +146,21 @@ class Loader:
         operand = f"OperandTile<{self.dtype.size}, {self.extent}, {self.major}>"
         boxes, word_bytes = f"{operand}, Sharers<Blocks, {self.is_b:d}>, {self.box_rows}", self.access.word_bytes
         patches = f"{self.access.axes}, {self.of_planes:d}"
+        gather = f"DealOf<{operand}, {word_bytes}>, {self.dtype.size}, {self.access.k_major:d}"
         match self.access.form:
             case Form.IM2COL:
                 return f"Im2colLoader<{boxes}, {patches}>"
             case Form.GATHER:
-                return f"GatherLoader<{operand}, {word_bytes}, {patches}>"
+                return f"GatherLoader<{operand}, Patches<{gather}, {patches}>>"
+            case Form.PICKED:
+                return f"GatherLoader<{operand}, PickedLines<{gather}>>"
             case Form.TAPS:
                 return f"TapLoader<{boxes}>"
         if word_bytes == REALIGNED:
             return f"RealigningLoader<{operand}>"
-        return f"ThreadLoader<{operand}, {word_bytes}>" if word_bytes else f"TmaLoader<{boxes}>"
+        if word_bytes:
+            return f"ThreadLoader<{operand}, {word_bytes}>"
+        return f"TmaLoader<{boxes}{', MapAlone' * self.is_listed}>"
 
     def pack(self, part: Operand) -> Argument:
         if isinstance(part, Patches):
@@ -148,6 +171,8 @@ class Loader:
             )
         if isinstance(part, Taps):
             return convolution_loaders.pack_taps(part, self.box_rows)
+        if part.picks:
+            return pack_picked_lines(part)
         matrix = part if self.access.k_major else part.transposed
         if self.access.word_bytes:
             end = Address(matrix.slot, matrix.offset + matrix.span.stop)
@@ -163,9 +188,12 @@ class Loader:
             box=(STAGE_BYTES // matrix.dtype.size, self.box_rows, 1, 1),
             rounds_to_tf32=self.dtype is float32,  # wgmma would truncate
         )
+        mapped = MappedTensor(address_of(matrix), layout)
+        if self.is_listed:
+            return pack(MapAlone, map=mapped)
         return pack(
             TmaLoaderParams,
-            map=MappedTensor(address_of(matrix), layout),
+            map=mapped,
             outer_batch_mask=-bool(matrix.strides[0]),
             inner_batch_mask=-bool(matrix.strides[1]),
         )

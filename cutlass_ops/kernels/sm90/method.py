@@ -15,8 +15,9 @@ from ..common.convert import readable_copy
 from ..common.patches import Taps
 from ..common.primitives import ceil_div
 from ..common.reduce import LARGEST_WORKSPACE
-from ..common.schedule import Cluster, schedule
-from ..method import Product, Target, product_launch
+from ..common.schedule import Cluster
+from ..method import Target
+from ..product_launches import Side, Tiling, add_product
 from ..program import Program
 from . import cost
 from .catalogue import catalogue
@@ -46,10 +47,10 @@ class HopperMethod:
         self._problem, self._gpu, self._layout = problem, gpu, Layout.of(problem, arithmetic)
         self.sizes = problem.sizes
         self.kind = f"sm90 gemm {self._layout}"
-        self._steps = arithmetic.steps(self.sizes.k)
+        self._most_splits = 1 if self._layout.grouped else arithmetic.steps(self.sizes.k)
 
     def checked(self, choice: Choice) -> Choice:
-        split_k = min(choice.split_k, self._steps)
+        split_k = min(choice.split_k, self._most_splits)
         tile = Tile.parse(choice.tile).for_split(split_k)
         if tile.in_place and not self._layout.can_read_in_place:
             tile = replace(tile, in_place=False)
@@ -63,7 +64,8 @@ class HopperMethod:
 
     def variants(self, choice: Choice) -> list[Choice]:
         # Which blocks run side by side decides how many requests L2 can merge, in ways that only timing shows.
-        return [choice._replace(tile=replace(Tile.parse(choice.tile), across=True).name)]
+        across = choice._replace(tile=replace(Tile.parse(choice.tile), across=True).name)
+        return [] if self._layout.grouped else [across]
 
     def facts(self, choices: Sequence[Choice]) -> tuple[Facts, np.ndarray]:
         """The cost model's view of checked choices: their tiles, and their splits through the workspace."""
@@ -99,17 +101,17 @@ class HopperMethod:
         """Pairs of a row of `facts` and a number of partial products in the workspace (1 for none)."""
         cluster_k = facts["cluster_k"][:, None]
         if pin is not None:
-            splits = min(pin, self._steps) / cluster_k
+            splits = min(pin, self._most_splits) / cluster_k
             wanted = splits % 1 == 0
         elif uses_workspace:
             # Whatever fills the SMs half, once or twice; and a few more, which can even out a last wave.
             filling = self._gpu.sm_count / cost.blocks_per_split(facts, self.sizes)[:, None]
             splits = np.hstack([filling * (0.5, 0.9, 1, 2), np.broadcast_to((2, 3), (len(filling), 2))])
-            splits = np.sort(np.floor(np.minimum(splits, self._steps / cluster_k)))
+            splits = np.sort(np.floor(np.minimum(splits, self._most_splits / cluster_k)))
             wanted = (np.diff(splits, prepend=0) > 0) & (filling > 0.3)
             wanted &= splits * math.prod(self.sizes[:3]) * self._layout.arithmetic.sum.size <= LARGEST_WORKSPACE
         else:
-            splits, wanted = np.ones_like(cluster_k), cluster_k <= self._steps
+            splits, wanted = np.ones_like(cluster_k), cluster_k <= self._most_splits
         rows, options = np.nonzero(wanted & ((splits > 1) if uses_workspace else (splits == 1)))
         return rows, splits[rows, options]
 
@@ -133,7 +135,7 @@ class HopperMethod:
         def loader(factor: Operand, extent: int, is_b: bool, sharers: int) -> Loader:
             access = Access.of(factor)
             assert not access.is_copied(tile.in_place), "a copy is always readable"
-            return Loader(factor.dtype, extent, access, is_b, sharers, layout.arithmetic.of_planes)
+            return Loader(factor.dtype, extent, access, is_b, sharers, layout.arithmetic.of_planes, layout.listed)
 
         tile, layout, gpu = Tile.parse(choice.tile), self._layout, self._gpu
         rows, columns = self.readable_factors(program, tile.in_place)[:: -1 if tile.swapped else 1]
@@ -142,7 +144,7 @@ class HopperMethod:
         needs = layout.resources(tile, target.splits > 1)
         cluster = Cluster(tile.m * tile.cluster_m, tile.n * tile.cluster_n, tile.cluster_size, tile.cluster_k)
         resident = gpu.sm_count * (1 + tile.half) if tile.is_persistent else None
-        source = kernel(replace(tile, across=False), layout.arithmetic, a, b, writer, needs, gpu)
-        order = schedule(program, rows, columns, cluster, self._steps, target.splits, resident, tile.across)
-        product = Product(self._problem, layout.arithmetic, gpu)
-        program.launches.append(product_launch(source, (a.pack(rows), b.pack(columns)), order, target, product))
+        source = functools.partial(kernel, replace(tile, across=False), layout.arithmetic, a, b, writer, needs, gpu)
+        sides = Side(rows, a.pack), Side(columns, b.pack)
+        tiling = Tiling(source, layout.arithmetic, *sides, cluster, resident, tile.across)
+        add_product(program, self._problem, tiling, target)

@@ -19,7 +19,7 @@ template <class Operand> class RealigningLoader : public ChunkedLoader<Operand, 
   CUTLASS_OPS_INLINE void load(int step, Stage stage, bool) {
     // compute-sanitizer counts a partial copy as a whole one, so the array's last chunk goes by element.
     // Half of its address is enough to tell: by element is right for any chunk.
-    uint32_t const last_chunk = low_word(this->params_.end) & ~15u;
+    uint32_t const last_chunk = low_word(this->params_->end) & ~15u;
     bool met_last_chunk = false;
     int const shift =
         for_own_aligned_chunks(step, stage, [&](bool wanted, uint4& target, char const* source, int bytes) {

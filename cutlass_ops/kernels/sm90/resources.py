@@ -17,7 +17,7 @@ REALIGNED = 2
 
 _SM_REGISTERS = 65536
 _MOST_STAGES = 12
-_SCALE_REGISTERS, _FOLD_REGISTERS, _MAIN_LOOP_REGISTERS = 8, 8, 32
+_SCALE_REGISTERS, _PLACE_REGISTERS, _MAIN_LOOP_REGISTERS = 8, 8, 32
 _NINTH_CHUNK_BYTES = 16
 _BARRIER_BYTES = 16 * (_MOST_STAGES + 1)
 _SIXTEEN_BIT = Arithmetic(bfloat16, bfloat16)
@@ -34,7 +34,8 @@ class Traits:
     output_bytes: int
     scaled: bool = False
     arithmetic: Arithmetic = _SIXTEEN_BIT
-    folded: bool = False
+    uneven: bool = False
+    """The place of a result takes more than strides to find: folds, indices or a group."""
     gathers_columns: bool = False
     has_panels_of_taps: bool = False
     """The columns are MN-major patches from TMA, which loads each panel from one tap."""
@@ -128,7 +129,7 @@ def resources(tile: Tile, traits: Traits) -> Resources:
     producer, consumer = _register_split(tile, traits)
     available = consumer or min(248, _SM_REGISTERS // (threads * blocks_per_sm) // 8 * 8)
     beside_sums, partial_sums = available - slabs * tile.n // 2, tile.n // 2 * traits.arithmetic.sums_stepwise
-    working = _working_registers(tile, traits) + _SCALE_REGISTERS * traits.scaled + _FOLD_REGISTERS * traits.folded
+    working = _working_registers(tile, traits) + _SCALE_REGISTERS * traits.scaled + _PLACE_REGISTERS * traits.uneven
     if beside_sums < max(working, partial_sums + _MAIN_LOOP_REGISTERS):
         raise ValueError("its sums do not fit in the registers")
     spare = max(0, beside_sums - working - partial_sums)  # held pieces are written during the main loop

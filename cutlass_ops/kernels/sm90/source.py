@@ -6,6 +6,7 @@ from ...problem import Gpu
 from ...runtime.launch import Kernel
 from ..arithmetic import Arithmetic
 from ..common.planes import gate_source
+from ..product_launches import Order
 from ..program import kernel_source
 from .loaders import Loader
 from .resources import Resources
@@ -23,7 +24,8 @@ using A = {a.cpp};
 using B = {b.cpp};
 using Finish = {writer.epilogue.cpp};
 using Vectors = {writer.vectors_cpp};
-using Out = Writer<Shape, Finish, Vectors, {writer.early:d}, {writer.transposed:d},
+using Order = {order.cpp};
+using Out = Writer<Shape, Order, Finish, Vectors, {writer.early:d}, {writer.transposed:d},
                    {needs.piece_columns}, {needs.held_pieces}>;
 using Budget = Registers<{needs.producer_registers}, {needs.consumer_registers}>;
 using Gemm = Kernel<Shape, {needs.stages}, Budget, Atom, {main_loop}, A, B, Out>;
@@ -32,7 +34,7 @@ static_assert(Gemm::kSharedBytes <= {needs.shared_bytes});
 extern "C" __global__ __launch_bounds__({needs.threads}, {blocks_per_sm}){cluster}
 void {name}(
     __grid_constant__ A::Params const a, __grid_constant__ B::Params const b,
-    __grid_constant__ Schedule const schedule,
+    __grid_constant__ Order const schedule,
     __grid_constant__ EpilogueParams const epilogue{gate.parameter}) {{{gate.check}
   Gemm::run(a, b, schedule, epilogue);
 }}
@@ -46,9 +48,9 @@ def _atom(tile: Tile, arithmetic: Arithmetic, a: Loader, b: Loader) -> str:
 
 @functools.cache
 def kernel(
-    tile: Tile, arithmetic: Arithmetic, a: Loader, b: Loader, writer: Writer, needs: Resources, gpu: Gpu
+    tile: Tile, arithmetic: Arithmetic, a: Loader, b: Loader, writer: Writer, needs: Resources, gpu: Gpu, order: Order
 ) -> Kernel:
-    name = f"sm90_gemm_{arithmetic}_{tile.name}_{a.label}_{b.label}_to_{writer.label}"
+    name = f"sm90_gemm{order.label}_{arithmetic}_{tile.name}_{a.label}_{b.label}_to_{writer.label}"
     text = _SOURCE.format(
         name=name,
         tile=tile,
@@ -60,6 +62,7 @@ def kernel(
         b=b,
         writer=writer,
         needs=needs,
+        order=order,
         blocks_per_sm=1 + tile.half,
         cluster=f" __cluster_dims__({tile.cluster_size}, 1, 1)" if tile.cluster_size > 1 else "",
     )

@@ -19,13 +19,15 @@ template <class Operand_, int kChunkBytes> class ChunkedLoader {
   using Params = ThreadLoaderParams;
   static constexpr int kTransactionBytes = 0, kArrivals = kWarpGroupThreads;
 
-  CUTLASS_OPS_INLINE explicit ChunkedLoader(Params const& params) : params_(params) {}
+  CUTLASS_OPS_INLINE explicit ChunkedLoader(Params const& params) : params_(&params) {}
+
+  CUTLASS_OPS_INLINE void aim(Params const& params) { params_ = &params; }
 
   static CUTLASS_OPS_INLINE void prepare(Params const&) {}
 
   CUTLASS_OPS_INLINE void seek(Work const& work, int first) {
     first_ = first;
-    matrix_ = params_.matrix.at({work.outer_batch, work.inner_batch, 0, 0});
+    matrix_ = params_->matrix.at({work.outer_batch, work.inner_batch, 0, 0});
   }
 
  protected:
@@ -56,15 +58,15 @@ template <class Operand_, int kChunkBytes> class ChunkedLoader {
     static_for<ceil_div(Operand::kRows, kSlabRows)>([&](auto slab) {
       int2 const origin = Operand::origin(slab * kSlabRows, first_, step);
       int const line = origin.y + own_row(), byte = own_chunk() * kChunkBytes;
-      int const positions_left = max(-Operand::kDepth, min(params_.positions - origin.x, 2 * Operand::kDepth));
-      int64_t const stride = params_.matrix.line_stride;
+      int const positions_left = max(-Operand::kDepth, min(params_->positions - origin.x, 2 * Operand::kDepth));
+      int64_t const stride = params_->matrix.line_stride;
       body(Share<slab * kSlabRows>{matrix_ + line * stride + int64_t(origin.x) * Operand::kElementBytes + byte,
-                                   kRowsPerPass * stride, params_.lines - line,
+                                   kRowsPerPass * stride, params_->lines - line,
                                    positions_left * Operand::kElementBytes - byte});
     });
   }
 
-  Params const& params_;
+  Params const* params_;
 
  private:
   char const* matrix_;
@@ -74,7 +76,6 @@ template <class Operand_, int kChunkBytes> class ChunkedLoader {
 // For lines that all start and end on a multiple of kWordBytes, which is 4 or 8.
 template <class Operand, int kWordBytes> class ThreadLoader : public ChunkedLoader<Operand, kWordBytes> {
   using Base = ChunkedLoader<Operand, kWordBytes>;
-  using Chunk = typename Base::Chunk;
 
  public:
   static constexpr int kSpareBytes = 0;
@@ -83,10 +84,8 @@ template <class Operand, int kWordBytes> class ThreadLoader : public ChunkedLoad
   CUTLASS_OPS_INLINE void load(int step, Stage stage, bool) const {
     this->for_each_share(step, [&](auto share) {
       static_for<decltype(share)::kPasses>([&](auto pass) {
-        cute::SM80_CP_ASYNC_CACHEALWAYS_ZFILL<Chunk>::copy(
-            *reinterpret_cast<Chunk const*>(share.source),
-            Base::swizzled(stage.tile, share.row(pass), Base::own_chunk()),
-            share.bytes_left > 0 && share.has_line(pass));
+        copy_or_zero<kWordBytes>(share.source, &Base::swizzled(stage.tile, share.row(pass), Base::own_chunk()),
+                                 share.bytes_left > 0 && share.has_line(pass));
         share.source += share.pass_stride;
       });
     });

@@ -12,7 +12,9 @@ template <class Operand_, class Params_, class Sharers, int kBoxRows> class BoxL
   using Params = Params_;
   static constexpr int kTransactionBytes = Operand::kBytes, kArrivals = 0, kSpareBytes = 0;
 
-  CUTLASS_OPS_INLINE explicit BoxLoader(Params const& params) : params_(params) {}
+  CUTLASS_OPS_INLINE explicit BoxLoader(Params const& params) : params_(&params) {}
+
+  CUTLASS_OPS_INLINE void aim(Params const& params) { params_ = &params; }
 
   static CUTLASS_OPS_INLINE void prepare(Params const& params) {
     cute::prefetch_tma_descriptor(reinterpret_cast<cute::TmaDescriptor const*>(params.map));
@@ -34,11 +36,11 @@ template <class Operand_, class Params_, class Sharers, int kBoxRows> class BoxL
     constexpr auto kHint = uint64_t(cute::TMA::CacheHintSm90::EVICT_NORMAL);
     auto* barrier = reinterpret_cast<uint64_t*>(&stage.full);
     if constexpr (Sharers::kCount > 1)
-      cute::SM90_TMA_LOAD_MULTICAST_4D::copy(params_.map, barrier, Sharers::mask(), kHint, box, x, y, z, w);
-    else cute::SM90_TMA_LOAD_4D::copy(params_.map, barrier, kHint, box, x, y, z, w);
+      cute::SM90_TMA_LOAD_MULTICAST_4D::copy(params_->map, barrier, Sharers::mask(), kHint, box, x, y, z, w);
+    else cute::SM90_TMA_LOAD_4D::copy(params_->map, barrier, kHint, box, x, y, z, w);
   }
 
-  Params const& params_;
+  Params const* params_;
   int first_;
 };
 
@@ -47,15 +49,22 @@ struct alignas(64) TmaLoaderParams {
   int outer_batch_mask, inner_batch_mask;  // zero where the operand is broadcast
 };
 
-template <class Operand, class Sharers, int kBoxRows>
-class TmaLoader : public BoxLoader<Operand, TmaLoaderParams, Sharers, kBoxRows> {
+// All that a single matrix needs, which lets a table hold more of them.
+struct alignas(64) MapAlone {
+  char map[128];
+};
+
+template <class Operand, class Sharers, int kBoxRows, class Params = TmaLoaderParams>
+class TmaLoader : public BoxLoader<Operand, Params, Sharers, kBoxRows> {
  public:
   using TmaLoader::BoxLoader::BoxLoader;
 
   CUTLASS_OPS_INLINE void seek(Work const& work, int first) {
     this->first_ = first;
-    outer_batch_ = work.outer_batch & this->params_.outer_batch_mask;
-    inner_batch_ = work.inner_batch & this->params_.inner_batch_mask;
+    if constexpr (cute::is_same_v<Params, TmaLoaderParams>) {
+      outer_batch_ = work.outer_batch & this->params_->outer_batch_mask;
+      inner_batch_ = work.inner_batch & this->params_->inner_batch_mask;
+    }
   }
 
   CUTLASS_OPS_INLINE void load(int step, Stage stage, bool leader) const {
@@ -66,7 +75,7 @@ class TmaLoader : public BoxLoader<Operand, TmaLoaderParams, Sharers, kBoxRows> 
   }
 
  private:
-  int outer_batch_, inner_batch_;
+  int outer_batch_ = 0, inner_batch_ = 0;
 };
 
 }  // namespace cutlass_ops::sm90

@@ -14,7 +14,7 @@ namespace cutlass_ops::sm90 {
 // kTransposed says that the tile's rows, not its columns, are adjacent in the output.
 // kEarly says that the whole epilogue is cheap enough to apply in registers, so that pieces are rounded
 // there and twice as many can be held. Otherwise they are staged as float and finished as they are stored.
-template <class Tile, class Epilogue, class Vectors, bool kEarly, bool kTransposed, int kPieceColumns, int kHeld>
+template <class Tile, class Schedule_, class Epilogue, class Vectors, bool kEarly, bool kTransposed, int kPieceColumns, int kHeld>
 class Writer {
   using Sums = typename Tile::Sums;
   using Output = typename Epilogue::Output;
@@ -25,26 +25,33 @@ class Writer {
   static constexpr int kPadding = kTransposed && !kRounded ? 4 : 8;  // against bank conflicts
 
  public:
+  using Schedule = Schedule_;
   using Pieces = sm90::Pieces<Tile, kPieceColumns>;
 
   struct alignas(16) Buffer {
     Staged at[kLines][kPositions + kPadding];
   };
 
-  CUTLASS_OPS_INLINE Writer(EpilogueParams const& params, Buffer& buffer, int consumer)
-      : params_(params), buffer_(buffer), consumer_(consumer) {}
+  CUTLASS_OPS_INLINE Writer(Schedule const& schedule, EpilogueParams const& shared, Buffer& buffer, int consumer)
+      : schedule_(schedule), shared_(shared), buffer_(buffer), consumer_(consumer) {}
 
-  // Called as a tile starts, so that its part of c is in L2 when it ends.
-  CUTLASS_OPS_INLINE void prefetch_c(Work const& work) const {
-    if constexpr (Epilogue::C::kPresent) {
-      constexpr int kRows = Tile::kSlabs * kSlabRows, kRun = 128 / sizeof(typename Epilogue::C::Element);
+  // Called as a tile starts, so that its indices, or else its part of c, are in L2 when it ends.
+  CUTLASS_OPS_INLINE void prefetch(Work const& work) const {
+    constexpr int kRows = Tile::kSlabs * kSlabRows;
+    EpilogueParams const& params = schedule_.epilogue(work, shared_);
+    if constexpr (Epilogue::kScatters) {
+      constexpr int kApart = ceil_div(kTransposed ? Tile::kN : kRows, kWarpGroupThreads);
+      params.picks.prefetch(place_in(work, consumer_ * kRows, 0, thread_in_warp_group() * kApart, 0).line);
+      __syncwarp();
+    } else if constexpr (Epilogue::C::kPresent) {
+      constexpr int kRun = 128 / sizeof(typename Epilogue::C::Element);
       constexpr int kRunsPerLine = ceil_div(kTransposed ? kRows : Tile::kN, kRun);
 #pragma unroll 1
       for (int run = thread_in_warp_group(); run < (kTransposed ? Tile::kN : kRows) * kRunsPerLine;
            run += kWarpGroupThreads) {
         Place const place = place_in(work, consumer_ * kRows, 0, run / kRunsPerLine, run % kRunsPerLine * kRun);
-        if (place.line < params_.lines && place.position < params_.positions)
-          asm volatile("prefetch.global.L2 [%0];" : : "l"(params_.c.at(place) + Epilogue::c_jumps(params_, place)));
+        if (place.line < params.lines && place.position < params.positions)
+          asm volatile("prefetch.global.L2 [%0];" : : "l"(params.c.at(place) + Epilogue::c_jumps(params, place)));
       }
       __syncwarp();
     }
@@ -53,7 +60,7 @@ class Writer {
   // Called while a tile's last step still runs, which hides the latency.
   CUTLASS_OPS_INLINE Vectors fetch_vectors(Work const& work) const {
     Vectors vectors;
-    vectors.fetch(params_, work, consumer_);
+    vectors.fetch(schedule_.epilogue(work, shared_), work, consumer_);
     return vectors;
   }
 
@@ -98,7 +105,7 @@ class Writer {
     static_for<Pieces::groups(kPiece)>([&](auto offset) {
       constexpr int kSlab = Pieces::slab(kPiece), kGroup = Pieces::first_group(kPiece) + offset;
       typename Epilogue::Value values[4];
-      static_for<4>([&](auto i) { values[i] = Epilogue::times_alpha(params_, sums[kSlab][kGroup * 4 + i]); });
+      static_for<4>([&](auto i) { values[i] = Epilogue::times_alpha(shared_, sums[kSlab][kGroup * 4 + i]); });
       if constexpr (!kSame<Output, int>) vectors.apply(values, kSlab, kGroup);
       if constexpr (kEarly) static_for<4>([&](auto i) { values[i] = Epilogue::Activation::apply(values[i]); });
       static_for<kWordsPerGroup>([&](auto i) {
@@ -168,14 +175,15 @@ class Writer {
     constexpr int kLinesPerPass = kWarpGroupThreads / kVectorsPerLine, kPasses = ceil_div(kLines, kLinesPerPass);
     constexpr int kPassesAtOnce = lesser(kPasses, 4);
 
+    EpilogueParams const& params = schedule_.epilogue(work_, shared_);
     int const row = (consumer_ * Tile::kSlabs + Pieces::slab(piece)) * kSlabRows;
     int const column = Pieces::first_group(piece) * 8, columns = Pieces::groups(piece) * 8;
     int const line = thread_in_warp_group() / kVectorsPerLine;
     int const position = thread_in_warp_group() % kVectorsPerLine * kWidth;
     Place const place = place_in(work_, row, column, line, position);
-    bool const inside = place.position < params_.positions && (kTransposed || position < columns);
-    int const lines_left = inside ? min(params_.lines - place.line, (kTransposed ? columns : kSlabRows) - line) : 0;
-    char* out = params_.out.at(place) + work_.split * params_.split_stride;
+    bool const inside = place.position < params.positions && (kTransposed || position < columns);
+    int const lines_left = inside ? min(params.lines - place.line, (kTransposed ? columns : kSlabRows) - line) : 0;
+    char* out = params.out.at(place) + work_.split * params.split_stride;
 
 #pragma unroll 1
     for (int first = 0; first < kPasses * kLinesPerPass; first += kPassesAtOnce * kLinesPerPass) {
@@ -191,18 +199,19 @@ class Writer {
       typename Epilogue::Terms terms[kPassesAtOnce];
       for_each_line([&](auto pass, int offset) {
         values[pass] = reinterpret_cast<Vector<Staged, kWidth>&>(buffer_.at[line + offset][position]);
-        terms[pass] = Epilogue::fetch(params_, below(offset));
+        terms[pass] = Epilogue::fetch(params, below(offset));
       });
       for_each_line([&](auto pass, int offset) {
-        int64_t const distance = offset * params_.out.line_stride + Epilogue::out_jumps(params_, below(offset));
-        auto& target = *reinterpret_cast<Vector<Output, kWidth>*>(out + distance);
-        if constexpr (kEarly) target = values[pass];
-        else target = Epilogue::finish(params_, values[pass], terms[pass]);
+        Vector<Output, kWidth> results;
+        if constexpr (kEarly) results = values[pass];
+        else results = Epilogue::finish(params, values[pass], terms[pass]);
+        Epilogue::deliver(params, below(offset), out + offset * params.out.line_stride, terms[pass], results);
       });
     }
   }
 
-  EpilogueParams const& params_;
+  Schedule const& schedule_;
+  EpilogueParams const& shared_;
   Buffer& buffer_;
   int const consumer_;
   Work work_;

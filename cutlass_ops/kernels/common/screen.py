@@ -1,0 +1,55 @@
+"""Launches that look for a bad index. The Python side of screen.cuh."""
+
+import functools
+from ctypes import c_void_p
+
+from ...blocks import BlockUpdate
+from ...problem import SCRATCH_SLOT, Gpu, Job, Operand, Work
+from ...runtime.arguments import Address, Struct, pack
+from ...runtime.launch import Kernel, Launch
+from ..program import Program, kernel_source
+from . import block_update
+from .indices import Indices, pack_indices
+from .primitives import ceil_div
+from .repack import with_aligned_elements
+
+FOUND_BYTES = 4
+_THREADS = 256
+
+_SOURCE = """#include "common/screen.cuh"
+
+extern "C" __global__ void screen(__grid_constant__ cutlass_ops::ScreenParams const params) {
+  cutlass_ops::screen(params);
+}
+"""
+
+
+class ScreenParams(Struct):
+    cpp_name = "cutlass_ops::ScreenParams"
+    _fields_ = (("picks", Indices), ("found", c_void_p), ("seen", c_void_p))
+
+
+@functools.cache
+def _kernel(gpu: Gpu) -> Kernel:
+    return Kernel(kernel_source("screen", _SOURCE, gpu), _THREADS, starts_early=False)
+
+
+def _add_screen(program: Program, operand: Operand, found: Address, allows_repeats: bool) -> None:
+    if not operand.picks or not operand.picks.indices.positions:
+        return
+    indices, limit = with_aligned_elements(program, operand.picks.indices), operand.picks.limit
+    seen = None if allows_repeats else Address(SCRATCH_SLOT, program.reserve(4 * ceil_div(limit, 32)))
+    params = pack(ScreenParams, picks=pack_indices(indices, limit), found=found, seen=seen)
+    program.launches.append(Launch(_kernel(program.gpu), ceil_div(indices.positions, _THREADS), (params,)))
+
+
+def screen_program(job: Job, gpu: Gpu) -> Program:
+    """Its scratch memory must start as zeros. Its first word then says whether an index is bad."""
+    program = Program(gpu)
+    found = Address(SCRATCH_SLOT, program.reserve(FOUND_BYTES))
+    if isinstance(job, BlockUpdate):
+        block_update.add_screen(program, job, found)
+    elif isinstance(job, Work):
+        for operand in (job.a, job.b, job.out):
+            _add_screen(program, operand, found, allows_repeats=operand is not job.out or job.epilogue.adds)
+    return program

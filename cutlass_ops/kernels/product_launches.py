@@ -1,0 +1,114 @@
+"""Adds the launches of a family's product kernel, under the schedule that the problem needs."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from ..groups import RaggedProblem
+from ..problem import Operand, Problem
+from ..runtime.arguments import Argument
+from ..runtime.launch import Kernel, Launch
+from .arithmetic import Arithmetic
+from .common import groups
+from .common.epilogue import bytes_moved, pack_epilogue
+from .common.groups import ListedProblem, Table
+from .common.schedule import Cluster, schedule
+from .method import Target
+from .program import Program
+
+SCHEDULE_ARGUMENT = 2
+
+
+class Order(NamedTuple):
+    """A schedule, as a kernel's name and source have it."""
+
+    label: str = ""
+    cpp: str = "Schedule"
+
+
+class Side(NamedTuple):
+    """A factor [outer, inner, rows, k], and its loader's packing."""
+
+    factor: Operand
+    pack: Callable[[Operand], Argument]
+
+
+@dataclass(frozen=True)
+class Tiling:
+    """What a family has decided."""
+
+    kernel: Callable[[Order], Kernel]
+    arithmetic: Arithmetic
+    rows: Side
+    columns: Side
+    cluster: Cluster
+    resident: int | None
+    """How many blocks fit on the GPU at once, or None to launch a cluster for every tile."""
+    across: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class ListLaunch(Launch):
+    """It can serve other members too, once they are written into its schedule."""
+
+    table: Table
+    capacity: int
+
+
+def _launch(
+    program: Program, kernel: Kernel, blocks: int, order: Argument, tiling: Tiling, target: Target, *done: Problem
+) -> Launch:
+    """Every family's kernels take their arguments in this order."""
+    arithmetic, gpu = tiling.arithmetic, program.gpu
+    loaders = (side.pack(side.factor) for side in (tiling.rows, tiling.columns))
+    epilogue = pack_epilogue(target.epilogue, arithmetic.sum, target.split_stride, target.splits)
+    arguments = (*loaders, order, epilogue, *filter(None, [target.gate]))
+    if target.stands_by(arithmetic):
+        return Launch(kernel, blocks, arguments)
+    moved = (p.a.distinct_bytes + p.b.distinct_bytes + bytes_moved(p.epilogue) * (target.splits == 1) for p in done)
+    return Launch(
+        kernel,
+        blocks,
+        arguments,
+        flops=2 * sum(math.prod(problem.sizes) for problem in done) // arithmetic.stages_per_step,
+        bytes_moved=sum(moved),
+        peak_flops=2 * arithmetic.rate(gpu) / arithmetic.products_per_step * gpu.sm_count * gpu.clock_hz,
+    )
+
+
+def _add_list(program: Program, problem: ListedProblem, tiling: Tiling, target: Target) -> None:
+    assert tiling.resident, "groups have persistent kernels"
+    blocks = tiling.resident - tiling.resident % tiling.cluster.blocks
+    table = Table(tiling.rows.pack, tiling.columns.pack, tiling.arithmetic)
+    entries, lead = list(map(table.entry, problem.members)), problem.members[0]
+    capacity = groups.capacity(problem, entries[0])
+    kernel = tiling.kernel(Order(f"_list{capacity}", f"ListSchedule<A::Params, B::Params, {capacity}>"))
+
+    def unread(side: Side, factor: Operand) -> Side:
+        """The table takes the place of the loader's own argument."""
+        return Side(factor, lambda _: Argument(bytes(len(side.pack(factor).data)), ()))
+
+    tiling = replace(tiling, rows=unread(tiling.rows, lead.a), columns=unread(tiling.columns, lead.b.transposed))
+    target = replace(target, epilogue=lead.epilogue)
+    for start in range(0, len(entries), capacity):
+        with program.independent(start > 0):
+            order = groups.list_schedule(program, entries[start : start + capacity], capacity)
+        launch = _launch(program, kernel, blocks, order, tiling, target, *problem.members[start : start + capacity])
+        program.launches.append(ListLaunch(**vars(launch), table=table, capacity=capacity))
+
+
+def add_product(program: Program, problem: Problem, tiling: Tiling, target: Target) -> None:
+    if isinstance(problem, ListedProblem):
+        _add_list(program, problem, tiling, target)
+        return
+    cluster, steps = tiling.cluster, tiling.arithmetic.steps(problem.sizes.k)
+    if isinstance(problem, RaggedProblem):
+        assert tiling.resident, "groups have persistent kernels"
+        tiles, order = groups.ragged_schedule(program, problem, cluster, steps)
+        kernel = tiling.kernel(Order("_ragged", "RaggedSchedule"))
+        blocks = min(tiles, tiling.resident // cluster.blocks) * cluster.blocks
+    else:
+        factors, kernel = (tiling.rows.factor, tiling.columns.factor), tiling.kernel(Order())
+        blocks, order = schedule(program, *factors, cluster, steps, target.splits, tiling.resident, tiling.across)
+    program.launches.append(_launch(program, kernel, blocks, order, tiling, target, problem))

@@ -1,0 +1,177 @@
+"""Many matrix products of different sizes in one launch."""
+
+import functools
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from .. import dispatch
+from ..groups import ProblemList, RaggedProblem
+from ..op import IndexCheck, Lowered, Op
+from ..problem import ArraySpec, Epilogue, Operand, Problem, Scalars
+from ..tuning.hints import Hint
+from . import checks, gemm, lists
+from .scalars import classified, with_scales
+
+_RAGGED_ARRAYS = (*gemm.ARRAYS[:-1], "offsets", "out")
+
+
+def grouped_gemm(
+    a: Any,
+    b: Any,
+    *,
+    offsets: Any = None,
+    bias: Any = None,
+    scale_a: Any = None,
+    scale_b: Any = None,
+    c: Any = None,
+    alpha: complex = 1,
+    beta: complex = 1,
+    activation: str | None = None,
+    out: Any = None,
+    out_dtype: Any = None,
+    precision: str = "full",
+    hint: Hint | None = None,
+    tile: str | None = None,
+    split_k: int | None = None,
+    stream: Any = None,
+) -> Any:
+    """`gemm` for each of many groups, in one launch. Groups may be empty.
+
+    Args:
+        a, b: lists of matrices; or with `offsets`, a [M, K] and b [groups, K, N].
+        offsets: the row of a at which each group ends, as int32 or int64. On the GPU they are never waited for.
+        bias, scale_a, scale_b, c: with lists, a list or one array for all groups. With `offsets`, bias and scale_b
+            are [N] or [groups, N], scale_a is [M], and c broadcasts to [M, N].
+        out: a list, or with `offsets` an array [M, N].
+        alpha, beta, activation, out_dtype, precision, hint, tile, stream: as for `gemm`.
+        split_k: groups are never split, so any pin counts as 1.
+
+    Returns:
+        A list of results, or with `offsets` one array [M, N].
+    """
+    alpha, beta, scalars = classified(alpha, beta, c)
+    if scale_a is not None or scale_b is not None:
+        alpha, scalars, scale_a, scale_b = with_scales(alpha, scalars, scale_a, scale_b)
+    options = (activation, out_dtype, precision, hint, tile, split_k, beta != 0, scalars)
+    inputs = a, b, c, bias, scale_a, scale_b
+    if offsets is not None:
+        return dispatch.call(_RAGGED, (*inputs, checks.as_indices(offsets), out), options, (alpha, beta), stream)
+    columns = _columns(*inputs, out)
+    if not a and stream is not dispatch.INTERCEPT:
+        return []
+    return dispatch.call_list(_MEMBER, _list_op(len(a)), columns, options, (alpha, beta), stream)
+
+
+def _columns(*arguments: Any) -> list[Sequence[Any] | None]:
+    columns: list[Sequence[Any] | None] = []
+    for name, given in zip(gemm.ARRAYS, arguments, strict=True):
+        if lists.is_list(given):
+            if len(given) != len(arguments[0]):
+                raise ValueError(f"a has {len(arguments[0])} groups but {name} has {len(given)}")
+            columns.append(given)
+        elif name in ("a", "b") or (name == "out" and given is not None):
+            raise TypeError(
+                f"{name} is of type {type(given).__name__}; pass lists of matrices, or offsets with a [M, K] and "
+                "b [groups, K, N]"
+            )
+        else:
+            columns.append(None if given is None else [given] * len(arguments[0]))
+    return columns
+
+
+def _lower_member(specs: Sequence[Any], *options: Any) -> Lowered:
+    checks.matrix("a", specs[0]), checks.matrix("b", specs[1])
+    return gemm.lower(specs, *options)
+
+
+def _lower_list(specs: Sequence[Any], *options: Any) -> Lowered:
+    def in_own_slot(operand: Operand, index: int) -> Operand:
+        return replace(operand, slot=operand.slot * count + index)
+
+    count, members, results = len(specs) // len(gemm.ARRAYS), [], list[ArraySpec]()
+    for index in range(count):
+        try:
+            lowered = _lower_member(specs[index::count], *options)
+        except (TypeError, ValueError) as error:
+            raise type(error)(f"group {index}: {error}") from None
+        assert isinstance(lowered.problem, Problem)
+        members.append(lowered.problem.map(functools.partial(in_own_slot, index=index)))
+        results += lowered.results
+    return Lowered(ProblemList(tuple(members)), tuple(results), checks.request(*options[3:6]))
+
+
+@functools.lru_cache(64)
+def _list_op(count: int) -> Op:
+    names = tuple(slot for name in gemm.ARRAYS for slot in lists.slot_names(name, count))
+    function = lists.by_slot_name(grouped_gemm, dict.fromkeys(gemm.ARRAYS, count))
+    return Op(function, names, _lower_list, gemm.keywords, listed_outputs=count)
+
+
+def _per_group(name: str, spec: ArraySpec, shape: tuple[int, int, int]) -> tuple[int, ...]:
+    """The strides of a vector along the columns, which may differ from group to group."""
+    groups, _, columns = shape
+    given = spec.shape
+    if len(given) == 2:
+        spec = spec._replace(shape=(given[0], 1, given[1]), strides=(spec.strides[0], 0, spec.strides[1]))
+    try:
+        return checks.broadcast_strides(name, spec, (groups, 1, columns))
+    except ValueError:
+        raise ValueError(f"{name} has shape {given}, and must have shape {(columns,)} or {(groups, columns)}") from None
+
+
+def _ragged_shape(a: ArraySpec, b: ArraySpec | None, ends: Operand) -> tuple[int, int, int]:
+    if b is None or len(b.shape) != 3:
+        raise ValueError(f"b has shape {b and b.shape}, and with offsets must have three axes: [groups, K, N]")
+    checks.extents("b", b)
+    (rows, depth), (groups, b_depth, columns) = a.shape, b.shape
+    if depth != b_depth:
+        raise ValueError(f"a has shape {a.shape} and b has shape {b.shape}, but their inner sizes must be equal")
+    if ends.positions != groups or (rows and not groups):
+        raise ValueError(
+            f"offsets has {ends.positions} numbers and b has {groups} groups; pass at least one group, and the row "
+            "at which each ends, with no leading 0"
+        )
+    return groups, rows, columns
+
+
+def lower_ragged(
+    specs: Sequence[Any],
+    activation: Any = None,
+    out_dtype: Any = None,
+    precision: Any = "full",
+    hint: Any = None,
+    tile: Any = None,
+    split_k: Any = None,
+    reads_c: bool = True,
+    scalars: Scalars = Scalars.ONES,
+) -> Lowered:
+    a, b, c, bias, scale_a, scale_b, offsets, out = specs
+    ends = checks.indices("offsets", _RAGGED_ARRAYS.index("offsets"), offsets)
+    shape = _ragged_shape(checks.matrix("a", a), b, ends)
+
+    def operand(name: str, spec: ArraySpec, strides: Sequence[int], own_shape: tuple[int, ...] = shape) -> Operand:
+        return checks.operand(_RAGGED_ARRAYS, name, spec, own_shape, strides).part()
+
+    def shared(name: str, spec: ArraySpec, sides: tuple[int, ...] = shape[1:]) -> Operand:
+        return operand(name, spec, (0, *checks.broadcast_strides(name, spec, sides)), (shape[0], *sides))
+
+    factors = shared("a", a, a.shape), operand("b", b, checks.broadcast_strides("b", b, b.shape), b.shape)
+    product = checks.product_dtype(factors[0].dtype, factors[1].dtype)
+    terms = (
+        c and shared("c", c),
+        bias and operand("bias", bias, _per_group("bias", bias, shape)),
+        scale_a and operand("scale_a", scale_a, checks.scale_strides("scale_a", scale_a, shape, -2)),
+        scale_b and operand("scale_b", scale_b, _per_group("scale_b", scale_b, shape)),
+    )
+    result = checks.result_spec(
+        out, out_dtype, shape[1:], checks.default_result(product, scalars, activation, any(terms))
+    )
+    epilogue = Epilogue(shared("out", result), terms[0] if reads_c else None, *terms[1:], activation, scalars)
+    checks.result_can_hold(epilogue, product)
+    problem = RaggedProblem(*factors, epilogue, checks.precision(precision), ends=ends)
+    return Lowered(problem, (result,), checks.request(hint, tile, split_k), IndexCheck.ON_HOST)
+
+
+_RAGGED = Op(grouped_gemm, _RAGGED_ARRAYS, lower_ragged, gemm.keywords)
+_MEMBER = Op(gemm.gemm, gemm.ARRAYS, _lower_member, gemm.keywords)

@@ -1,0 +1,71 @@
+"""Small, finished transfers between any array and numpy, for checks and debugging."""
+
+import contextlib
+import ctypes
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from .. import dtypes
+from ..problem import ArraySpec
+from ..runtime import device as devices
+from ..runtime import memory, streams
+from .base import DeviceBuffer, NativeFrontend
+from .device_array import DeviceArray
+from .registry import frontend_of
+
+_PLAIN = (bool, int, float, complex, list, tuple, range, np.generic)
+
+
+@contextlib.contextmanager
+def opened(addresses: range, on_device: bool, stream: int, writes: bool = False) -> Iterator[np.ndarray]:
+    """The bytes at these addresses. Those of the active device are copied, and copied back if it `writes`."""
+    if not on_device and addresses:
+        yield np.ctypeslib.as_array((ctypes.c_uint8 * len(addresses)).from_address(addresses.start))
+        return
+    data = np.empty(len(addresses), np.uint8)
+    if addresses:
+        memory.download(data.ctypes.data, addresses.start, data.nbytes, stream)
+        streams.synchronise(stream)
+    yield data
+    if writes:
+        memory.upload(addresses.start, data.ctypes.data, data.nbytes, stream)
+        streams.synchronise(stream)
+
+
+def read(address: int, spec: ArraySpec, on_device: bool, stream: int) -> np.ndarray:
+    span, dtype = spec.span, dtypes.numpy_dtype(spec.dtype)
+    with opened(range(address + span.start, address + span.stop), on_device, stream) as data:
+        return np.ndarray(spec.shape, dtype, data, -span.start, spec.strides) if span else np.empty(spec.shape, dtype)
+
+
+def to_host(array: Any, name: str) -> np.ndarray:
+    """Of an array, a number or a list."""
+    if isinstance(array, _PLAIN):
+        return np.asarray(array)
+    described = frontend_of(array, name).describe(array, name, writable=False)
+    if isinstance(described, np.ndarray):
+        return described
+    with devices.device(described.device).active():
+        return read(described.address, described.spec, True, described.stream)
+
+
+def like(values: np.ndarray, model: Any) -> Any:
+    """Dense values, as an array of the model's library and device."""
+    if isinstance(model, _PLAIN):
+        return values
+    frontend = frontend_of(model, "model")
+    described = frontend.describe(model, "model", writable=False)
+    if not isinstance(described, DeviceBuffer):
+        return frontend.adopt(values, model)
+    dtype = dtypes.BY_NAME[values.dtype.name]
+    with devices.device(described.device).active():
+        if isinstance(frontend, NativeFrontend):
+            result = frontend.allocator(ArraySpec.dense(values.shape, dtype), described.device)()[0]
+        else:
+            result = DeviceArray(values.shape, dtype, described.device)
+        target: Any = frontend_of(result, "result").describe(result, "result", writable=True)
+        memory.upload(target.address, values.ctypes.data, values.nbytes, target.stream)
+        streams.synchronise(target.stream)
+    return frontend.adopt(result, model) if isinstance(result, DeviceArray) else result
