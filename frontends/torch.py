@@ -3,6 +3,7 @@
 import functools
 from collections.abc import Callable, Hashable
 from contextlib import AbstractContextManager
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -13,8 +14,6 @@ from .. import dtypes
 from ..problem import ArraySpec
 from ..runtime import streams
 from .base import Allocator, DeviceBuffer, NativeFrontend, read_only, spec_of
-
-_INTEGERS_BY_SIZE = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 
 # What torch.compile's output allocates with. It skips the dispatcher, and half of torch.empty's time.
 _empty_on_current_device = getattr(torch._C._dynamo.guards, "_empty_strided_cuda", None)
@@ -36,14 +35,19 @@ def _has_own_memory(tensor: torch.Tensor) -> bool:
 
 
 def _as_numpy(tensor: torch.Tensor, name: str) -> np.ndarray:
-    """By way of integers, since Tensor.numpy() refuses the types that numpy has only through ml_dtypes."""
+    """Not by Tensor.numpy(), which refuses the types of ml_dtypes, and leaves a storage unable to grow."""
     try:
         dtype = dtypes.numpy_dtype(dtypes.name_of(tensor.dtype))
     except TypeError:
         raise TypeError(
             f"{name} has dtype {tensor.dtype}, which numpy lacks; cast it with .to(torch.bfloat16)"
         ) from None
-    return tensor.detach().view(_INTEGERS_BY_SIZE.get(dtype.itemsize, tensor.dtype)).numpy().view(dtype)
+    if tensor.numel() == 0:
+        return np.empty(tensor.shape, dtype)
+    size = dtype.itemsize
+    layout = {"shape": tuple(tensor.shape), "strides": tuple(size * stride for stride in tensor.stride())}
+    interface = {"version": 3, "data": (tensor.data_ptr(), False), "typestr": f"|V{size}", **layout}
+    return np.asarray(SimpleNamespace(__array_interface__=interface, owner=tensor)).view(dtype)
 
 
 def _allocator(shape: tuple[int, ...], strides: tuple[int, ...], dtype: torch.dtype, device: int) -> Allocator:

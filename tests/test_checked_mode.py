@@ -174,7 +174,7 @@ class TestOnTheGpu:
     def test_it_cannot_be_captured_and_ends_with_its_block(self, a):
         torch = LIBRARIES["torch"].loaded()
         with torch.capture() as replay:
-            with co.checked(), pytest.raises(ValueError, match="checked mode .* cannot be captured"):
+            with co.checked(), pytest.raises(ValueError, match=r"checked mode .* cannot be captured"):
                 co.gemm(a, a.T)
             result = co.gemm(a, a.T)
         replay()

@@ -15,9 +15,9 @@ CUTLASS_OPS_INLINE __nv_bfloat162 pair_of(__nv_bfloat16 low, __nv_bfloat16 high)
 
 // Each element is added atomically, but not the word as a whole.
 template <class Element> CUTLASS_OPS_INLINE void add_word(uint4& target, uint4 word) {
-#define CUTLASS_OPS_ADD(type)                                                            \
-  asm volatile("red.global.add" type " [%0], {%1, %2, %3, %4};"                          \
-               :                                                                         \
+#define CUTLASS_OPS_ADD(type)                                                     \
+  asm volatile("red.global.add" type " [%0], {%1, %2, %3, %4};"                   \
+               :                                                                  \
                : "l"(&target), "r"(word.x), "r"(word.y), "r"(word.z), "r"(word.w) \
                : "memory")
   if constexpr (kSame<Element, __half>) CUTLASS_OPS_ADD(".noftz.v4.f16x2");

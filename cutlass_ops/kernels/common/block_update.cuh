@@ -127,7 +127,8 @@ CUTLASS_OPS_INLINE void update(UpdateParams const& params, Weights const& weight
 #pragma unroll 1
     for (int word = lane; word < words; word += params.lanes.value) {
       Piece pieces[kLines];
-      static_for<kLines>([&](auto i) { pieces[i].load(target, block, min(line + i * apart, int64_t(block.lines)), word); });
+      static_for<kLines>(
+          [&](auto i) { pieces[i].load(target, block, min(line + i * apart, int64_t(block.lines)), word); });
       static_for<kLines>([&](auto i) { pieces[i].add(alpha, target.position_stride); });
     }
   }

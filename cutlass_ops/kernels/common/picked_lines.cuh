@@ -31,7 +31,7 @@ template <class Deal, int kElementBytes, bool kKMajor> class PickedLines {
 
   template <int kPart = 0, int kParts = 1, class Copy>
   CUTLASS_OPS_INLINE void for_each_word(int k, bool wanted, Copy copy) const {
-    int along_k[Deal::kPasses];
+    int along_k[Deal::kPasses] = {};
     if constexpr (!kKMajor) {
       pick(along_k, k);
       // Or every step would wait for memory twice: for its indices, and then for its lines.

@@ -36,7 +36,8 @@ struct SharedArguments {
 
 template <class Tile> class BatchScheduler;
 
-// For products of one size. Tiles are counted in whole clusters. A band is a few rows of tiles, walked column by column.
+// For products of one size. Tiles are counted in whole clusters. A band is a few rows of tiles, walked column by
+// column.
 struct Schedule : SharedArguments {
   template <class Tile> using Scheduler = BatchScheduler<Tile>;
 

@@ -16,7 +16,8 @@ CUTLASS_OPS_INLINE void screen(ScreenParams const& params) {
   if (place >= params.picks.count) return;
   int64_t const index = params.picks[place];
   bool is_bad = index < -1 || index >= params.picks.limit;
-  if (params.seen && index >= 0 && !is_bad) is_bad = atomicOr(params.seen + index / 32, 1u << index % 32) >> index % 32 & 1;
+  if (params.seen && index >= 0 && !is_bad)
+    is_bad = atomicOr(params.seen + index / 32, 1u << index % 32) >> index % 32 & 1;
   if (is_bad) *params.found = 1;
 }
 

@@ -95,8 +95,9 @@ class Kernel {
   }
 
  private:
-  static CUTLASS_OPS_INLINE void produce(typename LoaderA::Params const& params_a, typename LoaderB::Params const& params_b,
-                                         Schedule const& schedule, Shared& shared, bool leader) {
+  static CUTLASS_OPS_INLINE void produce(typename LoaderA::Params const& params_a,
+                                         typename LoaderB::Params const& params_b, Schedule const& schedule,
+                                         Shared& shared, bool leader) {
     LoaderA a(params_a);
     LoaderB b(params_b);
     Scheduler scheduler(schedule);

@@ -14,7 +14,8 @@ namespace cutlass_ops::sm90 {
 // kTransposed says that the tile's rows, not its columns, are adjacent in the output.
 // kEarly says that the whole epilogue is cheap enough to apply in registers, so that pieces are rounded
 // there and twice as many can be held. Otherwise they are staged as float and finished as they are stored.
-template <class Tile, class Schedule_, class Epilogue, class Vectors, bool kEarly, bool kTransposed, int kPieceColumns, int kHeld>
+template <class Tile, class Schedule_, class Epilogue, class Vectors, bool kEarly, bool kTransposed, int kPieceColumns,
+          int kHeld>
 class Writer {
   using Sums = typename Tile::Sums;
   using Output = typename Epilogue::Output;
