@@ -26,7 +26,7 @@ _SOURCE = """#include "common/block_update.cuh"
 using namespace cutlass_ops;
 using namespace cutlass_ops::blocks;
 
-extern "C" __global__ __launch_bounds__({threads}) void {name}(
+extern "C" __global__ __launch_bounds__({threads}, 2) void {name}(
     __grid_constant__ UpdateParams const params, __grid_constant__ Table<{capacities[0]}> const weights,
     __grid_constant__ Table<{capacities[1]}> const added) {{
   {function}(params, weights, added);

@@ -62,7 +62,8 @@ CUTLASS_OPS_INLINE void convert(ConvertParams const& params) {
   constexpr int kRuns = kTransposing ? kWidth : kLines, kRunLength = kTransposing ? kLines : kWidth;
   using Run = Vector<Source, kRunLength>;
   int64_t const between_runs = kTransposing ? params.source.position_stride : params.source.line_stride;
-  int64_t const within_run = kTransposing ? params.source.line_stride : params.source.position_stride;
+  int64_t const stride_in_run = kTransposing ? params.source.line_stride : params.source.position_stride;
+  int64_t const within_run = kVectorised ? sizeof(Source) : stride_in_run;  // a constant saves registers
   Sink sink;
   params.turn.begin();
 
@@ -75,24 +76,22 @@ CUTLASS_OPS_INLINE void convert(ConvertParams const& params) {
     int const length_left = kTransposing ? lines_left : positions_left;
     char const* source = params.source.at(place) + SourceFolding::jumps(params.source_folds, place);
 
-    int stored[kRuns];  // the runs' numbers, counted from the first
-    bool exists[kRuns];
-    static_for<kRuns>([&](auto run) {
-      int const first_run = kTransposing ? place.position : place.line;
-      stored[run] = kPicked ? params.picks.picked(first_run + run) - first_run : run;
-      exists[run] = kPicked ? stored[run] >= -first_run : run < runs_left;
-    });
+    int const first_run = kTransposing ? place.position : place.line;
+    int picks[kRuns] = {};
+    if constexpr (kPicked) static_for<kRuns>([&](auto run) { picks[run] = params.picks.picked(first_run + run); });
+    auto exists = [&](int run) { return kPicked ? picks[run] >= 0 : run < runs_left; };
+    auto start = [&](int run) { return source + (kPicked ? picks[run] - first_run : run) * between_runs; };
 
     Run runs[kRuns] = {};
     if (kVectorised && length_left >= kRunLength) {
       static_for<kRuns>([&](auto run) {
-        if (exists[run]) runs[run] = *reinterpret_cast<Run const*>(source + stored[run] * between_runs);
+        if (exists(run)) runs[run] = *reinterpret_cast<Run const*>(start(run));
       });
     } else {
       static_for<kRuns>([&](auto run) {
         static_for<kRunLength>([&](auto i) {
-          if (exists[run] && i < length_left)
-            runs[run][i] = *reinterpret_cast<Source const*>(source + stored[run] * between_runs + i * within_run);
+          if (exists(run) && i < length_left)
+            runs[run][i] = *reinterpret_cast<Source const*>(start(run) + i * within_run);
         });
       });
     }
