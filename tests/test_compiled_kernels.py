@@ -5,17 +5,21 @@ import functools
 import re
 from dataclasses import replace
 
+import numpy as np
 import pytest
 from support import tile_cases, typed_cases
 from support.libraries import LIBRARIES
 
-from cutlass_ops import CudaError
+import cutlass_ops as co
+from cutlass_ops import CudaError, dispatch
 from cutlass_ops.cli.layer import Layer
 from cutlass_ops.cli.shape import Shape
 from cutlass_ops.kernels.architectures import typical_gpu
 from cutlass_ops.kernels.common import delay
+from cutlass_ops.kernels.common.screen import screen_program
 from cutlass_ops.kernels.program import INCLUDE_FOLDER, kernel_source
 from cutlass_ops.kernels.sm90.catalogue import catalogue
+from cutlass_ops.op import IndexCheck
 from cutlass_ops.ops import gemm
 from cutlass_ops.plan import make_plan
 from cutlass_ops.problem import ACTIVATIONS, H100, ArraySpec
@@ -99,6 +103,30 @@ LAYERS = {
 def test_convolutions_compile_cleanly(capability, dtype, name, which_pass):
     lowered = replace(LAYERS[name], which_pass=which_pass).lowered(dtype)
     assert_clean(make_plan(lowered.problem, typical_gpu(capability), lowered.request))
+
+
+def indexed_calls(dtype):
+    """Their arrays are never touched, so they take no memory."""
+    a, out, b, rows = *np.empty((2, 100_000, 128), dtype), np.empty((64, 128, 128), dtype), np.empty(50_000, np.int64)
+    return {
+        "scatter-add": (co.gather_gemm, (a, b[0]), {"a_rows": rows, "out_rows": rows, "out": out, "accumulate": True}),
+        "weight gradient": (co.gather_gemm, (a, out), {"a_rows": rows, "b_rows": rows, "trans_a": True}),
+        "offsets": (co.grouped_gemm, (a, b), {"offsets": rows[:64]}),
+        "lists": (co.grouped_gemm, ([a[: 99 * m] for m in range(64)], list(b)), {}),
+        "blocks": (co.block_update, ([a, out], b, *[rows[:64]] * 3), {}),
+    }
+
+
+@pytest.mark.parametrize("name", indexed_calls("float16"))
+@pytest.mark.parametrize(("capability", "dtype"), [((9, 0), "float16"), ((9, 0), "float32"), ((8, 0), "float16")])
+def test_indexed_ops_compile_cleanly(capability, dtype, name):
+    (op, arrays, keywords), gpu = indexed_calls(dtype)[name], typical_gpu(capability)
+    with pytest.raises(dispatch.Intercepted) as intercepted:
+        op(*arrays, **keywords, stream=dispatch.INTERCEPT)
+    lowered = intercepted.value.lowered
+    assert_clean(make_plan(lowered.problem, gpu, lowered.request))
+    if lowered.index_check is IndexCheck.ALWAYS:
+        assert_clean(screen_program(lowered.problem, gpu))
 
 
 @pytest.mark.parametrize("activation", ACTIVATIONS)

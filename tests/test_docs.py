@@ -14,11 +14,13 @@ def blocks(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```", (ROOT / page).read_text(), re.MULTILINE | re.DOTALL)
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/api.md", "docs/dtypes.md", "docs/tuning.md"])
+PAGES = [str(path.relative_to(ROOT)) for path in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))]
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")])
 def test_python_samples_run(page, monkeypatch):
     monkeypatch.setattr(profiler, "FAVOURITES", 2)
     samples, names = blocks(page, "python"), {}
-    assert samples
     for sample in samples:
         exec(compile(sample, page, "exec"), names)
 
