@@ -1,5 +1,6 @@
 """block_update against float64, and what it refuses."""
 
+import ml_dtypes
 import numpy as np
 import pytest
 from support.indexed_cases import Blocks, random_traits
@@ -43,6 +44,17 @@ def test_blocks_may_be_part_of_the_weights(library):
         weights, corner = library.put(values), library.put(np.zeros(300, np.int64))
         co.block_update(weights, weights, library.put(np.arange(300)[::-1]), corner, corner)
         assert_exact(library.get(weights), wide(values) + values[::-1])
+
+
+@pytest.mark.parametrize("dtype", [F16, BF16, F32])
+def test_the_neighbours_of_a_block_keep_their_bits(library, dtype):
+    odd = np.array([0.0, -0.0, np.inf, ml_dtypes.finfo(dtype).smallest_subnormal, -np.inf], dtype)
+    expected = np.resize(odd, (6, 32))
+    expected[1:4, 3:13] = 1
+    weight = library.put(expected)
+    co.block_update([weight], library.put(np.ones((1, 3, 10), dtype)), [0], [1], [3])
+    expected[1:4, 3:13] = 2
+    assert library.get(weight).tobytes() == expected.tobytes()
 
 
 def test_no_blocks(library):

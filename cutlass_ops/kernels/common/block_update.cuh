@@ -60,22 +60,31 @@ CUTLASS_OPS_INLINE void screen(UpdateParams const& params, Weights const& weight
   if (is_bad) *params.found = 1;
 }
 
+struct Margins {
+  int before, after;
+};
+
 // The part of a line that falls into one aligned word of the target, wherever the block starts.
 template <class Weight, class Element> class Piece {
  public:
   static constexpr int kWidth = 16 / sizeof(Weight);
 
-  CUTLASS_OPS_INLINE void load(Stack const& target, Stack const& block, int line, int word) {
+  // `target` starts at the block's corner, and `margins` say how far its lines go on at each end.
+  CUTLASS_OPS_INLINE void load(Stack const& target, Margins margins, Stack const& block, int line, int word) {
     bool const is_contiguous = target.position_stride == sizeof(Weight);
     int const shift = is_contiguous ? reinterpret_cast<uint64_t>(target.at(line, 0)) % 16 / sizeof(Weight) : 0;
     int const position = word * kWidth - shift;
     first_ = max(0, -position), end_ = line < block.lines ? min(kWidth, block.positions - position) : 0;
-    is_whole_ = is_contiguous && first_ == 0 && end_ == kWidth;
     target_ = target.at(line, position);
+    bool const is_whole = first_ == 0 && end_ == kWidth;
+    bool const is_in_matrix = first_ <= margins.before && kWidth - end_ <= margins.after;
+    adds_word_ = is_contiguous && first_ < end_ && (kPadsWords ? is_in_matrix : is_whole);
+    // An atomic that misses L2 holds up those behind it.
+    if (first_ < end_) asm volatile("prefetch.global.L2 [%0];" : : "l"(target.at(line, position + first_)));
 
     char const* source = block.at(line, position);
     bool const is_aligned = reinterpret_cast<uint64_t>(source) % alignof(decltype(values_)) == 0;
-    if (is_whole_ && is_aligned && block.position_stride == sizeof(Element))
+    if (is_whole && is_aligned && block.position_stride == sizeof(Element))
       values_ = *reinterpret_cast<decltype(values_) const*>(source);
     else for_each([&](int i) { values_[i] = *reinterpret_cast<Element const*>(source + i * block.position_stride); });
   }
@@ -83,11 +92,20 @@ template <class Weight, class Element> class Piece {
   template <class Value> CUTLASS_OPS_INLINE void add(Value alpha, int64_t position_stride) const {
     Vector<Weight, kWidth> scaled;
     static_for<kWidth>([&](auto i) { scaled[i] = cast<Weight>(alpha * cast<Value>(values_[i])); });
-    if (is_whole_) add_atomically(*reinterpret_cast<decltype(scaled)*>(target_), scaled);
+    if constexpr (kPadsWords)
+      if (end_ - first_ < kWidth)
+        static_for<kWidth>([&](auto i) {
+          if (i < first_ || i >= end_) scaled[i] = cast<Weight>(-0.f);
+        });
+    if (adds_word_) add_atomically(*reinterpret_cast<decltype(scaled)*>(target_), scaled);
     else for_each([&](int i) { add_atomically(*reinterpret_cast<Weight*>(target_ + i * position_stride), scaled[i]); });
   }
 
  private:
+  // A lone 16-bit atomic is a slow loop, so a part of a word is filled up with -0, which changes no number.
+  // Not so in float32, whose atomics would flush the neighbours' subnormals.
+  static constexpr bool kPadsWords = sizeof(Weight) == 2;
+
   template <class Body> CUTLASS_OPS_INLINE void for_each(Body body) const {
     static_for<kWidth>([&](auto i) {
       if (i >= first_ && i < end_) body(i);
@@ -97,7 +115,7 @@ template <class Weight, class Element> class Piece {
   Vector<Element, kWidth> values_ = {};
   char* target_;
   int first_, end_;
-  bool is_whole_;
+  bool adds_word_;
 };
 
 // It computes in Value, and has kLines pieces in flight. A block that does not lie inside its matrix is left out.
@@ -115,7 +133,10 @@ CUTLASS_OPS_INLINE void update(UpdateParams const& params, Weights const& weight
   Stack target = weights[which], block = blocks[index];
   if (!fits(row, block.lines, target.lines) || !fits(column, block.positions, target.positions)) return;
   target.base = target.at(row, column);
-  if (target.line_stride == sizeof(Weight)) target = target.transposed(), block = block.transposed();
+  bool const by_columns = target.line_stride == sizeof(Weight);
+  if (by_columns) target = target.transposed(), block = block.transposed();
+  int const start = by_columns ? row : column;
+  Margins const margins = {start, target.positions - start - block.positions};
 
   Value alpha;
   if constexpr (kIsComplex<Value>) alpha = cast<Value>(Complex<double>{params.alpha[0], params.alpha[1]});
@@ -128,7 +149,7 @@ CUTLASS_OPS_INLINE void update(UpdateParams const& params, Weights const& weight
     for (int word = lane; word < words; word += params.lanes.value) {
       Piece pieces[kLines];
       static_for<kLines>(
-          [&](auto i) { pieces[i].load(target, block, min(line + i * apart, int64_t(block.lines)), word); });
+          [&](auto i) { pieces[i].load(target, margins, block, min(line + i * apart, int64_t(block.lines)), word); });
       static_for<kLines>([&](auto i) { pieces[i].add(alpha, target.position_stride); });
     }
   }

@@ -17,7 +17,7 @@ from .indices import Indices, pack_indices
 from .primitives import Divisor, address_of, ceil_div, divisor
 from .repack import readable_input
 
-_THREADS, _LINES_PER_THREAD = 256, 4
+_THREADS, _LINES_PER_THREAD, _BLOCKS_PER_SM = 128, 2, 7
 _MOST_THREADS = 1 << 30
 _CAPACITIES = (1, 64, 384)
 """Of a table. Two of the largest fill a kernel's arguments."""
@@ -26,7 +26,7 @@ _SOURCE = """#include "common/block_update.cuh"
 using namespace cutlass_ops;
 using namespace cutlass_ops::blocks;
 
-extern "C" __global__ __launch_bounds__({threads}, 2) void {name}(
+extern "C" __global__ __launch_bounds__({threads}, {per_sm}) void {name}(
     __grid_constant__ UpdateParams const params, __grid_constant__ Table<{capacities[0]}> const weights,
     __grid_constant__ Table<{capacities[1]}> const added) {{
   {function}(params, weights, added);
@@ -81,7 +81,7 @@ def _tables(stacks: tuple[Operand, ...]) -> Iterator[_Table]:
 
 @functools.cache
 def _kernel(name: str, function: str, capacities: tuple[int, int], gpu: Gpu, starts_early: bool = True) -> Kernel:
-    text = _SOURCE.format(name=name, threads=_THREADS, function=function, capacities=capacities)
+    text = _SOURCE.format(name=name, threads=_THREADS, per_sm=_BLOCKS_PER_SM, function=function, capacities=capacities)
     return Kernel(kernel_source(name, text, gpu), _THREADS, starts_early=starts_early)
 
 
