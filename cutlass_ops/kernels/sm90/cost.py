@@ -22,6 +22,7 @@ COEFFICIENTS_FILE = Path(__file__).with_name("cost.json")
 
 _STEP_DEPTH = 64
 _SHARE_OF_WIDEST_WORDS = 0.75  # of the time that 8-byte words take
+_PICKING_CYCLES = 1000  # for which the producer waits for a step's indices
 _DRAIN_CYCLES = 150  # from a wgmma's last operation to the first addition of its result
 
 
@@ -115,6 +116,7 @@ class _Model:
             load += side.edge_cycles(c) / np.minimum(side.tiles, self.waves) / side.sharers**c.edge_sharing
         latency = c.latency / (t["stages"] - 1) * (1 + c.multicast_latency * (t["cluster_m"] * t["cluster_n"] > 1))
         latency *= 1 + c.realigning_latency * (t["rows_by_2"] > 0)
+        latency += _PICKING_CYCLES * t["picks_per_step"]
         issue = c.issue_per_step + (t["consumers"] == 1) * c.lone_consumer * multiply
         adding = t["additions"] * slabs * (_DRAIN_CYCLES + t["n"])  # during which a consumer starts no wgmma
         issue = np.maximum(issue, (adding > 0) * (multiply + adding) / t["consumers"])

@@ -3,6 +3,7 @@
 import numpy as np
 
 from .layout import Layout
+from .loaders import Form
 from .resources import rows_in_stage
 from .tile import SLAB_ROWS, Tile
 
@@ -28,6 +29,7 @@ def facts_of(tile: Tile, layout: Layout, uses_workspace: bool) -> dict[str, floa
         **loads,
         "products": arithmetic.products_per_step / arithmetic.stages_per_step,
         "additions": arithmetic.sums_stepwise / arithmetic.stages_per_step,
+        "picks_per_step": sum(side.form is Form.PICKED and not side.k_major for side in (rows, columns)),
         "column_rows": column_rows,
         "persistent": tile.is_persistent,
         "consumers": tile.consumers,
