@@ -5,9 +5,8 @@ Decisions are kept for each member's signature, and for each kind of list. A cal
 
 import functools
 import itertools
-import operator
 import struct
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -16,7 +15,7 @@ import numpy as np
 from . import settings
 from .footprints import have_same_elements, overlapping
 from .frontends.base import Allocator, NativeFrontend
-from .frontends.registry import by_type
+from .frontends.registry import frontend_of
 from .groups import typical_sizes
 from .kernels.common.groups import MEMBER_ALIGNMENT
 from .kernels.grouped.listed import can_share, oriented
@@ -121,19 +120,31 @@ class _WarmList:
             self._launcher.launch((), scalars, stream)
 
 
+class _Lineup:
+    """All that follows from the members of a list, whatever their addresses."""
+
+    def __init__(self, shared: Hashable, members: list[_Member]) -> None:
+        self.members, self.allocators = members, [member.new_result for member in members]
+        traits = [member.traits for member in members]
+        self.working = list(itertools.compress(members, traits))
+        self.rows: Any = np.flatnonzero(list(map(bool, traits))) if len(self.working) < len(members) else slice(None)
+        self.kind = shared, frozenset(filter(None, traits)), typical_sizes([member.sizes for member in self.working])
+
+    def overlaps(self, addresses: np.ndarray, c_slot: int) -> bool:
+        members = self.members
+        spans = np.frombuffer(b"".join([member.spans for member in members]), np.int64).reshape(len(members), -1, 2)
+        ranges = spans + addresses[..., None]
+        met = overlapping(ranges[:, :-1], ranges[:, -1])
+        met[:, c_slot] &= (addresses[:, c_slot] != addresses[:, -1]) | [not member.c_is_like_out for member in members]
+        return bool(met.any())
+
+
 class ListCall:
     """A call whose members are all known."""
 
-    def __init__(self, cache: "WarmLists", facts: Hashable, members: list[_Member], addresses: np.ndarray) -> None:
-        self._lists, self._members, self._addresses = cache.lists, members, addresses
-        traits = list(map(operator.attrgetter("traits"), members))
-        self._working = list(itertools.compress(members, traits))
-        if len(self._working) < len(members):
-            self._rows: Any = np.flatnonzero(list(map(bool, traits)))
-        else:
-            self._rows = slice(None)
-        sizes = typical_sizes([member.sizes for member in self._working])
-        self._key = facts, settings.generation, frozenset(filter(None, traits)), sizes
+    def __init__(self, cache: "WarmLists", lineup: _Lineup, addresses: np.ndarray) -> None:
+        self._lists, self._lineup, self._addresses = cache.lists, lineup, addresses
+        self._key = lineup.kind, settings.generation
 
     @property
     def is_new(self) -> bool:
@@ -145,34 +156,26 @@ class ListCall:
             del self._lists[next(iter(self._lists))]
         first, *others = warm.plan.launches
         if isinstance(first, ListLaunch) and all(getattr(other, "table", None) is first.table for other in others):
-            self._lists[self._key] = _WarmList(warm.home, first, self._working[0])
+            self._lists[self._key] = _WarmList(warm.home, first, self._lineup.working[0])
         else:
             self._lists[self._key] = None
 
-    def _overlaps(self, c_slot: int) -> bool:
-        members, addresses = self._members, self._addresses
-        spans = np.frombuffer(b"".join([member.spans for member in members]), np.int64).reshape(len(members), -1, 2)
-        ranges = spans + addresses[..., None]
-        met = overlapping(ranges[:, :-1], ranges[:, -1])
-        met[:, c_slot] &= (addresses[:, c_slot] != addresses[:, -1]) | [not member.c_is_like_out for member in members]
-        return bool(met.any())
-
     def run(self, op: Op, outs: Sequence[Any] | None, scalars: Sequence[complex], stream: Any) -> list[Any] | None:
         """Returns None, having done nothing, if the list needs the full path."""
-        warm = self._lists.get(self._key)
+        warm, lineup, addresses = self._lists.get(self._key), self._lineup, self._addresses
         if warm is None:
             return None
         if stream is not None and not warm.home.is_on(stream):
             with warm.home.on(stream):
                 return self.run(op, outs, scalars, None)
         if outs is None:
-            outs, self._addresses[:, -1] = zip(*[member.new_result() for member in self._members], strict=True)
-        elif self._overlaps(op.arrays.index("c")):
+            outs, addresses[:, -1] = warm.home.frontend.allocate_all(lineup.allocators, warm.home.device.ordinal)
+        elif lineup.overlaps(addresses, op.arrays.index("c")):
             return None
         else:
             for out in outs:
                 warm.home.frontend.before_write(out, "out")
-        warm.launch(self._working, self._addresses[self._rows], scalars)
+        warm.launch(lineup.working, addresses[lineup.rows], scalars)
         return list(outs)
 
 
@@ -182,23 +185,32 @@ class WarmLists:
     def __init__(self) -> None:
         self.lists: dict[Hashable, _WarmList | None] = {}
         self._members: dict[Hashable, dict[Hashable, _Member]] = {}
+        self._last: tuple[object, _Lineup] | None = None
 
     def look_up(self, op: Op, columns: Columns, options: tuple[Any, ...]) -> ListCall:
         """`op` is that of one member. Raises for a list that needs the full path, bad input included."""
         given = {slot: column for slot, column in enumerate(columns) if column is not None}
-        frontend, addresses = by_type[type(given[0][0])], np.zeros((len(given[0]), len(columns)), np.int64)
+        frontend, addresses = frontend_of(given[0][0], "a"), np.zeros((len(given[0]), len(columns)), np.int64)
         facts: list[Sequence[Hashable]] = []
         for slot, column in given.items():
             own, signatures = frontend.signatures(column)
             addresses[:, slot] = own
-            facts += signatures, [address & 15 if address else None for address in own]
+            facts += *signatures, [address & 15 if address else None for address in own]
         shared = op, options, frontend, tuple(given)
+        if self._last is None or self._last[0] != (shared, facts):  # comparing is quicker than hashing
+            members = self._members_of(shared, facts, lambda i: _member(op, [x and x[i] for x in columns], options))
+            self._last = (shared, facts), _Lineup(shared, members)
+        return ListCall(self, self._last[1], addresses)
+
+    def _members_of(
+        self, shared: Hashable, facts: list[Sequence[Hashable]], new_member: Callable[[int], _Member]
+    ) -> list[_Member]:
         if sum(map(len, self._members.values())) > _MOST_MEMBERS:
             self._members.clear()
         known, keys = self._members.setdefault(shared, {}), list(zip(*facts, strict=True))
         members: list[Any] = list(map(known.get, keys))
         for index in [index for index, member in enumerate(members) if member is None]:
             if keys[index] not in known:
-                known[keys[index]] = _member(op, [column and column[index] for column in columns], options)
+                known[keys[index]] = new_member(index)
             members[index] = known[keys[index]]
-        return ListCall(self, shared, members, addresses)
+        return members

@@ -88,10 +88,13 @@ class Frontend:
         """The address, and all else that `describe` depends on. It is on the warm path: be quick."""
         return 0, None
 
-    def signatures(self, arrays: Sequence[Any]) -> tuple[Sequence[int], Sequence[Hashable]]:
-        """The addresses of many, and what `signature` tells of them. Raises for an array of another library."""
+    def signatures(self, arrays: Sequence[Any]) -> tuple[Sequence[int], Sequence[Sequence[Hashable]]]:
+        """The addresses of many, and what `signature` tells of them, in any number of columns.
+
+        Raises for an array of another library, and may for one that cannot be warm.
+        """
         addresses, signatures = zip(*map(self.signature, arrays), strict=True)
-        return addresses, signatures
+        return addresses, [signatures]
 
 
 class NativeFrontend(Frontend):
@@ -111,6 +114,11 @@ class NativeFrontend(Frontend):
     def allocator(self, spec: ArraySpec, device: int) -> Allocator:
         """For results, which have no gaps but may have their axes in any order."""
         raise NotImplementedError
+
+    def allocate_all(self, allocators: Sequence[Any], device: int) -> tuple[Sequence[Any], Sequence[int]]:
+        """The owners and addresses of a result from each of its own allocators for one GPU."""
+        owners, addresses = zip(*[allocate() for allocate in allocators], strict=True)
+        return owners, addresses
 
     def scratch_allocator(self, size: int, device: int) -> Allocator:
         """For memory whose owner is dropped as soon as the launches are queued."""

@@ -1,7 +1,8 @@
 """torch, on the GPU and on the host."""
 
 import functools
-from collections.abc import Callable, Hashable
+import operator
+from collections.abc import Callable, Hashable, Sequence
 from contextlib import AbstractContextManager
 from types import SimpleNamespace
 from typing import Any
@@ -17,6 +18,9 @@ from .base import Allocator, DeviceBuffer, NativeFrontend, read_only, spec_of
 
 # What torch.compile's output allocates with. It skips the dispatcher, and half of torch.empty's time.
 _empty_on_current_device = getattr(torch._C._dynamo.guards, "_empty_strided_cuda", None)
+_SHAPE, _DTYPE, _REQUIRES_GRAD, _IS_COMPLEX, _ARGUMENTS = map(
+    operator.attrgetter, ("shape", "dtype", "requires_grad", "is_complex", "args")
+)
 
 
 def _is_differentiated(tensor: torch.Tensor) -> bool:
@@ -50,17 +54,14 @@ def _as_numpy(tensor: torch.Tensor, name: str) -> np.ndarray:
     return np.asarray(SimpleNamespace(__array_interface__=interface, owner=tensor)).view(dtype)
 
 
-def _allocator(shape: tuple[int, ...], strides: tuple[int, ...], dtype: torch.dtype, device: int) -> Allocator:
-    place, current_device = torch.device("cuda", device), torch._C._cuda_getDevice
-
-    def allocate() -> tuple[torch.Tensor, int]:
-        if _empty_on_current_device and current_device() == device:
-            tensor = _empty_on_current_device(shape, strides, dtype)
-        else:
-            tensor = torch.empty_strided(shape, strides, dtype=dtype, device=place)
-        return tensor, tensor.data_ptr()
-
-    return allocate
+def _empty(
+    shape: tuple[int, ...], strides: tuple[int, ...], dtype: torch.dtype, device: int
+) -> tuple[torch.Tensor, int]:
+    if _empty_on_current_device and torch._C._cuda_getDevice() == device:
+        tensor = _empty_on_current_device(shape, strides, dtype)
+    else:
+        tensor = torch.empty_strided(shape, strides, dtype=dtype, device=torch.device("cuda", device))
+    return tensor, tensor.data_ptr()
 
 
 class TorchFrontend(NativeFrontend):
@@ -80,6 +81,22 @@ class TorchFrontend(NativeFrontend):
         may_be_differentiated = array.requires_grad or forward_ad._current_level >= 0
         flags = array.is_neg() or array.is_conj() or (may_be_differentiated and _is_differentiated(array))
         return array.data_ptr(), (array.shape, array.stride(), array.dtype, array.device, flags)
+
+    def signatures(self, arrays: Sequence[torch.Tensor]) -> tuple[Sequence[int], Sequence[Sequence[Hashable]]]:
+        """Column by column, so that no Python frame is entered for a tensor."""
+        types = list(map(_DTYPE, arrays))
+        may_be_differentiated = forward_ad._current_level >= 0 or (
+            torch.is_grad_enabled() and any(map(_REQUIRES_GRAD, arrays))
+        )
+        if (
+            any(map(torch.Tensor.is_neg, arrays))
+            or (any(map(_IS_COMPLEX, set(types))) and any(map(torch.Tensor.is_conj, arrays)))
+            or (may_be_differentiated and any(map(_is_differentiated, arrays)))
+        ):
+            raise LookupError
+        getters = torch.Tensor.data_ptr, _SHAPE, torch.Tensor.stride, torch.Tensor.get_device
+        addresses, *columns = (list(map(getter, arrays)) for getter in getters)
+        return addresses, [*columns, types]
 
     def describe(self, array: torch.Tensor, name: str, writable: bool) -> np.ndarray | DeviceBuffer:
         if array.device.type not in ("cpu", "cuda") or (array.is_cuda and torch.version.hip):
@@ -126,10 +143,17 @@ class TorchFrontend(NativeFrontend):
 
     def allocator(self, spec: ArraySpec, device: int) -> Allocator:
         strides = tuple(max(1, stride // spec.item_size) for stride in spec.strides)
-        return _allocator(spec.shape, strides, getattr(torch, spec.dtype), device)
+        return functools.partial(_empty, spec.shape, strides, getattr(torch, spec.dtype), device)
+
+    def allocate_all(self, allocators: Sequence[Any], device: int) -> tuple[Sequence[Any], Sequence[int]]:
+        if not (_empty_on_current_device and torch._C._cuda_getDevice() == device):
+            return super().allocate_all(allocators, device)
+        shapes, strides, types, _ = zip(*map(_ARGUMENTS, allocators), strict=True)
+        tensors = list(map(_empty_on_current_device, shapes, strides, types))
+        return tensors, list(map(torch.Tensor.data_ptr, tensors))
 
     def scratch_allocator(self, size: int, device: int) -> Allocator:
-        return _allocator((size,), (1,), torch.uint8, device)
+        return functools.partial(_empty, (size,), (1,), torch.uint8, device)
 
 
 frontend = TorchFrontend()

@@ -112,8 +112,11 @@ def listed() -> None:
     for result, x, y in zip(co.grouped_gemm(a, b), a, b, strict=True):
         if len(x):
             assert_close(result, x.double() @ y.double())
-    rivals = lambda _: co.grouped_gemm(a, b), lambda _: list(map(torch.mm, a, b))
-    report(f"{GROUPS} groups, m, n and k up to 512: whole call", *(wall_microseconds(rival, 1) for rival in rivals))
+    turns = (a, b), (a[::-1], b[::-1])
+    rivals = lambda i: co.grouped_gemm(*turns[i]), lambda i: list(map(torch.mm, *turns[i]))
+    for sets, order in enumerate(("the same sizes", "other sizes"), 1):
+        title = f"{GROUPS} groups, m, n and k up to 512: whole call, after {order}"
+        report(title, *(wall_microseconds(rival, sets) for rival in rivals))
 
 
 def blocks(dtype: Any, step: int) -> None:

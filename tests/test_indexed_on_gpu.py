@@ -105,6 +105,15 @@ def test_lists_stay_warm_while_their_sizes_change(device_library, monkeypatch):
     assert len(full_calls) == 1
 
 
+def test_a_warm_list_notices_negated_and_conjugated_views():
+    torch = LIBRARIES["torch"].loaded()
+    values = (A + 1j * A[::-1]).astype(C64)
+    z, square = torch.put(values), torch.put(B[0].astype(C64))
+    for view, expected in ((z, values), (z, values), (z.conj(), values.conj()), (z._neg_view(), -values)):
+        (result,) = co.grouped_gemm([view], [square])
+        assert_exact(torch.get(result), product(expected, B[0]))
+
+
 def test_a_warm_list_still_refuses_a_tensor_that_requires_grad():
     torch = LIBRARIES["torch"].loaded()
     a, b = torch.put(A), torch.put(B[0])

@@ -72,7 +72,7 @@ def products(library):
         arrays = {
             name: library.put(x.T).T if name in set(column_major) else library.put(x) for name, x in values.items()
         }
-        return co.gemm(**arrays, **keywords), product(**values)
+        return library.get(co.gemm(**arrays, **keywords)), product(**values)
 
     for (m, n, k), column_major, tile, split_k, addend in CALLS:
         values = {"a": integers(random, (m, k)), "b": integers(random, (k, n))}
@@ -88,7 +88,7 @@ def products(library):
 def convolutions(library):
     for case, role in itertools.product(CONVOLUTIONS, ("forward", "grad_input", "grad_weight")):
         op, arguments, keywords, _, expected = replace(case, band=0).call(role, library)
-        yield op(*arguments, **keywords), expected
+        yield library.get(op(*arguments, **keywords)), expected
 
 
 def indexed(library):
@@ -107,7 +107,7 @@ def main():
         co.gemm(a, a, out=library.view(short, 0, (8, 8), (8, 1)), tile=own_tile("64x8"))
         library.synchronise()
         return
-    checked = [assert_exact(library.get(result), expected) for result, expected in CALLERS[sys.argv[1]](library)]
+    checked = [assert_exact(result, expected) for result, expected in CALLERS[sys.argv[1]](library)]
     print(f"{len(checked)} calls were right")
 
 
