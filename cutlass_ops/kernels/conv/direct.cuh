@@ -105,13 +105,18 @@ struct ForwardParams {
   // One of these is 1, so that neighbouring threads read neighbouring memory.
   Divisor inner_channels, outer_channels;
   Divisor strips_per_image;
+  int log2_team;
 };
 
+// A strip of one channel reads the filter along its inputs instead. A team of neighbouring lanes shares those out,
+// so that it reads whole pixels.
 template <class Strip, class Weight, bool kConjugate, class Epilogue>
 CUTLASS_OPS_INLINE void forward(DirectParams const& params, ForwardParams const& own, EpilogueParams const& epilogue) {
   constexpr int kChannels = Strip::kChannels, kOutputs = Strip::kOutputs, kTaps = Strip::kTaps,
                 kInputs = Strip::kInputs;
-  uint32_t const thread = blockIdx.x * blockDim.x + threadIdx.x;
+  constexpr bool kAlongInputs = kChannels == 1 && kInputs > 1;
+  int const log2_team = kAlongInputs ? own.log2_team : 0, team = 1 << log2_team, member = threadIdx.x & (team - 1);
+  uint32_t const thread = (blockIdx.x * blockDim.x + threadIdx.x) >> log2_team;
   uint32_t rest = thread;
   uint32_t const inner = own.inner_channels.split(rest), in_image = own.strips_per_image.split(rest);
   Channel const channel(params, (inner + own.outer_channels.split(rest)) * kChannels);
@@ -119,8 +124,8 @@ CUTLASS_OPS_INLINE void forward(DirectParams const& params, ForwardParams const&
   char const* weights = own.weights + channel.group * own.group_stride + channel.in_group * own.output_stride;
   params.turn.begin();
 
+  typename Strip::Values sums[kOutputs] = {};
   if (thread < own.threads) {
-    typename Strip::Values sums[kOutputs] = {};
     auto add_run = [&](int input, int const(&tap)[3]) {
       typename Strip::Pixels pixels;
       typename Strip::Values factors[kTaps][kInputs];
@@ -128,8 +133,16 @@ CUTLASS_OPS_INLINE void forward(DirectParams const& params, ForwardParams const&
       static_for<3>([&](auto i) { first += tap[i] * own.tap_strides[i]; });
       if (!strip.read(pixels, input, tap)) return;
       int const taps_left = params.row_taps - tap[0];
-      for_each_pair<kTaps, kInputs>([&](auto t, auto i) {
-        load<Weight>(factors[t][i], first + t * own.tap_strides[0] + i * own.input_stride, t < taps_left);
+      static_for<kTaps>([&](auto t) {
+        char const* const of_tap = first + t * own.tap_strides[0];
+        if constexpr (kAlongInputs) {
+          typename Strip::Sum along_inputs[kInputs];
+          load<Weight>(along_inputs, of_tap, t < taps_left);
+          static_for<kInputs>([&](auto i) { factors[t][i][0] = along_inputs[i]; });
+        } else {
+          static_for<kInputs>(
+              [&](auto i) { load<Weight>(factors[t][i], of_tap + i * own.input_stride, t < taps_left); });
+        }
       });
       for_each_pair<kTaps, kInputs>([&](auto t, auto i) {
         if (t >= taps_left) return;  // a zero would turn an infinite pixel beside the window into NaN
@@ -138,14 +151,18 @@ CUTLASS_OPS_INLINE void forward(DirectParams const& params, ForwardParams const&
       });
     };
 #pragma unroll 1
-    for (int input = 0; input < params.group_inputs; input += kInputs)
+    for (int input = member * kInputs; input < params.group_inputs; input += team * kInputs)
 #pragma unroll 1
       for (int z = 0; z < params.axes[2].taps.value; ++z)
 #pragma unroll 1
         for (int x = 0; x < params.row_taps; x += kTaps)
 #pragma unroll 1
           for (int y = 0; y < params.axes[1].taps.value; ++y) add_run(input, {x, y, z});
+  }
+  for (int distance = 1; distance < team; distance *= 2)
+    static_for<kOutputs>([&](auto o) { sums[o][0] += from_lane_at(distance, sums[o][0]); });
 
+  if (thread < own.threads && member == 0) {
     constexpr int kWidth = Epilogue::kWidth;
     for_each_pair<kOutputs, kChannels / kWidth>([&](auto o, auto vector) {
       if (o >= strip.outputs) return;

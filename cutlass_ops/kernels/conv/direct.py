@@ -105,13 +105,16 @@ class DirectPlanner:
         strip, growth = work.strip, math.prod(sizes) / math.prod(self.sizes)
         threads = growth * work.image.shape[1] * work.strips_per_image * work.channels / strip.channels
         is_gradient = self._first.role is Role.GRAD_WEIGHT
-        accesses = strip.span + (strip.outputs if is_gradient else strip.taps * strip.inputs)
+        team, per_tap = (1, 0) if is_gradient else (work.team, 1 if strip.reads_filter_along_inputs else strip.inputs)
+        accesses = strip.span + strip.outputs * is_gradient + strip.taps * per_tap
         run = _PER_RUN + _PER_STRIP * is_gradient + _PER_ACCESS * accesses + strip.values
         run += strip.taps * strip.inputs * strip.outputs * strip.channels
         stores = 0 if is_gradient else _PER_STORE * strip.outputs * (1 if work.has_channels_inside else strip.channels)
-        issue = threads * (_PER_STRIP + stores + work.runs * run) / architecture_of(gpu).float32_rate / gpu.sm_count
+        issue = (
+            threads * (_PER_STRIP * team + stores + work.runs * run) / architecture_of(gpu).float32_rate / gpu.sm_count
+        )
         memory = growth * 2 * work.image.distinct_bytes / gpu.bytes_per_second
-        cycles = slowest(2, issue, (1 if is_gradient else work.runs) * (_LATENCY_CYCLES + 4 * run))
+        cycles = slowest(2, issue, (1 if is_gradient else work.runs / team) * (_LATENCY_CYCLES + 4 * run))
         return _LAUNCH_MICROSECONDS + 1e6 * slowest(2, cycles / gpu.clock_hz, memory)
 
     def estimate(self, choices: Sequence[Choice], sizes: Sizes) -> np.ndarray:
@@ -139,11 +142,14 @@ class DirectPlanner:
     def _add_phases(self, program: Program, convolution: Convolution, count: int, choice: Choice) -> None:
         counts = self._strips[choice.tile]
         outputs_axis = 0 if self._is_depthwise else 1 if convolution.role is Role.FORWARD else -1
-        weights = convolution.b.swapped(outputs_axis, -1)
-        if counts[0] > 1 and not is_vectorised(weights, counts[0]):
-            reason = "its output channels are not contiguous"
+        axis, width = outputs_axis, counts[0]
+        if self._work(self._first, *counts).strip.reads_filter_along_inputs:
+            axis, width = -outputs_axis, counts[2]
+        weights = convolution.b.swapped(axis, -1)
+        if width > 1 and not is_vectorised(weights, width):
+            reason = "the channels that a thread reads together are not contiguous"
             copy = channels_last_copy(program, weights, weights.dtype, weights.positions, reason)
-            convolution = replace(convolution, b=copy.swapped(outputs_axis, -1))
+            convolution = replace(convolution, b=copy.swapped(axis, -1))
         for batch in convolution.batches(count):
             for phase in phases_side_by_side(program, batch):
                 epilogue = phase.epilogue.map(lambda image: as_rows_of_pixels(self._grouped(image)))

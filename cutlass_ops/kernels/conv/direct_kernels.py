@@ -17,7 +17,7 @@ from ..common.primitives import Divisor, Folds, Strided, Turn, address_of, ceil_
 from ..program import Program, kernel_source
 
 _THREADS = 128
-_LONGEST_RUN, _RUN_OF_LONG_ROWS = 9, 8
+_LONGEST_RUN, _LARGEST_TEAM = 9, 8
 _LARGEST_SHARED_STRIDE = 2
 
 _SOURCE = """#include "conv/direct.cuh"
@@ -56,6 +56,7 @@ class ForwardParams(Struct):
         ("tap_strides", c_int64 * 3),
         ("threads", c_uint32),
         *((name, Divisor) for name in ("inner_channels", "outer_channels", "strips_per_image")),
+        ("log2_team", c_int),
     )
 
 
@@ -83,10 +84,15 @@ class Strip:
 
     @classmethod
     def along(cls, row: Axis, channels: int, outputs: int, inputs: int, is_depthwise: bool) -> "Strip":
-        taps, stride = row.taps if row.taps <= _LONGEST_RUN else _RUN_OF_LONG_ROWS, row.window.stride
+        taps, stride = ceil_div(row.taps, ceil_div(row.taps, _LONGEST_RUN)), row.window.stride
         if taps == 1 or row.window.dilation > 1 or stride > _LARGEST_SHARED_STRIDE:
             taps = stride = 1
         return cls(channels, outputs, taps, stride, inputs, is_depthwise)
+
+    @property
+    def reads_filter_along_inputs(self) -> bool:
+        """In a forward pass or an input gradient."""
+        return self.channels == 1 and self.inputs > 1
 
     @property
     def span(self) -> int:
@@ -142,6 +148,15 @@ class DirectWork:
     def runs(self) -> int:
         """Of taps, that an output needs."""
         return self.group_inputs // self.strip.inputs * math.prod(axis.taps for axis in self._in_strips)
+
+    @property
+    def team(self) -> int:
+        """The lanes that share a strip's inputs, in a forward pass or an input gradient."""
+        return (
+            math.gcd(_LARGEST_TEAM, self.group_inputs // self.strip.inputs)
+            if self.strip.reads_filter_along_inputs
+            else 1
+        )
 
     @property
     def has_channels_inside(self) -> bool:
@@ -202,8 +217,11 @@ class DirectWork:
             inner_channels=divisor(inner),
             outer_channels=divisor(outer),
             strips_per_image=divisor(self.strips_per_image),
+            log2_team=self.team.bit_length() - 1,
         )
-        self._launch(program, kernel, threads, (own, pack_epilogue(epilogue, self.sum_type)), bytes_moved(epilogue))
+        self._launch(
+            program, kernel, threads * self.team, (own, pack_epilogue(epilogue, self.sum_type)), bytes_moved(epilogue)
+        )
 
     def add_weight_gradient(self, program: Program, gradient: Operand, partials: Operand) -> None:
         """`partials` is [split, group, output channel, tap x input channel]."""
