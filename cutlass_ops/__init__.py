@@ -24,7 +24,7 @@ from .tuning.hints import Hint
 from .tuning.selector import autotune
 
 if TYPE_CHECKING:
-    from . import debug
+    from . import debug, sparse
     from .checking import checked
     from .diagnostics.benchmark import bench
     from .diagnostics.explanation import explain
@@ -60,6 +60,7 @@ __all__ = [
     "grouped_gemm",
     "matmul",
     "profile",
+    "sparse",
 ]
 
 # These bring the planner and the launcher with them, so they are imported on first use.
@@ -69,6 +70,7 @@ _LAZY = {
     "debug": "debug",
     "explain": "diagnostics.explanation",
     "profile": "diagnostics.profiling",
+    "sparse": "sparse",
 }
 
 

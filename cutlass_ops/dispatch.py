@@ -59,10 +59,55 @@ def call(op: Op, arrays: Sequence[Any], options: tuple[Any, ...], scalars: Seque
     if warm is not None and (result := warm.run(arrays, addresses, scalars, stream)) is not None:
         return result
     result, warm = _full_call(op, arrays, options, scalars, stream)
+    _remember(key, warm)
+    return result
+
+
+def _remember(key: Hashable | None, warm: "WarmCall | None") -> None:
     if warm is not None and key is not None:
         if len(_thread.warm_calls) >= _MOST_WARM_CALLS:
             del _thread.warm_calls[next(iter(_thread.warm_calls))]
         _thread.warm_calls[key] = warm
+
+
+def call_with_rows(
+    op: Op,
+    arrays: Sequence[Any],
+    rows: Sequence[int | None],
+    facts: Hashable,
+    options: tuple[Any, ...],
+    scalars: Sequence[complex],
+    stream: Any,
+) -> Any:
+    """As `call`, but it stays warm while the numbers of rows change.
+
+    `rows` says how many each slot's matrix should have, or None if it is no such matrix. `facts` stand in
+    for the options in the key, and leave those numbers out.
+    """
+    if stream is INTERCEPT:
+        return call(op, arrays, options, scalars, stream)
+    key: Hashable | None
+    allocates = arrays[-1] is None  # otherwise the tests for overlap need the true sizes
+    addresses, parts = [], [op, facts, settings.generation, allocates or tuple(rows)]
+    try:
+        for array, count in zip(arrays, rows, strict=True):
+            if array is None:
+                addresses.append(0)
+                parts.append(None)
+            else:
+                address, signature = by_type[type(array)].signature(array)
+                addresses.append(address)
+                shape, *others = signature
+                has_rows = count is not None and len(shape) == 2 and shape[0] == count
+                parts += (shape[1] if has_rows else shape, *others, address % 16 if address else None)
+        key = tuple(parts)
+        warm = _thread.warm_calls.get(key)
+    except Exception:  # as in `call`
+        key = warm = None
+    if warm is not None and (result := warm.run(arrays, addresses, scalars, stream, rows[-1])) is not None:
+        return result
+    result, warm = _full_call(op, arrays, options, scalars, stream)
+    _remember(key, warm if warm and warm.serves_any_rows else None)
     return result
 
 

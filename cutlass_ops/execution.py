@@ -96,6 +96,24 @@ def _on_host(operands: Operands, lowered: Lowered, scalars: Sequence[complex], i
     return operands.returned(results)
 
 
+def launch_observed(
+    launches: Sequence[Launch],
+    device: Device,
+    addresses: Sequence[int],
+    scalars: Sequence[complex],
+    stream: int,
+    inspection: Inspection | None,
+) -> None:
+    for launch in launches:
+        launcher = Launcher([launch], device, addresses)
+        with contextlib.ExitStack() as watching:
+            if inspection:
+                watching.enter_context(inspection.watching(launch, stream))
+            for observer in observers:
+                watching.enter_context(observer(launch, device, stream))
+            launcher.launch(addresses, scalars, stream)
+
+
 class _DeviceCall:
     """One call on the GPU. What it must release or finish goes on `self._stack`."""
 
@@ -195,14 +213,7 @@ class _DeviceCall:
             launcher = Launcher(plan.launches, self._device, addresses)
             launcher.launch(addresses, scalars, self._stream)
             return launcher
-        for launch in plan.launches:
-            launcher = Launcher([launch], self._device, addresses)
-            with contextlib.ExitStack() as watching:
-                if self._inspection:
-                    watching.enter_context(self._inspection.watching(launch, self._stream))
-                for observer in observers:
-                    watching.enter_context(observer(launch, self._device, self._stream))
-                launcher.launch(addresses, scalars, self._stream)
+        launch_observed(plan.launches, self._device, addresses, scalars, self._stream, self._inspection)
         return None
 
     def _warm(self, plan: Plan, launcher: Launcher) -> WarmCall | None:
@@ -212,9 +223,8 @@ class _DeviceCall:
         if any(operand.overlaps_out for operand in problem.inputs):
             return None
         home = Home(self._native, self._device)
-        new_results = [self._native.allocator(spec, self._device.ordinal) for spec in self._lowered.results]
         screen = Screen(home, problem) if _checks_indices(self._lowered, operands) else None
-        return WarmCall(home, operands, plan, launcher, new_results, screen)
+        return WarmCall(home, operands, plan, launcher, self._lowered, screen)
 
 
 def execute(

@@ -42,6 +42,12 @@ class Op:
     c_may_be_out: bool = True
     """Whether each element of `c` is read before anything is written to the same element of `out`."""
 
+    @classmethod
+    def of_inputs(cls, function: Callable[..., Any], *arrays: str) -> "Op":
+        """For a function that has its arrays described by Operands, but does not go through the dispatcher."""
+        unused: Any = None
+        return cls(function, arrays, unused, unused, listed_outputs=0)
+
     @property
     def output_slots(self) -> range:
         return range(len(self.arrays) - (1 if self.listed_outputs is None else self.listed_outputs), len(self.arrays))

@@ -71,6 +71,8 @@ class Picks(NamedTuple):
     limit: int
     """The number of stored lines."""
     axis: int = -2
+    is_trusted: bool = False
+    """They are our own and in range, so a kernel needs no limit, and serves any number of stored lines."""
 
 
 @dataclass(frozen=True)
@@ -298,6 +300,11 @@ class Job:
     @property
     def updates(self) -> bool:
         """Whether its outputs keep some of what they held."""
+        return False
+
+    @property
+    def serves_any_rows(self) -> bool:
+        """Whether its launches also suit arrays with other numbers of rows: see dispatch.call_with_rows."""
         return False
 
 

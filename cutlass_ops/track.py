@@ -13,9 +13,11 @@ from .kernels.common.primitives import round_up
 from .kernels.program import Planner
 from .problem import FULL_ALIGNMENT, Job, Operand, Work
 from .reference import spot_check
+from .reference.sparse import typical_links
 from .runtime import kernel_cache, memory, streams, timing
 from .runtime.device import Device
 from .runtime.launch import Launcher
+from .sparse_maps import SparseConvolution
 from .tuning.choice import Choice
 from .tuning.profiler import Report
 
@@ -42,8 +44,10 @@ def _noise(operand: Operand) -> np.ndarray:
 
 
 def typical_indices(job: Job) -> dict[int, np.ndarray]:
-    """By slot: scattered rows, of which no output's repeat; and groups of uneven sizes."""
+    """By slot: scattered rows, of which no output's repeat; groups of uneven sizes; and a sparse map."""
     random, indices = np.random.default_rng(0), {}
+    if isinstance(job, SparseConvolution):
+        indices[job.links.slot] = typical_links(job)
     if isinstance(job, RaggedProblem):
         shares = np.cumsum(random.uniform(0.4, 1.6, job.ends.positions))
         indices[job.ends.slot] = np.round(shares / shares[-1] * job.a.lines).astype(np.int64)

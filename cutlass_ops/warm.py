@@ -8,9 +8,10 @@ from typing import Any
 from .frontends.base import Allocator, NativeFrontend
 from .index_checks import refuse_under_capture
 from .kernels.common.screen import FOUND_BYTES, screen_program
+from .op import Lowered
 from .operands import Operands
 from .plan import Plan
-from .problem import Job
+from .problem import ArraySpec, Job
 from .runtime import memory, streams
 from .runtime.device import Device
 from .runtime.launch import Launcher
@@ -65,21 +66,33 @@ class WarmCall:
         operands: Operands,
         plan: Plan,
         launcher: Launcher,
-        new_results: Sequence[Allocator],
+        lowered: Lowered,
         screen: Screen | None,
     ) -> None:
         self.home, self.plan, self._launch, self._screen = home, plan, launcher.launch, screen
-        self._new_results, self._footprints = new_results, operands.footprints
+        self._new_results = [home.frontend.allocator(spec, home.device.ordinal) for spec in lowered.results]
+        self._results, self.serves_any_rows = lowered.results, lowered.problem.serves_any_rows
+        self._footprints = operands.footprints
         self._new_scratch = home.scratch_allocator(plan.scratch_bytes) if plan.scratch_bytes else None
         self._outputs = [(slot, operands.names[slot]) for slot in operands.outputs]
         self._is_listed = operands.op.listed_outputs is not None
         self._overlap_tests = [] if self._is_listed else self._footprints.quick_tests()
 
-    def run(self, arrays: Sequence[Any], addresses: list[int], scalars: Sequence[complex], stream: Any) -> Any:
-        """Returns None, having written nothing, if an output overlaps an input or an index is bad."""
+    def run(
+        self,
+        arrays: Sequence[Any],
+        addresses: list[int],
+        scalars: Sequence[complex],
+        stream: Any,
+        rows: int | None = None,
+    ) -> Any:
+        """Returns None, having written nothing, if an output overlaps an input or an index is bad.
+
+        `rows` are those of a new result, if they vary.
+        """
         if stream is not None and not self.home.is_on(stream):
             with self.home.on(stream):
-                return self.run(arrays, addresses, scalars, None)
+                return self.run(arrays, addresses, scalars, None, rows)
         current = self.home.current_stream()
         if self._screen and not self._screen.passes(addresses, current):
             return None
@@ -89,7 +102,7 @@ class WarmCall:
                 return None
             out = self._listed_outputs(arrays, addresses)
         elif (out := arrays[-1]) is None:
-            out, addresses[-1] = self._new_results[0]()
+            out, addresses[-1] = self._new_results[0]() if rows is None else self._new_matrix(rows)
         else:
             for slot, low, high, harmless in self._overlap_tests:
                 distance = addresses[slot] - addresses[-1]
@@ -101,6 +114,11 @@ class WarmCall:
             addresses.append(address)
         self._launch(addresses, scalars, current)
         return out
+
+    def _new_matrix(self, rows: int) -> tuple[Any, int]:
+        (_, columns), strides, dtype, item_size, _, _ = self._results[0]
+        spec = ArraySpec((rows, columns), strides, dtype, item_size)
+        return self.home.frontend.allocator(spec, self.home.device.ordinal)()
 
     def _listed_outputs(self, arrays: Sequence[Any], addresses: list[int]) -> Any:
         outputs = []

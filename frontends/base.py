@@ -84,9 +84,9 @@ class Frontend:
     def before_write(self, array: Any, name: str) -> None:
         """Told of each write through a raw pointer, which the library would not notice."""
 
-    def signature(self, array: Any) -> tuple[int, Hashable]:
-        """The address, and all else that `describe` depends on. It is on the warm path: be quick."""
-        return 0, None
+    def signature(self, array: Any) -> tuple[int, tuple[Any, ...]]:
+        """The address, and all else that `describe` depends on, the shape first. It is on the warm path: be quick."""
+        return 0, ()
 
     def signatures(self, arrays: Sequence[Any]) -> tuple[Sequence[int], Sequence[Sequence[Hashable]]]:
         """The addresses of many, and what `signature` tells of them, in any number of columns.

@@ -1,7 +1,7 @@
 """CuPy."""
 
 import contextlib
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import cupy
@@ -46,7 +46,7 @@ def _on_device(device: int, allocate: Allocator) -> Allocator:
 
 
 class CupyFrontend(NativeFrontend):
-    def signature(self, array: cupy.ndarray) -> tuple[int, Hashable]:
+    def signature(self, array: cupy.ndarray) -> tuple[int, tuple[Any, ...]]:
         data = array.data
         return data.ptr, (array.shape, array.strides, array.dtype, data.device_id)
 

@@ -14,6 +14,7 @@ from torch.autograd import forward_ad
 from .. import dtypes
 from ..problem import ArraySpec
 from ..runtime import streams
+from . import torch_autograd
 from .base import Allocator, DeviceBuffer, NativeFrontend, read_only, spec_of
 
 # What torch.compile's output allocates with. It skips the dispatcher, and half of torch.empty's time.
@@ -68,6 +69,8 @@ class TorchFrontend(NativeFrontend):
     def take_over(self, op: Callable[..., Any], arrays: dict[str, Any], keywords: dict[str, Any]) -> Any:
         for name, array in arrays.items():
             if isinstance(array, torch.Tensor) and _is_differentiated(array):
+                if hasattr(op, "gradient"):
+                    return torch_autograd.differentiated(op, arrays, keywords)
                 raise ValueError(
                     f"{name} requires grad, and {op.__name__} is not differentiable; call it under "
                     f"torch.no_grad() or inside a torch.autograd.Function, or pass {name}.detach()"
@@ -77,7 +80,7 @@ class TorchFrontend(NativeFrontend):
     def would_take_over(self, array: torch.Tensor) -> bool:
         return _is_differentiated(array)
 
-    def signature(self, array: torch.Tensor) -> tuple[int, Hashable]:
+    def signature(self, array: torch.Tensor) -> tuple[int, tuple[Any, ...]]:
         may_be_differentiated = array.requires_grad or forward_ad._current_level >= 0
         flags = array.is_neg() or array.is_conj() or (may_be_differentiated and _is_differentiated(array))
         return array.data_ptr(), (array.shape, array.stride(), array.dtype, array.device, flags)

@@ -11,20 +11,25 @@ from support import tile_cases, typed_cases
 from support.libraries import LIBRARIES
 
 import cutlass_ops as co
-from cutlass_ops import CudaError, dispatch
+from cutlass_ops import CudaError
 from cutlass_ops.cli.layer import Layer
 from cutlass_ops.cli.shape import Shape
+from cutlass_ops.diagnostics.explanation import intercept
 from cutlass_ops.kernels.architectures import typical_gpu
 from cutlass_ops.kernels.common import delay
 from cutlass_ops.kernels.common.screen import screen_program
 from cutlass_ops.kernels.program import INCLUDE_FOLDER, kernel_source
 from cutlass_ops.kernels.sm90.catalogue import catalogue
+from cutlass_ops.kernels.sparse import hash_table
+from cutlass_ops.kernels.sparse import map as sparse_map
+from cutlass_ops.kernels.sparse.tables import RowsSpec
 from cutlass_ops.op import IndexCheck
 from cutlass_ops.ops import gemm
 from cutlass_ops.plan import make_plan
 from cutlass_ops.problem import ACTIVATIONS, H100, ArraySpec
 from cutlass_ops.runtime.arguments import Struct
 from cutlass_ops.runtime.compiler import compile_source
+from cutlass_ops.sparse_maps import LinkLayout, Rule
 
 
 @functools.cache
@@ -121,12 +126,33 @@ def indexed_calls(dtype):
 @pytest.mark.parametrize(("capability", "dtype"), [((9, 0), "float16"), ((9, 0), "float32"), ((8, 0), "float16")])
 def test_indexed_ops_compile_cleanly(capability, dtype, name):
     (op, arrays, keywords), gpu = indexed_calls(dtype)[name], typical_gpu(capability)
-    with pytest.raises(dispatch.Intercepted) as intercepted:
-        op(*arrays, **keywords, stream=dispatch.INTERCEPT)
-    lowered = intercepted.value.lowered
+    lowered = intercept(op, *arrays, **keywords).lowered
     assert_clean(make_plan(lowered.problem, gpu, lowered.request))
     if lowered.index_check is IndexCheck.ALWAYS:
         assert_clean(screen_program(lowered.problem, gpu))
+
+
+@pytest.mark.parametrize(("capability", "dtype"), [((9, 0), "float16"), ((9, 0), "float32"), ((8, 0), "float16")])
+def test_sparse_convolutions_compile_cleanly(capability, dtype):
+    kmap = co.sparse.build_map(np.argwhere(np.ones((1, 200, 200))), (200, 200), 3)
+    x, w = np.empty((40_000, 128), dtype), np.empty((128, 3, 3, 128), dtype)
+    for op, *factors in ((co.sparse.conv, x, w), (co.sparse.conv_grad_input, w, x), (co.sparse.conv_grad_weight, x, x)):
+        lowered = intercept(op, *factors, kmap).lowered
+        assert_clean(make_plan(lowered.problem, typical_gpu(capability), lowered.request))
+
+
+def test_maps_and_hash_tables_compile_cleanly():
+    rows, rule = RowsSpec(256, (12, 4), 4), Rule((3, 3), (2, 2), (1, 1), (1, 1))
+    sites, table = sparse_map.Sites(rows, (9, 9), 1), hash_table.HashSpec(100, 8, 4, False)
+    assert_clean(sparse_map.entering(H100, sites))
+    assert_clean(sparse_map.linking(H100, sites, sites, rule, LinkLayout(9, 256, 256)))
+    assert_clean(hash_table.writing(H100, table, rows, rows, True))
+    for planning in (sparse_map.claiming, sparse_map.listing):
+        assert_clean(planning(H100, sites, rule, (5, 5)))
+    for planning in (hash_table.claiming, hash_table.adding, hash_table.looking_up):
+        assert_clean(planning(H100, table, rows))
+    for planning in (hash_table.withdrawing, hash_table.numbering):
+        assert_clean(planning(H100, table))
 
 
 @pytest.mark.parametrize("activation", ACTIVATIONS)

@@ -16,9 +16,12 @@ PACKAGE = Path(cutlass_ops.__file__).parent
 LAYERS = (
     ("__main__",),
     ("cli",),
+    ("spconv",),
     ("__init__",),
+    ("sparse",),
     ("diagnostics", "ops"),
-    ("dispatch",),
+    ("dispatch", "map_building", "hash_stores"),
+    ("workplace",),
     ("execution", "warm_lists"),
     ("warm", "checking", "mirrors"),
     ("operands", "backend", "plan"),
@@ -27,12 +30,18 @@ LAYERS = (
     ("frontends",),
     ("tuning",),
     ("runtime", "tables"),
+    ("sparse_maps",),
     ("convolution", "groups", "blocks"),
     ("problem",),
     ("dtypes", "errors", "settings"),
 )
 DEPTH = {name: depth for depth, names in enumerate(LAYERS) for name in names}
-ONLY_IMPORTED_BY = {"cuda": {"runtime"}, "cupy": {"frontends"}, "jax": {"frontends"}, "torch": {"frontends", "cli"}}
+ONLY_IMPORTED_BY = {
+    "cuda": {"runtime"},
+    "cupy": {"frontends"},
+    "jax": {"frontends"},
+    "torch": {"frontends", "cli", "spconv"},
+}
 
 
 def violations(parts, text):

@@ -1,4 +1,4 @@
-"""Time shapes beside cuBLAS or cuDNN, and check the results. Needs a GPU and torch."""
+"""Time shapes beside cuBLAS, cuDNN or spconv, and check the results. Needs a GPU and torch."""
 
 import argparse
 import importlib.util
@@ -12,7 +12,7 @@ from rich.progress import track
 from .. import __version__, backend, settings
 from ..runtime.device import current_device
 from ..runtime.files import write_atomically
-from . import results, shapes
+from . import results, shapes, sparse_bench
 from .layer import Layer
 from .outputs import check_writable
 from .tune import tune_shape
@@ -21,7 +21,10 @@ _PLOT_FORMATS = ("png", "svg", "pdf")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    shapes.add_arguments(parser)
+    shapes.add_arguments(parser, "sparse")
+    parser.add_argument(
+        "--voxels", type=Path, metavar="FILE.npz", help="for the sparse suite (default: a generated surface)"
+    )
     parser.add_argument("--tune", action="store_true", help="tune each shape first, as `tune` does")
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write the results here")
     parser.add_argument("--plot", type=Path, metavar="FILE", help="draw the speed-up per shape (.png, .svg or .pdf)")
@@ -35,48 +38,55 @@ def _require(package: str, purpose: str) -> None:
 def _check_outputs(options: argparse.Namespace) -> None:
     for path in filter(None, (options.json, options.plot)):
         check_writable(path)
-        if options.shapes and path.exists() and path.samefile(options.shapes):
-            raise ValueError(f"{path} is the shape file; name another file")
+        for source, kind in ((options.shapes, "shape"), (options.voxels, "voxel")):
+            if source and path.exists() and path.samefile(source):
+                raise ValueError(f"{path} is the {kind} file; name another file")
     if options.plot:
         if options.plot.suffix.lower()[1:] not in _PLOT_FORMATS:
             raise ValueError(f"{options.plot} must end in .png, .svg or .pdf")
         _require("matplotlib", "--plot")
 
 
-def run(options: argparse.Namespace) -> int:
-    chosen, hint = shapes.chosen(options, default_suite="quick"), shapes.hint(options)
-    if len(set(map(type, chosen))) > 1:
-        raise ValueError("products and convolutions have different peers; bench them one after the other")
+def _prepare(options: argparse.Namespace, peer: str) -> tuple[str, dict[str, Any]]:
+    """Returns the report's title, and the same facts for its JSON."""
     _check_outputs(options)
-    device = current_device()
+    gpu = current_device().gpu
     if backend.uses_reference():
         raise ValueError(f"bench times GPU kernels; unset {settings.BACKEND}")
-    _require("torch", f"reaching {chosen[0].peer}")
+    _require("torch", f"reaching {peer}")
     os.environ.setdefault("TORCH_CPP_LOG_LEVEL", "ERROR")  # choosing between its cuBLAS interfaces logs a warning
     import torch
 
     if not torch.cuda.is_available():
         raise ValueError(f"torch {torch.__version__} cannot use the GPU; install a CUDA 13 build of it")
+    context = {"gpu": gpu.name, "dtype": options.dtype, "cutlass_ops": __version__, "torch": torch.__version__}
+    return f"{gpu.name}, {options.dtype}, torch {torch.__version__}", context
+
+
+def run(options: argparse.Namespace) -> int:
+    if "sparse" in options.suite or options.voxels:
+        return sparse_bench.run(options, sparse_bench.chosen_voxels(options), *_prepare(options, "spconv"))
+    chosen, hint = shapes.chosen(options, default_suite="quick"), shapes.hint(options)
+    if len(set(map(type, chosen))) > 1:
+        raise ValueError("products and convolutions have different peers; bench them one after the other")
+    title, context = _prepare(options, chosen[0].peer)
     from . import layer_race, race
 
     of_layers = isinstance(chosen[0], Layer)
     judge: Any = layer_race if of_layers else race
 
     for shape in chosen if options.tune else ():
-        tune_shape(shape, options.dtype, hint, device)
+        tune_shape(shape, options.dtype, hint, current_device())
     console = Console(stderr=True)
     progress = track(chosen, "timing", console=console, transient=True, disable=not console.is_terminal)
     found = [judge.race(shape, options.dtype, hint) for shape in progress]
     host = judge.host_microseconds(options.dtype)
 
-    title = f"{device.gpu.name}, {options.dtype}, torch {torch.__version__}"
     print(f"{title}\n\n{results.as_text(found)}")
     call = "conv2d" if of_layers else "a @ b"
     print(f"host time of a warm call: {host['ours']:.1f} us, and {host['torch']:.1f} us for torch's {call}")
     if options.json:
-        versions = {"cutlass_ops": __version__, "torch": torch.__version__}
-        context = {"gpu": device.gpu.name, "dtype": options.dtype, **versions, "host_microseconds": host}
-        write_atomically(options.json, results.as_json(found, context))
+        write_atomically(options.json, results.as_json(found, {**context, "host_microseconds": host}))
     if options.plot:
         write_atomically(options.plot, results.as_plot(found, title, options.plot.suffix.lower()[1:]))
     return 0 if all(result.is_right for result in found) else 1

@@ -85,12 +85,14 @@ def positive(text: str) -> int:
     return int(text)
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
+def add_arguments(parser: argparse.ArgumentParser, *own_suites: str) -> None:
     parser.add_argument("sizes", nargs="*", type=positive, metavar="M N K", help="one product of M x K and K x N")
     parser.add_argument("--a-layout", choices=("row", "column"), default="row", help="for M N K (default: row)")
     parser.add_argument("--b-layout", choices=("row", "column"), default="row", help="for M N K (default: row)")
     parser.add_argument("--batch", type=positive, default=1, help="for M N K (default: 1)")
-    parser.add_argument("--suite", choices=SUITES, action="append", default=[], help="built-in shapes; may be repeated")
+    parser.add_argument(
+        "--suite", choices=[*SUITES, *own_suites], action="append", default=[], help="built-in shapes; may be repeated"
+    )
     parser.add_argument("--shapes", type=Path, metavar="FILE.csv", help="a table of products or of convolutions")
     parser.add_argument(
         "--pass",

@@ -11,6 +11,7 @@ from ..runtime.arguments import Argument
 from ..tuning.choice import Choice
 from .arithmetic import MULTIPLY_ADDS, OF_PLANES, Arithmetic
 from .common import planes
+from .common.mapped_rows import MappedRows
 from .common.patches import Patches
 from .method import Method, Target
 from .program import Program
@@ -25,7 +26,9 @@ _LAUNCHES_MICROSECONDS = 7.5
 
 
 def _share_to_cut(factor: Operand) -> float:
-    """Of patches, only the image is cut."""
+    """Of patches, only the image is cut, and of mapped rows the features."""
+    if isinstance(factor, MappedRows):
+        return math.prod(factor.features.shape) / math.prod(factor.shape)
     return math.prod(factor.tensor.shape) / math.prod(factor.shape[1:]) if isinstance(factor, Patches) else 1
 
 

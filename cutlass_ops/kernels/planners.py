@@ -5,6 +5,7 @@ from ..convolution import Convolution
 from ..errors import NoDeviceError
 from ..groups import ProblemList, RaggedProblem
 from ..problem import Gpu, Job, Problem
+from ..sparse_maps import SparseConvolution
 from .common.block_update import add_update
 from .conv import preparation
 from .conv.direct import DirectPlanner
@@ -12,6 +13,7 @@ from .conv.implicit import ImplicitGemmPlanner
 from .grouped import listed, ragged
 from .planner import GemmPlanner, add_epilogue_alone
 from .program import Planner, Program
+from .sparse import planner as sparse
 
 
 def supports(gpu: Gpu) -> bool:
@@ -32,6 +34,8 @@ def planner_for(job: Job, gpu: Gpu) -> Planner:
     match job:
         case Convolution():
             return DirectPlanner(job, gpu) if job.has_thin_groups else ImplicitGemmPlanner(job, gpu)
+        case SparseConvolution():
+            return sparse.SparsePlanner(job, gpu)
         case RaggedProblem():
             return ragged.RaggedPlanner(job, gpu)
         case ProblemList():
@@ -51,6 +55,8 @@ def program_without_product(job: Job, gpu: Gpu) -> Program:
             add_update(program, job)
         case Convolution():
             preparation.add_epilogue_alone(program, preparation.readable(program, job))
+        case SparseConvolution():
+            sparse.add_epilogue_alone(program, job)
         case RaggedProblem():
             ragged.add_epilogue_alone(program, job)
         case ProblemList():

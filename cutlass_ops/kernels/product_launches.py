@@ -13,6 +13,7 @@ from .arithmetic import Arithmetic
 from .common import groups
 from .common.epilogue import bytes_moved, pack_epilogue
 from .common.groups import ListedProblem, Table
+from .common.mapped_rows import MappedRows, Paired
 from .common.schedule import Cluster, schedule
 from .method import Target
 from .program import Program
@@ -98,6 +99,19 @@ def _add_list(program: Program, problem: ListedProblem, tiling: Tiling, target: 
         program.launches.append(ListLaunch(**vars(launch), table=table, capacity=capacity))
 
 
+def _of_one_size(program: Program, tiling: Tiling, target: Target, steps: int) -> tuple[int, Argument, Kernel]:
+    rows, columns, resident = tiling.rows.factor, tiling.columns.factor, tiling.resident
+    if isinstance(rows, Paired):
+        assert rows.counts.positions == target.splits, "each slice of the pairs is a split"
+        # Slices differ widely, so the GPU hands them out as blocks finish.
+        resident = resident if target.stands_by(tiling.arithmetic) else None
+    blocks, order = schedule(program, rows, columns, tiling.cluster, steps, target.splits, resident, tiling.across)
+    if not isinstance(rows, MappedRows):
+        return blocks, order, tiling.kernel(Order())
+    struct, order = rows.pack_schedule(order, tiling.arithmetic)
+    return blocks, order, tiling.kernel(Order("_sparse", struct.__name__))
+
+
 def add_product(program: Program, problem: Problem, tiling: Tiling, target: Target) -> None:
     if isinstance(problem, ListedProblem):
         _add_list(program, problem, tiling, target)
@@ -109,6 +123,5 @@ def add_product(program: Program, problem: Problem, tiling: Tiling, target: Targ
         kernel = tiling.kernel(Order("_ragged", "RaggedSchedule"))
         blocks = min(tiles, tiling.resident // cluster.blocks) * cluster.blocks
     else:
-        factors, kernel = (tiling.rows.factor, tiling.columns.factor), tiling.kernel(Order())
-        blocks, order = schedule(program, *factors, cluster, steps, target.splits, tiling.resident, tiling.across)
+        blocks, order, kernel = _of_one_size(program, tiling, target, steps)
     program.launches.append(_launch(program, kernel, blocks, order, tiling, target, problem))

@@ -34,7 +34,7 @@ def number(name: str, value: Any) -> complex:
     return complex(value) if np.iscomplexobj(value) else float(value)
 
 
-def _cast(name: str, dtype: object) -> str:
+def cast(name: str, dtype: object) -> str:
     return f"cast it with {name}.astype('{dtype}'), or in torch {name}.to(torch.{dtype})"
 
 
@@ -42,7 +42,7 @@ def read_dtype(name: str, spec: ArraySpec) -> DType:
     if spec.dtype not in dtypes.BY_NAME:
         nearest = "complex64" if spec.dtype == "complex32" else "complex128" if "complex" in spec.dtype else "float64"
         nearest = "bfloat16" if spec.item_size == 1 else nearest
-        raise TypeError(f"{name} has dtype {spec.dtype}, which has no kernel; {_cast(name, nearest)}")
+        raise TypeError(f"{name} has dtype {spec.dtype}, which has no kernel; {cast(name, nearest)}")
     return dtypes.BY_NAME[spec.dtype]
 
 
@@ -59,7 +59,7 @@ def product_dtype(a: DType, b: DType, names: Sequence[str] = "ab") -> DType:
     if types is None:
         name, dtype = (names[1], b) if a is dtypes.int8 else (names[0], a)
         raise TypeError(
-            f"{name} has dtype {dtype}, and the only integer kernel is for int8; {_cast(name, 'float64')}, "
+            f"{name} has dtype {dtype}, and the only integer kernel is for int8; {cast(name, 'float64')}, "
             "which is exact up to 2^53, or cast both factors to int8 if their values fit"
         )
     return dtypes.bfloat16 if types[0].is_float8 else dtypes.int32 if types[0].is_integer else types[0]
@@ -88,6 +88,14 @@ def result_can_hold(epilogue: Epilogue, product: DType) -> None:
         )
 
 
+def aligned_elements(name: str, spec: ArraySpec) -> None:
+    steps = (stride for stride, extent in zip(spec.strides, spec.shape, strict=True) if extent > 1)
+    if any(count % spec.item_size for count in (spec.alignment, *steps)):
+        raise ValueError(
+            f"{name} has elements that are not aligned to their {spec.item_size} bytes; pass an ordinary array"
+        )
+
+
 def result_spec(
     out: ArraySpec | None, out_dtype: Any, shape: tuple[int, ...], default: DType, order: Sequence[int] | None = None
 ) -> ArraySpec:
@@ -102,11 +110,7 @@ def result_spec(
         raise TypeError(f"out has dtype {out.dtype} but out_dtype is {asked}; leave out_dtype out")
     if out.shape != shape:
         raise ValueError(f"out has shape {out.shape}, but the result has shape {shape}")
-    steps = (stride for stride, extent in zip(out.strides, shape, strict=True) if extent > 1)
-    if any(count % out.item_size for count in (out.alignment, *steps)):
-        raise ValueError(
-            f"out has elements that are not aligned to their {out.item_size} bytes; pass an ordinary array"
-        )
+    aligned_elements("out", out)
     return out
 
 
@@ -157,7 +161,7 @@ def indices(name: str, slot: int, spec: ArraySpec | None) -> Operand:
     if spec is None:
         raise TypeError(f"{name} is None, not an array")
     if spec.dtype not in ("int32", "int64"):
-        remedy = "pass the places where it is true" if spec.dtype == "bool" else _cast(name, "int64")
+        remedy = "pass the places where it is true" if spec.dtype == "bool" else cast(name, "int64")
         raise TypeError(f"{name} has dtype {spec.dtype}, and indices must be int32 or int64; {remedy}")
     if len(spec.shape) != 1:
         raise ValueError(f"{name} has shape {spec.shape}, and must have one axis")
@@ -165,6 +169,12 @@ def indices(name: str, slot: int, spec: ArraySpec | None) -> Operand:
     shape = (1, *spec.shape)
     strides = broadcast_strides(name, spec, shape)
     return Operand(name, slot, dtypes.BY_NAME[spec.dtype], shape, strides, spec.alignment, 0, spec.overlaps_out)
+
+
+def whole_numbers(name: str, spec: ArraySpec) -> None:
+    if spec.dtype not in ("int32", "int64"):
+        raise TypeError(f"{name} has dtype {spec.dtype}, and must be int32 or int64; {cast(name, 'int32')}")
+    aligned_elements(name, spec)
 
 
 def can_be_added_to(name: str, dtype: DType) -> None:

@@ -12,7 +12,8 @@ from ..convolution import Convolution
 from ..dtypes import DType
 from ..groups import ProblemList, RaggedProblem
 from ..problem import Job, Operand, Picks, Work
-from . import convolution
+from ..sparse_maps import SparseConvolution
+from . import convolution, sparse
 from .epilogue import finish
 
 
@@ -48,7 +49,10 @@ def _finished(part: Work, addresses: Sequence[int], scalars: Sequence[complex]) 
     a, b = (
         _read(factor, addresses, dtypes.float64 if sum_type.is_integer else sum_type) for factor in (part.a, part.b)
     )
-    product = convolution.sums(part, a, b) if isinstance(part, Convolution) else a @ b
+    if isinstance(part, SparseConvolution):
+        product = sparse.sums(part, a, b, _view(part.links, addresses)[0])
+    else:
+        product = convolution.sums(part, a, b) if isinstance(part, Convolution) else a @ b
     product = product.astype(np.int64) if sum_type.is_integer else product
     product = product.astype(sum_type.numpy, copy=False).astype(value_type.numpy, copy=False)
     terms = {name: _read(term, addresses, value_type) for name, term in part.epilogue.terms.items()}

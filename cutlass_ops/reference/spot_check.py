@@ -9,7 +9,9 @@ import numpy as np
 from ..convolution import Convolution, Role, spatial
 from ..groups import ProblemList, RaggedProblem
 from ..problem import Job, Operand, Work
+from ..sparse_maps import SparseConvolution
 from .epilogue import finish
+from .sparse import table_in
 
 Reader = Callable[[Operand, np.ndarray], np.ndarray]
 """An operand's elements at the given byte offsets from its slot's address; or for indices, at the given places."""
@@ -75,6 +77,19 @@ def _of_convolution(convolution: Convolution, read: Reader) -> Iterator[_Sample]
         yield phase, index, a, b.conj() if phase.conjugates_b else b
 
 
+def _of_sparse(job: SparseConvolution, read: Reader, links: np.ndarray) -> Iterator[_Sample]:
+    table, (_, m, n, k) = table_in(links, job.layout, job.row_counts[0]), job.sizes
+    columns, taps = _chosen(n, k, 1), spatial(job.weights)
+    if job.role is Role.GRAD_WEIGHT:
+        rows, targets = _chosen(m, k, 0)[:, None], np.flatnonzero(table[-1] >= 0)
+        a, b = _values(read, job.a, (targets, rows)), _values(read, job.b, (table[-1, targets, None], columns))
+        yield job, (rows, *(count - 1 for count in taps), columns), a, b
+        return
+    rows, (*at, channels) = _chosen(job.out.lines, k, 0), np.unravel_index(np.arange(k), job.b.shape[2:])
+    a = _values(read, job.a, (table[:, rows].T[:, np.ravel_multi_index(at, taps)], channels))
+    yield job, (rows[:, None], columns), a, _values(read, job.b, (columns, *(x[:, None] for x in (*at, channels))))
+
+
 def _summation_error(work: Work) -> float:
     """As a share of the sum of magnitudes."""
     factor_type = work.factor_types[0]
@@ -99,6 +114,8 @@ def _is_near(sample: _Sample, read: Reader, scalars: Sequence[complex]) -> bool:
 def _samples(job: Job, read: Reader, indices: dict[int, np.ndarray]) -> Iterator[_Sample]:
     if isinstance(job, Convolution):
         return _of_convolution(job, read)
+    if isinstance(job, SparseConvolution):
+        return _of_sparse(job, read, indices[job.links.slot])
     parts: Iterable[Any] = job.members if isinstance(job, ProblemList) else [job]
     if isinstance(job, RaggedProblem):
         parts = job.groups(indices[job.ends.slot].tolist())

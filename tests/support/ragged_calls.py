@@ -1,5 +1,6 @@
 """What test_sanitizer.py runs: every loader, writer and helper kernel, with no pool or padding to hide an overrun."""
 
+import contextlib
 import itertools
 import sys
 from dataclasses import replace
@@ -7,6 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 import cutlass_ops as co
+from support import sparse_cases
 from support.conv_cases import Case
 from support.families import own_tile
 from support.indexed_cases import Blocks, Gather, Listed, Ragged
@@ -63,6 +65,12 @@ INDEXED = (
     Blocks(((16, 24), (1, 1), (9, 33)), F32, wild=True),
 )
 
+SPARSE = (
+    sparse_cases.Case(inputs=5, outputs=72, taps=5, epilogue=("bias", "c")),
+    sparse_cases.Case(inputs=64, outputs=40, kind="regular", stride=2, dtype=F32, keywords={"tile": own_tile("64x64")}),
+    sparse_cases.Case((9, 31), 3, 7, 2, "transposed", stride=2, dtype=F64),
+)
+
 
 def products(library):
     """Each result, with what it should be."""
@@ -97,6 +105,17 @@ def indexed(library):
         yield from replace(case, layout={**case.layout, "band": 0, "align": 1, "pad": 0}).results(library)
 
 
+def sparse(library):
+    for case in SPARSE:
+        yield from replace(case, layout={"band": 0, "align": 1, "pad": 0}).results(library)
+    table, keys = co.sparse.HashTable("int64", "int64", 301), np.arange(-1, 300)
+    table.insert(library.put(keys), library.put(keys))
+    with contextlib.suppress(ValueError):
+        table.insert(library.put(keys + 7))
+    table.insert_exist_keys(library.put(keys + 7), library.put(keys)), table.assign_arange_()
+    yield library.get(table.query(library.put(keys))[0]), keys + 1
+
+
 def main():
     import cupy
 
@@ -111,7 +130,7 @@ def main():
     print(f"{len(checked)} calls were right")
 
 
-CALLERS = {"products": products, "convolutions": convolutions, "indexed": indexed}
+CALLERS = {"products": products, "convolutions": convolutions, "indexed": indexed, "sparse": sparse}
 
 if __name__ == "__main__":
     main()

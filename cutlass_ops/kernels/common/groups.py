@@ -10,6 +10,7 @@ from ...runtime.arguments import Argument, Struct, joined, pack
 from ..arithmetic import Arithmetic
 from ..program import Program
 from .indices import Indices, pack_indices
+from .mapped_rows import Neighbours
 from .primitives import Turn, address_of, ceil_div, turn
 from .schedule import Cluster
 
@@ -51,7 +52,8 @@ class ListedProblem(Problem):
 
 
 def is_grouped(problem: Problem) -> bool:
-    return isinstance(problem, RaggedProblem | ListedProblem)
+    """Whether its tiles differ in their steps, and are neither split nor swapped."""
+    return isinstance(problem, RaggedProblem | ListedProblem) or isinstance(problem.a, Neighbours)
 
 
 def ragged_schedule(program: Program, problem: RaggedProblem, cluster: Cluster, steps: int) -> tuple[int, Argument]:

@@ -7,6 +7,7 @@ from ...runtime.arguments import Argument, Struct, pack
 from .primitives import Strided, address_of, strided
 
 NOT_GATHERABLE = "its picked rows are not contiguous and aligned, or are multiplied in another form"
+_NO_LIMIT = 2**31 - 1
 
 
 class Indices(Struct):
@@ -25,7 +26,8 @@ def pack_indices(indices: Operand, limit: int = 0) -> Argument:
 
 
 def pack_picks(operand: Operand) -> Argument:
-    return pack_indices(operand.picks.indices, operand.picks.limit) if operand.picks else pack(Indices)
+    picks = operand.picks
+    return pack_indices(picks.indices, _NO_LIMIT if picks.is_trusted else picks.limit) if picks else pack(Indices)
 
 
 def pack_picked_lines(factor: Operand) -> Argument:

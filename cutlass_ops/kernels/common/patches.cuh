@@ -4,6 +4,7 @@
 
 #include "common/deal.cuh"
 #include "common/planes.cuh"
+#include "common/scheduler.cuh"
 
 namespace cutlass_ops {
 
@@ -78,9 +79,9 @@ template <class Deal, int kElementBytes, bool kKMajor, int kAxes, bool kOfPlanes
   CUTLASS_OPS_INLINE explicit Patches(Params const& params) : params_(params) {}
 
   // Past the end of the matrix it repeats the last line or word, whose products are never stored.
-  CUTLASS_OPS_INLINE void seek(int group, int first) {
+  CUTLASS_OPS_INLINE void seek(Work const& work, int first) {
     PatchGeometry const& geometry = params_.geometry;
-    char const* image = params_.image + group * params_.group_stride;
+    char const* image = params_.image + work.inner_batch * params_.group_stride;
     int const last_word = geometry.positions - kWordBytes / kElementBytes;
     static_for<kKept>([&](auto i) {
       if constexpr (kKMajor) kept_[i] = window(min(first + Deal::own_line(i), geometry.lines - 1));

@@ -3,6 +3,7 @@
 
 #include "common/deal.cuh"
 #include "common/indices.cuh"
+#include "common/scheduler.cuh"
 
 namespace cutlass_ops {
 
@@ -21,7 +22,7 @@ template <class Deal, int kElementBytes, bool kKMajor> class PickedLines {
 
   CUTLASS_OPS_INLINE explicit PickedLines(Params const& params) : params_(params) {}
 
-  CUTLASS_OPS_INLINE void seek(int, int first) {
+  CUTLASS_OPS_INLINE void seek(Work const&, int first) {
     first_ = first;
     if constexpr (kKMajor) {
       wait_for_previous_kernel();  // which may have written the indices

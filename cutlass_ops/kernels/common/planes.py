@@ -11,6 +11,7 @@ from ...runtime.arguments import Address, Argument, Struct, pack
 from ..arithmetic import PLANES, Arithmetic
 from ..program import Program
 from .convert import Sink, add_conversion, with_batches_of
+from .mapped_rows import MappedRows, Neighbours
 from .patches import Patches
 from .primitives import round_up
 from .repack import reserve_copy, without_broadcast_batches
@@ -73,12 +74,19 @@ def _of_patches(program: Program, patches: Patches) -> _Planes:
     return _Planes(replace(along_pixels, shape=shape, channels=patches.channels), *summary)
 
 
+def _of_mapped_rows(program: Program, rows: MappedRows) -> _Planes:
+    cut = _of_matrix(program, rows.features)
+    return cut._replace(factor=rows.with_planes(cut.factor, depth_of_planes(rows.positions)))
+
+
 def _split(program: Program, factor: Operand) -> _Planes:
+    if isinstance(factor, MappedRows):
+        return _of_mapped_rows(program, factor)
     return _of_patches(program, factor) if isinstance(factor, Patches) else _of_matrix(program, factor)
 
 
 def can_split(factor: Operand) -> bool:
-    return not isinstance(factor, Patches) or (
+    return not isinstance(factor, Patches | Neighbours) or (
         factor.depth % DEPTH == 0 and depth_of_planes(factor.positions) < 2**31 - 1024
     )
 

@@ -19,7 +19,8 @@ template <int kM_, int kN_, int kK_> struct Cluster {
 // There is always a step: an empty slice gets one past the end of K, which loads as zeros.
 struct Work {
   int row, column, outer_batch, inner_batch, split, first_step, steps;
-  int end_row;  // of its group, if there are groups
+  int end_row;    // of its group, if there are groups
+  uint32_t mask;  // of the taps that it needs, if it skips some
 };
 
 // A schedule is a kernel's argument. It has a Scheduler, a `turn`, and the arguments that a tile is computed
@@ -33,6 +34,11 @@ struct SharedArguments {
     return shared;
   }
 };
+
+// Where along K a tile's stage lies. Only a schedule that skips some has an overload.
+template <class Schedule> CUTLASS_OPS_INLINE int stage_along_k(Schedule const&, Work const&, int stage, int) {
+  return stage;
+}
 
 template <class Tile> class BatchScheduler;
 

@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 from ...convolution import Convolution, Role, as_rows_of_pixels, as_rows_of_taps, spatial
 from ...problem import Epilogue, Operand
@@ -12,16 +12,15 @@ from ..common.repack import readable_input
 from ..program import Program
 
 
-def _longest_axes_last(copy: Callable[[Operand], Operand], tensor: Operand) -> Operand:
-    """A copy takes a launch for each index of all but the last four axes."""
+def readable_tensor(program: Program, tensor: Operand) -> Operand:
+    """The longest axes go last, since a copy takes a launch for each index of all but the last four."""
     order = sorted(range(len(tensor.shape)), key=lambda axis: tensor.shape[axis] * bool(tensor.strides[axis]))
-    return copy(tensor.with_axes(order)).with_axes(sorted(range(len(order)), key=order.__getitem__))
+    return readable_input(program, tensor.with_axes(order)).with_axes(sorted(range(len(order)), key=order.__getitem__))
 
 
 def readable(program: Program, convolution: Convolution) -> Convolution:
     """With no flip, and no input that overlaps the result or has misaligned elements."""
-    copy = functools.partial(readable_input, program)
-    return convolution.map(lambda tensor: _longest_axes_last(copy, tensor)).without_flip()
+    return convolution.map(functools.partial(readable_tensor, program)).without_flip()
 
 
 def images_at_once(convolution: Convolution, most_pixels: int) -> int:

@@ -30,13 +30,13 @@ def products(program: Program, convolution: Convolution) -> Iterator[Problem]:
     return rewrite(program, convolution)
 
 
-def _filter_matrix(program: Program, phase: Convolution, dtype: DType, depth: int) -> Operand:
+def filter_matrix(program: Program, weights: Operand, dtype: DType, depth: int, conjugate: bool = False) -> Operand:
     """Real matrices [1, group, output channel, k]."""
-    weights, matrix, taps = phase.b, as_rows_of_taps(phase.b), Taps.of(phase.b, depth)
+    matrix, taps = as_rows_of_taps(weights), Taps.of(weights, depth)
     if weights.dtype is not dtype or weights.positions != depth or matrix.folds:
         # A family may read 16-bit taps where they lie. If not, it copies them itself.
         matrix = taps if weights.dtype is dtype and dtype.size == 2 else taps.copied(program, dtype)
-    return embedded(program, matrix, dtype, phase.conjugates_b) if dtype.is_complex else matrix
+    return embedded(program, matrix, dtype, conjugate) if dtype.is_complex else matrix
 
 
 def _over_taps(program: Program, convolution: Convolution) -> Iterator[Problem]:
@@ -48,7 +48,7 @@ def _over_taps(program: Program, convolution: Convolution) -> Iterator[Problem]:
             image = reading.prepared(program, batch.a)
             for index, phase in enumerate(phases_side_by_side(program, batch)):
                 with program.independent(index == 0 and image is not batch.a):
-                    weights = _filter_matrix(program, phase, filter_type, reading.depth)
+                    weights = filter_matrix(program, phase.b, filter_type, reading.depth, phase.conjugates_b)
                 patches = reading.patches(image, spatial(phase.out), spatial(phase.b), phase.windows)
                 yield from _finished(program, phase, patches, weights.transposed)
 

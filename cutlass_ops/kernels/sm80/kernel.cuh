@@ -46,7 +46,7 @@ class Kernel {
       Sums sums = {};
       Work const work = scheduler.work();
       sum_along_k(sums, LoaderA(schedule.a(work, a), work, work.row), LoaderB(schedule.b(work, b), work, work.column),
-                  work, shared.stages);
+                  schedule, work, shared.stages);
       wait_until_in_flight<0>();
       Writer::stage(sums, shared.buffer);
       __syncthreads();
@@ -83,15 +83,17 @@ class Kernel {
     }
   };
 
-  static CUTLASS_OPS_INLINE void sum_along_k(Sums& sums, LoaderA const a, LoaderB const b, Work const& work,
-                                             Stage* stages) {
+  template <class Schedule>
+  static CUTLASS_OPS_INLINE void sum_along_k(Sums& sums, LoaderA const a, LoaderB const b, Schedule const& schedule,
+                                             Work const& work, Stage* stages) {
     constexpr int kLoadsPerStep = kOfPlanes ? planes::kProducts : 1, kSlices = Multiplier::kSlices;
     int const loads = work.steps * kLoadsPerStep;
     // Issued all at once, the copies would hold up the warps, and with them the tensor cores. So they
     // are spread over the slices, unless there are so few stages that every cycle of their flight counts.
     constexpr int kParts = kStages > 2 ? kSlices - 1 : 1;
     auto load = [&](int index, auto part, Stage& stage) {
-      int const step = work.first_step + index / kLoadsPerStep, product = index % kLoadsPerStep;
+      int const step = stage_along_k(schedule, work, work.first_step + index / kLoadsPerStep, 1);
+      int const product = index % kLoadsPerStep;
       auto k_of = [&](int plane) { return OperandA::kDepth * (kOfPlanes ? step * planes::kCount + plane : step); };
       a.template load<part, kParts>(k_of(planes::of_a(product)), index < loads, stage.a);
       b.template load<part, kParts>(k_of(planes::of_b(product)), index < loads, stage.b);

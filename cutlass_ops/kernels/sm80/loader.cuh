@@ -1,6 +1,7 @@
-// Loads tiles of a matrix, of picked lines or of the patches of an image, with cp.async and with zeros outside.
+// Loads tiles of a matrix, of gathered lines or of the patches of an image, with cp.async and with zeros outside.
 #pragma once
 
+#include "common/mapped_rows.cuh"
 #include "common/patches.cuh"
 #include "common/picked_lines.cuh"
 #include "sm80/cutlass.cuh"
@@ -66,7 +67,7 @@ template <class Operand_, class Gather> class GatherLoader {
   using Params = typename Gather::Params;
 
   CUTLASS_OPS_INLINE GatherLoader(Params const& params, Work const& work, int first) : gather_(params) {
-    gather_.seek(work.inner_batch, first);
+    gather_.seek(work, first);
   }
 
   template <int kPart, int kParts> CUTLASS_OPS_INLINE void load(int k, bool wanted, char* stage) const {

@@ -8,6 +8,7 @@ from ...problem import FULL_ALIGNMENT, Operand
 from ...runtime.arguments import Argument, Struct, pack
 from ..common.convert import NOT_K_MAJOR
 from ..common.indices import NOT_GATHERABLE, pack_picked_lines
+from ..common.mapped_rows import MappedRows
 from ..common.patches import Patches
 from ..common.primitives import Strided, round_up, strided
 
@@ -30,10 +31,13 @@ class Loader:
     axes: int = 0
     """Of the image whose patches it gathers. 0 for a matrix."""
     is_picked: bool = False
+    is_mapped: bool = False
 
     @classmethod
     def of(cls, factor: Operand) -> "Loader":
         dtype, k_major = factor.dtype, not factor.is_column_major
+        if isinstance(factor, MappedRows):
+            return cls(dtype, k_major, FULL_ALIGNMENT, is_mapped=True)
         if isinstance(factor, Patches):
             return cls(dtype, k_major, factor.word_bytes, axes=len(factor.taps))
         if not k_major and dtype.size == 1:
@@ -51,13 +55,14 @@ class Loader:
 
     @property
     def gathers(self) -> bool:
-        return self.is_picked or self.axes > 0
+        return self.is_picked or self.is_mapped or self.axes > 0
 
     @property
     def label(self) -> str:
         return (
             f"gather{self.axes}d_" * bool(self.axes)
             + "picked_" * self.is_picked
+            + "mapped_" * self.is_mapped
             + ("k" if self.k_major else "mn")
             + str(self.word_bytes % FULL_ALIGNMENT or "")
         )
@@ -67,6 +72,8 @@ class Loader:
         gather = f"DealOf<{operand}, Shape::kThreads, {self.word_bytes}>, {self.dtype.size}, {self.k_major:d}"
         if self.axes:
             return f"GatherLoader<{operand}, Patches<{gather}, {self.axes}, {of_planes:d}>>"
+        if self.is_mapped:
+            return f"GatherLoader<{operand}, MappedRows<{gather}, {of_planes:d}>>"
         if self.is_picked:
             return f"GatherLoader<{operand}, PickedLines<{gather}>>"
         return f"Loader<{operand}, Shape::kThreads, {self.word_bytes}>"
@@ -80,7 +87,7 @@ class Loader:
         return padded if self.k_major else padded.transposed
 
     def pack(self, factor: Operand) -> Argument:
-        if isinstance(factor, Patches):
+        if isinstance(factor, Patches | MappedRows):
             return factor.pack_for_gather()
         if factor.picks:
             return pack_picked_lines(factor)

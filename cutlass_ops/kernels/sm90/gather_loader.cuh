@@ -1,7 +1,8 @@
-// Loads picked lines, and patches that TMA cannot, with all of the producer's threads.
+// Loads picked or mapped lines, and patches that TMA cannot, with all of the producer's threads.
 // See kernel.cuh for what a loader is.
 #pragma once
 
+#include "common/mapped_rows.cuh"
 #include "common/patches.cuh"
 #include "common/picked_lines.cuh"
 #include "sm90/tile.cuh"
@@ -21,7 +22,7 @@ template <class Operand_, class Gather> class GatherLoader {
 
   static CUTLASS_OPS_INLINE void prepare(Params const&) {}
 
-  CUTLASS_OPS_INLINE void seek(Work const& work, int first) { gather_.seek(work.inner_batch, first); }
+  CUTLASS_OPS_INLINE void seek(Work const& work, int first) { gather_.seek(work, first); }
 
   CUTLASS_OPS_INLINE void load(int step, Stage stage, bool) const {
     gather_.for_each_word(step * Operand::kDepth, true, [&](int line, int byte, char const* source, bool inside) {

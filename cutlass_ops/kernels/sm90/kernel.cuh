@@ -128,10 +128,11 @@ class Kernel {
       constexpr int kPerStep = MainLoop::kStagesPerStep;
 #pragma unroll 1
       for (int step = work.first_step * kPerStep; step < (work.first_step + work.steps) * kPerStep; ++step) {
+        int const along_k = stage_along_k(schedule, work, step, kPerStep);
         pipeline.wait_until_free();
         if (kTransactionBytes > 0 && leader)
           shared.barriers.full[pipeline.stage()].arrive_and_expect_tx(kTransactionBytes);
-        stages(0, [&](auto& loader, Stage stage) { loader.load(step, stage, leader); });
+        stages(0, [&](auto& loader, Stage stage) { loader.load(along_k, stage, leader); });
         pipeline.advance();
         if constexpr (kSpareBytes > 0) {
           cute::cp_async_fence();

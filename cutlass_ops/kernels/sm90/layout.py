@@ -8,6 +8,7 @@ from ...problem import Operand, Problem
 from ..arithmetic import Arithmetic
 from ..common.epilogue import has_folds, in_memory_order
 from ..common.groups import ListedProblem, is_grouped
+from ..common.mapped_rows import MappedRows
 from ..common.patches import Patches
 from .loaders import Access, Form
 from .resources import Resources, Traits, resources
@@ -16,6 +17,8 @@ from .writer import finishes_early
 
 
 def _stored_share(factor: Operand) -> float:
+    if isinstance(factor, MappedRows):
+        return 1 / factor.indices.lines
     if not isinstance(factor, Patches):
         return 1
     return math.prod(min(1, axis.window.stride / axis.taps) for axis in factor.axes)
@@ -94,6 +97,8 @@ class Layout:
         """Raises ValueError with the reason if the tile cannot be built."""
         if self.grouped and (tile.swapped or not tile.is_persistent):
             raise ValueError("groups take no tile that is swapped, or has a cluster of more than two blocks")
+        if self.a.form is Form.MAPPED and tile.cluster_k > 1:
+            raise ValueError("a sparse convolution is not split inside a cluster")
         if self.listed and (self.a.is_copied(tile.in_place) or self.b.is_copied(tile.in_place)):
             raise ValueError("a list's misaligned factors are read where they lie, by tiles that end in _inplace")
         return resources(tile, self.traits(tile, uses_workspace))

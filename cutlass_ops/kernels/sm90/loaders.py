@@ -12,6 +12,7 @@ from ...runtime.arguments import Address, Argument, MappedTensor, Struct, pack
 from ..arithmetic import STAGE_BYTES
 from ..common.convert import NOT_K_MAJOR
 from ..common.indices import NOT_GATHERABLE, pack_picked_lines
+from ..common.mapped_rows import MappedRows
 from ..common.patches import Patches, Taps
 from ..common.primitives import Strided, address_of, strided
 from . import convolution_loaders
@@ -45,6 +46,7 @@ class Form(enum.StrEnum):
     GATHER = "gather"
     TAPS = "taps"
     PICKED = "picked"
+    MAPPED = "mapped"
 
 
 @dataclass(frozen=True)
@@ -63,6 +65,8 @@ class Access:
     @classmethod
     def of(cls, factor: Operand) -> "Access":
         k_major = not factor.is_column_major
+        if isinstance(factor, MappedRows):
+            return cls(k_major, None, FULL_ALIGNMENT, Form.MAPPED)
         if isinstance(factor, Patches):
             if convolution_loaders.suits_im2col(factor):
                 return cls(k_major, form=Form.IM2COL, axes=len(factor.taps))
@@ -98,7 +102,7 @@ class Access:
 
     @property
     def is_gathered(self) -> bool:
-        return self.form in (Form.GATHER, Form.PICKED)
+        return self.form in (Form.GATHER, Form.PICKED, Form.MAPPED)
 
     def word_by_threads(self, in_place: bool) -> int:
         """0 if TMA loads it, or its copy."""
@@ -112,10 +116,10 @@ class Access:
 
 
 def is_readable(factor: Operand, precision: str) -> bool:
-    """Patches have no copy, so they must suit wgmma as they are. Only TMA rounds to tf32."""
-    if not isinstance(factor, Patches) or factor.dtype is not float32 or precision != "tf32":
+    """Patches and mapped rows have no copy, so they must suit wgmma as they are. Only TMA rounds to tf32."""
+    if not isinstance(factor, Patches | MappedRows) or factor.dtype is not float32 or precision != "tf32":
         return True
-    return not factor.is_column_major and convolution_loaders.suits_im2col(factor)
+    return isinstance(factor, Patches) and not factor.is_column_major and convolution_loaders.suits_im2col(factor)
 
 
 @dataclass(frozen=True)
@@ -154,6 +158,8 @@ class Loader:
                 return f"GatherLoader<{operand}, Patches<{gather}, {patches}>>"
             case Form.PICKED:
                 return f"GatherLoader<{operand}, PickedLines<{gather}>>"
+            case Form.MAPPED:
+                return f"GatherLoader<{operand}, MappedRows<{gather}, {self.of_planes:d}>>"
             case Form.TAPS:
                 return f"TapLoader<{boxes}>"
         if word_bytes == REALIGNED:
@@ -163,6 +169,8 @@ class Loader:
         return f"TmaLoader<{boxes}{', MapAlone' * self.is_listed}>"
 
     def pack(self, part: Operand) -> Argument:
+        if isinstance(part, MappedRows):
+            return part.pack_for_gather()
         if isinstance(part, Patches):
             return (
                 part.pack_for_gather()

@@ -1,0 +1,42 @@
+"""The voxels that the sparse suite runs on: a generated surface, or those of a file."""
+
+import zipfile
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+_SIDE, _HEIGHT, _SHARE_SEEN = 512, 64, 0.45
+
+
+class Voxels(NamedTuple):
+    indices: np.ndarray
+    """int32 [N, 4], with the batch first."""
+    spatial_shape: list[int]
+
+    @property
+    def batch_size(self) -> int:
+        return int(self.indices[:, 0].max()) + 1
+
+
+def generated_surface() -> Voxels:
+    """Hills, of which a scanner has seen nearly half."""
+    y, x = np.nonzero(np.random.default_rng(0).random((_SIDE, _SIDE)) < _SHARE_SEEN)
+    z = _HEIGHT * (0.5 + 0.25 * np.sin(x / 23) * np.cos(y / 31) + 0.2 * np.sin((x + y) / 57))
+    return Voxels(np.stack([0 * x, z, y, x], axis=1).astype(np.int32), [_HEIGHT, _SIDE, _SIDE])
+
+
+def read_voxels(path: Path) -> Voxels:
+    try:
+        with np.load(path) as arrays:
+            indices, sides = arrays["indices"], arrays["spatial_shape"]
+    except (KeyError, ValueError, TypeError, EOFError, zipfile.BadZipFile):
+        raise ValueError(f"{path} is no .npz file with the arrays indices and spatial_shape") from None
+    if indices.shape[1:] != (4,) or not len(indices) or sides.shape != (3,) or indices.dtype.kind not in "iu":
+        raise ValueError(
+            f"{path} has {indices.dtype} indices of shape {indices.shape} and a spatial_shape of {sides.tolist()}; "
+            "they must be whole numbers [N, 4], with the batch first, and three sides"
+        )
+    if (outside := (indices < 0) | (indices >= (2**31, *sides))).any():
+        raise ValueError(f"{path}: indices[{outside.any(axis=1).argmax()}] lies outside spatial_shape {sides.tolist()}")
+    return Voxels(np.ascontiguousarray(indices, np.int32), [int(side) for side in sides])

@@ -1,0 +1,1 @@
+"""Sparse convolution, its maps, and the hash table."""

@@ -1,0 +1,177 @@
+// Builds the map of a sparse convolution. A thread takes a row of coordinates. sparse_maps.py has the layout.
+#pragma once
+
+#include "sparse/sort.cuh"
+
+namespace cutlass_ops::sparse {
+
+struct Site {
+  int batch, at[3];
+};
+
+// With fewer than three axes, the first ones have a side of 1 and no column.
+struct Grid {
+  int sides[3], axes, batches;
+
+  // False for a row outside the grid, or past the last.
+  CUTLASS_OPS_INLINE bool read(Rows const& rows, int row, Site& site) const {
+    if (row >= rows.count) return false;
+    uint64_t const batch = rows.at(row);
+    bool is_inside = batch < batches;
+    site.batch = batch;
+    static_for<3>([&](auto axis) {
+      uint64_t const at = axis + axes >= 3 ? rows.at(row, axis + axes - 2) : 0;
+      is_inside &= at < sides[axis];
+      site.at[axis] = at;
+    });
+    return is_inside;
+  }
+
+  CUTLASS_OPS_INLINE void write(int* coordinates, int row, Site site) const {
+    int* const own = coordinates + int64_t(row) * (1 + axes);
+    own[0] = site.batch;
+    static_for<3>([&](auto axis) {
+      if (axis + axes >= 3) own[axis + axes - 2] = site.at[axis];
+    });
+  }
+
+  CUTLASS_OPS_INLINE uint64_t key(Site site) const {
+    uint64_t key = site.batch;
+    static_for<3>([&](auto axis) { key = key * uint32_t(sides[axis]) + uint32_t(site.at[axis]); });
+    return key;
+  }
+};
+
+struct RuleAxis {
+  Divisor stride;
+  int taps, dilation, padding;
+};
+
+// Which site of the other grid each tap leads to.
+struct Rule {
+  RuleAxis axes[3];
+  int divides;
+  Grid other;
+
+  // Calls body(tap, exists, other site), for all taps in order.
+  template <class Body> CUTLASS_OPS_INLINE void for_each_tap(Site own, Body body) const {
+    Site site = {own.batch};
+    int tap = 0;
+    auto along = [&](auto axis, bool exists, auto inner) {
+#pragma unroll 1
+      for (int i = 0; i < axes[axis].taps; ++i) inner(follow(axis, own.at[axis], i, site.at[axis]) && exists);
+    };
+    along(Constant<0>{}, true, [&](bool in_plane) {
+      along(Constant<1>{}, in_plane,
+            [&](bool in_line) { along(Constant<2>{}, in_line, [&](bool exists) { body(tap++, exists, site); }); });
+    });
+  }
+
+ private:
+  CUTLASS_OPS_INLINE bool follow(int axis, int own, int tap, int& at) const {
+    int const shift = tap * axes[axis].dilation - axes[axis].padding;
+    uint32_t found = divides ? own - shift : own * axes[axis].stride.value + shift;
+    bool const exists = int(found) >= 0 && !(divides && axes[axis].stride.split(found));
+    at = found;
+    return exists && at < other.sides[axis];
+  }
+};
+
+struct SitesParams {
+  Rows rows;
+  Grid grid;
+  Rule rule;
+  Table table;
+  GridScan scan;
+  int* found;  // coordinates
+};
+
+// Each site's entry becomes its row.
+CUTLASS_OPS_INLINE void enter_sites(SitesParams const& params) {
+  int const row = thread_in_grid();
+  Site site;
+  if (row >= params.rows.count) return;
+  if (!params.grid.read(params.rows, row, site) || params.table.offer(params.grid.key(site), row) != Table::kUnset)
+    params.table.status->is_bad = 1;
+}
+
+// Calls body(key, site) for each site that this thread's row touches.
+template <class Body> CUTLASS_OPS_INLINE void for_each_touched(SitesParams const& params, Body body) {
+  Site own;
+  if (!params.grid.read(params.rows, thread_in_grid(), own)) return;
+  params.rule.for_each_tap(own, [&](int, bool exists, Site site) {
+    if (exists) body(params.rule.other.key(site), site);
+  });
+}
+
+// An output belongs to the first row that touches it, which puts the outputs in the same order on every run.
+CUTLASS_OPS_INLINE void claim_outputs(SitesParams const& params) {
+  int claimed = 0;
+  for_each_touched(params,
+                   [&](uint64_t key, Site) { claimed += params.table.offer(key, thread_in_grid()) == Table::kUnset; });
+  claimed = __reduce_add_sync(~0u, claimed);
+  if (threadIdx.x % 32 == 0) atomicAdd(&params.table.status->claimed, claimed);
+}
+
+CUTLASS_OPS_INLINE int owned_outputs(SitesParams const& params) {
+  int count = 0;
+  for_each_touched(params, [&](uint64_t key, Site) { count += params.table.entry_of(key) == thread_in_grid(); });
+  return count;
+}
+
+CUTLASS_OPS_INLINE void count_outputs(SitesParams const& params) { params.scan.report(owned_outputs(params)); }
+
+CUTLASS_OPS_INLINE void list_outputs(SitesParams const& params) {
+  int place = params.scan.place(owned_outputs(params));
+  for_each_touched(params, [&](uint64_t key, Site site) {
+    if (params.table.entry_of(key) == thread_in_grid()) params.rule.other.write(params.found, place++, site);
+  });
+}
+
+struct LinkParams {
+  Rows targets;
+  Grid grid;
+  Rule rule;
+  Table sources;
+  Count source_count;
+  Item* items;
+  int *neighbours, *order, *masks, *target_rows, *source_rows;
+  int target_capacity, source_capacity, log2_taps_per_bit;
+};
+
+// Masks whose ranks in the Gray code are near differ in few taps.
+CUTLASS_OPS_INLINE void rank_masks(LinkParams const& params) {
+  int const row = thread_in_grid();
+  uint32_t rank = 0;
+  Site own;
+  if (params.grid.read(params.targets, row, own))
+    params.rule.for_each_tap(own, [&](int tap, bool exists, Site site) {
+      if (exists && params.sources.slot_of(params.rule.other.key(site)) >= 0)
+        rank |= 1u << (tap >> params.log2_taps_per_bit);
+    });
+  static_for<5>([&](auto i) { rank ^= rank >> (1 << i); });
+  if (row < params.targets.count) params.items[row] = {rank, row};
+}
+
+// A thread takes a place in the sorted order. Looking the few taps of its mask up again is quicker than storing all.
+CUTLASS_OPS_INLINE void link_in_order(LinkParams const& params) {
+  int const place = thread_in_grid();
+  if (place < params.source_capacity) params.source_rows[place] = place < params.source_count ? place : -1;
+  if (place >= params.target_capacity) return;
+
+  bool const is_real = place < params.targets.count;
+  Item const item = is_real ? params.items[place] : Item{0, -1};
+  uint32_t const mask = item.key ^ item.key >> 1, of_warp = __reduce_or_sync(~0u, mask);
+  params.order[place] = item.row, params.target_rows[place] = is_real ? place : -1;
+  if (place % 32 == 0) params.masks[place / 32] = of_warp;
+
+  Site own = {};
+  if (is_real) params.grid.read(params.targets, item.row, own);
+  params.rule.for_each_tap(own, [&](int tap, bool exists, Site site) {
+    bool const may_be_there = exists && mask >> (tap >> params.log2_taps_per_bit) & 1;
+    params.neighbours[int64_t(tap) * params.target_capacity + place] =
+        may_be_there ? params.sources.entry_of(params.rule.other.key(site)) : -1;
+  });
+}
+
+}  // namespace cutlass_ops::sparse

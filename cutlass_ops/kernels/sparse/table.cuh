@@ -1,0 +1,88 @@
+// An open-addressing table from 64-bit keys to numbers, and the integer arrays that keys come from.
+#pragma once
+
+#include "common/primitives.cuh"
+
+namespace cutlass_ops::sparse {
+
+CUTLASS_OPS_INLINE int thread_in_grid() { return blockIdx.x * blockDim.x + threadIdx.x; }
+
+// A number that changes from call to call without a new plan. A launch patches it in as a complex scalar.
+struct Count {
+  double parts[2];
+
+  CUTLASS_OPS_INLINE operator int() const { return parts[0]; }
+};
+
+// The caller's matrix or vector, of 32 or 64 bits.
+struct Rows {
+  char const* base;
+  int64_t row_stride, column_stride;
+  Count count;
+  int is_wide;
+
+  CUTLASS_OPS_INLINE int64_t at(int row, int column = 0) const {
+    char const* element = base + row * row_stride + column * column_stride;
+    return is_wide ? *reinterpret_cast<int64_t const*>(element) : *reinterpret_cast<int const*>(element);
+  }
+};
+
+// What the host reads back.
+struct Status {
+  int is_bad, claimed;
+};
+
+// It has one slot more than it hashes to, for the key that looks like an empty slot.
+struct Table {
+  static constexpr unsigned long long kEmpty = ~0ull;
+  static constexpr int kUnset = 0x7FFFFFFF;
+
+  Status* status;
+  unsigned long long* keys;
+  int* entries;
+  int slots;
+
+  CUTLASS_OPS_INLINE void empty(int slot) const { keys[slot] = kEmpty, entries[slot] = kUnset; }
+
+  // -1 if the key is absent.
+  CUTLASS_OPS_INLINE int slot_of(uint64_t key) const {
+    if (key == kEmpty) return keys[slots] == kEmpty ? -1 : slots;
+    for (int slot = home(key);; slot = after(slot)) {
+      uint64_t const held = keys[slot];
+      if (held == key) return slot;
+      if (held == kEmpty) return -1;
+    }
+  }
+
+  CUTLASS_OPS_INLINE int entry_of(uint64_t key) const {
+    int const slot = slot_of(key);
+    return slot < 0 ? -1 : entries[slot];
+  }
+
+  // Gives the key a slot, whose entry becomes the least of those offered. Returns the entry that it had.
+  // A table that is full to its last slot is left alone, and says kUnset too.
+  CUTLASS_OPS_INLINE int offer(uint64_t key, int entry) const {
+    if (key == kEmpty) return keys[slots] = 0, atomicMin(entries + slots, entry);
+    for (int slot = home(key), tried = 0; tried < slots; slot = after(slot), ++tried) {
+      uint64_t const held = atomicCAS(keys + slot, kEmpty, key);
+      if (held == key || held == kEmpty) return atomicMin(entries + slot, entry);
+    }
+    return kUnset;
+  }
+
+ private:
+  CUTLASS_OPS_INLINE int home(uint64_t key) const {
+    constexpr uint64_t kGoldenRatio = 0x9E3779B97F4A7C15;
+    key *= kGoldenRatio;
+    return __umulhi((key ^ key >> 32) * kGoldenRatio >> 32, slots);
+  }
+
+  CUTLASS_OPS_INLINE int after(int slot) const { return slot + 1 < slots ? slot + 1 : 0; }
+};
+
+CUTLASS_OPS_INLINE void clear(Table const& table) {
+  if (thread_in_grid() == 0) *table.status = {};
+  if (thread_in_grid() <= table.slots) table.empty(thread_in_grid());
+}
+
+}  // namespace cutlass_ops::sparse

@@ -1,0 +1,111 @@
+"""The Python side of table.cuh and scan.cuh, and the launch of any of this folder's kernels."""
+
+import functools
+from ctypes import c_double, c_int, c_int64, c_void_p, sizeof
+from typing import NamedTuple
+
+from ...problem import SCRATCH_SLOT, Gpu
+from ...runtime.arguments import Address, Argument, Scalar, Struct, pack
+from ...runtime.launch import Kernel, Launch
+from ..common.primitives import ceil_div
+from ..program import Program, kernel_source
+
+THREADS, MOST_THREADS = 256, 1024
+
+_SOURCE = """#include "sparse/hash_table.cuh"
+#include "sparse/map.cuh"
+#include "sparse/pairs.cuh"
+
+extern "C" __global__ __launch_bounds__({threads}, 1) void {name}(__grid_constant__ {params} const params) {{
+  cutlass_ops::wait_for_previous_kernel();
+  cutlass_ops::sparse::{name}(params);
+}}
+"""
+
+
+class Count(Struct):
+    cpp_name = "cutlass_ops::sparse::Count"
+    _fields_ = (("parts", c_double * 2),)
+
+
+class Rows(Struct):
+    cpp_name = "cutlass_ops::sparse::Rows"
+    _fields_ = (
+        ("base", c_void_p),
+        ("row_stride", c_int64),
+        ("column_stride", c_int64),
+        ("count", Count),
+        ("is_wide", c_int),
+    )
+
+
+class Status(Struct):
+    cpp_name = "cutlass_ops::sparse::Status"
+    _fields_ = (("is_bad", c_int), ("claimed", c_int))
+
+
+class Table(Struct):
+    cpp_name = "cutlass_ops::sparse::Table"
+    _fields_ = (("status", c_void_p), ("keys", c_void_p), ("entries", c_void_p), ("slots", c_int))
+
+
+class GridScan(Struct):
+    cpp_name = "cutlass_ops::sparse::GridScan"
+    _fields_ = (("of_blocks", c_void_p), ("blocks", c_int))
+
+
+class RowsSpec(NamedTuple):
+    """All that a plan depends on about a matrix or vector of integers."""
+
+    capacity: int
+    strides: tuple[int, ...]
+    item_size: int
+
+    def pack(self, slot: int, count: int) -> Argument:
+        """`count` is the number of the scalar that says how many rows there are."""
+        row_stride, column_stride, *_ = *self.strides, 0
+        steps = {"row_stride": row_stride, "column_stride": column_stride}
+        return pack(Rows, base=Address(slot, 0), **steps, count=Scalar(count, wide=True), is_wide=self.item_size == 8)
+
+
+class TableSpec(NamedTuple):
+    """A table is one block of memory, which starts with its Status."""
+
+    slots: int
+
+    @property
+    def size(self) -> int:
+        return sizeof(Status) + 12 * (self.slots + 1)
+
+    def pack(self, slot: int) -> Argument:
+        keys, entries = (Address(slot, sizeof(Status) + skipped) for skipped in (0, 8 * (self.slots + 1)))
+        return pack(Table, status=Address(slot, 0), keys=keys, entries=entries, slots=self.slots)
+
+
+@functools.cache
+def _kernel(name: str, params: type[Struct], threads: int, gpu: Gpu) -> Kernel:
+    return Kernel(kernel_source(name, _SOURCE.format(name=name, params=params.cpp_name, threads=threads), gpu), threads)
+
+
+def add_launch(
+    program: Program, name: str, params: type[Struct], packed: Argument, count: int, threads: int = THREADS
+) -> None:
+    """With at least `count` threads."""
+    program.launches.append(Launch(_kernel(name, params, threads, program.gpu), ceil_div(count, threads), (packed,)))
+
+
+def scratch(program: Program, size: int) -> Address:
+    return Address(SCRATCH_SLOT, program.reserve(size), range(size))
+
+
+def add_clearing(program: Program, table: TableSpec, slot: int) -> None:
+    add_launch(program, "clear", Table, table.pack(slot), table.slots + 1)
+
+
+def reserve_scan(program: Program, count: int) -> Argument:
+    blocks = ceil_div(count, THREADS)
+    return pack(GridScan, of_blocks=scratch(program, 4 * blocks), blocks=blocks)
+
+
+def add_sum_of_blocks(program: Program, scan: Argument) -> None:
+    add_launch(program, "add_up", GridScan, scan, MOST_THREADS, MOST_THREADS)

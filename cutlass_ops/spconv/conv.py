@@ -1,0 +1,198 @@
+"""The convolution layers."""
+
+import enum
+import functools
+import math
+from typing import Any
+
+import torch
+from torch import nn
+
+from .. import sparse
+from ..ops.build_map import Geometry, geometry_of
+from ..ops.conv_geometry import whole_numbers
+from .modules import SparseModule
+from .tensor import SparseConvTensor
+
+
+class ConvAlgo(enum.Enum):
+    """Accepted and ignored."""
+
+    Native = 0
+    MaskImplicitGemm = 1
+    MaskSplitImplicitGemm = 2
+
+
+def _autocast(tensor: torch.Tensor | None) -> Any:
+    if tensor is None or tensor.dtype is torch.float64 or not torch.is_autocast_enabled(tensor.device.type):
+        return tensor
+    return tensor.to(torch.get_autocast_dtype(tensor.device.type))
+
+
+class SparseConvolution(SparseModule):
+    """Its weight is [out_channels, *kernel_size, in_channels]. Sums are always float32 or wider."""
+
+    def __init__(
+        self,
+        ndim: int,
+        in_channels: int,
+        out_channels: int,
+        kernel_size: Any = 3,
+        stride: Any = 1,
+        padding: Any = 0,
+        dilation: Any = 1,
+        groups: int = 1,
+        bias: bool = True,
+        subm: bool = False,
+        output_padding: Any = 0,
+        transposed: bool = False,
+        inverse: bool = False,
+        indice_key: Any = None,
+        algo: ConvAlgo | None = None,
+        fp32_accum: bool | None = None,
+        name: str | None = None,
+        device: Any = None,
+        dtype: Any = None,
+    ) -> None:
+        super().__init__(name)
+        if groups != 1:
+            raise ValueError(f"groups is {groups}, and a sparse convolution has only one")
+        self.ndim, self.in_channels, self.out_channels, self.groups = ndim, in_channels, out_channels, groups
+        self.kernel_size = list(whole_numbers("kernel_size", kernel_size, ndim, 1))
+        self.stride = list(whole_numbers("stride", stride, ndim, 1))
+        self.dilation = list(whole_numbers("dilation", dilation, ndim, 1))
+        self.padding = list(whole_numbers("padding", padding, ndim, 0))
+        self.output_padding = list(whole_numbers("output_padding", output_padding, ndim, 0))
+        self.subm, self.transposed, self.inverse, self.indice_key, self.algo = (
+            subm,
+            transposed,
+            inverse,
+            indice_key,
+            algo,
+        )
+        self.conv1x1 = max(self.kernel_size) == 1 and (subm or max(self.stride) == 1) and not inverse
+
+        shape, place = (out_channels, *self.kernel_size, in_channels), {"device": device, "dtype": dtype}
+        self.weight = nn.Parameter(torch.empty(shape, **place))
+        self.register_parameter("bias", nn.Parameter(torch.empty(out_channels, **place)) if bias else None)
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        """As torch's dense convolutions do."""
+        bound = 1 / math.sqrt(max(1, math.prod(self.weight.shape[1:])))
+        for parameter in self.parameters(recurse=False):
+            nn.init.uniform_(parameter, -bound, bound)
+
+    def extra_repr(self) -> str:
+        names = "kernel_size", "stride", "padding", "dilation", "indice_key"
+        return f"{self.in_channels}, {self.out_channels}, " + ", ".join(f"{n}={getattr(self, n)!r}" for n in names)
+
+    def _geometry(self, sides: list[int]) -> Geometry:
+        steps = map(tuple, (sides, self.kernel_size, self.stride, self.padding, self.dilation, self.output_padding))
+        return _geometry(self.subm or self.conv1x1, self.transposed, *steps)
+
+    def _inverse_map(self, x: SparseConvTensor) -> sparse.KernelMap:
+        kmap = x.find_indice_pair(self.indice_key)
+        if kmap is None:
+            raise ValueError(
+                f"indice_key is {self.indice_key!r}, but no earlier layer has that key, so none can be inverted"
+            )
+        return kmap.inverse()
+
+    def forward(self, x: SparseConvTensor) -> SparseConvTensor:
+        if not isinstance(x, SparseConvTensor):
+            raise TypeError(f"the input is of type {type(x).__name__}; pass a SparseConvTensor")
+        if len(x.spatial_shape) != self.ndim:
+            raise ValueError(f"the input has spatial_shape {x.spatial_shape}, but the layer has {self.ndim} axes")
+        key = None if self.conv1x1 or self.inverse else self.indice_key
+        kmap = self._inverse_map(x) if self.inverse else x.map_for(self._geometry(x.spatial_shape), key)
+        weight = _autocast(self.weight)
+        if self.conv1x1:  # spconv reads this buffer as [in, out], and its checkpoints were trained so
+            weight = weight.reshape(self.in_channels, *self.kernel_size, self.out_channels).transpose(0, -1)
+        return x.through(kmap, sparse.conv(_autocast(x.features), weight, kmap, _autocast(self.bias)), key)
+
+
+@functools.lru_cache(1024)
+def _geometry(keeps_sites: bool, transposed: bool, *steps: tuple[int, ...]) -> Geometry:
+    sides, taps, stride, padding, dilation, output_padding = steps
+    if keeps_sites:
+        return geometry_of(sides, taps, 1, 0, dilation, 0, "submanifold")
+    if not transposed:
+        return geometry_of(sides, taps, stride, padding, dilation, 0, "regular")
+    undilated = geometry_of(sides, taps, stride, padding, 1, output_padding, "transposed")  # spconv's output size
+    return undilated._replace(rule=undilated.rule._replace(dilations=dilation))
+
+
+class _Layer(SparseConvolution):
+    _axes: int
+    _kind = ""
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        kernel_size: Any,
+        stride: Any = 1,
+        padding: Any = 0,
+        dilation: Any = 1,
+        groups: int = 1,
+        bias: bool = True,
+        indice_key: Any = None,
+        algo: ConvAlgo | None = None,
+        fp32_accum: bool | None = None,
+        **more: Any,
+    ) -> None:
+        more.update(subm=self._kind == "subm", transposed=self._kind == "transposed", indice_key=indice_key, algo=algo)
+        super().__init__(
+            self._axes, in_channels, out_channels, kernel_size, stride, padding, dilation, groups, bias, **more
+        )
+
+
+class _InverseLayer(SparseConvolution):
+    _axes: int
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        kernel_size: Any,
+        indice_key: Any,
+        bias: bool = True,
+        algo: ConvAlgo | None = None,
+        fp32_accum: bool | None = None,
+        **more: Any,
+    ) -> None:
+        more.update(bias=bias, inverse=True, indice_key=indice_key, algo=algo)
+        super().__init__(self._axes, in_channels, out_channels, kernel_size, **more)
+
+
+class SubMConv2d(_Layer):
+    _axes, _kind = 2, "subm"
+
+
+class SubMConv3d(_Layer):
+    _axes, _kind = 3, "subm"
+
+
+class SparseConv2d(_Layer):
+    _axes = 2
+
+
+class SparseConv3d(_Layer):
+    _axes = 3
+
+
+class SparseConvTranspose2d(_Layer):
+    _axes, _kind = 2, "transposed"
+
+
+class SparseConvTranspose3d(_Layer):
+    _axes, _kind = 3, "transposed"
+
+
+class SparseInverseConv2d(_InverseLayer):
+    _axes = 2
+
+
+class SparseInverseConv3d(_InverseLayer):
+    _axes = 3
