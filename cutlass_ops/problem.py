@@ -215,7 +215,8 @@ class Operand:
 
     def sliced(self, axis: int, indices: range) -> "Operand":
         if self.picks and (axis - self.picks.axis) % len(self.shape) == 0:
-            return self.stored.picked(self.picks.indices.sliced(-1, indices), self.picks.axis)
+            picks = self.picks._replace(indices=self.picks.indices.sliced(-1, indices))
+            return replace(self, shape=self._with_extent(axis, len(indices)), picks=picks)
         shape, strides, skipped = list(self.shape), list(self.strides), indices.start * self.strides[axis]
         shape[axis] = len(indices)
         strides[axis] *= indices.step * (len(indices) > 1)

@@ -12,7 +12,7 @@ from .convolution import Role, spatial
 from .dtypes import int32
 from .problem import Operand, Sizes, Work
 
-MASK_BITS, ROWS_PER_MASK = 32, 32
+MASK_BITS, ROWS_PER_MASK, MASKS_PER_GROUP = 32, 32, 4
 _CAPACITY_GRAIN = 256
 """Whole tiles of any kernel."""
 _LOG2_CAPACITIES_PER_DOUBLING = 3
@@ -54,6 +54,7 @@ class LinkLayout(NamedTuple):
     order [place]             that target's row. Targets are sorted by their masks' ranks in the Gray code
     masks [place / 32]        the taps that any of 32 places has; a bit stands for `taps_per_bit` taps
     target_rows, source_rows  0, 1, 2 and so on, through which a copy of the real rows is made
+    groups [place / 128]      the first place and the four masks of each, those with the most taps first
     """
 
     taps: int
@@ -72,6 +73,7 @@ class LinkLayout(NamedTuple):
             "masks": self.targets // ROWS_PER_MASK,
             "target_rows": self.targets,
             "source_rows": self.sources,
+            "groups": self.targets // (ROWS_PER_MASK * MASKS_PER_GROUP) * (1 + MASKS_PER_GROUP),
         }
         parts, start = {}, 0
         for name, length in lengths.items():
@@ -80,7 +82,7 @@ class LinkLayout(NamedTuple):
 
     @property
     def length(self) -> int:
-        return self.parts["source_rows"].stop
+        return self.parts["groups"].stop
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -10,7 +10,9 @@ from support.oracle import ACTIVATIONS, BF16, F16, F32, F64, assert_exact, integ
 from support.sparse_cases import Case, random_geometry
 
 import cutlass_ops as co
-from cutlass_ops import execution
+from cutlass_ops import dispatch, execution
+from cutlass_ops.plan import make_plan
+from cutlass_ops.problem import H100
 from cutlass_ops.tuning import profiler, store
 
 NUMPY = LIBRARIES["numpy"]
@@ -94,6 +96,22 @@ def test_out_may_be_the_features_and_c(library):
         assert_exact(library.get(own), case.expected(case.sites, x, w, x)["forward"] + x)
 
 
+@pytest.mark.parametrize("dtype", [F16, F32, F64])
+@pytest.mark.parametrize("channels", [5, 64])
+def test_launches_do_not_depend_on_the_number_of_rows(dtype, channels):
+    def launches(rows):
+        kmap = co.sparse.build_map(np.argwhere(np.ones((1, 40, 50)))[:rows], (40, 50), 3)
+        x, w = np.ones((rows, channels), dtype), np.ones((channels, 3, 3, channels), dtype)
+        calls = (co.sparse.conv, x, w, x), (co.sparse.conv_grad_input, w, x, x), (co.sparse.conv_grad_weight, x, x, w)
+        for op, a, b, c in calls:
+            with pytest.raises(dispatch.Intercepted) as call:
+                op(a, b, kmap, c=c, stream=dispatch.INTERCEPT)
+            for launch in make_plan(call.value.lowered.problem, H100, call.value.lowered.request).launches:
+                yield launch.kernel, launch.blocks, [argument.data for argument in launch.arguments]
+
+    assert list(launches(800)) == list(launches(1000))
+
+
 @pytest.mark.gpu
 @pytest.mark.parametrize("case", [Case((40, 50), 5, 16, epilogue=("c",)), Case((40, 50), 64, 64, dtype=F32)])
 def test_calls_stay_warm_while_the_number_of_rows_changes(device_library, case, monkeypatch):
@@ -128,10 +146,12 @@ def test_results_repeat_bit_for_bit_and_in_a_graph(device_library):
 @pytest.mark.filterwarnings("error")
 def test_tuning_checks_its_winners_and_serves_the_bucket(monkeypatch):
     monkeypatch.setattr(profiler, "FAVOURITES", 2)
+    counts = []
     with co.autotune():
         for density in (0.14, 0.18, 0.22):
             Case((90, 100), 64, 32, density=density).run_and_check(LIBRARIES["cupy"].loaded())
-    assert len(store.everything()) == 3
+            counts.append(len(store.everything()))
+    assert counts == [4] * 3  # a weight gradient whose out= has gaps is of another kind
 
 
 def test_the_checked_mode(library):

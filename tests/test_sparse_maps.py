@@ -47,11 +47,7 @@ def test_neighbours_order_and_masks(library, inverse):
 def test_the_gpu_gives_the_references_rows_in_the_same_order(case, monkeypatch):
     def contents():
         kmap = case.build_map(case.sites)
-        return [
-            getattr(own, name)
-            for own in (kmap, kmap.inverse())
-            for name in ("out_coords", "order", "neighbours", "masks")
-        ]
+        return [part for own in (kmap, kmap.inverse()) for part in (own.out_coords, own._forward.links)]
 
     on_the_gpu = contents()
     monkeypatch.setenv(settings.BACKEND, "reference")

@@ -101,13 +101,14 @@ def _add_list(program: Program, problem: ListedProblem, tiling: Tiling, target: 
 
 def _of_one_size(program: Program, tiling: Tiling, target: Target, steps: int) -> tuple[int, Argument, Kernel]:
     rows, columns, resident = tiling.rows.factor, tiling.columns.factor, tiling.resident
-    if isinstance(rows, Paired):
-        assert rows.counts.positions == target.splits, "each slice of the pairs is a split"
-        # Slices differ widely, so the GPU hands them out as blocks finish.
-        resident = resident if target.stands_by(tiling.arithmetic) else None
-    blocks, order = schedule(program, rows, columns, tiling.cluster, steps, target.splits, resident, tiling.across)
+    walk = program, rows, columns, tiling.cluster, steps, target.splits
     if not isinstance(rows, MappedRows):
-        return blocks, order, tiling.kernel(Order())
+        return *schedule(*walk, resident, tiling.across), tiling.kernel(Order())
+    is_paired = isinstance(rows, Paired)
+    assert not isinstance(rows, Paired) or rows.counts.positions == target.splits, "each slice of the pairs is a split"
+    blocks, order = schedule(*walk, None, across=not is_paired)
+    if resident and (target.stands_by(tiling.arithmetic) or not is_paired):
+        blocks = min(blocks, resident)  # slices of pairs differ too widely, so the GPU hands those out as blocks finish
     struct, order = rows.pack_schedule(order, tiling.arithmetic)
     return blocks, order, tiling.kernel(Order("_sparse", struct.__name__))
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ..convolution import Role
-from ..sparse_maps import ROWS_PER_MASK, LinkLayout, Rule, SparseConvolution
+from ..sparse_maps import MASKS_PER_GROUP, ROWS_PER_MASK, LinkLayout, Rule, SparseConvolution
 
 
 def _keys(coordinates: np.ndarray, sides: tuple[int, ...]) -> np.ndarray:
@@ -59,6 +59,12 @@ def neighbour_table(targets: np.ndarray, sources: np.ndarray, rule: Rule, sides:
     return np.stack(table)
 
 
+def _groups(masks: np.ndarray) -> np.ndarray:
+    masks = masks.reshape(-1, MASKS_PER_GROUP)
+    order = np.argsort(-np.bitwise_count(np.bitwise_or.reduce(masks, axis=1)).astype(int), kind="stable")
+    return np.column_stack([order * MASKS_PER_GROUP * ROWS_PER_MASK, masks[order]]).ravel()
+
+
 def links_of(table: np.ndarray, source_count: int, layout: LinkLayout) -> np.ndarray:
     bits = 1 << np.arange(layout.taps) // layout.taps_per_bit
     masks = ranks = np.bitwise_or.reduce((table >= 0) * bits[:, None], axis=0)
@@ -69,9 +75,11 @@ def links_of(table: np.ndarray, source_count: int, layout: LinkLayout) -> np.nda
     def padded(rows: np.ndarray, count: int = spare) -> np.ndarray:
         return np.append(rows, np.full(count, -1))
 
-    of_groups = np.bitwise_or.reduce(np.pad(masks[order], (0, spare)).reshape(-1, ROWS_PER_MASK), axis=1)
+    merged = np.bitwise_or.reduce(np.pad(masks[order], (0, spare)).reshape(-1, ROWS_PER_MASK), axis=1)
     rows = padded(np.arange(len(order))), padded(np.arange(source_count), layout.sources - source_count)
-    return np.concatenate([*map(padded, table[:, order]), padded(order), of_groups, *rows]).astype(np.int32)
+    return np.concatenate([*map(padded, table[:, order]), padded(order), merged, *rows, _groups(merged)]).astype(
+        np.int32
+    )
 
 
 def table_in(links: np.ndarray, layout: LinkLayout, target_count: int) -> np.ndarray:

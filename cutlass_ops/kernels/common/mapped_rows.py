@@ -21,7 +21,7 @@ class MaskedSchedule(Struct):
     cpp_name = "cutlass_ops::MaskedSchedule"
     _fields_ = (
         ("_base", c_char * sizeof(Schedule)),
-        ("masks", c_void_p),
+        ("groups", c_void_p),
         ("segments", Segments),
         ("steps_per_segment", Divisor),
     )
@@ -87,16 +87,16 @@ class MappedRows(Operand):
 class Neighbours(MappedRows):
     """[1, 1, place, tap x depth]. The depth divides a step, or is a whole number of them."""
 
-    masks: Operand
+    groups: Operand
     taps_per_bit: int
 
     @classmethod
-    def of(cls, features: Operand, indices: Operand, masks: Operand, taps_per_bit: int, depth: int) -> "Neighbours":
+    def of(cls, features: Operand, indices: Operand, groups: Operand, taps_per_bit: int, depth: int) -> "Neighbours":
         (taps, places), size = indices.shape, features.dtype.size
         matrix = Operand(
             features.name, features.slot, features.dtype, (1, 1, places, taps * depth), (0, 0, 2 * size, size)
         )
-        return cls(**vars(matrix), features=features, indices=indices, masks=masks, taps_per_bit=taps_per_bit)
+        return cls(**vars(matrix), features=features, indices=indices, groups=groups, taps_per_bit=taps_per_bit)
 
     @property
     def depth(self) -> int:
@@ -121,9 +121,9 @@ class Neighbours(MappedRows):
 
     def pack_schedule(self, tiles: Argument, arithmetic: Arithmetic) -> tuple[type[Struct], Argument]:
         steps = divisor(arithmetic.steps(self._taps_per_segment * self.depth))
-        masks, segments = address_of(self.masks), self._pack_segments()
+        groups, segments = address_of(self.groups), self._pack_segments()
         return MaskedSchedule, pack(
-            MaskedSchedule, _base=tiles, masks=masks, segments=segments, steps_per_segment=steps
+            MaskedSchedule, _base=tiles, groups=groups, segments=segments, steps_per_segment=steps
         )
 
 

@@ -80,7 +80,7 @@ def repack(program: Program, operand: Operand, reason: str) -> Operand:
 def _copied_if(program: Program, operand: Operand, needs_it: Callable[[Operand], bool], reason: str) -> Operand:
     if operand.picks:
         stored, indices = (_copied_if(program, p, needs_it, reason) for p in (operand.stored, operand.picks.indices))
-        return stored.picked(indices, operand.picks.axis)
+        return replace(stored.picked(indices, operand.picks.axis), picks=operand.picks._replace(indices=indices))
     return _repack_distinct(program, operand, reason) if needs_it(operand) and 0 not in operand.shape else operand
 
 

@@ -59,8 +59,8 @@ template <class Tile> class BatchScheduler {
   using Cluster = typename Tile::Cluster;
 
  public:
-  CUTLASS_OPS_INLINE explicit BatchScheduler(Schedule const& schedule)
-      : schedule_(schedule), index_(blockIdx.x / Cluster::kSize) {}
+  CUTLASS_OPS_INLINE explicit BatchScheduler(Schedule const& schedule, uint32_t index = blockIdx.x / Cluster::kSize)
+      : schedule_(schedule), index_(index) {}
 
   static constexpr bool has_work() { return true; }  // no block is launched without a tile
 

@@ -24,14 +24,21 @@ struct Segments {
   }
 };
 
+// No tile spans two. A map lists those with the most taps first.
+struct RowGroup {
+  static constexpr int kRows = 128, kRowsPerMask = 32;
+
+  int first_row;
+  uint32_t masks[kRows / kRowsPerMask];
+};
+
 template <class Tile> class MaskedScheduler;
 
 // The rows are sorted by their taps, and a tile skips those that none of its rows has.
 struct MaskedSchedule : Schedule {
   template <class Tile> using Scheduler = MaskedScheduler<Tile>;
-  static constexpr int kRowsPerMask = 32;
 
-  uint32_t const* masks;
+  RowGroup const* groups;
   Segments segments;
   Divisor steps_per_segment;
 };
@@ -44,43 +51,51 @@ CUTLASS_OPS_INLINE int stage_along_k(MaskedSchedule const& schedule, Work const&
   return stage + (segment - earlier) * schedule.steps_per_segment.value * stages_per_step;
 }
 
+// Tiles get ever shorter, and are dealt to the blocks back and forth, so that all finish together.
 // Whole warps must use it. Each lane holds one mask of the next tile, so that nobody waits for it.
 template <class Tile> class MaskedScheduler {
  public:
-  CUTLASS_OPS_INLINE explicit MaskedScheduler(MaskedSchedule const& schedule) : schedule_(schedule), tiles_(schedule) {
+  CUTLASS_OPS_INLINE explicit MaskedScheduler(MaskedSchedule const& schedule) : schedule_(schedule) {
     wait_for_previous_kernel();
-    fetch(tiles_);
+    fetch();
     take_fetched();
   }
 
   static constexpr bool has_work() { return true; }
 
   CUTLASS_OPS_INLINE bool advance() {
-    if (!tiles_.advance()) return false;
+    if (next_ >= schedule_.count) return false;
     take_fetched();
     return true;
   }
 
   CUTLASS_OPS_INLINE Work work() const {
-    Work work = tiles_.work();
+    Work work = BatchScheduler<Tile>(schedule_, index_).work();
+    work.row = first_row_ + work.row % RowGroup::kRows;
     work.mask = mask_, work.first_step = 0, work.steps = __popc(mask_) * schedule_.steps_per_segment.value;
     return work;
   }
 
  private:
-  CUTLASS_OPS_INLINE void fetch(BatchScheduler<Tile> const& tile) {
-    constexpr int kRows = MaskedSchedule::kRowsPerMask;
-    fetched_ = schedule_.masks[tile.work().row / kRows + threadIdx.x % ceil_div(Tile::kM, kRows)];
+  CUTLASS_OPS_INLINE void fetch() {
+    constexpr int kMasks = ceil_div(Tile::kM, RowGroup::kRowsPerMask);
+    uint32_t const row = BatchScheduler<Tile>(schedule_, next_).work().row;
+    RowGroup const& group = schedule_.groups[row / RowGroup::kRows];
+    fetched_row_ = group.first_row;
+    fetched_mask_ = group.masks[row % RowGroup::kRows / RowGroup::kRowsPerMask + threadIdx.x % kMasks];
   }
 
   CUTLASS_OPS_INLINE void take_fetched() {
-    mask_ = schedule_.segments.needed_for(__reduce_or_sync(~0u, fetched_));
-    if (BatchScheduler<Tile> next = tiles_; next.advance()) fetch(next);
+    first_row_ = __shfl_sync(~0u, fetched_row_, 0);
+    mask_ = schedule_.segments.needed_for(__reduce_or_sync(~0u, fetched_mask_));
+    uint32_t const two_waves_on = index_ + 2 * gridDim.x;
+    index_ = next_, next_ = two_waves_on;
+    if (next_ < schedule_.count) fetch();
   }
 
   MaskedSchedule const& schedule_;
-  BatchScheduler<Tile> tiles_;
-  uint32_t mask_, fetched_;
+  uint32_t index_ = ~blockIdx.x, next_ = blockIdx.x;  // as if a wave had run backwards before the first
+  uint32_t first_row_, mask_, fetched_row_, fetched_mask_;
 };
 
 template <class Tile> class PairScheduler;

@@ -24,6 +24,8 @@ template <class Operand_, class Gather> class GatherLoader {
 
   CUTLASS_OPS_INLINE void seek(Work const& work, int first) { gather_.seek(work, first); }
 
+  CUTLASS_OPS_INLINE void move_to(int step) const { gather_.move_to(step * Operand::kDepth); }
+
   CUTLASS_OPS_INLINE void load(int step, Stage stage, bool) const {
     gather_.for_each_word(step * Operand::kDepth, true, [&](int line, int byte, char const* source, bool inside) {
       char* target = stage.tile + byte / kRowBytes * kSlabBytes + swizzled_offset(line, byte % kRowBytes);

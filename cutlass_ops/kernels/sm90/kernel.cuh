@@ -9,6 +9,7 @@
 //   prepare(params)          called once, before anything else
 //   aim(params)              only for lists: called for each tile, with its own argument
 //   seek(work, first)        called for each tile, with its first row or column
+//   move_to(step)            only for pairs: called for both loaders before either loads
 //   load(step, stage, leader)   starts to fill a stage, with zeros outside the operand
 //   finish(age, stage)       only with spare bytes: called once the copies of `age` loads ago have landed
 #pragma once
@@ -129,6 +130,7 @@ class Kernel {
 #pragma unroll 1
       for (int step = work.first_step * kPerStep; step < (work.first_step + work.steps) * kPerStep; ++step) {
         int const along_k = stage_along_k(schedule, work, step, kPerStep);
+        if constexpr (kSame<Schedule, PairSchedule>) a.move_to(along_k), b.move_to(along_k);
         pipeline.wait_until_free();
         if (kTransactionBytes > 0 && leader)
           shared.barriers.full[pipeline.stage()].arrive_and_expect_tx(kTransactionBytes);

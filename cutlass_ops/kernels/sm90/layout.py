@@ -90,6 +90,7 @@ class Layout:
             self.arithmetic,
             uneven=self.grouped or ((self.folded or self.scattered) and not uses_workspace),
             gathers_columns=columns.is_gathered,
+            maps_rows=rows.form is Form.MAPPED and rows.k_major,
             has_panels_of_taps=columns.form is Form.IM2COL and not columns.k_major,
         )
 

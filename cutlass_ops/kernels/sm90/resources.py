@@ -37,6 +37,8 @@ class Traits:
     uneven: bool = False
     """The place of a result takes more than strides to find: folds, indices or a group."""
     gathers_columns: bool = False
+    maps_rows: bool = False
+    """Only the rows are gathered, through a sparse map, which takes few registers."""
     has_panels_of_taps: bool = False
     """The columns are MN-major patches from TMA, which loads each panel from one tap."""
 
@@ -95,7 +97,7 @@ def _check_shape(tile: Tile, traits: Traits) -> None:
         )
     if tile.n > _widest_by_threads(tile, traits):
         raise ValueError("its producer has too few registers to load so wide a tile by threads")
-    if tile.half and tile.consumers > (1 if traits.thread_loads else 2):
+    if tile.half and tile.consumers > (1 if traits.thread_loads and not traits.maps_rows else 2):
         raise ValueError("it has too many rows for half an SM")
 
 

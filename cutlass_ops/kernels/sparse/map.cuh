@@ -1,6 +1,7 @@
 // Builds the map of a sparse convolution. A thread takes a row of coordinates. sparse_maps.py has the layout.
 #pragma once
 
+#include "common/sparse_schedules.cuh"
 #include "sparse/sort.cuh"
 
 namespace cutlass_ops::sparse {
@@ -136,6 +137,7 @@ struct LinkParams {
   Count source_count;
   Item* items;
   int *neighbours, *order, *masks, *target_rows, *source_rows;
+  RowGroup* groups;
   int target_capacity, source_capacity, log2_taps_per_bit;
 };
 
@@ -172,6 +174,23 @@ CUTLASS_OPS_INLINE void link_in_order(LinkParams const& params) {
     params.neighbours[int64_t(tap) * params.target_capacity + place] =
         may_be_there ? params.sources.entry_of(params.rule.other.key(site)) : -1;
   });
+}
+
+// A block lists the groups that have as many taps as its number says, after all that have more.
+CUTLASS_OPS_INLINE void order_groups(LinkParams const& params) {
+  auto const* const masks = reinterpret_cast<uint4 const*>(params.masks);
+  auto taps_in = [](uint4 own) { return __popc(own.x | own.y | own.z | own.w); };
+  int const count = params.target_capacity / RowGroup::kRows;
+  int longer = 0;
+  for (int group = threadIdx.x; group < count; group += blockDim.x) longer += taps_in(masks[group]) > blockIdx.x;
+  for (int first = 0, place = scan_block(longer).total; first < count; first += blockDim.x) {
+    int const group = first + threadIdx.x;
+    uint4 const own = masks[min(group, count - 1)];
+    bool const is_listed = group < count && taps_in(own) == blockIdx.x;
+    auto const [before, total] = scan_block(is_listed);
+    if (is_listed) params.groups[place + before] = {group * RowGroup::kRows, {own.x, own.y, own.z, own.w}};
+    place += total;
+  }
 }
 
 }  // namespace cutlass_ops::sparse

@@ -9,7 +9,7 @@ from ...sparse_maps import LinkLayout, Rule
 from ..common.primitives import Divisor, ceil_div, divisor, round_up
 from ..program import Program
 from . import tables
-from .tables import Count, GridScan, Rows, RowsSpec, Table, TableSpec, add_launch
+from .tables import MOST_THREADS, Count, GridScan, Rows, RowsSpec, Table, TableSpec, add_launch
 
 _DIGIT_BITS, _ITEM_BYTES = 9, 8
 _DIGITS = 1 << _DIGIT_BITS
@@ -54,6 +54,7 @@ class LinkParams(Struct):
         ("sources", Table),
         ("source_count", Count),
         *((name, c_void_p) for name in ("items", "neighbours", "order", "masks", "target_rows", "source_rows")),
+        ("groups", c_void_p),
         *((name, c_int) for name in ("target_capacity", "source_capacity", "log2_taps_per_bit")),
     )
 
@@ -157,11 +158,13 @@ def linking(gpu: Gpu, targets: Sites, sources: Sites, rule: Rule, layout: LinkLa
             log2_taps_per_bit=layout.taps_per_bit.bit_length() - 1,
         )
 
-    program = Program(gpu)
+    program, bits = Program(gpu), ceil_div(layout.taps, layout.taps_per_bit)
     items = tables.scratch(program, _ITEM_BYTES * layout.targets)
     if layout.targets:
         add_launch(program, "rank_masks", LinkParams, params(items), layout.targets)
-        items = _add_sort(program, items, layout.targets, ceil_div(layout.taps, layout.taps_per_bit))
+        items = _add_sort(program, items, layout.targets, bits)
     if layout.length:
         add_launch(program, "link_in_order", LinkParams, params(items), max(layout.targets, layout.sources))
+    if layout.targets:
+        add_launch(program, "order_groups", LinkParams, params(items), (bits + 1) * MOST_THREADS, MOST_THREADS)
     return program

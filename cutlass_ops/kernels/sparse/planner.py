@@ -26,9 +26,9 @@ from .pairs import LONGEST_STEP, listed_pairs
 
 _TYPICAL_SHARE_OF_TAPS = 0.5
 """That a tile multiplies."""
-_SLICES_PER_SM, _FEWEST_STEPS_PER_SLICE = 4, 16
+_SLICES_PER_SM, _FEWEST_STEPS_PER_SLICE = 8, 16
 """Taps differ widely in their pairs, and only many slices even that out."""
-_TYPICAL_TILE_SIDE = 128
+_LARGEST_TILE = 128, 256
 
 
 def _features(program: Program, job: SparseConvolution, given: Operand, which: str) -> Operand:
@@ -73,7 +73,7 @@ def _over_taps(program: Program, job: SparseConvolution) -> Iterator[Problem]:
     depth = _depth(features.positions, features.dtype, job.precision)
     weights = filter_matrix(program, readable_tensor(program, job.b), features.dtype, depth)
     table = replace(job.part_of_links("neighbours"), shape=(taps, places), strides=(4 * places, 4))
-    neighbours = Neighbours.of(features, table, job.part_of_links("masks"), job.layout.taps_per_bit, depth)
+    neighbours = Neighbours.of(features, table, job.part_of_links("groups"), job.layout.taps_per_bit, depth)
 
     epilogue, workspace = _epilogue(program, job), None
     if not is_fusable(epilogue, job.sum_type):
@@ -119,7 +119,7 @@ class SparsePlanner(OnMethods):
 
     def _slices(self) -> int:
         taps, outputs, inputs, places = self.sizes
-        tiles = taps * ceil_div(outputs, _TYPICAL_TILE_SIDE) * ceil_div(inputs, _TYPICAL_TILE_SIDE)
+        tiles = taps * math.prod(map(ceil_div, (outputs, inputs), _LARGEST_TILE))
         room = LARGEST_WORKSPACE // (math.prod(self.sizes[:3]) * self._job.sum_type.size)
         most = min(room, places // (LONGEST_STEP * _FEWEST_STEPS_PER_SLICE))
         return max(1, min(most, round(_SLICES_PER_SM * self._gpu.sm_count / tiles)))
