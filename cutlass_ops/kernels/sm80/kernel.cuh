@@ -90,7 +90,7 @@ class Kernel {
     int const loads = work.steps * kLoadsPerStep;
     // Issued all at once, the copies would hold up the warps, and with them the tensor cores. So they
     // are spread over the slices, unless there are so few stages that every cycle of their flight counts.
-    constexpr int kParts = kStages > 2 ? kSlices - 1 : 1;
+    constexpr int kParts = kStages > 2 && LoaderA::kMaySpread && LoaderB::kMaySpread ? kSlices - 1 : 1;
     auto load = [&](int index, auto part, Stage& stage) {
       int const step = stage_along_k(schedule, work, work.first_step + index / kLoadsPerStep, 1);
       int const product = index % kLoadsPerStep;

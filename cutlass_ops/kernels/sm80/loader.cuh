@@ -19,6 +19,7 @@ template <class Operand_, int kThreads, int kWordBytes> class Loader {
  public:
   using Operand = Operand_;
   using Params = LoaderParams;
+  static constexpr bool kMaySpread = true;
 
   // `first` is the tile's first row or column.
   CUTLASS_OPS_INLINE Loader(Params const& params, Work const& work, int first) : params_(params) {
@@ -65,6 +66,7 @@ template <class Operand_, class Gather> class GatherLoader {
  public:
   using Operand = Operand_;
   using Params = typename Gather::Params;
+  static constexpr bool kMaySpread = Gather::kWordBytes > 4;  // so many small words would spill registers
 
   CUTLASS_OPS_INLINE GatherLoader(Params const& params, Work const& work, int first) : gather_(params) {
     gather_.seek(work, first);
