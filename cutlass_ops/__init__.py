@@ -3,9 +3,10 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from . import frontends
+from . import frontends, integrations
 from .errors import CudaError, NoDeviceError, OutOfMemoryError
 from .frontends import DeviceArray
+from .frontends.to_device import to_device
 from .ops.block_update import block_update
 from .ops.conv import (
     conv1d,
@@ -34,6 +35,8 @@ __version__ = "0.1.0"
 
 matmul = gemm
 
+integrations.register()
+
 __all__ = [
     "CudaError",
     "DeviceArray",
@@ -61,6 +64,7 @@ __all__ = [
     "matmul",
     "profile",
     "sparse",
+    "to_device",
 ]
 
 # These bring the planner and the launcher with them, so they are imported on first use.

@@ -1,17 +1,24 @@
 """The way into every op. A signature seen before costs one key, one dict hit and its launches."""
 
+import functools
 import threading
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from . import settings
-from .frontends.registry import by_type, frontend_of
-from .op import Lowered, Op
+from .frontends.registry import TRACER, by_type, frontend_of, is_traced
+from .op import Arguments, Lowered, Op
 from .operands import Operands
 
 if TYPE_CHECKING:
     from .warm import WarmCall
     from .warm_lists import WarmLists
+
+Taker = Callable[[Callable[..., Any], Arguments, Arguments], Any]
+"""Given a public function, its arrays and its other keywords, it returns the result, or NotImplemented."""
+
+takers: dict[str, Taker] = {}
+"""By the name that frontends give as their `integration`. The package fills it."""
 
 _MOST_WARM_CALLS = 4096
 
@@ -19,6 +26,7 @@ _MOST_WARM_CALLS = 4096
 class _PerThread(threading.local):
     def __init__(self) -> None:
         self.warm_calls: dict[Hashable, WarmCall] = {}
+        self.taken_calls: dict[Hashable, Taker] = {}
         self.warm_lists: WarmLists | None = None
 
 
@@ -26,18 +34,43 @@ _thread = _PerThread()
 
 
 class Intercepted(Exception):
-    """Carries a checked and lowered call out of its op, instead of running it."""
+    """Carries a call out of its op, instead of running it."""
 
-    def __init__(self, operands: Operands, lowered: Lowered) -> None:
-        self.operands, self.lowered = operands, lowered
+    def __init__(self, op: Op, arrays: Sequence[Any], options: tuple[Any, ...]) -> None:
+        self.op, self.arrays, self.options = op, arrays, options
+
+    @functools.cached_property
+    def operands(self) -> Operands:
+        return Operands(self.op, self.arrays)
+
+    @functools.cached_property
+    def lowered(self) -> Lowered:
+        return self.op.lower(self.operands.specs(), *self.options)
 
 
 INTERCEPT = object()
 """Passed as `stream`, it makes any op raise Intercepted."""
 
 
+def intercept(function: Callable[..., Any], *arguments: Any, **keywords: Any) -> Intercepted:
+    try:
+        function(*arguments, **{**keywords, "stream": INTERCEPT})
+    except Intercepted as call:
+        return call.with_traceback(None)  # its frames would hold the arrays until the next collection
+    raise AssertionError(f"{function} did not go through the dispatcher")
+
+
+def trace(function: Callable[..., Any], arrays: Arguments, keywords: Arguments) -> Any:
+    """For a call that `is_traced`."""
+    return takers[TRACER](function, arrays, keywords)
+
+
 def call(op: Op, arrays: Sequence[Any], options: tuple[Any, ...], scalars: Sequence[complex], stream: Any) -> Any:
     """`options` are all other arguments that the choice of kernel depends on; `scalars` are those it does not."""
+    if is_traced():
+        return trace(op.function, *op.arguments(arrays, options, scalars, stream))
+    if stream is INTERCEPT:
+        raise Intercepted(op, arrays, options)
     key: Hashable | None
     addresses, facts = [], [op, options, settings.generation]
     try:
@@ -53,21 +86,18 @@ def call(op: Op, arrays: Sequence[Any], options: tuple[Any, ...], scalars: Seque
         warm = _thread.warm_calls.get(key)
     except Exception:  # a new type of array, or bad input, which the full path below explains
         key = warm = None
-    if stream is INTERCEPT:
-        operands = Operands(op, arrays)
-        raise Intercepted(operands, op.lower(operands.specs(), *options))
     if warm is not None and (result := warm.run(arrays, addresses, scalars, stream)) is not None:
         return result
-    result, warm = _full_call(op, arrays, options, scalars, stream)
-    _remember(key, warm)
+    result, warm = _full_call(op, arrays, options, scalars, stream, key)
+    _remember(_thread.warm_calls, key, warm)
     return result
 
 
-def _remember(key: Hashable | None, warm: "WarmCall | None") -> None:
-    if warm is not None and key is not None:
-        if len(_thread.warm_calls) >= _MOST_WARM_CALLS:
-            del _thread.warm_calls[next(iter(_thread.warm_calls))]
-        _thread.warm_calls[key] = warm
+def _remember(known: dict[Hashable, Any], key: Hashable | None, decision: Any) -> None:
+    if decision is not None and key is not None:
+        if len(known) >= _MOST_WARM_CALLS:
+            del known[next(iter(known))]
+        known[key] = decision
 
 
 def call_with_rows(
@@ -84,7 +114,7 @@ def call_with_rows(
     `rows` says how many each slot's matrix should have, or None if it is no such matrix. `facts` stand in
     for the options in the key, and leave those numbers out.
     """
-    if stream is INTERCEPT:
+    if stream is INTERCEPT or is_traced():
         return call(op, arrays, options, scalars, stream)
     key: Hashable | None
     allocates = arrays[-1] is None  # otherwise the tests for overlap need the true sizes
@@ -106,35 +136,48 @@ def call_with_rows(
         key = warm = None
     if warm is not None and (result := warm.run(arrays, addresses, scalars, stream, rows[-1])) is not None:
         return result
-    result, warm = _full_call(op, arrays, options, scalars, stream)
-    _remember(key, warm if warm and warm.serves_any_rows else None)
+    result, warm = _full_call(op, arrays, options, scalars, stream, key)
+    _remember(_thread.warm_calls, key, warm if warm and warm.serves_any_rows else None)
     return result
 
 
+def _takers_for(op: Op, arrays: Sequence[Any]) -> list[Taker]:
+    given = ((name, array) for name, array in zip(op.arrays, arrays, strict=True) if array is not None)
+    integrations = {frontend_of(array, name).integration for name, array in given}
+    return [taker for name, taker in takers.items() if name in integrations]
+
+
 def _full_call(
-    op: Op, arrays: Sequence[Any], options: tuple[Any, ...], scalars: Sequence[complex], stream: Any
+    op: Op, arrays: Sequence[Any], options: tuple[Any, ...], scalars: Sequence[complex], stream: Any, key: Hashable
 ) -> "tuple[Any, WarmCall | None]":
-    given = {name: array for name, array in zip(op.arrays, arrays, strict=True) if array is not None}
-    for frontend in dict.fromkeys(frontend_of(array, name) for name, array in given.items()):
-        result = frontend.take_over(op.function, given, {**op.keywords(options, scalars), "stream": stream})
-        if result is not NotImplemented:
+    known = _thread.taken_calls.get(key)
+    for taker in (known,) if known else _takers_for(op, arrays):
+        if (result := taker(op.function, *op.arguments(arrays, options, scalars, stream))) is not NotImplemented:
+            _remember(_thread.taken_calls, key, None if known else taker)
             return result, None
 
-    from .execution import execute  # only now, which keeps importing the package quick
+    from . import execution, streaming  # only now, which keeps importing the package quick
 
     operands = Operands(op, arrays)
-    return execute(operands, op.lower(operands.specs(), *options), scalars, stream)
+    lowered = op.lower(operands.specs(), *options)
+    if op.cutting and not operands.buffers:
+        _, keywords = op.arguments(arrays, options, scalars, stream)
+        if (result := streaming.in_panels(operands, lowered, keywords)) is not NotImplemented:
+            return result, None
+    return execution.execute(operands, lowered, scalars, stream)
 
 
 def call_list(
     member_op: Op,
-    op: Op,
+    list_op: Callable[[int], Op],
     columns: Sequence[Sequence[Any] | None],
     options: tuple[Any, ...],
     scalars: Sequence[complex],
     stream: Any,
 ) -> Any:
-    """`op` is `member_op` for many members. `columns` has their arrays for each of its slots, or None."""
+    """`list_op` gives `member_op` for that many members. `columns` has their arrays for each slot, or None."""
+    if is_traced():
+        return call(member_op, columns, options, scalars, stream)
     if _thread.warm_lists is None:
         from .warm_lists import WarmLists
 
@@ -146,10 +189,11 @@ def call_list(
     if known and (results := known.run(member_op, columns[-1], scalars, stream)) is not None:
         return results
 
+    op = list_op(len(columns[0] or ()))
     arrays = [array for column in columns for array in column or [None] * len(op.output_slots)]
     if not (known and known.is_new):
         return call(op, arrays, options, scalars, stream)
-    results, warm = _full_call(op, arrays, options, scalars, stream)
+    results, warm = _full_call(op, arrays, options, scalars, stream, None)
     if warm is not None:
         known.learn(warm)
     return results

@@ -1,5 +1,6 @@
 """One row per element type. Names are numpy's, and every array library is translated to them."""
 
+import functools
 import importlib
 from dataclasses import dataclass
 from typing import Any
@@ -111,11 +112,16 @@ def epilogue_type(sum_type: DType, result: DType) -> DType:
     return narrowest_holding(float32 if sum_type.is_integer else sum_type, result)
 
 
+@functools.lru_cache(256)
+def _numpy_name(dtype: np.dtype) -> str:
+    return dtype.name  # which numpy works out anew each time, in Python
+
+
 def name_of(dtype: Any) -> str:
     """The name of a dtype given as a string, or as numpy, CuPy, JAX or torch spells it."""
     if type(dtype).__module__ == "torch":
         return str(dtype).removeprefix("torch.")
     try:
-        return np.dtype(dtype).name
+        return _numpy_name(np.dtype(dtype))
     except (TypeError, ValueError):
         return str(dtype)

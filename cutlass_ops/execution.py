@@ -14,7 +14,7 @@ from .frontends import transfers
 from .frontends.base import DeviceBuffer, NativeFrontend
 from .frontends.device_array import DeviceArray
 from .frontends.registry import frontend_of
-from .frontends.staging import Staged
+from .frontends.staging import Staged, new_host_array
 from .groups import RaggedProblem
 from .op import IndexCheck, Lowered
 from .operands import Operands
@@ -72,10 +72,6 @@ def _with_results(
     return results, places
 
 
-def _host_array(spec: ArraySpec) -> np.ndarray:
-    return np.ndarray(spec.shape, dtypes.numpy_dtype(spec.dtype), strides=spec.strides if 0 not in spec.shape else None)
-
-
 def _on_host(operands: Operands, lowered: Lowered, scalars: Sequence[complex], inspection: Inspection | None) -> Any:
     job = lowered.problem
     backend.warn_if_unasked()
@@ -83,7 +79,8 @@ def _on_host(operands: Operands, lowered: Lowered, scalars: Sequence[complex], i
         make_plan(job, H100, lowered.request)  # refuses the pins that a GPU would refuse
     if inspection or _checks_indices(lowered, operands):
         _verify_indices(job, operands)
-    (results, places), read = _with_results(operands, lowered, _host_array), _read_slots(job)
+    results, places = _with_results(operands, lowered, functools.partial(new_host_array, from_gpu=False))
+    read = _read_slots(job)
     addresses = [
         place and (place.gather() if slot in read else place.host_address) for slot, place in enumerate(places)
     ]
@@ -174,12 +171,15 @@ class _DeviceCall:
         if self._inspection or _checks_indices(self._lowered, operands):
             _verify_indices(job, operands, self._stream)
 
-        read, addresses = _read_slots(job), []
+        read, addresses, uploaded = _read_slots(job), [], dict[object, int]()
         for slot, place in enumerate(places):
             if isinstance(place, Staged):
                 written = slot in operands.outputs
-                transfer = place.on_device(self._device, self._stream, read=slot in read, written=written)
-                addresses.append(stack.enter_context(transfer))
+                key = place.contents if slot in read and not written else slot  # x.T @ x needs only one upload
+                if key not in uploaded:
+                    transfer = place.on_device(self._device, self._stream, read=slot in read, written=written)
+                    uploaded[key] = stack.enter_context(transfer)
+                addresses.append(uploaded[key])
             else:
                 addresses.append(place.address if place else 0)
         if self._inspection:
@@ -192,7 +192,7 @@ class _DeviceCall:
             return self._native.allocator(spec, device)()[0]
         if self._lead:
             return DeviceArray(spec.shape, dtypes.BY_NAME[spec.dtype], device, spec.strides)
-        return _host_array(spec)
+        return new_host_array(spec, from_gpu=True)
 
     def _guarded_scratch(self, size: int) -> int:
         if not (size and self._inspection):

@@ -1,11 +1,13 @@
 """The environment variables, and the counter that tells cached decisions when to expire."""
 
+import functools
 import itertools
 import os
 
 BACKEND = "CUTLASS_OPS_BACKEND"
 CACHE_DIR = "CUTLASS_OPS_CACHE_DIR"
 CACHE_MB = "CUTLASS_OPS_CACHE_MB"
+PINNED_MB = "CUTLASS_OPS_PINNED_MB"
 AUTOTUNE = "CUTLASS_OPS_AUTOTUNE"
 CHECK = "CUTLASS_OPS_CHECK"
 FAMILY = "CUTLASS_OPS_FAMILY"
@@ -52,13 +54,26 @@ def check() -> bool:
     return _is_on(CHECK)
 
 
+def _bytes_in(variable: str, default: int, least: int) -> int:
+    value = os.environ.get(variable, "").strip()
+    try:
+        limit = int(float(value) * 2**20) if value else default
+    except (ValueError, OverflowError):
+        limit = -1
+    if limit < least:
+        raise ValueError(f"{variable} is {value!r}; set it to a positive number of megabytes")
+    return limit
+
+
 def cache_limit_bytes() -> int:
     """The most that the kernel cache, and apart from it the tuning store, may hold."""
-    value = os.environ.get(CACHE_MB, "").strip() or "256"
-    try:
-        limit = int(float(value) * 2**20)
-    except (ValueError, OverflowError):
-        limit = 0
-    if limit <= 0:
-        raise ValueError(f"{CACHE_MB} is {value!r}; set it to a positive number of megabytes")
-    return limit
+    return _bytes_in(CACHE_MB, 256 << 20, least=1)
+
+
+@functools.cache
+def _host_bytes() -> int:
+    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+
+
+def pinned_limit_bytes() -> int:
+    return _bytes_in(PINNED_MB, min(2 << 30, _host_bytes() // 8), least=0)

@@ -58,8 +58,6 @@ def _member(op: Op, arrays: list[Any], options: tuple[Any, ...]) -> _Member:
     frontend, device = operands.frontends[0], operands.device
     if not isinstance(frontend, NativeFrontend) or device is None or not operands.are_all_in_place_in(frontend):
         raise LookupError
-    if any(frontend.would_take_over(array) for array in arrays if array is not None):
-        raise LookupError
     specs = [place.spec if place else None for place in operands.places]
     lowered = op.lower(specs, *options)
     assert isinstance(lowered.problem, Problem)

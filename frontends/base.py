@@ -27,6 +27,10 @@ class DeviceBuffer:
     orders_later_work: bool = True
     """Whether the library's next use of the array waits for that stream. If not, a call must wait itself."""
 
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.spec.shape
+
 
 def spec_of(address: int, shape: Any, strides: Any, dtype: str, item_size: int) -> ArraySpec:
     """Strides count bytes; None stands for C order."""
@@ -47,17 +51,15 @@ def read_only(name: str, detail: str = "pass a writable array") -> ValueError:
 
 
 class Frontend:
-    def take_over(self, op: Callable[..., Any], arrays: dict[str, Any], keywords: dict[str, Any]) -> Any:
-        """The library's chance to handle a call itself, for autograd, tracing or lazy arrays.
+    integration: str | None = None
+    """Which one is offered the calls with its arrays, for autograd, tracing, lazy arrays or panels.
 
-        It returns the result, calling `op(**arrays, **keywords)` back with plain arrays, or
-        NotImplemented. Warm calls skip this, so `signature` must set apart what it would take.
-        """
-        return NotImplemented
+    Warm calls are not offered, so `signature` must set apart what the integration would take.
+    """
 
-    def would_take_over(self, array: Any) -> bool:
-        """Whether `take_over` has an interest in a call with this array."""
-        return False
+    def for_type(self, array_type: type) -> "Frontend":
+        """The adapter for one of the library's types."""
+        return self
 
     def describe(self, array: Any, name: str, writable: bool) -> np.ndarray | DeviceBuffer:
         """A host array as a numpy view of its memory, or a device array as a buffer.
@@ -86,12 +88,12 @@ class Frontend:
 
     def signature(self, array: Any) -> tuple[int, tuple[Any, ...]]:
         """The address, and all else that `describe` depends on, the shape first. It is on the warm path: be quick."""
-        return 0, ()
+        return 0, ((), self)
 
     def signatures(self, arrays: Sequence[Any]) -> tuple[Sequence[int], Sequence[Sequence[Hashable]]]:
         """The addresses of many, and what `signature` tells of them, in any number of columns.
 
-        Raises for an array of another library, and may for one that cannot be warm.
+        Raises for an array of another library, and for one that the integration may take.
         """
         addresses, signatures = zip(*map(self.signature, arrays), strict=True)
         return addresses, [signatures]

@@ -1,76 +1,149 @@
-"""GPU memory of our own, for results whose library offers no allocator."""
+"""GPU memory of our own, for users of numpy alone, and for results whose library offers no allocator."""
 
 import collections
+import contextlib
 import math
+import numbers
 import weakref
-from typing import Any
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, ClassVar
 
 import numpy as np
 
 from ..dtypes import DType
-from ..problem import dense_strides
+from ..problem import ArraySpec, dense_strides
+from ..runtime import conveyor, memory, streams
 from ..runtime import device as devices
-from ..runtime import memory, streams
 from . import capsule, registry
 from .base import DeviceBuffer, Frontend, spec_of
+from .staging import new_host_array
+
+
+@dataclass
+class _Storage:
+    addresses: range
+    is_exported: bool = False
+
+
+class _Owner:
+    """What all views of one storage hold."""
+
+    def __init__(self, storage: _Storage, device: int) -> None:
+        self.storage = storage
+        weakref.finalize(self, _dropped[device].append, storage)
+
 
 # A finaliser may run during a graph capture or inside another library's stream callback, where
 # CUDA must not be called. So it only leaves a note for the next allocation.
-_dropped: dict[int, list[int]] = collections.defaultdict(list)
+_dropped: dict[int, list[_Storage]] = collections.defaultdict(list)
 
 
-def _free_dropped(device: devices.Device) -> None:
-    dropped, addresses = _dropped[device.ordinal], []
-    while dropped:
-        addresses.append(dropped.pop())
-    if addresses:
+def free_dropped(device: devices.Device) -> None:
+    dropped, storages = _dropped[device.ordinal], []
+    with contextlib.suppress(IndexError):
+        while True:
+            storages.append(dropped.pop())
+    if any(storage.is_exported for storage in storages):
         device.synchronise()  # other libraries may still be reading them, on streams that we cannot know
-    for address in addresses:
-        memory.free(address, streams.LEGACY)
+    for storage in storages:
+        memory.free(storage.addresses.start, streams.LEGACY)
+
+
+def _is_basic(index: Any) -> bool:
+    is_number = isinstance(index, numbers.Integral) and not isinstance(index, bool)
+    return is_number or index is None or index is Ellipsis or isinstance(index, slice)
 
 
 class DeviceArray:
-    """A gapless array on the GPU. It offers np.asarray, DLPack and __cuda_array_interface__.
+    """An array on the GPU. It offers `@`, `.T`, basic slices, np.asarray, DLPack and __cuda_array_interface__.
 
     Its work is ordered on the legacy default stream.
     """
 
+    __array_priority__ = 100  # so that numpy's `@` defers to ours
+    _product: ClassVar[Callable[[Any, Any], Any]]
+    """The package hands it down."""
+
     def __init__(
         self, shape: tuple[int, ...], dtype: DType, device: int, strides: tuple[int, ...] | None = None
     ) -> None:
-        self.shape, self.dtype = shape, dtype.numpy
-        is_c_ordered = strides in (None, dense_strides(shape, dtype.size)) or 0 in shape
-        self._strides = None if is_c_ordered else strides
-        self._dtype, self._device = dtype, devices.device(device)
+        self.shape, self.dtype, self._dtype, self._device = shape, dtype.numpy, dtype, devices.device(device)
+        self.strides = dense_strides(shape, dtype.size) if strides is None or 0 in shape else strides
+        span = self._spec.span
         with self._device.active():
-            _free_dropped(self._device)
-            self._address = memory.allocate(self._device, self.nbytes, streams.LEGACY)
-        weakref.finalize(self, _dropped[device].append, self._address)
+            free_dropped(self._device)
+            start = memory.allocate(self._device, len(span), streams.LEGACY)
+        self._address, self._owner = start - span.start, _Owner(_Storage(range(start, start + len(span))), device)
+
+    @property
+    def _spec(self) -> ArraySpec:
+        return ArraySpec(self.shape, self.strides, self._dtype.name, self._dtype.size)
 
     @property
     def ndim(self) -> int:
         return len(self.shape)
 
     @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
     def nbytes(self) -> int:
-        return math.prod(self.shape) * self.dtype.itemsize
+        return self.size * self.dtype.itemsize
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise TypeError("a DeviceArray without axes has no length")
+        return self.shape[0]
 
     def __repr__(self) -> str:
         return f"DeviceArray(shape={self.shape}, dtype={self.dtype}, device={self._device.ordinal})"
 
+    def _view(self, take: Callable[[np.ndarray], np.ndarray]) -> "DeviceArray":
+        """numpy works out the layout, on a stand-in that it never reads."""
+        taken = take(capsule.host_view(None, self._address, self.shape, self.strides, self.dtype, writable=False))
+        view = object.__new__(DeviceArray)
+        vars(view).update(vars(self), shape=taken.shape, strides=taken.strides, _address=taken.ctypes.data)
+        return view
+
+    @property
+    def T(self) -> "DeviceArray":
+        return self._view(np.transpose)
+
+    def __getitem__(self, key: Any) -> "DeviceArray":
+        parts = key if isinstance(key, tuple) else (key,)
+        if not all(map(_is_basic, parts)):
+            raise IndexError("a DeviceArray takes only numbers, slices, ... and None; gather_gemm picks rows")
+        return self._view(lambda own: own[parts if Ellipsis in parts else (*parts, ...)])
+
+    def __matmul__(self, other: Any) -> Any:
+        return DeviceArray._product(self, other)
+
+    def __rmatmul__(self, other: Any) -> Any:
+        return DeviceArray._product(other, self)
+
+    def __reduce__(self) -> Any:
+        raise TypeError("a DeviceArray cannot be pickled or copied; take np.asarray of it")
+
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         if copy is False:
             raise ValueError("a DeviceArray cannot reach the host without a copy")
-        host = np.ndarray(self.shape, self.dtype, strides=self._strides)
+        span = self._spec.span
         with self._device.active():
-            memory.download(host.ctypes.data, self._address, self.nbytes, streams.LEGACY)
-            streams.synchronise(streams.LEGACY)
-        return np.asarray(host, dtype)
+            data = new_host_array(ArraySpec((len(span),), (1,), "uint8", 1), from_gpu=True)
+            conveyor.download(data, self._address + span.start, streams.LEGACY)
+        host = np.ndarray(self.shape, self.dtype, data, -span.start, self.strides if span else None)
+        return np.array(host, dtype, copy=None if len(span) == self.nbytes else True)
+
+    def _exported_strides(self) -> tuple[int, ...] | None:
+        self._owner.storage.is_exported = True
+        return None if self.strides == dense_strides(self.shape, self._dtype.size) or not self.size else self.strides
 
     @property
     def __cuda_array_interface__(self) -> dict[str, Any]:
         data = (self._address if self.nbytes else 0, False)
-        layout = {"shape": self.shape, "strides": self._strides, "typestr": self.dtype.str}
+        layout = {"shape": self.shape, "strides": self._exported_strides(), "typestr": self.dtype.str}
         return {"version": 3, **layout, "data": data, "stream": streams.LEGACY}
 
     def __dlpack_device__(self) -> tuple[int, int]:
@@ -81,21 +154,29 @@ class DeviceArray:
     ) -> Any:
         if copy or (dl_device is not None and tuple(dl_device) != self.__dlpack_device__()):
             raise BufferError("a DeviceArray is exported only where it lies, without a copy")
+        if min(self.strides, default=0) < 0:  # torch would abort the process
+            raise BufferError("a DeviceArray that runs backwards cannot be exported through DLPack")
         if stream is not None and stream > streams.LEGACY:
             with self._device.active():
                 streams.order(streams.LEGACY, stream)
         return capsule.export(
-            self, self._address, self.shape, self._strides, self._dtype, self.__dlpack_device__(), max_version
+            self,
+            self._address,
+            self.shape,
+            self._exported_strides(),
+            self._dtype,
+            self.__dlpack_device__(),
+            max_version,
         )
 
 
 class DeviceArrayFrontend(Frontend):
     def describe(self, array: DeviceArray, name: str, writable: bool) -> DeviceBuffer:
-        spec = spec_of(array._address, array.shape, array._strides, array._dtype.name, array._dtype.size)
+        spec = spec_of(array._address, array.shape, array.strides, array._dtype.name, array._dtype.size)
         return DeviceBuffer(array._address, spec, array._device.ordinal, streams.LEGACY, array)
 
     def storage(self, array: DeviceArray, described: Any) -> range:
-        return range(array._address, array._address + array.nbytes)
+        return array._owner.storage.addresses
 
 
 frontend = registry.by_type[DeviceArray] = DeviceArrayFrontend()

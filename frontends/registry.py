@@ -4,12 +4,19 @@ import importlib
 import sys
 from typing import Any
 
-from .base import Frontend, NativeFrontend
+from .base import DeviceBuffer, Frontend, NativeFrontend
 
-_BY_PACKAGE = {"numpy": "numpy", "torch": "torch", "cupy": "cupy", "jax": "jax", "jaxlib": "jax"}
+_BY_PACKAGE = {"numpy": "numpy", "torch": "torch", "cupy": "cupy", "jax": "jax", "jaxlib": "jax", "dask": "dask"}
 _BY_PROTOCOL = {"__dlpack__": "dlpack", "__cuda_array_interface__": "array_interface"}
 
 by_type: dict[type, Frontend] = {}
+
+TRACER = "torch.compile"
+"""The integration whose compiler reads the caller's Python, and so meets a call before any array is seen."""
+
+
+def is_traced() -> bool:
+    return "torch._dynamo" in sys.modules and sys.modules["torch"].compiler.is_dynamo_compiling()
 
 
 def _load(module: str) -> Any:
@@ -31,10 +38,23 @@ def frontend_of(array: Any, name: str) -> Frontend:
                 f"{name} is of type {type(array).__name__}, not an array; pass a numpy, CuPy or torch array, "
                 "or one with __dlpack__ or __cuda_array_interface__"
             )
-        by_type[type(array)] = _load(module)
+        by_type[type(array)] = _load(module).for_type(type(array))
     return by_type[type(array)]
 
 
 def native_frontends_in_use() -> list[NativeFrontend]:
-    frontends = (_load(module) for package, module in _BY_PACKAGE.items() if package in sys.modules)
+    frontends = (_load(module) for package, module in _BY_PACKAGE.items() if sys.modules.get(package))
     return [frontend for frontend in frontends if isinstance(frontend, NativeFrontend)]
+
+
+class _BufferFrontend(Frontend):
+    """For memory that the package itself has put on the GPU."""
+
+    def describe(self, array: DeviceBuffer, name: str, writable: bool) -> DeviceBuffer:
+        return array
+
+    def storage(self, array: DeviceBuffer, described: Any) -> range:
+        return range(array.address, array.address + len(array.spec.span))
+
+
+by_type[DeviceBuffer] = _BufferFrontend()

@@ -1,65 +1,77 @@
 """Host arrays on their way to the GPU and back."""
 
 import contextlib
+import functools
 from collections.abc import Iterator
 
 import numpy as np
 
-from ..problem import ArraySpec
-from ..runtime import memory, streams
+from .. import dtypes
+from ..problem import ArraySpec, dense_strides
+from ..runtime import conveyor, memory, pinned, streams
 from ..runtime.device import Device
 
 
-def _memory_order(array: np.ndarray) -> list[int]:
-    return sorted(range(array.ndim), key=lambda axis: -abs(array.strides[axis]))
-
-
-def _dense_like(array: np.ndarray) -> np.ndarray:
-    """Uninitialised, gapless and native-endian, with its axes in the same order in memory."""
-    order = _memory_order(array)
-    dense = np.empty([array.shape[axis] for axis in order], array.dtype.newbyteorder("="))
-    return dense.transpose(np.argsort(order).tolist())
-
-
-def _is_dense(array: np.ndarray) -> bool:
-    return array.dtype.isnative and array.transpose(_memory_order(array)).flags.c_contiguous
+def new_host_array(spec: ArraySpec, from_gpu: bool) -> np.ndarray:
+    """For a result. One `from_gpu` needs an active device, and lives in the pinned pool while that has room."""
+    size = len(spec.span)
+    space = pinned.lease(size, is_result=True) if from_gpu and size >= conveyor.SMALLEST_PINNED else None
+    return np.ndarray(spec.shape, dtypes.numpy_dtype(spec.dtype), space, strides=spec.strides if size else None)
 
 
 class Staged:
-    """A host array, and the one block of memory that crosses the bus for it.
+    """A host array, and the one block of memory that stands for it on the GPU.
 
-    The block is the array itself if it has no gaps, and holds what is broadcast only once.
+    The block is gapless and native-endian, has the axes in the same order, and holds what is broadcast only once.
     """
 
     def __init__(self, array: np.ndarray) -> None:
-        self._distinct = array[(*(slice(None if stride else 1) for stride in array.strides), ...)]
-        self._block = self._distinct if _is_dense(self._distinct) else _dense_like(self._distinct)
-        strides = np.broadcast_to(self._block, array.shape).strides
-        self.spec = ArraySpec(array.shape, strides, array.dtype.name, array.itemsize)
+        distinct = array[(*(slice(None if stride else 1) for stride in array.strides), ...)]
+        order = sorted(range(array.ndim), key=lambda axis: -abs(array.strides[axis]))
+        self._distinct, self.size = distinct.transpose(order), distinct.nbytes
+        gapless = dense_strides(distinct.shape, array.itemsize, order)
+        strides = tuple(stride * (extent > 1) for stride, extent in zip(gapless, distinct.shape, strict=True))
+        self.spec = ArraySpec(array.shape, strides, dtypes.name_of(array.dtype), array.itemsize)
+
+    @property
+    def contents(self) -> tuple[object, ...]:
+        """Equal for two arrays that give the same block, such as x and x.T."""
+        own = self._distinct
+        return own.ctypes.data, own.shape, own.strides, own.dtype
+
+    @functools.cached_property
+    def _host_block(self) -> np.ndarray:
+        own = self._distinct
+        is_its_own = own.flags.c_contiguous and own.dtype.isnative
+        return own if is_its_own else np.empty(own.shape, own.dtype.newbyteorder("="))
 
     def gather(self) -> int:
-        """Fill the block from the array, and return its host address."""
-        if self._block is not self._distinct:
-            self._block[...] = self._distinct
+        """Fill a block on the host, for the reference back end, and return its address."""
+        if self._host_block is not self._distinct:
+            self._host_block[...] = self._distinct
         return self.host_address
 
     def scatter(self) -> None:
-        if self._block is not self._distinct:
-            self._distinct[...] = self._block
+        if self._host_block is not self._distinct:
+            self._distinct[...] = self._host_block
 
     @property
     def host_address(self) -> int:
-        return self._block.ctypes.data
+        return self._host_block.ctypes.data
+
+    def upload(self, address: int, stream: int) -> None:
+        conveyor.upload(address, self._distinct, stream)
 
     @contextlib.contextmanager
     def on_device(self, device: Device, stream: int, *, read: bool, written: bool) -> Iterator[int]:
         """Its device address. If `written`, it comes back when the block ends without an error."""
-        size = self._block.nbytes
-        with memory.temporary(device, size, stream) as address:
-            if read:
-                memory.upload(address, self.gather(), size, stream)
-            yield address
+        with memory.temporary(device, self.size, stream) as address:
+            try:
+                if read:
+                    self.upload(address, stream)
+                yield address
+            except BaseException:
+                streams.synchronise(stream)  # the bus may still be reading the array
+                raise
             if written:
-                memory.download(self.host_address, address, size, stream)
-                streams.synchronise(stream)
-                self.scatter()
+                conveyor.download(self._distinct, address, stream)

@@ -9,29 +9,34 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch._subclasses.fake_tensor import FakeTensor
+from torch._subclasses.functional_tensor import FunctionalTensor
 from torch.autograd import forward_ad
 
 from .. import dtypes
 from ..problem import ArraySpec
 from ..runtime import streams
-from . import torch_autograd
-from .base import Allocator, DeviceBuffer, NativeFrontend, read_only, spec_of
+from .base import Allocator, DeviceBuffer, Frontend, NativeFrontend, read_only, spec_of
+
+TRACED_TYPES = frozenset((FakeTensor, FunctionalTensor))
+_AUTOCAST_DTYPES = frozenset((torch.float32, torch.bfloat16, torch.float16))
 
 # What torch.compile's output allocates with. It skips the dispatcher, and half of torch.empty's time.
 _empty_on_current_device = getattr(torch._C._dynamo.guards, "_empty_strided_cuda", None)
+_is_autocasting = torch._C._is_any_autocast_enabled
 _SHAPE, _DTYPE, _REQUIRES_GRAD, _IS_COMPLEX, _ARGUMENTS = map(
     operator.attrgetter, ("shape", "dtype", "requires_grad", "is_complex", "args")
 )
 
 
-def _is_differentiated(tensor: torch.Tensor) -> bool:
+def is_differentiated(tensor: torch.Tensor) -> bool:
     if tensor.requires_grad and torch.is_grad_enabled():
         return True
     return forward_ad._current_level >= 0 and forward_ad.unpack_dual(tensor).tangent is not None
 
 
 def _has_own_memory(tensor: torch.Tensor) -> bool:
-    if tensor.layout != torch.strided or tensor.is_nested or type(tensor).__name__ == "FakeTensor":
+    if tensor.layout != torch.strided or tensor.is_nested:
         return False
     try:
         return tensor.data_ptr() != 0 or tensor.numel() == 0
@@ -65,25 +70,37 @@ def _empty(
     return tensor, tensor.data_ptr()
 
 
-class TorchFrontend(NativeFrontend):
-    def take_over(self, op: Callable[..., Any], arrays: dict[str, Any], keywords: dict[str, Any]) -> Any:
-        for name, array in arrays.items():
-            if isinstance(array, torch.Tensor) and _is_differentiated(array):
-                if hasattr(op, "gradient"):
-                    return torch_autograd.differentiated(op, arrays, keywords)
-                raise ValueError(
-                    f"{name} requires grad, and {op.__name__} is not differentiable; call it under "
-                    f"torch.no_grad() or inside a torch.autograd.Function, or pass {name}.detach()"
-                )
-        return NotImplemented
+def autocast_dtype(tensor: torch.Tensor) -> torch.dtype | None:
+    """What autocast would now turn this factor into, if it would change it."""
+    if tensor.dtype not in _AUTOCAST_DTYPES:
+        return None
+    kind = "cuda" if tensor.is_cuda else "cpu"
+    if not torch.is_autocast_enabled(kind):
+        return None
+    dtype = torch.get_autocast_dtype(kind)
+    return None if dtype is tensor.dtype else dtype
 
-    def would_take_over(self, array: torch.Tensor) -> bool:
-        return _is_differentiated(array)
+
+class TracedFrontend(Frontend):
+    """The tensors that torch traces with."""
+
+    integration = "torch"
+
+    def describe(self, array: Any, name: str, writable: bool) -> DeviceBuffer:
+        raise TypeError(f"{name} is a fake tensor, and this call cannot be traced; make it outside the trace")
+
+
+class TorchFrontend(NativeFrontend):
+    integration = "torch"
+
+    def for_type(self, array_type: type) -> Frontend:
+        return TracedFrontend() if array_type in TRACED_TYPES else self
 
     def signature(self, array: torch.Tensor) -> tuple[int, tuple[Any, ...]]:
         may_be_differentiated = array.requires_grad or forward_ad._current_level >= 0
-        flags = array.is_neg() or array.is_conj() or (may_be_differentiated and _is_differentiated(array))
-        return array.data_ptr(), (array.shape, array.stride(), array.dtype, array.device, flags)
+        flags = array.is_neg() or array.is_conj() or (may_be_differentiated and is_differentiated(array))
+        cast = _is_autocasting() and autocast_dtype(array)
+        return array.data_ptr(), (array.shape, array.stride(), array.dtype, array.device, flags, cast)
 
     def signatures(self, arrays: Sequence[torch.Tensor]) -> tuple[Sequence[int], Sequence[Sequence[Hashable]]]:
         """Column by column, so that no Python frame is entered for a tensor."""
@@ -94,7 +111,8 @@ class TorchFrontend(NativeFrontend):
         if (
             any(map(torch.Tensor.is_neg, arrays))
             or (any(map(_IS_COMPLEX, set(types))) and any(map(torch.Tensor.is_conj, arrays)))
-            or (may_be_differentiated and any(map(_is_differentiated, arrays)))
+            or (may_be_differentiated and any(map(is_differentiated, arrays)))
+            or (_is_autocasting() and any(map(autocast_dtype, arrays)))
         ):
             raise LookupError
         getters = torch.Tensor.data_ptr, _SHAPE, torch.Tensor.stride, torch.Tensor.get_device
@@ -105,7 +123,7 @@ class TorchFrontend(NativeFrontend):
         if array.device.type not in ("cpu", "cuda") or (array.is_cuda and torch.version.hip):
             raise ValueError(f"{name} is on the device '{array.device}'; move it to the CPU or to a CUDA GPU")
         if not _has_own_memory(array):
-            raise TypeError(f"{name} is a sparse, nested, fake or vmapped tensor; pass an ordinary dense one")
+            raise TypeError(f"{name} is a sparse, nested or vmapped tensor; pass an ordinary dense one")
         if array.is_neg() or array.is_conj():
             if writable:
                 raise read_only(name, "it is a negated or conjugated view; pass a plain tensor")

@@ -14,7 +14,6 @@ from support.oracle import ACTIVATIONS, BF16, C64, F16, F32, F64, I8, I32, asser
 import cutlass_ops as co
 from cutlass_ops.cli.shapes import SUITES
 from cutlass_ops.diagnostics.explanation import intercept
-from cutlass_ops.frontends.numpy import NumpyFrontend
 from cutlass_ops.plan import make_plan
 from cutlass_ops.problem import H100
 
@@ -274,25 +273,6 @@ def test_extra_memory_is_a_small_multiple_of_the_operands(dtype, memory):
             lowered = replace(layer, which_pass=which, memory=memory).lowered(dtype)
             operands = sum(operand.distinct_bytes for operand in (*lowered.problem.inputs, lowered.problem.out))
             assert make_plan(lowered.problem, H100, lowered.request).scratch_bytes <= 4 * operands, (layer, which)
-
-
-def test_a_frontend_that_takes_a_call_over_can_call_it_back(monkeypatch, random):
-    def call_back(self, op, arrays, keywords):
-        monkeypatch.undo()
-        return "taken", op(**arrays, **keywords)
-
-    x, w, y = (integers(random, shape) for shape in ((2, 16, 8, 9), (8, 16, 3, 3), (2, 8, 3, 4)))
-    calls = {
-        co.conv2d: (x, w, None, 2),
-        co.conv_transpose2d: (y, w, None, 2, 0, 1),
-        co.conv_grad_input: (x.shape, w, y, 2),
-        co.conv_grad_weight: (x, w.shape, y, 2),
-    }
-    for op, arguments in calls.items():
-        monkeypatch.setattr(NumpyFrontend, "take_over", call_back, raising=False)
-        word, result = op(*arguments, alpha=2, flip=True)
-        assert word == "taken"
-        assert_exact(result, op(*arguments, alpha=2, flip=True))
 
 
 def test_the_functions_can_be_pickled_and_inspected():

@@ -9,6 +9,7 @@ from support.libraries import LIBRARIES
 from support.oracle import BF16, C64, C128, E4M3, E5M2, F16, F32, I8, I32, assert_exact, integers, product
 
 import cutlass_ops as co
+from cutlass_ops import dispatch
 from cutlass_ops.frontends import capsule, registry
 from cutlass_ops.frontends.base import Frontend
 
@@ -132,10 +133,9 @@ class TestTorch:
         with torch.no_grad():
             for _ in range(3):
                 assert_exact(library.get(co.gemm(weight, b)), product(A, B))
-        with pytest.raises(ValueError, match="a requires grad"):
-            co.gemm(weight, b)
-        with torch.autograd.forward_ad.dual_level(), pytest.raises(ValueError, match="b requires grad"):
-            co.gemm(weight.detach(), torch.autograd.forward_ad.make_dual(b, b))
+        for _ in range(3):
+            (gradient,) = torch.autograd.grad(co.gemm(weight, b).sum(), weight)
+            assert_exact(library.get(gradient), product(np.ones((len(A), B.shape[1])), B.T))
 
     def test_autograd_notices_a_saved_tensor_being_overwritten(self, library):
         a, b, saved = library.put(A), library.put(B), library.put(np.ones((20, 16), F16))
@@ -283,16 +283,19 @@ class TestProtocols:
             co.gemm(OnlyInterface(a, data=(A.ctypes.data, False)), B)
 
 
-def test_a_frontend_can_take_a_call_over_and_call_back(monkeypatch):
+def test_an_integration_can_take_a_call_over_and_call_back(monkeypatch):
     class Lazy:
         def __init__(self, compute):
             self.compute = compute
 
     class LazyFrontend(Frontend):
-        def take_over(self, op, arrays, keywords):
-            return Lazy(lambda: op(**{**arrays, "b": arrays["b"].compute()}, **keywords))
+        integration = "lazy"
+
+    def take_over(function, arrays, keywords):
+        return Lazy(lambda: function(**{**arrays, "b": arrays["b"].compute()}, **keywords))
 
     monkeypatch.setitem(registry.by_type, Lazy, LazyFrontend())
+    monkeypatch.setitem(dispatch.takers, "lazy", take_over)
     result = co.gemm(A, Lazy(lambda: B), bias=B[0], alpha=2, activation="relu")
     assert_exact(result.compute(), product(A, B, bias=B[0], alpha=2, activation="relu"))
 

@@ -114,12 +114,11 @@ def test_a_warm_list_notices_negated_and_conjugated_views():
         assert_exact(torch.get(result), product(expected, B[0]))
 
 
-def test_a_warm_list_still_refuses_a_tensor_that_requires_grad():
+def test_a_warm_list_notices_a_tensor_that_requires_grad():
     torch = LIBRARIES["torch"].loaded()
     a, b = torch.put(A), torch.put(B[0])
     co.grouped_gemm([a], [b]), co.grouped_gemm([a], [b])
-    with pytest.raises(ValueError, match=r"b\[0\] requires grad, and grouped_gemm"):
-        co.grouped_gemm([a], [b.requires_grad_()])
+    assert co.grouped_gemm([a], [b.requires_grad_()])[0].requires_grad
 
 
 @pytest.mark.parametrize("case", CASES)

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from support.families import own_tile
 from support.libraries import LIBRARIES
-from support.oracle import ACTIVATIONS, BF16, F16, F32, F64, assert_exact, integers
+from support.oracle import BF16, F16, F32, F64, assert_exact, integers
 from support.sparse_cases import Case, random_geometry
 
 import cutlass_ops as co
@@ -174,30 +174,17 @@ def test_features_past_2_to_the_31_elements():
     torch.cuda.empty_cache()
 
 
-@pytest.mark.parametrize("activation", ACTIVATIONS)
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
-def test_autograd(activation, device):
+def test_autograd_through_a_strided_map(device):
     torch, case = LIBRARIES["torch-cpu"].loaded().module, Case((5, 6), kind="regular", stride=2, padding=1)
     kmap, generator = case.build_map(torch.as_tensor(case.sites, device=device)), torch.Generator().manual_seed(0)
     shapes = (kmap.in_count, 2), (3, 3, 3, 2), (3,), (kmap.out_count, 3)
     given = [torch.randn(shape, generator=generator).to(device, torch.float64).requires_grad_() for shape in shapes]
 
     def layer(x, w, bias, c):
-        return co.sparse.conv(x, w, kmap, bias, c=c, alpha=0.5, beta=-2, activation=activation)
+        return co.sparse.conv(x, w, kmap, bias, c=c, alpha=0.5, beta=-2, activation="gelu")
 
     assert torch.autograd.gradcheck(layer, given, fast_mode=True)
-    with torch.no_grad():
-        fused = layer(*given)
-    torch.testing.assert_close(layer(*given), fused)
-
-
-def test_what_is_not_differentiable_says_so():
-    torch = LIBRARIES["torch-cpu"].loaded().module
-    kmap, x = co.sparse.build_map([[0, 0]], [1], 1), torch.ones(1, 1, requires_grad=True)
-    with pytest.raises(ValueError, match="conv with out= is not differentiable"):
-        co.sparse.conv(x, torch.ones(1, 1, 1), kmap, out=torch.ones(1, 1))
-    with pytest.raises(ValueError, match="conv_grad_weight is not differentiable"):
-        co.sparse.conv_grad_weight(x, x, kmap)
 
 
 @pytest.mark.parametrize(

@@ -18,13 +18,14 @@ LAYERS = (
     ("cli",),
     ("spconv",),
     ("__init__",),
+    ("integrations",),
     ("sparse",),
     ("diagnostics", "ops"),
     ("dispatch", "map_building", "hash_stores"),
-    ("workplace",),
+    ("workplace", "streaming"),
     ("execution", "warm_lists"),
     ("warm", "checking", "mirrors"),
-    ("operands", "backend", "plan"),
+    ("operands", "backend", "plan", "partition"),
     ("op", "track", "footprints", "index_checks"),
     ("kernels", "reference", "debug"),
     ("frontends",),
@@ -40,7 +41,8 @@ ONLY_IMPORTED_BY = {
     "cuda": {"runtime"},
     "cupy": {"frontends"},
     "jax": {"frontends"},
-    "torch": {"frontends", "cli", "spconv"},
+    "dask": {"integrations"},
+    "torch": {"frontends", "integrations", "cli", "spconv"},
 }
 
 
@@ -79,7 +81,8 @@ def test_importing_loads_no_framework_starts_no_cuda_and_writes_nothing(tmp_path
     (tmp_path / "frontends.py").write_text("raise SystemExit('the user\\'s own frontends.py was imported')")
     script = """
         import sys, cutlass_ops
-        print(sorted({"torch", "cupy", "jax", "rich", "scipy", "ml_dtypes", "cuda.bindings"} & set(sys.modules)))
+        heavy = {"torch", "dask", "cupy", "jax", "rich", "scipy", "ml_dtypes", "cuda.bindings"}
+        print(sorted(heavy & set(sys.modules)))
         print([name for name in ("libcuda", "libnvrtc") if name in open("/proc/self/maps").read()])
     """
     assert run_script(script, cwd=tmp_path, HOME=tmp_path, CUTLASS_OPS_CACHE_DIR=tmp_path / "cache") == ("[]\n[]\n", "")

@@ -50,14 +50,9 @@ class Explanation:
 
 
 def intercept(op: Callable[..., Any], *arrays: Any, **keywords: Any) -> dispatch.Intercepted:
-    """Check and lower a call."""
     if not getattr(op, "__module__", "").startswith("cutlass_ops.ops."):
         raise TypeError(f"op is {op!r}; pass one of this library's functions, such as cutlass_ops.gemm")
-    try:
-        op(*arrays, **{**keywords, "stream": dispatch.INTERCEPT})
-    except dispatch.Intercepted as call:
-        return call
-    raise AssertionError(f"{op} did not go through the dispatcher")
+    return dispatch.intercept(op, *arrays, **keywords)
 
 
 def gpu_for(arch: str | None, ordinal: int | None = None) -> Gpu:

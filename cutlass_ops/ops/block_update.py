@@ -37,6 +37,10 @@ def block_update(
             such a block is left out.
         stream: as for `gemm`.
     """
+    if dispatch.is_traced():  # here, as the tracer cannot follow a cache
+        given = dict(zip(("weights", "blocks", *_INDICES), (weights, blocks, weight_indices, rows, cols), strict=True))
+        dispatch.trace(block_update, given, {"alpha": alpha, "check_indices": check_indices, "stream": stream})
+        return
     alpha = checks.number("alpha", alpha)
     counts = [len(given) if lists.is_list(given) else None for given in (blocks, weights)]
     added, targets = (given if lists.is_list(given) else [given] for given in (blocks, weights))
@@ -97,13 +101,9 @@ def _lower(
     return Lowered(BlockUpdate(weights, blocks, *indices), results, Request(), check)
 
 
-def _keywords(options: tuple[Any, ...], scalars: Sequence[complex]) -> dict[str, Any]:
-    return {"check_indices": options[0], "alpha": scalars[0]}
-
-
 @functools.lru_cache(64)
 def _op(blocks: int | None, weights: int | None) -> Op:
     outputs = lists.slot_names("weights", weights)
     names = *lists.slot_names("blocks", blocks), *_INDICES, *outputs
-    function = lists.by_slot_name(block_update, {"blocks": blocks, "weights": weights})
-    return Op(function, names, functools.partial(_lower, names), _keywords, listed_outputs=len(outputs))
+    lower = functools.partial(_lower, names)
+    return Op(block_update, names, lower, ("alpha", "check_indices"), listed_outputs=len(outputs))

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from .. import dispatch
 from ..op import Op
 from ..operands import Operands
 from ..sparse_maps import Rule
@@ -112,6 +113,8 @@ def _check_coords(operands: Operands, geometry: Geometry) -> None:
 
 def map_of(coords: Any, geometry: Geometry, are_checked: bool = False) -> KernelMap:
     """Coordinates that `are_checked`, by an earlier map, spare a submanifold map its wait for the GPU."""
+    if dispatch.is_traced():
+        return dispatch.trace(map_of, {"coords": coords}, {"geometry": geometry, "are_checked": are_checked})
     from ..map_building import build  # only now, which keeps importing the package quick
 
     coords = np.array(coords) if isinstance(coords, list | tuple) else coords

@@ -137,7 +137,7 @@ def scale_strides(name: str, spec: ArraySpec, shape: tuple[int, ...], axis: int)
 
 
 def extents(name: str, spec: ArraySpec) -> None:
-    if max(spec.shape) > _LARGEST_EXTENT:
+    if any(extent > _LARGEST_EXTENT for extent in spec.shape):
         raise ValueError(f"{name} has shape {spec.shape}, and an axis may have at most {_LARGEST_EXTENT} elements")
 
 

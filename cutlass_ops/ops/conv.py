@@ -4,10 +4,11 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from .. import dispatch
-from ..op import Op
+from ..op import SUMMED, Cutting, Labels, Op
 from ..tuning.hints import Hint
 from . import conv_lowering as lowering
 from .conv_geometry import LAYOUTS
+from .gemm import gemm
 from .scalars import classified
 
 Steps = int | Sequence[int]
@@ -23,20 +24,24 @@ def _frozen(value: Any) -> Any:
 def _call(op: Op, arrays: tuple[Any, ...], options: tuple[Any, ...], alpha: Any, beta: Any, stream: Any) -> Any:
     alpha, beta, scalars = classified(alpha, beta, arrays[2])
     try:
-        hash(options)
+        if not dispatch.is_traced():
+            hash(options)
     except TypeError:  # lists, which could not be part of a warm call's key
         options = _frozen(options)
     return dispatch.call(op, arrays, (*options, beta != 0, scalars), (alpha, beta), stream)
 
 
+def _labels(ranks: dict[str, int]) -> Labels:
+    """Only the batch is cut. A weight gradient sums over it."""
+    label, batched = ("batch", ranks["w"]) if "w" in ranks else (SUMMED, ranks["out"])
+    images = ("x", "grad_out", "c", "out") if "w" in ranks else ("x", "grad_out")
+    firsts = {name: label if name in images and rank == batched else None for name, rank in ranks.items()}
+    return {name: (firsts[name], *(None,) * rank)[:rank] for name, rank in ranks.items()}
+
+
 def _op(function: Callable[..., Any], arrays: tuple[str, ...], lower: Callable[..., Any], *own: str) -> Op:
     """`own` names the options before the shared ones. The number of axes is no argument, and has an empty name."""
-
-    def keywords(options: tuple[Any, ...], scalars: Sequence[complex]) -> dict[str, Any]:
-        named = zip(("alpha", "beta", *own, *_SHARED_OPTIONS), (*scalars, *options), strict=False)
-        return {name: value for name, value in named if name}
-
-    return Op(function, arrays, lower, keywords)
+    return Op(function, arrays, lower, ("alpha", "beta", *own, *_SHARED_OPTIONS), cutting=Cutting(_labels, gemm))
 
 
 def _convolution(axes: int) -> Callable[..., Any]:

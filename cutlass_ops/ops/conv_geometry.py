@@ -27,11 +27,14 @@ def _is_sequence(value: Any) -> bool:
 
 
 def _whole(name: str, given: Any, value: Any, least: int, most: int = _LARGEST_STEP) -> int:
-    if not isinstance(value, numbers.Integral):
+    """A tracer's symbolic size passes as it is."""
+    if isinstance(value, numbers.Integral):
+        value = int(value)
+    elif not hasattr(value, "__index__") or hasattr(value, "shape"):
         raise TypeError(f"{name} is {given!r}, and must be made of whole numbers")
-    if not least <= int(value) <= most:
+    if not least <= value <= most:
         raise ValueError(f"{name} is {given!r}, and its numbers must lie between {least} and {most}")
-    return int(value)
+    return value
 
 
 def _per_axis(name: str, given: Any, axes: int) -> list[Any]:

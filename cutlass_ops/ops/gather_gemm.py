@@ -1,6 +1,7 @@
 """The matrix product of picked rows."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from .. import dispatch
@@ -122,9 +123,5 @@ def lower(
     return Lowered(problem, (result,), request, IndexCheck.ALWAYS if checking else IndexCheck.NEVER)
 
 
-def _keywords(options: tuple[Any, ...], scalars: Sequence[complex]) -> dict[str, Any]:
-    return dict(zip(("alpha", "beta", *_OPTIONS), (*scalars, *options), strict=False))
-
-
-_STORING = Op(gather_gemm, _ARRAYS, lower, _keywords)
-_ADDING = Op(gather_gemm, _ARRAYS, lower, _keywords, c_may_be_out=False)
+_STORING = Op(gather_gemm, _ARRAYS, lower, ("alpha", "beta", *_OPTIONS))
+_ADDING = replace(_STORING, c_may_be_out=False)

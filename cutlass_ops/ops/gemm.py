@@ -1,19 +1,18 @@
 """The matrix product."""
 
+import itertools
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
 from .. import dispatch
-from ..op import Lowered, Op
+from ..op import SUMMED, Cutting, Labels, Lowered, Op
 from ..problem import ArraySpec, Epilogue, Operand, Problem, Scalars
 from ..tuning.hints import Hint
 from . import batching, checks
 from .scalars import classified, with_scales
 
 ARRAYS = ("a", "b", "c", "bias", "scale_a", "scale_b", "out")
-_OPTIONS = ("activation", "out_dtype", "precision", "hint", "tile", "split_k")
+KEYWORDS = ("alpha", "beta", "activation", "out_dtype", "precision", "hint", "tile", "split_k")
 
 
 def gemm(
@@ -100,10 +99,12 @@ def lower(
     shapes = f"a has shape {given_a.shape} and b has shape {given_b.shape}"
     if k != b_k:
         raise ValueError(f"{shapes}, but their inner sizes must be equal: {k} is not {b_k}")
-    try:
-        batch = np.broadcast_shapes(tuple(a_batch), tuple(b_batch))
-    except ValueError:
-        raise ValueError(f"{shapes}, whose batch axes do not broadcast") from None
+    pairs = list(
+        itertools.zip_longest(a_batch[::-1], b_batch[::-1], fillvalue=1)
+    )  # not by numpy: sizes may be symbolic
+    if any(1 not in pair and pair[0] != pair[1] for pair in pairs):
+        raise ValueError(f"{shapes}, whose batch axes do not broadcast")
+    batch = tuple(other if own == 1 else own for own, other in pairs[::-1])
     has_m, has_n = len(given_a.shape) > 1, len(given_b.shape) > 1
     result_shape = (*batch, *(m,) * has_m, *(n,) * has_n)
 
@@ -134,8 +135,12 @@ def lower(
     return Lowered(problem, (result,), checks.request(hint, tile, split_k))
 
 
-def keywords(options: tuple[Any, ...], scalars: Sequence[complex]) -> dict[str, Any]:
-    return dict(zip(("alpha", "beta", *_OPTIONS), (*scalars, *options), strict=False))
+def _labels(ranks: dict[str, int]) -> Labels:
+    batch = [f"batch {axis}" for axis in range(max(ranks["a"], ranks["b"]) - 2)]
+    m, n = ["m"] * (ranks["a"] > 1), ["n"] * (ranks["b"] > 1)
+    own = {"a": [*batch, *m, SUMMED], "b": [*batch, SUMMED, *n], "scale_b": [*batch, "m", "n"]}
+    own["scale_a"] = ["m"] if ranks.get("scale_a") == 1 else own["scale_b"]
+    return {name: tuple(own.get(name, [*batch, *m, *n])[::-1][:rank][::-1]) for name, rank in ranks.items()}
 
 
-_GEMM = Op(gemm, ARRAYS, lower, keywords)
+_GEMM = Op(gemm, ARRAYS, lower, KEYWORDS, cutting=Cutting(_labels, gemm))

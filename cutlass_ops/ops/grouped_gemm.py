@@ -60,7 +60,7 @@ def grouped_gemm(
     columns = _columns(*inputs, out)
     if not a and stream is not dispatch.INTERCEPT:
         return []
-    return dispatch.call_list(_MEMBER, _list_op(len(a)), columns, options, (alpha, beta), stream)
+    return dispatch.call_list(_MEMBER, _list_op, columns, options, (alpha, beta), stream)
 
 
 def _columns(*arguments: Any) -> list[Sequence[Any] | None]:
@@ -104,8 +104,7 @@ def _lower_list(specs: Sequence[Any], *options: Any) -> Lowered:
 @functools.lru_cache(64)
 def _list_op(count: int) -> Op:
     names = tuple(slot for name in gemm.ARRAYS for slot in lists.slot_names(name, count))
-    function = lists.by_slot_name(grouped_gemm, dict.fromkeys(gemm.ARRAYS, count))
-    return Op(function, names, _lower_list, gemm.keywords, listed_outputs=count)
+    return Op(grouped_gemm, names, _lower_list, gemm.KEYWORDS, listed_outputs=count)
 
 
 def _per_group(name: str, spec: ArraySpec, shape: tuple[int, int, int]) -> tuple[int, ...]:
@@ -173,5 +172,5 @@ def lower_ragged(
     return Lowered(problem, (result,), checks.request(hint, tile, split_k), IndexCheck.ON_HOST)
 
 
-_RAGGED = Op(grouped_gemm, _RAGGED_ARRAYS, lower_ragged, gemm.keywords)
-_MEMBER = Op(gemm.gemm, gemm.ARRAYS, _lower_member, gemm.keywords)
+_RAGGED = Op(grouped_gemm, _RAGGED_ARRAYS, lower_ragged, gemm.KEYWORDS)
+_MEMBER = Op(grouped_gemm, gemm.ARRAYS, _lower_member, gemm.KEYWORDS)

@@ -1,7 +1,7 @@
 """Sparse convolution and its gradients."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 from .. import dispatch
@@ -57,7 +57,7 @@ def conv(
     split_k: int | None = None,
     stream: Any = None,
 ) -> Any:
-    """activation(alpha * convolution + beta * c + bias) at the map's outputs. On torch tensors it is differentiable.
+    """activation(alpha * convolution + beta * c + bias) at the map's outputs.
 
     Args:
         features: [N, C_in], with a row for each of the map's inputs, in float16, bfloat16, float32 or float64.
@@ -118,23 +118,9 @@ def conv_grad_weight(
     return _call(Role.GRAD_WEIGHT, (features, grad_out, c, None, out), kmap, options, hint, alpha, beta, stream)
 
 
-def _keywords(options: tuple[Any, ...], scalars: Sequence[complex]) -> dict[str, Any]:
-    return dict(zip(("alpha", "beta", "kmap", *lowering.Options._fields[:-2]), (*scalars, *options), strict=False))
-
-
 def _op(function: Callable[..., Any], role: Role) -> Op:
-    @functools.wraps(function)
-    def with_its_map(*, links: Any, **keywords: Any) -> Any:
-        return function(**keywords)
-
-    return Op(with_its_map, lowering.ARRAYS[role], functools.partial(lowering.lower, role), _keywords)
-
-
-def _gradient(factor: str, grad_out: Any, call: dict[str, Any]) -> Any:
-    keywords = {"alpha": call["alpha"], "precision": call["precision"], "out_dtype": call[factor].dtype}
-    if factor == "features":
-        return conv_grad_input(call["weight"], grad_out, call["kmap"], **keywords)
-    return conv_grad_weight(call["features"], grad_out, call["kmap"], **keywords)
+    keywords = "alpha", "beta", "kmap", *lowering.Options._fields[:-2]
+    return Op(function, lowering.ARRAYS[role], functools.partial(lowering.lower, role), keywords, derived="links")
 
 
 _OPS = {
@@ -142,4 +128,3 @@ _OPS = {
     Role.GRAD_INPUT: _op(conv_grad_input, Role.GRAD_INPUT),
     Role.GRAD_WEIGHT: _op(conv_grad_weight, Role.GRAD_WEIGHT),
 }
-vars(_OPS[Role.FORWARD].function)["gradient"] = _gradient

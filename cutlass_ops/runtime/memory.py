@@ -10,8 +10,8 @@ from . import streams
 from .device import Device
 from .driver import call, cu
 
-_KEPT_BYTES = 512 << 20
-"""Freed memory that the pool keeps, since mapping it anew costs more than a small product."""
+_KEPT_SHARE = 1 / 16
+"""Of the GPU's memory, that the pool keeps when it is freed, since mapping it anew costs more than a product."""
 
 
 @functools.cache
@@ -22,9 +22,22 @@ def _pool(device: Device) -> Any:
     properties.location.id = device.ordinal
     with streams.outside_any_capture():
         pool = call("cuMemPoolCreate", properties)
+        total = call("cuDeviceTotalMem", call("cuDeviceGet", device.ordinal))
         threshold = cu.CUmemPool_attribute.CU_MEMPOOL_ATTR_RELEASE_THRESHOLD
-        call("cuMemPoolSetAttribute", pool, threshold, cu.cuuint64_t(_KEPT_BYTES))
+        call("cuMemPoolSetAttribute", pool, threshold, cu.cuuint64_t(int(_KEPT_SHARE * total)))
     return pool
+
+
+def pool_bytes(device: Device) -> tuple[int, int]:
+    """What the pool holds, and how much of that is in use."""
+    names = (getattr(cu.CUmemPool_attribute, f"CU_MEMPOOL_ATTR_{name}_MEM_CURRENT") for name in ("RESERVED", "USED"))
+    reserved, used = (int(call("cuMemPoolGetAttribute", _pool(device), name)) for name in names)
+    return reserved, used
+
+
+def available_bytes(device: Device) -> int:
+    reserved, used = pool_bytes(device)
+    return call("cuMemGetInfo") + reserved - used
 
 
 def allocate(device: Device, size: int, stream: int) -> int:

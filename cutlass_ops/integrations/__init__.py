@@ -1,0 +1,30 @@
+"""What takes a call over, and calls the public functions back. Each is imported when it is first needed."""
+
+import functools
+import importlib
+from collections.abc import Callable
+from typing import Any
+
+from .. import dispatch
+from ..frontends import DeviceArray
+from ..frontends.registry import TRACER
+from ..op import Arguments
+from ..ops.gemm import gemm
+
+_MODULES = {"dask": "dask", "torch": "torch_calls"}
+
+
+def _first_call(name: str, function: Callable[..., Any], arrays: Arguments, keywords: Arguments) -> Any:
+    taker = dispatch.takers[name] = importlib.import_module(f".{_MODULES[name]}", __name__).take_over
+    return taker(function, arrays, keywords)
+
+
+def _traced(function: Callable[..., Any], arrays: Arguments, keywords: Arguments) -> Any:
+    from .torch_operators import traced  # a statement, which the tracer runs rather than reads
+
+    return traced(function, arrays, keywords)
+
+
+def register() -> None:
+    DeviceArray._product = gemm
+    dispatch.takers.update({name: functools.partial(_first_call, name) for name in _MODULES}, **{TRACER: _traced})

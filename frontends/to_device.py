@@ -1,0 +1,35 @@
+"""Copies of any library's arrays that stay on the GPU."""
+
+from typing import Any
+
+import numpy as np
+
+from .. import dtypes
+from ..runtime import device as devices
+from ..runtime import memory, streams
+from .device_array import DeviceArray
+from .registry import frontend_of
+from .staging import Staged
+
+
+def to_device(x: Any) -> DeviceArray:
+    """A copy of x on the GPU, which calls then use without a transfer. It is finished when this returns.
+
+    A host array goes to the current GPU, and keeps the order of its axes in memory. A DeviceArray is returned as it is.
+    """
+    if isinstance(x, DeviceArray):
+        return x
+    described = frontend_of(x, "x").describe(x, "x", writable=False)
+    place = Staged(described) if isinstance(described, np.ndarray) else described
+    if (spec := place.spec).dtype not in dtypes.BY_NAME:
+        raise TypeError(f"x has dtype {spec.dtype}, which no op reads; cast it with x.astype('float64')")
+    device = devices.current_device() if isinstance(place, Staged) else devices.device(place.device)
+    copy = DeviceArray(spec.shape, dtypes.BY_NAME[spec.dtype], device.ordinal, spec.strides)
+    with device.active():
+        if isinstance(place, Staged):
+            place.upload(copy._address, streams.LEGACY)
+        elif span := spec.span:
+            streams.order(place.stream, streams.LEGACY)
+            memory.copy(copy._address + span.start, place.address + span.start, len(span), streams.LEGACY)
+        streams.synchronise(streams.LEGACY)
+    return copy
