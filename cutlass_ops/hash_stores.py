@@ -20,7 +20,7 @@ from .runtime import device as devices
 from .runtime import memory, streams
 from .runtime.device import Device
 from .sparse_maps import capacity_for
-from .workplace import Held, Workplace, workplace
+from .workplace import Held, MixedWorkplace, workplace
 
 _BOOL = dtypes.BY_NAME["bool"]
 
@@ -112,13 +112,13 @@ class DeviceStore:
         with self._changing(Operands(Op.of_inputs(type(self), "memory"), [self._memory])) as place:
             place.run(programs.clearing, (self._spec,), [self._address])
 
-    def _workplace(self, operands: Operands) -> contextlib.AbstractContextManager[Workplace]:
+    def _workplace(self, operands: Operands) -> contextlib.AbstractContextManager[MixedWorkplace]:
         if operands.device not in (None, self._device.ordinal):
             raise ValueError(f"the table is on GPU {self._device.ordinal}, but the arrays are on GPU {operands.device}")
         return workplace(operands, self._device)
 
     @contextlib.contextmanager
-    def _changing(self, operands: Operands) -> Iterator[Workplace]:
+    def _changing(self, operands: Operands) -> Iterator[MixedWorkplace]:
         with self._workplace(operands) as place:
             place.refuse_capture("a change to a hash table")
             if self._readers - {place.stream}:  # they may no longer exist, so they cannot be waited for one by one
@@ -127,7 +127,7 @@ class DeviceStore:
             streams.synchronise(place.stream)
             self._readers.clear()
 
-    def _write(self, place: Workplace, keys: Held, is_missing: int | None = None) -> None:
+    def _write(self, place: MixedWorkplace, keys: Held, is_missing: int | None = None) -> None:
         values = place.given(1)
         facts = self._spec, _rows(keys), _rows(values), is_missing is not None
         addresses = self._address, keys.address, values.address, is_missing or 0

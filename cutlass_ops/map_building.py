@@ -1,21 +1,29 @@
 """Builds the map of a sparse convolution, on the GPU or on the reference back end."""
 
+import functools
 import math
+from collections.abc import Hashable
 from typing import Any, NamedTuple
 
-from . import backend
+from . import backend, settings
 from .checking import Inspection, is_checking
 from .dtypes import int32
 from .frontends import transfers
+from .frontends.registry import by_type
 from .kernels.sparse import map as programs
 from .kernels.sparse.map import Sites
 from .kernels.sparse.tables import RowsSpec, Status
 from .operands import Operands
+from .problem import ArraySpec
 from .reference import sparse as reference
-from .sparse_maps import LinkLayout, Rule, batch_limit, capacity_for
+from .runtime import mailbox
+from .sparse_maps import Geometry, LinkLayout, Rule, batch_limit, capacity_for
+from .warm import Home
 from .workplace import Held, Workplace, workplace
 
 Sides = tuple[int, ...]
+
+_MOST_WARM = 1024
 
 
 class Built(NamedTuple):
@@ -28,16 +36,17 @@ class Built(NamedTuple):
     backward: tuple[Any, LinkLayout] | None = None
 
 
-def _layout(rule: Rule, targets: int, sources: int) -> LinkLayout:
-    return LinkLayout(math.prod(rule.taps), capacity_for(targets), capacity_for(sources))
+@functools.lru_cache(1024)
+def _layout(taps: Sides, targets: int, sources: int) -> tuple[LinkLayout, int]:
+    """For these capacities, and its length."""
+    layout = LinkLayout(math.prod(taps), targets, sources)
+    return layout, layout.length
 
 
 def _on_host(coords: Any, rule: Rule, sides: Sides, out_sides: Sides | None, batches: int) -> Built:
     def links(targets: Any, sources: Any, rule: Rule, sides: Sides) -> tuple[Any, LinkLayout]:
-        table, layout = (
-            reference.neighbour_table(targets, sources, rule, sides),
-            _layout(rule, len(targets), len(sources)),
-        )
+        table = reference.neighbour_table(targets, sources, rule, sides)
+        layout, _ = _layout(rule.taps, capacity_for(len(targets)), capacity_for(len(sources)))
         return transfers.like(reference.links_of(table, len(sources), layout), coords), layout
 
     inputs = transfers.to_host(coords, "coords")
@@ -50,15 +59,12 @@ def _on_host(coords: Any, rule: Rule, sides: Sides, out_sides: Sides | None, bat
 
 
 class _Entered:
-    """Coordinates on the GPU, and the table that finds their rows."""
+    """Coordinates on the GPU, and the table that finds their rows. Its Status is written to `status`, if given."""
 
-    def __init__(self, place: Workplace, coords: Held, sides: Sides, batches: int) -> None:
-        self._place, self.address, self.count = place, coords.address, coords.spec.shape[0]
-        self.sites = Sites(
-            RowsSpec(capacity_for(self.count), coords.spec.strides, coords.spec.item_size), sides, batches
-        )
-        self.table = place.scratch(self.sites.table.size)
-        place.run(programs.entering, (self.sites,), (self.address, self.table), self.count)
+    def __init__(self, place: Workplace, address: int, count: int, sites: Sites, status: int = 0) -> None:
+        self._place, self.address, self.count, self.sites = place, address, count, sites
+        self.table = place.scratch(sites.table.size)
+        place.run(programs.entering, (sites,), (address, self.table, status or self.table), count)
 
     def touched(self, rule: Rule, sides: Sides) -> Held:
         place, facts, columns = self._place, (self.sites, rule, sides), 1 + len(sides)
@@ -71,32 +77,79 @@ class _Entered:
         return found
 
     def links_to(self, sources: "_Entered", rule: Rule) -> tuple[Any, LinkLayout]:
-        layout = _layout(rule, self.count, sources.count)
-        links, facts = self._place.new((layout.length,), int32), (self.sites, sources.sites, rule, layout)
-        self._place.run(
-            programs.linking, facts, (self.address, sources.table, links.address), self.count, sources.count
-        )
+        layout, length = _layout(rule.taps, self.sites.rows.capacity, sources.sites.rows.capacity)
+        links, facts = self._place.new((length,), int32), (self.sites, sources.sites, rule, layout)
+        addresses = self.address, sources.table, links.address
+        self._place.run(programs.linking, facts, addresses, self.count, sources.count)
         return self._place.result(links), layout
 
 
-def build(operands: Operands, rule: Rule, sides: Sides, out_sides: Sides | None, are_checked: bool) -> Built:
-    """The one operand is the coordinates. Without `out_sides`, the outputs are the inputs."""
-    (coords,), batches = operands.arrays, min(batch_limit(sides), batch_limit(out_sides or sides))
+def _sites(spec: ArraySpec, sides: Sides, batches: int) -> Sites:
+    return Sites(RowsSpec(capacity_for(spec.shape[0]), spec.strides, spec.item_size), sides, batches)
+
+
+def _on_gpu(
+    place: Workplace, coords: Any, at: tuple[int, int], sites: Sites, geometry: Geometry, are_checked: bool
+) -> Built:
+    """`at` is the address and the number of the coordinates.
+
+    Bad ones do the kernels no harm, so the verdict on them is read last, while the GPU works on.
+    """
+    place.refuse_capture("build_map")
+    (kind, rule, _, out_sides), verdict = geometry, None if are_checked else mailbox.borrow(place.device)
+    inputs = _Entered(place, *at, sites, verdict.address if verdict else 0)
+    if verdict:
+        verdict.seal(place.stream)
+    if kind == "submanifold":
+        built = Built(inputs.count, inputs.count, inputs.links_to(inputs, rule))
+    else:
+        found = inputs.touched(rule.reversed, out_sides)
+        outputs = _Entered(place, found.address, found.spec.shape[0], _sites(found.spec, out_sides, sites.batches))
+        forward, backward = outputs.links_to(inputs, rule), inputs.links_to(outputs, rule.reversed)
+        built = Built(inputs.count, outputs.count, forward, place.result(found), backward)
+    if verdict and verdict.read(Status()).is_bad:
+        reference.check_sites(transfers.to_host(coords, "coords"), sites.sides, sites.batches)
+        raise ValueError("coords changed while its map was being built; finish writing it first")
+    return built
+
+
+_warm: dict[Hashable, tuple[Home, Sites]] = {}
+
+
+def _signature(coords: Any, geometry: Geometry) -> tuple[int, Hashable]:
+    """The address, and all that the checks and the programs depend on."""
+    try:
+        address, ((rows, columns), *others) = by_type[type(coords)].signature(coords)
+    except Exception:  # a new type of array, or bad input, which the checks explain
+        return 0, None
+    return address, (geometry, settings.generation, capacity_for(rows), columns, address % 8, *others)
+
+
+def build_again(coords: Any, geometry: Geometry, are_checked: bool) -> Built | None:
+    """If like coordinates of a native library have passed the checks before."""
+    address, key = _signature(coords, geometry)
+    if not (known := _warm.get(key)):
+        return None
+    home, sites = known
+    with Workplace(home) as place:
+        return _on_gpu(place, coords, (address, coords.shape[0]), sites, geometry, are_checked)
+
+
+def build(operands: Operands, geometry: Geometry, are_checked: bool) -> Built:
+    """The one operand is the coordinates."""
+    (coords,), (kind, rule, sides, out_sides) = operands.arrays, geometry
+    batches = min(batch_limit(sides), batch_limit(out_sides))
     if backend.uses_reference():
         backend.warn_if_unasked()
         if is_checking():
             Inspection(operands)
-        return _on_host(coords, rule, sides, out_sides, batches)
+        return _on_host(coords, rule, sides, None if kind == "submanifold" else out_sides, batches)
 
     with workplace(operands) as place:
-        place.refuse_capture("build_map")
-        inputs = _Entered(place, place.given(0), sides, batches)
-        if not are_checked and place.read(Status(), inputs.table).is_bad:
-            reference.check_sites(transfers.to_host(coords, "coords"), sides, batches)
-            raise ValueError("coords changed while its map was being built; finish writing it first")
-        if out_sides is None:
-            return Built(inputs.count, inputs.count, inputs.links_to(inputs, rule))
-        found = inputs.touched(rule.reversed, out_sides)
-        outputs = _Entered(place, found, out_sides, batches)
-        forward, backward = outputs.links_to(inputs, rule), inputs.links_to(outputs, rule.reversed)
-        return Built(inputs.count, outputs.count, forward, place.result(found), backward)
+        given = place.given(0)
+        sites, (_, key) = _sites(given.spec, sides, batches), _signature(coords, geometry)
+        if key and place.home and not place.inspection and operands.are_all_in_place_in(place.home.frontend):
+            if len(_warm) >= _MOST_WARM:
+                _warm.clear()
+            _warm[key] = place.home, sites
+        return _on_gpu(place, coords, (given.address, given.spec.shape[0]), sites, geometry, are_checked)

@@ -47,6 +47,14 @@ class Rule(NamedTuple):
         return math.prod(-(-taps // step) for taps, step in zip(self.taps, apart, strict=True))
 
 
+class Geometry(NamedTuple):
+    kind: str
+    rule: Rule
+    """From an output to its inputs."""
+    in_shape: tuple[int, ...]
+    out_shape: tuple[int, ...]
+
+
 class LinkLayout(NamedTuple):
     """One direction of a map is one int32 array, of these parts in turn. What is absent or spare is -1.
 

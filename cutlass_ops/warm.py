@@ -102,7 +102,9 @@ class WarmCall:
                 return None
             out = self._listed_outputs(arrays, addresses)
         elif (out := arrays[-1]) is None:
-            out, addresses[-1] = self._new_results[0]() if rows is None else self._new_matrix(rows)
+            if rows is not None and rows != self._results[0].shape[0]:
+                self._resize(rows)
+            out, addresses[-1] = self._new_results[0]()
         else:
             for slot, low, high, harmless in self._overlap_tests:
                 distance = addresses[slot] - addresses[-1]
@@ -115,10 +117,10 @@ class WarmCall:
         self._launch(addresses, scalars, current)
         return out
 
-    def _new_matrix(self, rows: int) -> tuple[Any, int]:
+    def _resize(self, rows: int) -> None:
         (_, columns), strides, dtype, item_size, _, _ = self._results[0]
-        spec = ArraySpec((rows, columns), strides, dtype, item_size)
-        return self.home.frontend.allocator(spec, self.home.device.ordinal)()
+        self._results = (ArraySpec((rows, columns), strides, dtype, item_size),)
+        self._new_results = [self.home.frontend.allocator(self._results[0], self.home.device.ordinal)]
 
     def _listed_outputs(self, arrays: Sequence[Any], addresses: list[int]) -> Any:
         outputs = []

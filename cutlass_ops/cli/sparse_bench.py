@@ -34,7 +34,7 @@ def run(options: argparse.Namespace, voxels: Voxels, title: str, context: dict[s
     cells = [
         (
             f"{row.title}, {row.unit}",
-            *(f"{figure:.1f}" for figure in row.figures.values()),
+            *(f"{row.figures[name]:.1f}" if name in row.figures else "" for name in packages),
             f"{row.ratio:.2f}x" if row.ratio else "",
             "right" if row.is_right else "WRONG",
         )

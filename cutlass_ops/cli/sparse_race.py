@@ -107,7 +107,7 @@ class Contest:
             (result.features[rows] - expected).abs().max() <= 8 * torch.finfo(self._dtype).eps * expected.abs().max()
         )
 
-    def layer_rows(self, channels: int) -> Iterator[Row]:
+    def layer_rows(self, channels: int, of_kernels: bool) -> Iterator[Row]:
         features, keywords = (
             torch.randn(len(self._indices), channels, dtype=self._dtype, device="cuda"),
             {"bias": False, "fp32_accum": True},
@@ -124,16 +124,22 @@ class Contest:
             return {name: functools.partial(run, name) for name in layers}
 
         with torch.no_grad():
-            is_right, halves_right = self._is_right(same[OURS], features, 1), self._is_right(halving[OURS], features, 2)
-            measured = {
-                "forward, kernels": {name: _kernel_microseconds(run) for name, run in runs(same, kept=maps).items()},
-                "forward": _whole_microseconds(runs(same, kept=maps)),
-                "map + forward": _whole_microseconds(runs(same)),
-                "map + forward, stride 2": _whole_microseconds(runs(halving)),
-            }
-        measured["forward + backward"] = _whole_microseconds(runs(same, features.clone().requires_grad_(), maps))
+            is_right = self._is_right(same[OURS], features, 1)
+            if of_kernels:
+                measured = {
+                    "forward, kernels": {name: _kernel_microseconds(run) for name, run in runs(same, kept=maps).items()}
+                }
+            else:
+                is_right &= self._is_right(halving[OURS], features, 2)
+                measured = {
+                    "forward": _whole_microseconds(runs(same, kept=maps)),
+                    "map + forward": _whole_microseconds(runs(same)),
+                    "map + forward, stride 2": _whole_microseconds(runs(halving)),
+                }
+        if not of_kernels:
+            measured["forward + backward"] = _whole_microseconds(runs(same, features.clone().requires_grad_(), maps))
         for what, times in measured.items():
-            yield Row(f"{channels} channels, {what}", "us", times, halves_right if "stride" in what else is_right)
+            yield Row(f"{channels} channels, {what}", "us", times, is_right)
 
     def _outputs_and_gradients(self, name: str, network: Any, features: Any) -> list[Any]:
         """With the output's rows sorted, as each package has an order of its own."""
@@ -145,11 +151,13 @@ class Contest:
     def network_rows(self, title: str) -> Iterator[Row]:
         build, inputs = _NETWORKS[title]
         networks = self._alike(lambda package: build(package, inputs), torch.float32)
+        if "spconv" in networks:
+            networks.pop("spconv-triton", None)  # it would tune for minutes, and is the slower on whole calls
         features = torch.randn(len(self._indices), inputs, device="cuda")
         found = [self._outputs_and_gradients(name, network, features) for name, network in networks.items()]
         agree = all(
             ours.shape == other.shape and (ours - other).norm() <= _ALLOWED_APART * other.norm()
-            for peer in found[1:2]  # spconv-triton multiplies float32 as tf32
+            for peer in found[1:]
             for ours, other in zip(found[0], peer, strict=True)
         ) and all(ours.isfinite().all() for ours in found[0])
         optimisers = {
@@ -167,6 +175,8 @@ class Contest:
 
     def rows(self) -> Iterator[Row]:
         for channels in CHANNELS:
-            yield from self.layer_rows(channels)
+            yield from self.layer_rows(channels, of_kernels=False)
         for title in _NETWORKS:
             yield from self.network_rows(title)
+        for channels in CHANNELS:  # last, since every launch is slower once the profiler has run
+            yield from self.layer_rows(channels, of_kernels=True)

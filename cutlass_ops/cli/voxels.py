@@ -32,7 +32,8 @@ def read_voxels(path: Path) -> Voxels:
             indices, sides = arrays["indices"], arrays["spatial_shape"]
     except (KeyError, ValueError, TypeError, EOFError, zipfile.BadZipFile):
         raise ValueError(f"{path} is no .npz file with the arrays indices and spatial_shape") from None
-    if indices.shape[1:] != (4,) or not len(indices) or sides.shape != (3,) or indices.dtype.kind not in "iu":
+    are_whole = all(array.dtype.kind in "iu" for array in (indices, sides))
+    if indices.shape[1:] != (4,) or not len(indices) or sides.shape != (3,) or not are_whole:
         raise ValueError(
             f"{path} has {indices.dtype} indices of shape {indices.shape} and a spatial_shape of {sides.tolist()}; "
             "they must be whole numbers [N, 4], with the batch first, and three sides"

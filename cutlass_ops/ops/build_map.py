@@ -3,28 +3,20 @@
 import functools
 import math
 import numbers
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from .. import dispatch
+from .. import dispatch, map_building
 from ..op import Op
 from ..operands import Operands
-from ..sparse_maps import Rule
+from ..sparse_maps import Geometry, Rule
 from . import checks, conv_geometry
 from .kernel_map import Direction, KernelMap
 
 _KINDS = ("submanifold", "regular", "transposed")
 _LONGEST_SIDE, _MOST_TAPS, _LONGEST_REACH = 1 << 30, 1 << 12, 1 << 27
 _MOST_ROWS, _MOST_TOUCHES = 1 << 29, 1 << 30
-
-
-class Geometry(NamedTuple):
-    kind: str
-    rule: Rule
-    """From an output to its inputs."""
-    in_shape: tuple[int, ...]
-    out_shape: tuple[int, ...]
 
 
 def _sides(spatial_shape: Any) -> tuple[int, ...]:
@@ -85,6 +77,8 @@ def _geometry(shape: Any, kernel_size: Any, stride: Any, padding: Any, dilation:
 
 def _frozen(value: Any) -> Any:
     """Hashable, and with no float that equals a whole number."""
+    if type(value) in (int, str):
+        return value
     value = value.tolist() if hasattr(value, "tolist") else value
     if isinstance(value, list | tuple):
         return tuple(map(_frozen, value))
@@ -107,7 +101,8 @@ def _check_coords(operands: Operands, geometry: Geometry) -> None:
             "the batch, and then the site"
         )
     touches = 1 if geometry.kind == "submanifold" else geometry.rule.reversed.most_touched
-    if spec.shape[0] > (most := min(_MOST_ROWS, _MOST_TOUCHES // touches)):
+    most = min(_MOST_ROWS, 1 << (_MOST_TOUCHES // touches).bit_length() - 1)  # a capacity, as warm calls know no more
+    if spec.shape[0] > most:
         raise ValueError(f"coords has {spec.shape[0]} rows, and the limit for this geometry is {most}")
 
 
@@ -115,14 +110,14 @@ def map_of(coords: Any, geometry: Geometry, are_checked: bool = False) -> Kernel
     """Coordinates that `are_checked`, by an earlier map, spare a submanifold map its wait for the GPU."""
     if dispatch.is_traced():
         return dispatch.trace(map_of, {"coords": coords}, {"geometry": geometry, "are_checked": are_checked})
-    from ..map_building import build  # only now, which keeps importing the package quick
-
-    coords = np.array(coords) if isinstance(coords, list | tuple) else coords
-    operands, (kind, rule, in_shape, out_shape) = Operands(_OP, [coords]), geometry
-    _check_coords(operands, geometry)
-    built = build(operands, rule, in_shape, None if kind == "submanifold" else out_shape, are_checked)
+    if not (built := map_building.build_again(coords, geometry, are_checked)):
+        coords = np.array(coords) if isinstance(coords, list | tuple) else coords
+        operands = Operands(_OP, [coords])
+        _check_coords(operands, geometry)
+        built = map_building.build(operands, geometry, are_checked)
+    kind, rule, in_shape, out_shape = geometry
     forward = Direction(*built.forward)
-    backward = Direction(*built.backward) if built.backward else forward._replace(flips=True)
+    backward = Direction(*built.backward) if built.backward else Direction(*built.forward, True)
     outputs = coords if built.out_coords is None else built.out_coords
     return KernelMap(
         kind, *rule[:4], coords, in_shape, built.in_count, outputs, out_shape, built.out_count, forward, backward

@@ -119,7 +119,9 @@ def broadcast_strides(name: str, spec: ArraySpec, shape: tuple[int, ...]) -> tup
     missing = len(shape) - len(spec.shape)
     if missing < 0 or any(own not in (1, extent) for own, extent in zip(spec.shape, shape[missing:], strict=True)):
         raise ValueError(f"{name} has shape {spec.shape}, which does not broadcast to the result's shape {shape}")
-    return (0,) * missing + tuple(stride * (own > 1) for own, stride in zip(spec.shape, spec.strides, strict=True))
+    return (0,) * missing + tuple(
+        stride if own > 1 else 0 for own, stride in zip(spec.shape, spec.strides, strict=True)
+    )
 
 
 def scale_strides(name: str, spec: ArraySpec, shape: tuple[int, ...], axis: int) -> tuple[int, ...]:

@@ -60,7 +60,7 @@ class _Axes:
         (_, *sides, channels), (_, *pitches, channel_stride) = self.ours(image.shape), self.ours(image.strides)
         long_axes = [abs(pitch) for pitch, side in zip(pitches, sides, strict=True) if side > 1 and pitch]
         if channel_stride and (long_axes or channel_stride < pitches[-1]):
-            is_last = abs(channel_stride) < min(long_axes or pitches) + (channels == 1)
+            is_last = abs(channel_stride) < min(long_axes or pitches) + (1 if channels == 1 else 0)
         else:  # the strides do not tell
             is_last = self.channels_last
         places = range(self.count + 2) if is_last else (0, *range(2, self.count + 2), 1)
@@ -77,8 +77,8 @@ def _grouped(tensor: Operand, groups: int, axis: int) -> Operand:
     """With a new first axis for the groups into which `axis` divides."""
     shape, strides = list(tensor.shape), list(tensor.strides)
     shape[axis] //= groups
-    group_stride = shape[axis] * strides[axis] * (groups > 1)
-    strides[axis] *= shape[axis] > 1
+    group_stride = shape[axis] * strides[axis] if groups > 1 else 0
+    strides[axis] = strides[axis] if shape[axis] > 1 else 0
     return replace(tensor, shape=(groups, *shape), strides=(group_stride, *strides))
 
 

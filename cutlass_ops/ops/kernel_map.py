@@ -13,7 +13,7 @@ class Direction(NamedTuple):
     """Whether its taps count backwards, by which a submanifold map is its own reverse."""
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@dataclass(eq=False, repr=False, slots=True)  # a frozen one takes longer to make than a launch
 class KernelMap:
     """Which input row each tap of each output row reads. It serves any layer with its geometry and coordinates."""
 

@@ -39,14 +39,20 @@ class Device:
         self.gpu = describe(ordinal)
         self.context = int(call("cuDevicePrimaryCtxRetain", call("cuDeviceGet", ordinal)))
 
+    def activate(self) -> None:
+        """Bind the context, which a new thread lacks. `deactivate` restores the caller's."""
+        call("cuCtxPushCurrent", self.context)
+
+    def deactivate(self) -> None:
+        call("cuCtxPopCurrent")
+
     @contextlib.contextmanager
     def active(self) -> Iterator[None]:
-        """Bind the context, which a new thread lacks, and restore the caller's afterwards."""
-        call("cuCtxPushCurrent", self.context)
+        self.activate()
         try:
             yield
         finally:
-            call("cuCtxPopCurrent")
+            self.deactivate()
 
     def synchronise(self) -> None:
         """Wait for all of its streams."""

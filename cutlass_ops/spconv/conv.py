@@ -9,8 +9,10 @@ import torch
 from torch import nn
 
 from .. import sparse
-from ..ops.build_map import Geometry, geometry_of
+from ..frontends.torch import autocast_dtype
+from ..ops.build_map import geometry_of
 from ..ops.conv_geometry import whole_numbers
+from ..sparse_maps import Geometry
 from .modules import SparseModule
 from .tensor import SparseConvTensor
 
@@ -23,10 +25,9 @@ class ConvAlgo(enum.Enum):
     MaskSplitImplicitGemm = 2
 
 
-def _autocast(tensor: torch.Tensor | None) -> Any:
-    if tensor is None or tensor.dtype is torch.float64 or not torch.is_autocast_enabled(tensor.device.type):
-        return tensor
-    return tensor.to(torch.get_autocast_dtype(tensor.device.type))
+def _autocast(tensor: torch.Tensor) -> torch.Tensor:
+    dtype = autocast_dtype(tensor)
+    return tensor.to(dtype) if dtype else tensor
 
 
 class SparseConvolution(SparseModule):
@@ -106,10 +107,12 @@ class SparseConvolution(SparseModule):
             raise ValueError(f"the input has spatial_shape {x.spatial_shape}, but the layer has {self.ndim} axes")
         key = None if self.conv1x1 or self.inverse else self.indice_key
         kmap = self._inverse_map(x) if self.inverse else x.map_for(self._geometry(x.spatial_shape), key)
-        weight = _autocast(self.weight)
+        features, weight = x.features, self.weight
+        if torch._C._is_any_autocast_enabled():  # the op would cast them too, but only after a look-up has failed
+            features, weight = _autocast(features), _autocast(weight)
         if self.conv1x1:  # spconv reads this buffer as [in, out], and its checkpoints were trained so
             weight = weight.reshape(self.in_channels, *self.kernel_size, self.out_channels).transpose(0, -1)
-        return x.through(kmap, sparse.conv(_autocast(x.features), weight, kmap, _autocast(self.bias)), key)
+        return x.through(kmap, sparse.conv(features, weight, kmap, self.bias), key)
 
 
 @functools.lru_cache(1024)

@@ -42,6 +42,6 @@ class SparseSequential(SparseModule, nn.Sequential):
         for module in self:
             if is_spconv_module(module) or not isinstance(x, SparseConvTensor):
                 x = module(x)
-            elif len(x.indices):
+            elif x.indices.shape[0]:
                 x = x.replace_feature(module(x.features))
         return x

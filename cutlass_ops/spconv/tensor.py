@@ -1,12 +1,17 @@
 """Features at the active sites of a grid, and the maps that have been built for them."""
 
+import operator
 from collections.abc import Sequence
 from typing import Any
 
 import torch
 
-from ..ops.build_map import Geometry, map_of
+from ..ops.build_map import map_of
 from ..sparse import KernelMap
+from ..sparse_maps import Geometry
+
+_FACTS = "kind", "kernel_size", "stride", "padding", "dilation", "in_shape", "out_shape", "in_count"
+_facts_of = operator.attrgetter(*_FACTS)
 
 
 class _SiteMaps:
@@ -14,7 +19,8 @@ class _SiteMaps:
 
     def __init__(self, indices: torch.Tensor, checked_in: tuple[int, ...] | None = None) -> None:
         self._indices, self._version = indices, self._version_of(indices)
-        self.checked_in, self.maps = checked_in, dict[Geometry, KernelMap]()
+        self.checked_in = checked_in
+        self.maps: dict[Geometry, KernelMap] = {}
 
     @staticmethod
     def _version_of(indices: torch.Tensor) -> int | None:
@@ -37,8 +43,8 @@ class SparseConvTensor:
         voxel_num: Any = None,
         indice_dict: dict[Any, KernelMap] | None = None,
     ) -> None:
-        self.spatial_shape, self.batch_size = [int(side) for side in spatial_shape], int(batch_size)
-        if features.ndim != 2 or indices.shape != (len(features), 1 + len(self.spatial_shape)):
+        self.spatial_shape, self.batch_size = list(map(int, spatial_shape)), int(batch_size)
+        if features.ndim != 2 or indices.shape != (features.shape[0], 1 + len(self.spatial_shape)):
             raise ValueError(
                 f"features has shape {tuple(features.shape)} and indices {tuple(indices.shape)}; with spatial_shape "
                 f"{self.spatial_shape} they must be [N, C] and [N, {1 + len(self.spatial_shape)}]"
@@ -82,17 +88,16 @@ class SparseConvTensor:
         return self._sites
 
     def map_for(self, geometry: Geometry, key: Any) -> KernelMap:
-        kmap, sites = self.indice_dict.get(key), self._own_sites()
-        if kmap is not None:
-            given = geometry.kind, *geometry.rule[:4], geometry.in_shape, geometry.out_shape, len(self.indices)
-            facts = "kind", "kernel_size", "stride", "padding", "dilation", "in_shape", "out_shape", "in_count"
-            for name, own in zip(facts, given, strict=True):
-                if getattr(kmap, name) != own:
-                    raise ValueError(
-                        f"indice_key {key!r} was first used with {name} {getattr(kmap, name)}, and now with {own}; "
-                        "give this layer another key"
-                    )
+        if (kmap := self.indice_dict.get(key)) is not None:
+            given = geometry.kind, *geometry.rule[:4], geometry.in_shape, geometry.out_shape, self.indices.shape[0]
+            if (first := _facts_of(kmap)) != given:
+                name, before, now = next(row for row in zip(_FACTS, first, given, strict=True) if row[1] != row[2])
+                raise ValueError(
+                    f"indice_key {key!r} was first used with {name} {before}, and now with {now}; "
+                    "give this layer another key"
+                )
             return kmap
+        sites = self._own_sites()
         kmap = sites.maps.get(geometry) or map_of(self.indices, geometry, sites.checked_in == geometry.in_shape)
         sites.checked_in = geometry.in_shape
         if geometry.kind == "submanifold":

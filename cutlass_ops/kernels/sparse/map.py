@@ -93,16 +93,17 @@ class Sites(NamedTuple):
         return pack(RuleParams, axes=joined(packed), divides=rule.divides, other=self.pack_grid(other_sides))
 
 
-def _sites_params(sites: Sites, table: TableSpec, **more: object) -> Argument:
-    return pack(SitesParams, rows=sites.rows.pack(0, 0), grid=sites.pack_grid(), table=table.pack(1), **more)
+def _sites_params(sites: Sites, table: Argument, **more: object) -> Argument:
+    return pack(SitesParams, rows=sites.rows.pack(0, 0), grid=sites.pack_grid(), table=table, **more)
 
 
 def entering(gpu: Gpu, sites: Sites) -> Program:
-    """Slots: the coordinates, and their table. Scalar: their number. The table's status says if one is bad."""
+    """Slots: the coordinates, their table, and the Status that says if one is bad. Scalar: their number."""
     program = Program(gpu)
-    tables.add_clearing(program, sites.table, 1)
+    tables.add_clearing(program, sites.table, 1, 2)
     if sites.rows.capacity:
-        add_launch(program, "enter_sites", SitesParams, _sites_params(sites, sites.table), sites.rows.capacity)
+        params = _sites_params(sites, sites.table.pack(1, 2))
+        add_launch(program, "enter_sites", SitesParams, params, sites.rows.capacity)
     return program
 
 
@@ -110,7 +111,7 @@ def claiming(gpu: Gpu, sites: Sites, rule: Rule, other_sides: tuple[int, ...]) -
     """Slots: the coordinates, and the table of what they touch, whose status counts that. Scalar: their number."""
     program, table = Program(gpu), sites.table_of_touched(rule)
     tables.add_clearing(program, table, 1)
-    params = _sites_params(sites, table, rule=sites.pack_rule(rule, other_sides))
+    params = _sites_params(sites, table.pack(1), rule=sites.pack_rule(rule, other_sides))
     add_launch(program, "claim_outputs", SitesParams, params, sites.rows.capacity)
     return program
 
@@ -119,7 +120,8 @@ def listing(gpu: Gpu, sites: Sites, rule: Rule, other_sides: tuple[int, ...]) ->
     """After `claiming`, with one slot more: the coordinates of what was touched."""
     program, count = Program(gpu), sites.rows.capacity
     scan, packed_rule = tables.reserve_scan(program, count), sites.pack_rule(rule, other_sides)
-    params = _sites_params(sites, sites.table_of_touched(rule), rule=packed_rule, scan=scan, found=Address(2, 0))
+    table = sites.table_of_touched(rule).pack(1)
+    params = _sites_params(sites, table, rule=packed_rule, scan=scan, found=Address(2, 0))
     add_launch(program, "count_outputs", SitesParams, params, count)
     tables.add_sum_of_blocks(program, scan)
     add_launch(program, "list_outputs", SitesParams, params, count)

@@ -77,9 +77,10 @@ class TableSpec(NamedTuple):
     def size(self) -> int:
         return sizeof(Status) + 12 * (self.slots + 1)
 
-    def pack(self, slot: int) -> Argument:
+    def pack(self, slot: int, status_slot: int | None = None) -> Argument:
+        status = Address(slot if status_slot is None else status_slot, 0)
         keys, entries = (Address(slot, sizeof(Status) + skipped) for skipped in (0, 8 * (self.slots + 1)))
-        return pack(Table, status=Address(slot, 0), keys=keys, entries=entries, slots=self.slots)
+        return pack(Table, status=status, keys=keys, entries=entries, slots=self.slots)
 
 
 @functools.cache
@@ -98,8 +99,8 @@ def scratch(program: Program, size: int) -> Address:
     return Address(SCRATCH_SLOT, program.reserve(size), range(size))
 
 
-def add_clearing(program: Program, table: TableSpec, slot: int) -> None:
-    add_launch(program, "clear", Table, table.pack(slot), table.slots + 1)
+def add_clearing(program: Program, table: TableSpec, *slots: int) -> None:
+    add_launch(program, "clear", Table, table.pack(*slots), table.slots + 1)
 
 
 def reserve_scan(program: Program, count: int) -> Argument:

@@ -1,0 +1,39 @@
+"""A few bytes of host memory that kernels write to, so that the host can read them while later kernels run."""
+
+import collections
+import ctypes
+from typing import Any
+
+from .device import Device
+from .driver import call, cu
+
+_BYTES = 64
+
+
+class Mailbox:
+    """It needs an active device. Take one with `borrow`, and it goes back when it is read."""
+
+    def __init__(self, device: Device) -> None:
+        flags = cu.CU_MEMHOSTALLOC_PORTABLE | cu.CU_MEMHOSTALLOC_DEVICEMAP
+        self.address, self._device = int(call("cuMemHostAlloc", _BYTES, flags)), device
+        self._event = call("cuEventCreate", cu.CUevent_flags.CU_EVENT_DISABLE_TIMING)
+
+    def seal(self, stream: int) -> None:
+        """Says that all which writes to it is on this stream now."""
+        call("cuEventRecord", self._event, stream)
+
+    def read(self, target: ctypes.Structure) -> Any:
+        call("cuEventSynchronize", self._event)
+        ctypes.memmove(ctypes.addressof(target), self.address, ctypes.sizeof(target))
+        _spare[self._device].append(self)
+        return target
+
+
+_spare: dict[Device, list[Mailbox]] = collections.defaultdict(list)
+
+
+def borrow(device: Device) -> Mailbox:
+    try:
+        return _spare[device].pop()
+    except IndexError:
+        return Mailbox(device)
