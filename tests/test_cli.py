@@ -4,11 +4,13 @@ import json
 import zipfile
 from pathlib import Path
 
+import numpy as np
 import pytest
 from support.pretend_tuning import tuned
 from support.processes import finish, start
+from support.sparse_cases import Case
 
-from cutlass_ops.cli import results
+from cutlass_ops.cli import results, sparse_race
 from cutlass_ops.cli.layer import PASSES
 from cutlass_ops.cli.main import main
 from cutlass_ops.cli.shape import Shape
@@ -87,12 +89,31 @@ def test_explain_convolutions(command):
         (("bench", "--json", "absent/results.json"), "absent is not a writable folder"),
         (("bench", "--plot", "plot.bmp"), "must end in .png"),
         (("cache", "export", "."), "is a folder"),
+        (("bench", "--suite", "sparse", "--suite", "quick"), "takes no other shapes"),
+        (("bench", "--suite", "sparse", "--dtype", "int8"), "runs only in float16"),
+        (("bench", "--voxels", "absent.npz"), "No such file"),
+        (("bench", "--voxels", __file__), "is no .npz file"),
     ],
 )
 def test_mistakes_get_one_line(command, arguments, message):
     errors = command(*arguments, status=1)
     assert message in errors
     assert errors.count("\n") == 1
+
+
+@pytest.mark.parametrize(
+    ("arrays", "message"),
+    [
+        ({"indices": [[0, 1, 2, 3]]}, "with the arrays indices and spatial_shape"),
+        ({"indices": [[1, 2, 3]], "spatial_shape": [4, 4, 4]}, "with the batch first"),
+        ({"indices": [[0, 1.5, 2, 3]], "spatial_shape": [4, 4, 4]}, "float64 indices"),
+        ({"indices": [[0, 1, 2, 3]], "spatial_shape": ["4", "4", "4"]}, "three sides"),
+        ({"indices": [[0, 1, 2, 3], [0, 1, 4, 3]], "spatial_shape": [4, 4, 4]}, "indices[1] lies outside"),
+    ],
+)
+def test_a_bad_voxel_file_is_refused(command, tmp_path, arrays, message):
+    np.savez(tmp_path / "voxels.npz", **arrays)
+    assert message in command("bench", "--voxels", tmp_path / "voxels.npz", status=1)
 
 
 @pytest.mark.usefixtures("own_cache")
@@ -207,3 +228,14 @@ def test_bench_convolutions(command, tmp_path):
     command("bench", "--shapes", tmp_path / "layers.csv", *passes, "--json", tmp_path / "out.json")
     rows = json.loads((tmp_path / "out.json").read_text())["results"]
     assert [row["shape"]["which_pass"] for row in rows if row["is_right"] and row["cudnn_microseconds"]] == [*PASSES]
+
+
+@pytest.mark.gpu
+def test_bench_sparse_layers_and_networks(command, tmp_path, monkeypatch):
+    monkeypatch.setattr(sparse_race, "CHANNELS", (16,))
+    monkeypatch.setattr(sparse_race, "PEERS", {})
+    case = Case(sides=(24, 40, 40))
+    np.savez(tmp_path / "voxels.npz", indices=case.sites, spatial_shape=case.sides)
+    command("bench", "--voxels", tmp_path / "voxels.npz", "--json", tmp_path / "out.json")
+    rows = json.loads((tmp_path / "out.json").read_text())["results"]
+    assert [row["is_right"] and row["figures"]["cutlass_ops"] > 0 for row in rows] == [True] * 9

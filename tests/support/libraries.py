@@ -31,6 +31,9 @@ class Numpy:
     def owns(self, array):
         return isinstance(array, np.ndarray | np.generic)
 
+    def release_spare_memory(self):
+        pass
+
 
 class Torch:
     has_negative_strides = False
@@ -73,6 +76,9 @@ class Torch:
 
     def synchronise(self):
         self.module.cuda.synchronize()
+
+    def release_spare_memory(self):
+        self.module.cuda.empty_cache()
 
     @contextlib.contextmanager
     def capture(self):
@@ -118,6 +124,9 @@ class Cupy:
 
     def synchronise(self):
         self.module.cuda.Device().synchronize()
+
+    def release_spare_memory(self):
+        self.module.get_default_memory_pool().free_all_blocks()
 
     @contextlib.contextmanager
     def capture(self):

@@ -1,0 +1,119 @@
+"""Random ops, shapes, layouts and libraries from several threads and streams, each checked against float64.
+
+A round has every thread make every call once, in an order of its own. The first round fills the caches and pools, so
+memory may not grow after it. The GPU must have no other user.
+"""
+
+import argparse
+import contextlib
+import ctypes
+import faulthandler
+import gc
+import importlib.util
+import mmap
+import random
+import sys
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from cutlass_ops import backend
+from cutlass_ops.runtime import device, memory, pinned
+
+from .libraries import LIBRARIES
+from .stress_cases import is_right, random_cases
+
+_ALPHAS = -2, -1, 2, 4
+"""They keep results exact, and make those of two threads differ."""
+_ALLOWED_GROWTH_MIB = 16
+_LONGEST_SILENCE_SECONDS = 120
+
+
+def usable_libraries():
+    return [
+        library.loaded()
+        for name, library in LIBRARIES.items()
+        if importlib.util.find_spec(name.removesuffix("-cpu")) and not (library.on_device and backend.uses_reference())
+    ]
+
+
+def used_mebibytes(libraries):
+    """Of the host and of the GPU, without what the allocators keep for reuse."""
+    gc.collect()
+    on_gpu = 0
+    if not backend.uses_reference():
+        (gpu := device.current_device()).synchronise()
+        for library in libraries:
+            library.release_spare_memory()
+        with gpu.active():
+            on_gpu = -memory.available_bytes(gpu)
+    ctypes.CDLL(None).malloc_trim(0)
+    resident = int(Path("/proc/self/statm").read_text().split()[1]) * mmap.PAGESIZE
+    return (resident - pinned.reserved_bytes()) / 2**20, on_gpu / 2**20
+
+
+class Worker:
+    def __init__(self, seed, calls, libraries):
+        self._random, self._calls = random.Random(seed), list(calls)
+        self._streams = {own: [own.new_stream() for _ in range(2)] for own in libraries if own.on_device}
+        self.thread = ThreadPoolExecutor(1)
+
+    def _on_some_stream(self, library):
+        return (
+            library.on(self._random.choice(self._streams[library])) if library.on_device else contextlib.nullcontext()
+        )
+
+    def run_round(self, progress):
+        """Returns what was wrong."""
+        wrong = []
+        self._random.shuffle(self._calls)
+        for case, library, arrays in self._calls:
+            alpha = self._random.choice(_ALPHAS)
+            with self._on_some_stream(library):
+                result = library.get(case.call(**arrays, alpha=alpha))
+            if not is_right(result, alpha * case.expected):
+                wrong.append(f"{library.name}: {case.title}")
+            progress.set()
+        return wrong
+
+
+def _results(futures, progress):
+    while not all(future.done() for future in futures):
+        if progress.wait(0.05):
+            progress.clear()
+            faulthandler.dump_traceback_later(_LONGEST_SILENCE_SECONDS, exit=True, file=sys.__stderr__)
+            time.sleep(0.05)
+    faulthandler.cancel_dump_traceback_later()
+    return [line for future in futures for line in future.result()]
+
+
+def stress(cases, least_calls, threads):
+    """Returns the faults. A hang ends the process, with every thread's traceback."""
+    libraries, progress = usable_libraries(), threading.Event()
+    calls = [(case, library, case.placed(library)) for case in cases for library in libraries]
+    workers = [Worker(seed, calls, libraries) for seed in range(threads)]
+    used_mebibytes(libraries)  # it waits for the uploads
+    faults, used, made = [], [], 0
+    while made < least_calls or len(used) < 2:
+        progress.set()
+        faults += _results([worker.thread.submit(worker.run_round, progress) for worker in workers], progress)
+        made += threads * len(calls)
+        used.append(used_mebibytes(libraries))
+        growth = dict(
+            zip(("host", "GPU"), (now - first for now, first in zip(used[-1], used[0], strict=True)), strict=True)
+        )
+        print(
+            f"{made} calls, {len(faults)} wrong; MiB since the first round:",
+            *(f"{k} {v:+.1f}" for k, v in growth.items()),
+        )
+    print(f"{threads} threads; {', '.join(library.name for library in libraries)}")
+    return faults + [f"{name} memory grew" for name, size in growth.items() if size > _ALLOWED_GROWTH_MIB]
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser("scripts/stress", description=__doc__)
+    for name, default in {"calls": 20_000, "cases": 160, "threads": 8, "seed": 0}.items():
+        parser.add_argument(f"--{name}", type=int, default=default, help=f"default: {default}")
+    options = parser.parse_args()
+    sys.exit("\n".join(stress(random_cases(options.cases, options.seed), options.calls, options.threads)) or 0)

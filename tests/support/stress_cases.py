@@ -1,0 +1,154 @@
+"""Random calls of every op, on small integers, with what float64 expects."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+import cutlass_ops as co
+
+from . import conv_cases, conv_oracle, sparse_cases
+from .guarded import Guarded
+from .indexed_cases import taken
+from .oracle import BF16, C64, E4M3, F16, F32, F64, I8, integers, product
+
+_FLOATS = F16, F16, BF16, BF16, F32, F64
+_LAYOUTS = {}, {}, {"align": 1, "pad": 0}, {"shift": 1}, {"order": "column"}, {"step": 2}
+
+
+class Case(NamedTuple):
+    title: str
+    arrays: dict
+    """The values of each, and the keywords of its Guarded."""
+    call: Callable
+    """Given those arrays in some library, and alpha."""
+    expected: np.ndarray
+    """Where alpha is 1."""
+
+    def placed(self, library):
+        return {name: Guarded(library, values, **layout).array for name, (values, layout) in self.arrays.items()}
+
+
+class _Dice:
+    def __init__(self, seed):
+        self.random = np.random.default_rng(seed)
+
+    def pick(self, *options):
+        return options[self.random.integers(len(options))]
+
+    def size(self, most):
+        """Half of them are multiples of 8."""
+        size = int(most ** self.random.uniform(0.3, 1))
+        return size + self.pick(0, -size % 8)
+
+    def values(self, dtype, *shape):
+        return integers(self.random, shape, dtype)
+
+    def laid_out(self, **arrays):
+        return {name: (values, self.pick(*_LAYOUTS) if values.ndim > 1 else {}) for name, values in arrays.items()}
+
+
+def _product(dice, dtype, batch, m, n, k):
+    a, b = dice.values(dtype, *batch, m, k), dice.values(dtype, k, n)
+    return Case(f"gemm {a.shape} {b.shape} {dtype}", dice.laid_out(a=a, b=b), co.gemm, product(a, b))
+
+
+def _gemm(dice):
+    return _product(dice, dice.pick(*_FLOATS, C64, I8, E4M3), dice.pick((), (), (3,)), *map(dice.size, (200, 200, 900)))
+
+
+def _long_sum(dice):
+    return _product(dice, dice.pick(*_FLOATS), (), dice.size(64), dice.size(64), 20_000 + dice.size(999))
+
+
+def _convolution(dice):
+    axes, groups = dice.pick(1, 2, 2, 2, 3), dice.pick(1, 1, 1, 4)
+    layer = conv_cases.Case(
+        tuple(7 + dice.size(600 ** (1 / axes)) for _ in range(axes)),
+        tuple(dice.pick(1, 2, 3, 3) for _ in range(axes)),
+        *(dice.pick(1, 3, 16, 20, 64) for _ in range(2)),
+        groups=groups,
+        stride=dice.pick(1, 1, 2),
+        padding=dice.pick(0, 1),
+    )
+    dtype, geometry = dice.pick(*_FLOATS), layer.geometry
+    x, w, y = (dice.values(dtype, *shape) for shape in layer.shapes)
+    name, arrays, shape = dice.pick(
+        ("forward", {"x": x, "w": w}, {}),
+        ("grad_input", {"w": w, "grad_out": y}, {"x_shape": x.shape}),
+        ("grad_weight", {"x": x, "grad_out": y}, {"w_shape": w.shape}),
+    )
+    op = getattr(co, f"conv{axes}d" if name == "forward" else f"conv_{name}")
+    layout = {"order": dice.pick([0, *range(2, axes + 2), 1], "row"), "align": 1, "pad": 0}
+    return Case(
+        f"{op.__name__} {x.shape} {w.shape} {geometry} {dtype}",
+        {name: (values, layout) for name, values in arrays.items()},
+        lambda **given: op(**given, **shape, **geometry),
+        getattr(conv_oracle, name)(**arrays, **shape, **geometry),
+    )
+
+
+def _gather(dice):
+    dtype, (m, n, k), checks = dice.pick(*_FLOATS), map(dice.size, (400, 128, 128)), dice.pick(True, False)
+    a, b, rows = dice.values(dtype, 300, k), dice.values(dtype, k, n), dice.random.integers(-1, 300, m)
+    return Case(
+        f"gather_gemm {m} rows {b.shape} {dtype}",
+        dice.laid_out(a=a, b=b, a_rows=rows),
+        lambda **given: co.gather_gemm(**given, check_indices=checks),
+        product(taken(a, rows), b),
+    )
+
+
+def _groups(dice):
+    dtype, (n, k), counts = dice.pick(*_FLOATS), map(dice.size, (128, 128)), dice.random.integers(0, 90, 5)
+    a, b = dice.values(dtype, counts.sum(), k), dice.values(dtype, 5, k, n)
+    return Case(
+        f"grouped_gemm {counts} {b.shape} {dtype}",
+        dice.laid_out(a=a, b=b, offsets=counts.cumsum()),
+        co.grouped_gemm,
+        np.concatenate(list(map(product, np.split(a, counts.cumsum()[:-1]), b))),
+    )
+
+
+def _blocks(dice):
+    dtype, side = dice.pick(F16, F32, F64), dice.size(64)
+    blocks, (rows, cols) = dice.values(dtype, 20, side, side), dice.random.integers(0, 100 - side, (2, 20))
+    expected = np.zeros((1, 100, 100))
+    for block, row, col in zip(blocks, rows, cols, strict=True):
+        expected[0, row : row + side, col : col + side] += block
+
+    def call(zeros, **given):
+        weights = zeros.clone() if isinstance(zeros, torch.Tensor) else zeros.copy()
+        co.block_update(weights, **given)
+        return weights
+
+    arrays = dice.laid_out(blocks=blocks, weight_indices=0 * rows, rows=rows, cols=cols)
+    return Case(f"block_update {side} {dtype}", {**arrays, "zeros": (0 * expected.astype(dtype), {})}, call, expected)
+
+
+def _sparse(dice):
+    dtype, (inputs, outputs) = dice.pick(*_FLOATS), (dice.pick(5, 16, 64) for _ in range(2))
+    layer = sparse_cases.Case(density=dice.pick(0.05, 0.2), seed=dice.size(999))
+    x, w = dice.values(dtype, len(layer.sites), inputs), dice.values(dtype, outputs, 3, 3, 3, inputs)
+    return Case(
+        f"sparse.conv {x.shape} {w.shape} {dtype}",
+        dice.laid_out(coords=layer.sites, features=x, weight=w),
+        lambda coords, **given: co.sparse.conv(**given, kmap=layer.build_map(coords)),
+        layer.expected(layer.sites, x, w, np.zeros((len(x), outputs)))["forward"],
+    )
+
+
+def _through_the_pinned_pool(dice):
+    return _product(dice, dice.pick(F16, F32), (), 2000 + dice.size(999), 192, 256)
+
+
+_MAKERS = *[_gemm, _convolution] * 5, *[_gather, _groups, _sparse] * 2, _long_sum, _blocks, _through_the_pinned_pool
+
+
+def random_cases(count, seed):
+    return [_MAKERS[number % len(_MAKERS)](_Dice((seed, number))) for number in range(count)]
+
+
+def is_right(actual, expected):
+    return np.array_equal(actual, expected.astype(actual.dtype))
