@@ -3,9 +3,11 @@
 import json
 import re
 
+import numpy as np
 import pytest
 from support.processes import ROOT
 
+import cutlass_ops as co
 from cutlass_ops import dtypes
 from cutlass_ops.tuning import profiler, records
 
@@ -23,6 +25,23 @@ def test_python_samples_run(page, monkeypatch):
     samples, names = blocks(page, "python"), {}
     for sample in samples:
         exec(compile(sample, page, "exec"), names)
+
+
+@pytest.mark.gpu
+def test_the_sample_that_needs_a_gpu_runs():
+    (sample,), data = blocks("docs/frameworks.md", "py"), np.ones((2000, 16), np.float32)
+    exec(sample, names := {"co": co, "np": np, "data": data, "axes": data[:16], "offset": data[0]})
+    assert (names["covariance"] == 2000).all()
+    assert (np.asarray(names["scores"]) == 17).all()
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_links_lead_somewhere(page):
+    for name, anchor in re.findall(r"\]\(([\w./-]*)#?([\w-]*)\)", (ROOT / page).read_text()):
+        target = (ROOT / page).parent / name if name else ROOT / page
+        assert target.exists(), name
+        headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE) if anchor else [""]
+        assert anchor in [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
 
 
 def test_the_sample_tuning_document_opens():
