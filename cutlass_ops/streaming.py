@@ -167,7 +167,8 @@ def in_panels(operands: Operands, lowered: Lowered, keywords: Arguments) -> Any:
     if (steps := _steps(partition)) == partition.extents:
         return NotImplemented
 
-    backend.warn_if_unasked()
+    if backend.uses_reference():
+        backend.warn_if_unasked()
     arrays: Arguments = {name: own for name, own in zip(op.arrays, operands.described, strict=True) if own is not None}
     given = arrays.pop("out", None)
     with contextlib.ExitStack() as stack:

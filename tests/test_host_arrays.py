@@ -115,6 +115,10 @@ class TestOnTheGpu:
         for shift, result in enumerate(results):
             assert np.array_equal(result, (a + shift) @ b)
 
+    def test_panels_do_not_warn_of_a_missing_gpu(self):
+        script = "import numpy as np, cutlass_ops as co; x = np.ones((4096, 8), 'f4'); print(co.gemm(x, x.T).min())"
+        assert run_script(script, CUTLASS_OPS_BACKEND=None, PYTHONWARNINGS="error::RuntimeWarning")[0] == "8.0\n"
+
     def test_an_array_is_read_anew_by_every_call(self):
         x = np.ones((1024, 1024), F32)
         result = co.gemm(x, x.T)

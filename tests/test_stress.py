@@ -1,26 +1,33 @@
 """The stress script, in small, and whether it notices faults."""
 
+from dataclasses import replace
+
 import numpy as np
+import pytest
 from support.stress import stress
 from support.stress_cases import random_cases
 
-
-def wrong_results(faults):
-    """Other tests may share the GPU, so its memory says nothing here."""
-    return [fault for fault in faults if "memory" not in fault]
+import cutlass_ops as co
 
 
 def test_every_op_is_right_from_several_threads():
-    assert wrong_results(stress(random_cases(19, seed=0), least_calls=1, threads=3)) == []
+    assert stress(random_cases(19, seed=0), least_calls=1, threads=3) == []
 
 
 def test_a_wrong_result_is_noticed():
     (case,) = random_cases(1, seed=0)
-    faults = stress([case._replace(call=lambda alpha, **arrays: case.call(**arrays, alpha=3))], 1, threads=1)
+    faults = stress([replace(case, call=lambda alpha, **arrays: case.call(**arrays, alpha=3))], 1, threads=1)
     assert f"numpy: {case.title}" in faults
 
 
 def test_a_leak_is_noticed():
     (case,), kept = random_cases(1, seed=0), []
-    leaking = case._replace(call=lambda **given: kept.append(np.ones(32 << 20, np.uint8)) or case.call(**given))
+    leaking = replace(case, call=lambda **given: kept.append(np.ones(32 << 20, np.uint8)) or case.call(**given))
     assert "host memory grew" in stress([leaking], 1, threads=1)
+
+
+@pytest.mark.gpu
+def test_a_leak_on_the_gpu_is_noticed():
+    (case,), kept, large = random_cases(1, seed=0), [], np.ones(8 << 20, np.float32)
+    leaking = replace(case, call=lambda **given: kept.append(co.to_device(large)) or case.call(**given))
+    assert "GPU memory grew" in stress([leaking], 1, threads=1)

@@ -31,9 +31,6 @@ class Numpy:
     def owns(self, array):
         return isinstance(array, np.ndarray | np.generic)
 
-    def release_spare_memory(self):
-        pass
-
 
 class Torch:
     has_negative_strides = False
@@ -77,8 +74,8 @@ class Torch:
     def synchronise(self):
         self.module.cuda.synchronize()
 
-    def release_spare_memory(self):
-        self.module.cuda.empty_cache()
+    def allocated_bytes(self):
+        return self.module.cuda.memory_allocated()
 
     @contextlib.contextmanager
     def capture(self):
@@ -125,8 +122,8 @@ class Cupy:
     def synchronise(self):
         self.module.cuda.Device().synchronize()
 
-    def release_spare_memory(self):
-        self.module.get_default_memory_pool().free_all_blocks()
+    def allocated_bytes(self):
+        return self.module.get_default_memory_pool().used_bytes()
 
     @contextlib.contextmanager
     def capture(self):

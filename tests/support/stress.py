@@ -1,7 +1,7 @@
 """Random ops, shapes, layouts and libraries from several threads and streams, each checked against float64.
 
 A round has every thread make every call once, in an order of its own. The first round fills the caches and pools, so
-memory may not grow after it. The GPU must have no other user.
+memory may not grow after it.
 """
 
 import argparse
@@ -22,7 +22,7 @@ from cutlass_ops import backend
 from cutlass_ops.runtime import device, memory, pinned
 
 from .libraries import LIBRARIES
-from .stress_cases import is_right, random_cases
+from .stress_cases import random_cases
 
 _ALPHAS = -2, -1, 2, 4
 """They keep results exact, and make those of two threads differ."""
@@ -39,15 +39,13 @@ def usable_libraries():
 
 
 def used_mebibytes(libraries):
-    """Of the host and of the GPU, without what the allocators keep for reuse."""
+    """The process's resident memory, and what it holds of the GPU's allocators, without what the pools keep."""
     gc.collect()
-    on_gpu = 0
+    on_gpu = sum(library.allocated_bytes() for library in libraries if library.on_device)
     if not backend.uses_reference():
         (gpu := device.current_device()).synchronise()
-        for library in libraries:
-            library.release_spare_memory()
         with gpu.active():
-            on_gpu = -memory.available_bytes(gpu)
+            on_gpu += memory.pool_bytes(gpu)[1]
     ctypes.CDLL(None).malloc_trim(0)
     resident = int(Path("/proc/self/statm").read_text().split()[1]) * mmap.PAGESIZE
     return (resident - pinned.reserved_bytes()) / 2**20, on_gpu / 2**20
@@ -72,7 +70,7 @@ class Worker:
             alpha = self._random.choice(_ALPHAS)
             with self._on_some_stream(library):
                 result = library.get(case.call(**arrays, alpha=alpha))
-            if not is_right(result, alpha * case.expected):
+            if not case.is_right(result, alpha):
                 wrong.append(f"{library.name}: {case.title}")
             progress.set()
         return wrong

@@ -1,7 +1,7 @@
 """Random calls of every op, on small integers, with what float64 expects."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from dataclasses import dataclass, field
 
 import numpy as np
 import torch
@@ -17,7 +17,8 @@ _FLOATS = F16, F16, BF16, BF16, F32, F64
 _LAYOUTS = {}, {}, {"align": 1, "pad": 0}, {"shift": 1}, {"order": "column"}, {"step": 2}
 
 
-class Case(NamedTuple):
+@dataclass(frozen=True)
+class Case:
     title: str
     arrays: dict
     """The values of each, and the keywords of its Guarded."""
@@ -25,6 +26,16 @@ class Case(NamedTuple):
     """Given those arrays in some library, and alpha."""
     expected: np.ndarray
     """Where alpha is 1."""
+    _rounded: dict = field(default_factory=dict, init=False)
+
+    def is_right(self, actual, alpha):
+        """numpy compares 16-bit floats slowly, so equal bytes are tried first."""
+        if alpha not in self._rounded:
+            self._rounded[alpha] = (alpha * self.expected).astype(actual.dtype, order="C")
+        expected = self._rounded[alpha]
+        return actual.shape == expected.shape and (
+            actual.tobytes() == expected.tobytes() or np.array_equal(actual, expected)
+        )
 
     def placed(self, library):
         return {name: Guarded(library, values, **layout).array for name, (values, layout) in self.arrays.items()}
@@ -148,7 +159,3 @@ _MAKERS = *[_gemm, _convolution] * 5, *[_gather, _groups, _sparse] * 2, _long_su
 
 def random_cases(count, seed):
     return [_MAKERS[number % len(_MAKERS)](_Dice((seed, number))) for number in range(count)]
-
-
-def is_right(actual, expected):
-    return np.array_equal(actual, expected.astype(actual.dtype))
