@@ -1,8 +1,9 @@
 """The way into every op. A signature seen before costs one key, one dict hit and its launches."""
 
+import contextlib
 import functools
 import threading
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 from . import settings
@@ -20,13 +21,21 @@ Taker = Callable[[Callable[..., Any], Arguments, Arguments], Any]
 takers: dict[str, Taker] = {}
 """By the name that frontends give as their `integration`. The package fills it."""
 
+Shortcut = Callable[[Sequence[Any], tuple[Any, ...], Sequence[complex], int | None], Any]
+"""Does a taker's work for one signature, given a call's arrays, options and scalars, and its result's rows."""
+
+shortcut_makers: dict[str, Callable[[Op, Sequence[Any], Arguments], Shortcut | None]] = {}
+"""By the same names. One is shown a call that its taker has taken."""
+
 _MOST_WARM_CALLS = 4096
 
 
 class _PerThread(threading.local):
     def __init__(self) -> None:
         self.warm_calls: dict[Hashable, WarmCall] = {}
-        self.taken_calls: dict[Hashable, Taker] = {}
+        self.find_warm: Callable[[Hashable], WarmCall | RecordedCall | None] = self.warm_calls.get
+        self.taken_calls: dict[Hashable, str] = {}
+        self.shortcuts: dict[Hashable, Shortcut] = {}
         self.warm_lists: WarmLists | None = None
 
 
@@ -60,6 +69,42 @@ def intercept(function: Callable[..., Any], *arguments: Any, **keywords: Any) ->
     raise AssertionError(f"{function} did not go through the dispatcher")
 
 
+class RecordedCall:
+    """Stands in for a warm call, and notes what it is given."""
+
+    def __init__(self, warm: "WarmCall") -> None:
+        self.warm, self.new_result = warm, None
+
+    def run(
+        self,
+        arrays: Sequence[Any],
+        addresses: list[int],
+        scalars: Sequence[complex],
+        stream: Any,
+        rows: int | None = None,
+    ) -> Any:
+        self.addresses, self.scalars, self.rows = tuple(addresses), scalars, rows
+        result = self.warm.run(arrays, addresses, scalars, stream, rows)
+        self.new_result = result if arrays[-1] is None else None
+        return result
+
+
+@contextlib.contextmanager
+def recording() -> Iterator[list[RecordedCall | None]]:
+    """This thread's calls inside the block, with None for each that was not warm."""
+    calls, find = list[RecordedCall | None](), _thread.find_warm
+
+    def find_and_note(key: Hashable) -> RecordedCall | None:
+        calls.append(RecordedCall(warm) if (warm := _thread.warm_calls.get(key)) else None)
+        return calls[-1]
+
+    _thread.find_warm = find_and_note
+    try:
+        yield calls
+    finally:
+        _thread.find_warm = find
+
+
 def trace(function: Callable[..., Any], arrays: Arguments, keywords: Arguments) -> Any:
     """For a call that `is_traced`."""
     return takers[TRACER](function, arrays, keywords)
@@ -83,13 +128,15 @@ def call(op: Op, arrays: Sequence[Any], options: tuple[Any, ...], scalars: Seque
                 addresses.append(address)
                 facts += (signature, address % 16 if address else None)
         key = tuple(facts)
-        warm = _thread.warm_calls.get(key)
+        warm = _thread.find_warm(key)
     except Exception:  # a new type of array, or bad input, which the full path below explains
         key = warm = None
     if warm is not None and (result := warm.run(arrays, addresses, scalars, stream)) is not None:
         return result
-    result, warm = _full_call(op, arrays, options, scalars, stream, key)
-    _remember(_thread.warm_calls, key, warm)
+    if stream is None and (shortcut := _thread.shortcuts.get(key)):
+        return shortcut(arrays, options, scalars, None)
+    result, learnt = _full_call(op, arrays, options, scalars, stream, key)
+    _remember(_thread.warm_calls, key, learnt)
     return result
 
 
@@ -131,29 +178,35 @@ def call_with_rows(
                 has_rows = count is not None and len(shape) == 2 and shape[0] == count
                 parts += (shape[1] if has_rows else shape, *others, address % 16 if address else None)
         key = tuple(parts)
-        warm = _thread.warm_calls.get(key)
+        warm = _thread.find_warm(key)
     except Exception:  # as in `call`
         key = warm = None
     if warm is not None and (result := warm.run(arrays, addresses, scalars, stream, rows[-1])) is not None:
         return result
-    result, warm = _full_call(op, arrays, options, scalars, stream, key)
-    _remember(_thread.warm_calls, key, warm if warm and warm.serves_any_rows else None)
+    if stream is None and (shortcut := _thread.shortcuts.get(key)):
+        return shortcut(arrays, options, scalars, rows[-1])
+    result, learnt = _full_call(op, arrays, options, scalars, stream, key)
+    _remember(_thread.warm_calls, key, learnt if learnt and learnt.serves_any_rows else None)
     return result
 
 
-def _takers_for(op: Op, arrays: Sequence[Any]) -> list[Taker]:
+def _takers_for(op: Op, arrays: Sequence[Any]) -> list[str]:
     given = ((name, array) for name, array in zip(op.arrays, arrays, strict=True) if array is not None)
     integrations = {frontend_of(array, name).integration for name, array in given}
-    return [taker for name, taker in takers.items() if name in integrations]
+    return [name for name in takers if name in integrations]
 
 
 def _full_call(
     op: Op, arrays: Sequence[Any], options: tuple[Any, ...], scalars: Sequence[complex], stream: Any, key: Hashable
 ) -> "tuple[Any, WarmCall | None]":
     known = _thread.taken_calls.get(key)
-    for taker in (known,) if known else _takers_for(op, arrays):
-        if (result := taker(op.function, *op.arguments(arrays, options, scalars, stream))) is not NotImplemented:
-            _remember(_thread.taken_calls, key, None if known else taker)
+    for name in (known,) if known else _takers_for(op, arrays):
+        given, keywords = op.arguments(arrays, options, scalars, stream)
+        if (result := takers[name](op.function, given, keywords)) is not NotImplemented:
+            if key and not known:
+                _remember(_thread.taken_calls, key, name)
+                if name in shortcut_makers:
+                    _remember(_thread.shortcuts, key, shortcut_makers[name](op, arrays, keywords))
             return result, None
 
     from . import execution, streaming  # only now, which keeps importing the package quick

@@ -88,6 +88,9 @@ class Op:
             given = {name: array for name, array in named if array is not None and name != self.derived}
         else:
             given = _regrouped(named)
+        return given, self.named(options, scalars, stream)
+
+    def named(self, options: Sequence[Any], scalars: Sequence[complex], stream: Any) -> Arguments:
         keywords = dict(zip(self.keywords, (*scalars, *options), strict=False), stream=stream)
         keywords.pop("", None)
-        return given, keywords
+        return keywords

@@ -80,6 +80,14 @@ def training_step(model: nn.Module, images: Tensor, labels: Tensor) -> Callable[
     return step
 
 
+def captured(step: Callable[[], None]) -> Callable[[], None]:
+    """As a CUDA graph, which takes the host out of the step."""
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        step()
+    return graph.replay
+
+
 def logits_and_gradients(model: nn.Module, images: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
     logits = model(images)
     gradients = torch.autograd.grad(functional.cross_entropy(logits, labels), list(model.parameters()))
@@ -115,6 +123,8 @@ def main() -> None:
     race(f"inference, batch {batch}", {"cutlass_ops": lambda: fused(halved), "torch": lambda: eager(halved)}, *timing)
     steps = {name: training_step(model, images, labels) for name, model in (("cutlass_ops", ours), ("torch", theirs))}
     race(f"training step, batch {batch}", steps, *timing)
+    if DEVICE == "cuda":
+        race("the same as a CUDA graph", {name: captured(step) for name, step in steps.items()}, *timing)
     sys.exit(not all(verdicts))
 
 

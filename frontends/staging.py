@@ -11,11 +11,13 @@ from ..problem import ArraySpec, dense_strides
 from ..runtime import conveyor, memory, pinned, streams
 from ..runtime.device import Device
 
+_SMALLEST_PINNED_RESULT = 1 << 20
+
 
 def new_host_array(spec: ArraySpec, from_gpu: bool) -> np.ndarray:
     """For a result. One `from_gpu` needs an active device, and lives in the pinned pool while that has room."""
     size = len(spec.span)
-    space = pinned.lease(size, is_result=True) if from_gpu and size >= conveyor.SMALLEST_PINNED else None
+    space = pinned.lease(size, is_result=True) if from_gpu and size >= _SMALLEST_PINNED_RESULT else None
     return np.ndarray(spec.shape, dtypes.numpy_dtype(spec.dtype), space, strides=spec.strides if size else None)
 
 

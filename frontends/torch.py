@@ -98,7 +98,7 @@ class TorchFrontend(NativeFrontend):
 
     def signature(self, array: torch.Tensor) -> tuple[int, tuple[Any, ...]]:
         may_be_differentiated = array.requires_grad or forward_ad._current_level >= 0
-        flags = array.is_neg() or array.is_conj() or (may_be_differentiated and is_differentiated(array))
+        flags = array.is_neg() or array.is_conj(), may_be_differentiated and is_differentiated(array)
         cast = _is_autocasting() and autocast_dtype(array)
         return array.data_ptr(), (array.shape, array.stride(), array.dtype, array.device, flags, cast)
 

@@ -27,4 +27,4 @@ def test_the_filter_bank_saves_a_picture(tmp_path):
 
 @pytest.mark.gpu
 def test_resnet50_is_as_accurate_as_in_torch(tmp_path):
-    assert len(re.findall(r"cutlass_ops [\d.]+ ms, torch [\d.]+ ms", run("resnet50.py", tmp_path))) == 2
+    assert len(re.findall(r"cutlass_ops [\d.]+ ms, torch [\d.]+ ms", run("resnet50.py", tmp_path))) == 3

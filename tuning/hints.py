@@ -18,6 +18,8 @@ class Hint(enum.Flag):
     BACKWARD_WEIGHT = enum.auto()
     """k is long and changes; m and n do not."""
 
+    __hash__ = object.__hash__  # the warm path hashes a hint, and Enum would do that in Python
+
 
 def _coarse(size: int) -> int:
     return max(_SMALLEST_BUCKET, 1 << (size - 1).bit_length())

@@ -1,6 +1,7 @@
 """Times sparse layers and networks beside the peers that are installed. docs/performance.md gives the method."""
 
 import contextlib
+import copy
 import functools
 import importlib
 import statistics
@@ -20,8 +21,8 @@ PEERS = {"spconv": "spconv.pytorch", "spconv-triton": "spconv_triton.pytorch"}
 CHANNELS = (16, 32, 64, 128, 256)
 _NETWORKS = {"detection backbone": (sparse_models.detection_backbone, 4), "U-Net": (sparse_models.u_net, 6)}
 _ROUNDS, _CALLS, _CHECKED_ROWS = 5, 10, 256
-_ALLOWED_APART = 1e-2
-"""Of two packages' float32 networks, as a share of the norm. Some ReLUs fall the other way."""
+_ALLOWED_APART = 1e-3
+"""Of two packages' float32 networks, as a share of each tensor's norm."""
 
 Work = Callable[[], object]
 
@@ -81,10 +82,10 @@ def _peak_mebibytes(work: Work) -> float:
 class Contest:
     def __init__(self, voxels: Voxels, dtype: str, packages: dict[str, Any]) -> None:
         self._voxels, self._dtype, self._packages = voxels, getattr(torch, dtype), packages
-        self._indices = torch.as_tensor(voxels.indices, device="cuda")
+        self._indices, self._batch_size = torch.as_tensor(voxels.indices, device="cuda"), voxels.batch_size
 
     def _tensor(self, name: str, features: Any, maps: Any = None) -> Any:
-        given = features, self._indices, self._voxels.spatial_shape, self._voxels.batch_size
+        given = features, self._indices, self._voxels.spatial_shape, self._batch_size
         return self._packages[name].SparseConvTensor(*given, indice_dict=maps)
 
     def _alike(self, build: Callable[[Any], Any], dtype: Any) -> dict[str, Any]:
@@ -142,7 +143,14 @@ class Contest:
             yield Row(f"{channels} channels, {what}", "us", times, is_right)
 
     def _outputs_and_gradients(self, name: str, network: Any, features: Any) -> list[Any]:
-        """With the output's rows sorted, as each package has an order of its own."""
+        """With the output's rows sorted, as each package has an order of its own.
+
+        SiLU stands in for ReLU, whose gradient jumps where rounding changes a sign.
+        """
+        network = copy.deepcopy(network)
+        for module in network.modules():
+            if isinstance(module, torch.nn.ReLU):
+                module.forward = torch.nn.functional.silu
         result = network(self._tensor(name, features))
         order = torch.unique(result.indices, dim=0, return_inverse=True)[1].argsort()
         gradients = torch.autograd.grad(result.features.sin().sum(), list(network.parameters()))

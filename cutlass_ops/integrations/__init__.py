@@ -15,8 +15,11 @@ _MODULES = {"dask": "dask", "torch": "torch_calls"}
 
 
 def _first_call(name: str, function: Callable[..., Any], arrays: Arguments, keywords: Arguments) -> Any:
-    taker = dispatch.takers[name] = importlib.import_module(f".{_MODULES[name]}", __name__).take_over
-    return taker(function, arrays, keywords)
+    module = importlib.import_module(f".{_MODULES[name]}", __name__)
+    dispatch.takers[name] = module.take_over
+    if hasattr(module, "shortcut"):
+        dispatch.shortcut_makers[name] = module.shortcut
+    return module.take_over(function, arrays, keywords)
 
 
 def _traced(function: Callable[..., Any], arrays: Arguments, keywords: Arguments) -> Any:

@@ -1,44 +1,84 @@
 """Puts a call into torch's graph of gradients."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
 from ..frontends import transfers
+from ..frontends.registry import is_traced
 from ..frontends.to_device import to_device
 from ..frontends.torch import frontend
 from ..op import Arguments
 from .gradients import RULES
-from .gradients.epilogue import ACTIVATIONS, TERMS, Term, before_activation
+from .gradients.epilogue import ACTIVATIONS, TERMS, Activation, Term, before_activation
 from .gradients.gathers import of_scatter
 from .gradients.products import of_members
+from .torch_replay import Replays
 
 _SIGN_KEEPING = "relu", "leaky_relu"
 """Their derivatives follow from the result, so they stay fused."""
 
 
+class Call(NamedTuple):
+    function: Callable[..., Any]
+    keywords: Arguments
+    names: tuple[str, ...]
+    """Of its tensors."""
+    filter_cast: tuple[str, torch.dtype] | None = None
+    """What autocast asks for. Made inside the call, it needs no node, and the gradient needs no cast back."""
+    replays: Replays | None = None
+    rows: int | None = None
+
+    def run(self, tensors: Arguments) -> Any:
+        replay = self.replays and self.replays.of(list(tensors.values()), self.keywords)
+        return replay.result("", self.rows, self._compute, tensors) if replay else self._compute(tensors)
+
+    def _compute(self, tensors: Arguments) -> Any:
+        return self.function(**tensors, **self.keywords)
+
+
 class _Call(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, call: tuple[Callable[..., Any], Arguments, tuple[str, ...]], *tensors: Any) -> Any:
-        function, keywords, names = call
-        kept = dict(zip(names, tensors, strict=True))
-        result = function(**kept, **keywords)
-        terms = {name: Term.of(kept.pop(name)) for name in TERMS if name in kept}
-        if keywords["activation"]:
+    def forward(ctx: Any, call: Call, *tensors: Any) -> Any:
+        kept = dict(zip(call.names, tensors, strict=True))
+        if call.filter_cast:
+            name, dtype = call.filter_cast
+            ctx.uncast, kept[name] = kept[name], kept[name].to(dtype)
+        result = call.run(kept)
+        ctx.terms = {name: Term.of(kept.pop(name)) for name in TERMS if name in kept}
+        if call.keywords["activation"]:
             kept["result"] = result
-        ctx.call, ctx.terms, ctx.kept = call, terms, tuple(kept)
+        ctx.call, ctx.kept = call, tuple(kept)
         ctx.save_for_backward(*kept.values())
         return result
 
     @staticmethod
     def backward(ctx: Any, grad: torch.Tensor) -> Any:
-        function, keywords, names = ctx.call
-        call = dict(zip(ctx.kept, ctx.saved_tensors, strict=True), **keywords, **ctx.terms)
+        (function, keywords, names, filter_cast, replays, _), saved = ctx.call, ctx.saved_tensors
+        call, is_differentiated = (
+            dict(zip(ctx.kept, saved, strict=True), **keywords, **ctx.terms),
+            torch.is_grad_enabled(),
+        )
+        if filter_cast:
+            call["filter_dtype"], (name, dtype) = ctx.uncast.dtype, filter_cast
+            if is_differentiated:  # the saved values, with the original's place in the graph
+                call[name] = call[name] + (ctx.uncast - ctx.uncast.detach()).to(dtype)
         rule, grad = RULES[function], before_activation(grad, call)
-        needed = zip(names, ctx.needs_input_grad[1:], strict=True)
-        return None, *[rule(name, grad, call) if is_needed else None for name, is_needed in needed]
+        is_plain = replays and not (is_differentiated or is_traced() or grad.is_neg() or grad.is_conj())
+        replay = replays.of((grad, *saved), keywords) if is_plain else None
+        found: list[Any] = [None]
+        for name, is_needed in zip(names, ctx.needs_input_grad[1:], strict=True):
+            if is_needed and replay and (shape := call[name].shape):
+                found.append(replay.result(name, shape[0], rule, name, grad, call))
+            else:
+                found.append(rule(name, grad, call) if is_needed else None)
+        return tuple(found)
+
+
+record = super(torch.autograd.Function, _Call).apply
+"""`_Call.apply` without its tests for functorch, whose tensors have no signature."""
 
 
 class _Scatter(torch.autograd.Function):
@@ -129,7 +169,14 @@ def _scattered(function: Callable[..., Any], arrays: Arguments, keywords: Argume
     return _Scatter.apply((function, keywords, tuple(arrays)), out, *arrays.values())
 
 
-def differentiated(function: Callable[..., Any], arrays: Arguments, keywords: Arguments) -> Any:
+def unfused_activation(keywords: Arguments) -> Activation | None:
+    name = keywords["activation"]
+    return ACTIVATIONS.get(name) if isinstance(name, str) and name not in _SIGN_KEEPING else None
+
+
+def differentiated(
+    function: Callable[..., Any], arrays: Arguments, keywords: Arguments, filter_cast: tuple[str, torch.dtype] | None
+) -> Any:
     if function not in RULES:
         raise ValueError(
             f"an argument requires grad, and {function.__name__} is not differentiable; call it under torch.no_grad()"
@@ -138,11 +185,10 @@ def differentiated(function: Callable[..., Any], arrays: Arguments, keywords: Ar
         arrays = _on_one_device(arrays)
     if "out" in arrays:
         return _scattered(function, arrays, keywords)
-    name = keywords["activation"]
-    apart = ACTIVATIONS.get(name) if isinstance(name, str) and name not in _SIGN_KEEPING else None
+    apart = unfused_activation(keywords)
     call = function, {**keywords, "activation": None} if apart else keywords, tuple(arrays)
     if type(arrays.get("a")) is list:
         results = _List.apply(call, *(tensor for column in arrays.values() for tensor in column))
         return list(map(apart.function, results) if apart else results)
-    result = _Call.apply(call, *arrays.values())
+    result = _Call.apply(Call(*call, filter_cast), *arrays.values())
     return apart.function(result) if apart else result

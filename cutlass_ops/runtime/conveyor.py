@@ -18,9 +18,9 @@ import numpy as np
 from . import memory, pinned, streams
 from .driver import call, cu
 
-SMALLEST_PINNED = 1 << 20
-"""Below this many bytes, the driver's own staging is quicker."""
-_SMALLEST_PIECE, _LARGEST_PIECE = 512 << 10, 4 << 20
+_SMALLEST_CONVEYED = 8 << 20
+"""Below this many bytes, the driver's own staging is quicker than waking the threads."""
+_SMALLEST_PIECE, _LARGEST_PIECE = 2 << 20, 4 << 20
 _THREADS, _SLOTS, _SLOTS_ON_THE_BUS = 8, 12, 2
 
 
@@ -81,7 +81,7 @@ def _ring(space: np.ndarray, array: np.ndarray, stream: int) -> Iterator[Iterato
 
 
 def _space_for(array: np.ndarray) -> np.ndarray | None:
-    if array.nbytes < SMALLEST_PINNED or (_is_plain(array) and pinned.holds(array.ctypes.data)):
+    if array.nbytes < _SMALLEST_CONVEYED or (_is_plain(array) and pinned.holds(array.ctypes.data)):
         return None
     return pinned.lease(_SLOTS * _LARGEST_PIECE)
 

@@ -9,7 +9,6 @@ import torch
 from torch import nn
 
 from .. import sparse
-from ..frontends.torch import autocast_dtype
 from ..ops.build_map import geometry_of
 from ..ops.conv_geometry import whole_numbers
 from ..sparse_maps import Geometry
@@ -23,11 +22,6 @@ class ConvAlgo(enum.Enum):
     Native = 0
     MaskImplicitGemm = 1
     MaskSplitImplicitGemm = 2
-
-
-def _autocast(tensor: torch.Tensor) -> torch.Tensor:
-    dtype = autocast_dtype(tensor)
-    return tensor.to(dtype) if dtype else tensor
 
 
 class SparseConvolution(SparseModule):
@@ -107,12 +101,10 @@ class SparseConvolution(SparseModule):
             raise ValueError(f"the input has spatial_shape {x.spatial_shape}, but the layer has {self.ndim} axes")
         key = None if self.conv1x1 or self.inverse else self.indice_key
         kmap = self._inverse_map(x) if self.inverse else x.map_for(self._geometry(x.spatial_shape), key)
-        features, weight = x.features, self.weight
-        if torch._C._is_any_autocast_enabled():  # the op would cast them too, but only after a look-up has failed
-            features, weight = _autocast(features), _autocast(weight)
+        weight = self.weight
         if self.conv1x1:  # spconv reads this buffer as [in, out], and its checkpoints were trained so
             weight = weight.reshape(self.in_channels, *self.kernel_size, self.out_channels).transpose(0, -1)
-        return x.through(kmap, sparse.conv(features, weight, kmap, self.bias), key)
+        return x.through(kmap, sparse.conv(x.features, weight, kmap, self.bias), key)
 
 
 @functools.lru_cache(1024)

@@ -1,6 +1,7 @@
 """Each op's gradients for torch, as calls of the ops, which makes them differentiable and traceable in turn.
 
 A rule is given an array's name, the gradient before the activation, and the `call`: its keywords and saved tensors.
+It may not change the result of a call in place, since a replay would miss that.
 """
 
 from collections.abc import Callable
