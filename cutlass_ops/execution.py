@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import threading
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any
@@ -29,13 +30,32 @@ from .tuning import selector
 from .tuning.selector import Request
 from .warm import Home, Screen, WarmCall
 
+_MOST_PLANS = 1024
+
 observers: list[Callable[[Launch, Device, int], AbstractContextManager[None]]] = []
 """Each is entered around every launch, with its stream. No call becomes warm while there is one."""
 
 
-@functools.lru_cache(1024)
+@functools.lru_cache(_MOST_PLANS)
 def _plan(problem: Job, request: Request, device: Device, may_tune: bool, _generation: int) -> Plan:
     return make_plan(problem, device.gpu, request, device if may_tune else None)
+
+
+class _PerThread(threading.local):
+    def __init__(self) -> None:
+        self.launchers: dict[int, tuple[Plan, Launcher]] = {}
+
+
+_thread = _PerThread()
+
+
+def _launcher(plan: Plan, device: Device, addresses: Sequence[int]) -> Launcher:
+    """Calls on host arrays never become warm, but need not pack their launches again."""
+    if id(plan) not in _thread.launchers:
+        if len(_thread.launchers) >= _MOST_PLANS:
+            _thread.launchers.clear()
+        _thread.launchers[id(plan)] = plan, Launcher(plan.launches, device, addresses)
+    return _thread.launchers[id(plan)][1]
 
 
 def _read_slots(job: Job) -> set[int]:
@@ -210,7 +230,7 @@ class _DeviceCall:
 
     def _launch(self, plan: Plan, addresses: list[int], scalars: Sequence[complex], observed: bool) -> Launcher | None:
         if not observed:
-            launcher = Launcher(plan.launches, self._device, addresses)
+            launcher = _launcher(plan, self._device, addresses)
             launcher.launch(addresses, scalars, self._stream)
             return launcher
         launch_observed(plan.launches, self._device, addresses, scalars, self._stream, self._inspection)

@@ -97,10 +97,10 @@ class TorchFrontend(NativeFrontend):
         return TracedFrontend() if array_type in TRACED_TYPES else self
 
     def signature(self, array: torch.Tensor) -> tuple[int, tuple[Any, ...]]:
-        may_be_differentiated = array.requires_grad or forward_ad._current_level >= 0
-        flags = array.is_neg() or array.is_conj(), may_be_differentiated and is_differentiated(array)
+        has_sign = array.is_neg() or array.is_conj()
+        is_recorded = (array.requires_grad or forward_ad._current_level >= 0) and is_differentiated(array)
         cast = _is_autocasting() and autocast_dtype(array)
-        return array.data_ptr(), (array.shape, array.stride(), array.dtype, array.device, flags, cast)
+        return array.data_ptr(), (array.shape, array.stride(), array.dtype, array.device, has_sign, is_recorded, cast)
 
     def signatures(self, arrays: Sequence[torch.Tensor]) -> tuple[Sequence[int], Sequence[Sequence[Hashable]]]:
         """Column by column, so that no Python frame is entered for a tensor."""

@@ -33,7 +33,7 @@ def assert_exact_gradients(result, expected, given, grad):
 @pytest.mark.parametrize("autocasts", [False, True])
 def test_new_values_scalars_and_layouts_of_the_gradient(name, autocasts, device):
     form, at = FORMS[name], indices_on(device)
-    for alpha, view in ((1, torch.clone), (-2, torch.clone), (-2, torch._neg_view), (-2, lambda x: x[:1].expand_as(x))):
+    for alpha, view in ((2, torch.clone), (-2, torch.clone), (-2, torch._neg_view), (-2, lambda x: x[:1].expand_as(x))):
         for _ in range(REPEATS):
             given = integers(device, *form.shapes)
             with torch.autocast(device, torch.float16, enabled=autocasts):

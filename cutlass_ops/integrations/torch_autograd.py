@@ -12,7 +12,7 @@ from ..frontends.to_device import to_device
 from ..frontends.torch import frontend
 from ..op import Arguments
 from .gradients import RULES
-from .gradients.epilogue import ACTIVATIONS, TERMS, Activation, Term, before_activation
+from .gradients.epilogue import ACTIVATIONS, TERMS, Activation, Term, before_activation, widened
 from .gradients.gathers import of_scatter
 from .gradients.products import of_members
 from .torch_replay import Replays
@@ -32,11 +32,20 @@ class Call(NamedTuple):
     rows: int | None = None
 
     def run(self, tensors: Arguments) -> Any:
-        replay = self.replays and self.replays.of(list(tensors.values()), self.keywords)
+        replay = self.replays and self.replays.of(tensors.values(), self.keywords)
         return replay.result("", self.rows, self._compute, tensors) if replay else self._compute(tensors)
 
     def _compute(self, tensors: Arguments) -> Any:
         return self.function(**tensors, **self.keywords)
+
+
+def _by_rule(ctx: Any, name: str, grad: torch.Tensor, kept: Arguments) -> torch.Tensor:
+    call = {**kept, **ctx.call.keywords, **ctx.terms}
+    if ctx.call.filter_cast:
+        call["filter_dtype"], (own, dtype) = ctx.uncast.dtype, ctx.call.filter_cast
+        if torch.is_grad_enabled():  # the saved values, with the original's place in the graph
+            call[own] = call[own] + (ctx.uncast - ctx.uncast.detach()).to(dtype)
+    return RULES[ctx.call.function](name, grad, call)
 
 
 class _Call(torch.autograd.Function):
@@ -56,24 +65,18 @@ class _Call(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, grad: torch.Tensor) -> Any:
-        (function, keywords, names, filter_cast, replays, _), saved = ctx.call, ctx.saved_tensors
-        call, is_differentiated = (
-            dict(zip(ctx.kept, saved, strict=True), **keywords, **ctx.terms),
-            torch.is_grad_enabled(),
-        )
-        if filter_cast:
-            call["filter_dtype"], (name, dtype) = ctx.uncast.dtype, filter_cast
-            if is_differentiated:  # the saved values, with the original's place in the graph
-                call[name] = call[name] + (ctx.uncast - ctx.uncast.detach()).to(dtype)
-        rule, grad = RULES[function], before_activation(grad, call)
-        is_plain = replays and not (is_differentiated or is_traced() or grad.is_neg() or grad.is_conj())
+        (_, keywords, names, _, replays, _), saved = ctx.call, ctx.saved_tensors
+        kept = dict(zip(ctx.kept, saved, strict=True))
+        grad = before_activation(grad, {**kept, **keywords}) if keywords["activation"] else widened(grad)
+        is_plain = replays and not (torch.is_grad_enabled() or is_traced() or grad.is_neg() or grad.is_conj())
         replay = replays.of((grad, *saved), keywords) if is_plain else None
         found: list[Any] = [None]
         for name, is_needed in zip(names, ctx.needs_input_grad[1:], strict=True):
-            if is_needed and replay and (shape := call[name].shape):
-                found.append(replay.result(name, shape[0], rule, name, grad, call))
+            if is_needed and replay and name in kept:
+                own_rows = kept[name].shape[0] if "kmap" in keywords else None
+                found.append(replay.result(name, own_rows, _by_rule, ctx, name, grad, kept))
             else:
-                found.append(rule(name, grad, call) if is_needed else None)
+                found.append(_by_rule(ctx, name, grad, kept) if is_needed else None)
         return tuple(found)
 
 

@@ -59,6 +59,8 @@ class _Shortcut:
 
     def __init__(self, op: Op, arrays: Sequence[Any]) -> None:
         self._op, self._replays = op, Replays()
+        self._call: Call | None = None
+        self._scalars: Sequence[complex] = ()
         given = {
             name: own for name, own in zip(op.arrays, arrays, strict=True) if own is not None and name != op.derived
         }
@@ -74,11 +76,19 @@ class _Shortcut:
         tensors = list(map(arrays.__getitem__, self._slots))
         for place, dtype in self._casts:
             tensors[place] = tensors[place].to(dtype)
-        keywords = self._op.named(options, scalars, None)
-        call = Call(self._op.function, keywords, self._names, self._filter_cast, self._replays, rows)
+        if not (call := self._call) or scalars != self._scalars:
+            keywords = self._op.named(options, scalars, None)
+            call = Call(self._op.function, keywords, self._names, self._filter_cast, self._replays, rows)
+            if not self._op.derived:  # such an option, a sparse map, changes within a signature and holds memory
+                self._call, self._scalars = call, scalars
         if self._is_differentiated:
             return record(call, *tensors)
         return call.run(dict(zip(self._names, tensors, strict=True)))
+
+
+def _is_plain(array: Any) -> bool:
+    is_real = isinstance(array, torch.Tensor) and type(array) not in TRACED_TYPES
+    return is_real and not (array.is_neg() or array.is_conj())
 
 
 def shortcut(op: Op, arrays: Sequence[Any], keywords: Arguments) -> _Shortcut | None:
@@ -86,6 +96,4 @@ def shortcut(op: Op, arrays: Sequence[Any], keywords: Arguments) -> _Shortcut | 
     if op.listed_outputs is not None or arrays[-1] is not None or unfused_activation(keywords):
         return None
     given = [own for own in arrays if own is not None]
-    if not all(isinstance(own, torch.Tensor) and not (own.is_neg() or own.is_conj()) for own in given):
-        return None
-    return _Shortcut(op, arrays) if len({own.device for own in given}) == 1 else None
+    return _Shortcut(op, arrays) if all(map(_is_plain, given)) and len({own.device for own in given}) == 1 else None

@@ -3,7 +3,8 @@
 A training step has many small layers, and that Python takes longer than their launches.
 """
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import dataclass
 from threading import get_ident
 from typing import Any, NamedTuple
 
@@ -30,7 +31,8 @@ Steps = dict[str, _Step | None]
 """By the name of a result. None for one that takes more than a call on the tensors as they lie."""
 
 
-class Replay(NamedTuple):
+@dataclass(slots=True)
+class Replay:
     """For one set of tensors."""
 
     steps: Steps
@@ -63,7 +65,7 @@ class Replays:
     def __init__(self) -> None:
         self._steps: dict[Hashable, Steps] = {}
 
-    def of(self, tensors: Sequence[torch.Tensor], keywords: Arguments) -> Replay | None:
+    def of(self, tensors: Iterable[torch.Tensor], keywords: Arguments) -> Replay | None:
         """No tensor may be a negated or conjugated view. None for those without memory, such as vmap's."""
         facts = [get_ident(), settings.generation, _is_autocasting(), keywords["alpha"], keywords["beta"]]
         addresses = [0]

@@ -1,7 +1,7 @@
 """Random ops, shapes, layouts and libraries from several threads and streams, each checked against float64.
 
-A round has every thread make every call once, in an order of its own. The first round fills the caches and pools, so
-memory may not grow after it.
+A round has every thread run every case in every library, in an order of its own. The first round fills the caches
+and pools, so memory may not grow after it.
 """
 
 import argparse
@@ -28,6 +28,11 @@ _ALPHAS = -2, -1, 2, 4
 """They keep results exact, and make those of two threads differ."""
 _ALLOWED_GROWTH_MIB = 16
 _LONGEST_SILENCE_SECONDS = 120
+
+
+def _burst(library):
+    """How many calls are made before a result is read. On the GPU they overlap."""
+    return len(_ALPHAS) if library.on_device else 1
 
 
 def usable_libraries():
@@ -67,11 +72,14 @@ class Worker:
         wrong = []
         self._random.shuffle(self._calls)
         for case, library, arrays in self._calls:
-            alpha = self._random.choice(_ALPHAS)
+            alphas = self._random.sample(_ALPHAS, _burst(library))
             with self._on_some_stream(library):
-                result = library.get(case.call(**arrays, alpha=alpha))
-            if not case.is_right(result, alpha):
-                wrong.append(f"{library.name}: {case.title}")
+                results = [library.get(result) for result in [case.call(**arrays, alpha=alpha) for alpha in alphas]]
+            wrong += [
+                f"{library.name}: {case.title}"
+                for pair in zip(results, alphas, strict=True)
+                if not case.is_right(*pair)
+            ]
             progress.set()
         return wrong
 
@@ -96,7 +104,7 @@ def stress(cases, least_calls, threads):
     while made < least_calls or len(used) < 2:
         progress.set()
         faults += _results([worker.thread.submit(worker.run_round, progress) for worker in workers], progress)
-        made += threads * len(calls)
+        made += threads * sum(_burst(library) for _, library, _ in calls)
         used.append(used_mebibytes(libraries))
         growth = dict(
             zip(("host", "GPU"), (now - first for now, first in zip(used[-1], used[0], strict=True)), strict=True)
@@ -111,7 +119,7 @@ def stress(cases, least_calls, threads):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser("scripts/stress", description=__doc__)
-    for name, default in {"calls": 20_000, "cases": 160, "threads": 8, "seed": 0}.items():
+    for name, default in {"calls": 20_000, "cases": 125, "threads": 8, "seed": 0}.items():
         parser.add_argument(f"--{name}", type=int, default=default, help=f"default: {default}")
     options = parser.parse_args()
     sys.exit("\n".join(stress(random_cases(options.cases, options.seed), options.calls, options.threads)) or 0)
