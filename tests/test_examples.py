@@ -7,7 +7,8 @@ from support.processes import ROOT, finish, start
 
 
 def run(name, folder):
-    output, _ = finish(start(ROOT / "examples" / name, "--small", cwd=folder))
+    """With an empty cache, a network takes minutes to compile."""
+    output, _ = finish(start(ROOT / "examples" / name, "--small", cwd=folder), seconds=900)
     return output
 
 

@@ -45,9 +45,9 @@ def start_script(*parts, **options):
     return start("-c", "\n".join(map(textwrap.dedent, parts)), **options)
 
 
-def finish(process, status=0):
+def finish(process, status=0, seconds=180):
     try:
-        output, errors = process.communicate(timeout=180)
+        output, errors = process.communicate(timeout=seconds)
     finally:
         process.kill()
     assert process.returncode == status, errors
