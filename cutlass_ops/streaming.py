@@ -154,7 +154,8 @@ def _summed(panels: _Panels, partition: Partition, function: Any, arrays: Argume
     arrays, keywords = partition.without_epilogue(arrays, keywords)
     total = np.zeros(partition.result.shape, partition.sum_dtype.numpy)
     for panel, term in panels.run(work, arrays):
-        panels.view("out", total, panel)[...] += term
+        with np.errstate(all="ignore"):  # inf and NaN pass through in silence, as on the GPU
+            panels.view("out", total, panel)[...] += term
     return total
 
 

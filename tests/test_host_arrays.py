@@ -68,6 +68,14 @@ def test_a_sum_in_panels_is_rounded_once(room_for):
     assert len(calls) > 8
 
 
+@pytest.mark.filterwarnings("error")
+def test_infinities_in_a_sum_of_panels_raise_no_warning(room_for):
+    a, sizes = np.ones((2, 4096), F32), room_for(4096)
+    a[:, 0], a[0, -1] = np.inf, -np.inf
+    np.testing.assert_array_equal(co.gemm(a, np.ones(4096, F32), precision="fma"), [np.nan, np.inf])
+    assert len(sizes) > 2
+
+
 def test_out_may_be_a_factor_or_c(room_for, random):
     a, b, _ = integers(random, (64, 64), F32), integers(random, (64, 64), F32), room_for(4096)
     expected = product(a, b, c=a)
