@@ -1,6 +1,9 @@
 """Whether a call runs on the GPU or on the NumPy reference."""
 
+import itertools
+import sys
 import threading
+import traceback
 import warnings
 
 from . import settings
@@ -14,13 +17,21 @@ def uses_reference() -> bool:
     return chosen == "reference" or (chosen == "auto" and driver.why_absent() is not None)
 
 
+def _level_of_the_user() -> int:
+    """For a warning from this function's caller. The way here is longer for some calls than for others."""
+    packages = (
+        frame.f_globals.get("__name__", "").partition(".")[0] for frame, _ in traceback.walk_stack(sys._getframe())
+    )
+    return len(list(itertools.takewhile(lambda package: package == __package__, packages)))
+
+
 def warn_if_unasked() -> None:
     if settings.backend() == "auto" and _warned.acquire(blocking=False):
         warnings.warn(
             f"cutlass_ops is computing with NumPy on the CPU, because {driver.why_absent()}. Set "
             f"{settings.BACKEND} to 'reference' to ask for that, or to 'cuda' to make it an error.",
             RuntimeWarning,
-            stacklevel=6,
+            stacklevel=_level_of_the_user(),
         )
 
 

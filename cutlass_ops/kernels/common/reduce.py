@@ -37,7 +37,7 @@ _LARGEST_TEAM = 16  # leaves a warp two neighbouring vectors: a whole 32-byte se
 _SOURCE = """#include "common/reduce.cuh"
 using namespace cutlass_ops;
 
-extern "C" __global__ __launch_bounds__({threads}) void {name}(
+extern "C" __global__ __launch_bounds__({bounds}) void {name}(
     __grid_constant__ ReduceParams const params, __grid_constant__ EpilogueParams const epilogue) {{
   reduce<{sum}, {folding}, {epilogue}>(params, epilogue);
 }}
@@ -83,7 +83,8 @@ class Workspace:
 @functools.cache
 def _kernel(sum_type: DType, partial_folding: str, epilogue: EpilogueType, gpu: Gpu) -> Kernel:
     name = f"reduce_{sum_type}_to_{epilogue.label}"
-    text = _SOURCE.format(name=name, threads=_THREADS, sum=sum_type.cpp, folding=partial_folding, epilogue=epilogue.cpp)
+    bounds = f"{_THREADS}, 1" if sum_type.size == 16 else _THREADS  # or ptxas spills, to fit more blocks on an SM
+    text = _SOURCE.format(name=name, bounds=bounds, sum=sum_type.cpp, folding=partial_folding, epilogue=epilogue.cpp)
     return Kernel(kernel_source(name, text, gpu), _THREADS)
 
 

@@ -132,7 +132,8 @@ def resources(tile: Tile, traits: Traits) -> Resources:
     available = consumer or min(248, _SM_REGISTERS // (threads * blocks_per_sm) // 8 * 8)
     beside_sums, partial_sums = available - slabs * tile.n // 2, tile.n // 2 * traits.arithmetic.sums_stepwise
     working = _working_registers(tile, traits) + _SCALE_REGISTERS * traits.scaled + _PLACE_REGISTERS * traits.uneven
-    if beside_sums < max(working, partial_sums + _MAIN_LOOP_REGISTERS):
+    in_main_loop = partial_sums + _MAIN_LOOP_REGISTERS + _PLACE_REGISTERS * (traits.uneven and tile.half)
+    if beside_sums < max(working, in_main_loop):
         raise ValueError("its sums do not fit in the registers")
     spare = max(0, beside_sums - working - partial_sums)  # held pieces are written during the main loop
     held = 0 if tile.cluster_k > 1 else min(pieces, spare // 16 if traits.rounds_early else spare // 24)
