@@ -1,4 +1,5 @@
 import os
+import signal
 
 import pytest
 
@@ -39,6 +40,8 @@ def pytest_configure(config):
     os.environ.setdefault(settings.CACHE_MB, "1024")
     os.environ.pop(settings.AUTOTUNE, None)
     backend.skip_warning()
+    # A shell's background job inherits an ignored SIGINT, which the Ctrl-C tests and their children need.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_runtest_setup(item):
