@@ -70,6 +70,10 @@ def main() -> None:
     arguments = parser(__doc__)
     arguments.add_argument("--picture", type=Path, default=Path("filter_bank.png"))
     options = arguments.parse_args()
+    try:
+        cp.cuda.runtime.getDeviceCount()
+    except cp.cuda.runtime.CUDARuntimeError as error:
+        sys.exit(f"This example needs a GPU, and CuPy finds none: {error}")
     sharp, bank, blur = (
         cp.asarray(x, cp.float32) for x in (scene(256 if options.small else 2048), gabor_filters(), smear())
     )
