@@ -7,7 +7,7 @@ from support.processes import finish, start_script
 from support.tensors import DEVICES, assert_same_gradients, indices_on, leaves
 
 import cutlass_ops as co
-from cutlass_ops import execution
+from cutlass_ops import execution, index_checks
 
 on_each_device = pytest.mark.parametrize("device", DEVICES)
 
@@ -93,6 +93,17 @@ def test_scales_and_terms_for_each_group(dtype):
     assert_same_gradients(ours, theirs, leaves("cpu", (9, 8), (3, 8, 4), (9,), (3, 4), (3, 4), dtype=dtype))
 
 
+@on_each_device
+def test_offsets_out_of_order_or_range_have_the_gradients_of_the_nearest_that_are_not(device, monkeypatch):
+    monkeypatch.setattr(index_checks, "verify", lambda *_: None)  # only the host refuses them
+    offsets, groups = torch.tensor([-3, 4, 2, 2**40], device=device), [1] * 4 + [3] * 5
+    assert_same_gradients(
+        lambda a, b, bias: co.grouped_gemm(a, b, offsets=offsets, bias=bias),
+        lambda a, b, bias: torch.cat([a[:4] @ b[1], a[4:] @ b[3]]) + bias[groups],
+        leaves(device, (9, 8), (4, 8, 4), (4, 4)),
+    )
+
+
 def test_a_real_factor_of_a_complex_product_and_scales():
     a, scale_a, scale_b = leaves("cpu", (2, 5, 8), (5,), ())
     given = a, *leaves("cpu", (8, 3), dtype=torch.complex128), scale_a, scale_b
@@ -161,6 +172,21 @@ def test_autocast_after_a_call_without_it(name, device):
         result = form.ours(given[0].requires_grad_(), given[1], at)
     expected = torch.autograd.grad(form.theirs(*(x.cpu() for x in given)).sum(), given[0])
     torch.testing.assert_close(torch.autograd.grad(result.sum(), given[0]), expected, rtol=0, atol=0)
+
+
+@on_each_device
+@pytest.mark.parametrize("name", ["conv1d", "conv2d", "conv_transpose2d", "sparse conv"])
+def test_autocast_does_not_round_a_filters_gradient(name, device):
+    form, at = FORMS[name], indices_on(device)
+    x, w = (torch.as_tensor(values).double() for values in form.values())
+    x *= 85  # bfloat16 holds these numbers, but not all their sums
+    (expected,) = torch.autograd.grad(form.theirs(x, w.requires_grad_()).sum(), w)
+    assert not torch.equal(expected.bfloat16().double(), expected)
+    x, w = x.float().to(device), w.float().to(device)
+    for _ in range(3):  # cold, then warm
+        with torch.autocast(device, torch.bfloat16):
+            result = form.ours(x, w, at)
+        assert torch.autograd.grad(result.sum(), w)[0].tolist() == expected.tolist()
 
 
 @on_each_device

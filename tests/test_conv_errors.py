@@ -31,6 +31,7 @@ HUGE = np.broadcast_to(X[:1, :, :1, :1], (1, 16, 40000, 40000))
         ({"stride": 1.5}, TypeError, "stride is 1.5, and must be made of whole numbers"),
         ({"dilation": (1, 1, 1)}, ValueError, "dilation is (1, 1, 1); pass one number, or one for each of the 2"),
         ({"dilation": 4}, ValueError, "x has the spatial size (7, 9), which is (7, 9) with padding, but the filter's"),
+        ({"x": X[:, :, :2]}, ValueError, "(2, 9) with padding, but the filter's taps (3, 3) span (3, 3)"),
         ({"padding": -1}, ValueError, "padding is -1"),
         ({"padding": (1, 1, 2, 2)}, ValueError, "uneven padding is nested"),
         ({"padding": ((1, 1, 1), 0)}, ValueError, "each axis takes a number or a pair (before, after)"),
@@ -78,6 +79,7 @@ def test_forward(keywords, error, words):
             "output_padding is (2, 2), and must be less than stride",
         ),
         (co.conv_transpose2d, (Y, W, None, 1, 4), ValueError, "leaves x's spatial size (5, 7) a result of (-1, 1)"),
+        (co.conv_transpose2d, (Y, W, None, 1, ((3, 4), 0)), ValueError, "size (5, 7) a result of (0, 9)"),
         (co.conv_grad_input, (X, W, Y), TypeError, "x_shape is"),
         (
             co.conv_grad_input,
