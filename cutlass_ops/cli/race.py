@@ -35,7 +35,7 @@ def gpu_microseconds(rivals: dict[str, Rival], sets: int) -> dict[str, float]:
         for name, rival in rivals.items():
             rival(0)
             graphs[name] = torch.cuda.CUDAGraph()
-            graphs[name].capture_begin()
+            graphs[name].capture_begin(capture_error_mode="thread_local")  # other threads may be using CUDA
             for call in range(calls):
                 rival(call % sets)
             graphs[name].capture_end()

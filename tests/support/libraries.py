@@ -81,7 +81,7 @@ class Torch:
     def capture(self):
         """Yields a function that replays what the block did."""
         graph = self.module.cuda.CUDAGraph()
-        with self.module.cuda.graph(graph):
+        with self.module.cuda.graph(graph, capture_error_mode="thread_local"):  # JAX's threads break a global one
             yield lambda: (graph.replay(), self.synchronise())
 
 
