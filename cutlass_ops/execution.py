@@ -28,7 +28,7 @@ from .runtime.device import Device
 from .runtime.launch import Launch, Launcher
 from .tuning import selector
 from .tuning.selector import Request
-from .warm import Home, Screen, WarmCall
+from .warm import Home, ScreenedCall, WarmCall
 
 _MOST_PLANS = 1024
 
@@ -242,9 +242,8 @@ class _DeviceCall:
             return None
         if any(operand.overlaps_out for operand in problem.inputs):
             return None
-        home = Home(self._native, self._device)
-        screen = Screen(home, problem) if _checks_indices(self._lowered, operands) else None
-        return WarmCall(home, operands, plan, launcher, self._lowered, screen)
+        kind = ScreenedCall if _checks_indices(self._lowered, operands) else WarmCall
+        return kind(Home(self._native, self._device), operands, plan, launcher, self._lowered)
 
 
 def execute(

@@ -1,18 +1,17 @@
 """A call signature whose decisions are all made."""
 
 import contextlib
-import ctypes
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 from .frontends.base import Allocator, NativeFrontend
 from .index_checks import refuse_under_capture
-from .kernels.common.screen import FOUND_BYTES, screen_program
+from .kernels.common.screen import Found, screen_program
 from .op import Lowered
 from .operands import Operands
 from .plan import Plan
-from .problem import ArraySpec, Job
-from .runtime import memory, streams
+from .problem import ArraySpec
+from .runtime import mailbox, memory, streams
 from .runtime.device import Device
 from .runtime.launch import Launcher
 
@@ -37,39 +36,11 @@ class Home:
         return streams.handle_of(stream) == streams.canonical(self.current_stream())
 
 
-class Screen:
-    """Has the GPU look for a bad index, which is quicker than reading them all back."""
-
-    def __init__(self, home: Home, job: Job) -> None:
-        program = screen_program(job, home.device.gpu)
-        self._device, self._size, self._found = home.device, program.scratch_bytes, ctypes.c_int()
-        self._new_scratch = home.scratch_allocator(self._size)
-        self._launch = Launcher(program.launches, home.device, ()).launch
-
-    def passes(self, addresses: list[int], stream: int) -> bool:
-        with self._device.active():
-            refuse_under_capture(stream)
-            _owner, scratch = self._new_scratch()
-            memory.fill(scratch, 0, self._size, stream)
-            self._launch([*addresses, scratch], (), stream)
-            memory.download(ctypes.addressof(self._found), scratch, FOUND_BYTES, stream)
-            streams.synchronise(stream)
-        return not self._found.value
-
-
 class WarmCall:
     """For device arrays that all belong to one native library. It belongs to one thread."""
 
-    def __init__(
-        self,
-        home: Home,
-        operands: Operands,
-        plan: Plan,
-        launcher: Launcher,
-        lowered: Lowered,
-        screen: Screen | None,
-    ) -> None:
-        self.home, self.plan, self._launch, self._screen = home, plan, launcher.launch, screen
+    def __init__(self, home: Home, operands: Operands, plan: Plan, launcher: Launcher, lowered: Lowered) -> None:
+        self.home, self.plan, self._launch = home, plan, launcher.launch
         self._new_results = [home.frontend.allocator(spec, home.device.ordinal) for spec in lowered.results]
         self._results, self.serves_any_rows = lowered.results, lowered.problem.serves_any_rows
         self._footprints = operands.footprints
@@ -86,16 +57,13 @@ class WarmCall:
         stream: Any,
         rows: int | None = None,
     ) -> Any:
-        """Returns None, having written nothing, if an output overlaps an input or an index is bad.
+        """Returns None, having written nothing, if an output overlaps an input.
 
         `rows` are those of a new result, if they vary.
         """
         if stream is not None and not self.home.is_on(stream):
             with self.home.on(stream):
                 return self.run(arrays, addresses, scalars, None, rows)
-        current = self.home.current_stream()
-        if self._screen and not self._screen.passes(addresses, current):
-            return None
 
         if self._is_listed:
             if self._footprints.overlapping_slots(addresses):
@@ -114,7 +82,7 @@ class WarmCall:
         if self._new_scratch:
             _scratch, address = self._new_scratch()  # held until the launches are queued
             addresses.append(address)
-        self._launch(addresses, scalars, current)
+        self._launch(addresses, scalars, self.home.current_stream())
         return out
 
     def _resize(self, rows: int) -> None:
@@ -131,3 +99,43 @@ class WarmCall:
                 self.home.frontend.before_write(out, name)
             outputs.append(out)
         return outputs
+
+
+class ScreenedCall(WarmCall):
+    """Has the GPU look for a bad index, which is quicker than reading them all back."""
+
+    def __init__(self, home: Home, operands: Operands, plan: Plan, launcher: Launcher, lowered: Lowered) -> None:
+        super().__init__(home, operands, plan, launcher, lowered)
+        program = screen_program(lowered.problem, home.device.gpu)
+        self._screen, self._zeroed_bytes = Launcher(program.launches, home.device, ()).launch, program.scratch_bytes
+        self._new_zeroed = home.scratch_allocator(self._zeroed_bytes)
+
+    def run(
+        self,
+        arrays: Sequence[Any],
+        addresses: list[int],
+        scalars: Sequence[complex],
+        stream: Any,
+        rows: int | None = None,
+    ) -> Any:
+        """Returns None also if an index is bad."""
+        if stream is not None and not self.home.is_on(stream):
+            return super().run(arrays, addresses, scalars, stream, rows)  # which comes back here, on that stream
+        with self.home.device.active():
+            verdict = self._start_screen(addresses)
+            if arrays[-1] is not None:
+                return None if verdict.read(Found()).is_bad else super().run(arrays, addresses, scalars, None, rows)
+            # A bad index does the kernel no harm, and a new result can be dropped, so the GPU need not wait for us.
+            result = super().run(arrays, addresses, scalars, None, rows)
+            return None if verdict.read(Found()).is_bad else result
+
+    def _start_screen(self, addresses: list[int]) -> mailbox.Mailbox:
+        stream, zeroed = self.home.current_stream(), 0
+        refuse_under_capture(stream)
+        if self._zeroed_bytes:
+            _owner, zeroed = self._new_zeroed()
+            memory.fill(zeroed, 0, self._zeroed_bytes, stream)
+        verdict = mailbox.borrow(self.home.device)
+        self._screen([*addresses, verdict.address, zeroed], (), stream)
+        verdict.seal(stream)
+        return verdict

@@ -124,6 +124,17 @@ def test_a_bad_index_is_refused_cold_and_warm(library, name, index, error, messa
         out[...] = 0
 
 
+def test_a_bad_index_is_refused_when_the_result_is_new(library):
+    values, good = integers(np.random.default_rng(0), (50, 40)), np.arange(40)
+    a = library.put(values)
+    for index in (50, -2, 2**40):
+        for _ in range(2):
+            result = co.gather_gemm(a, a[:40], a_rows=library.put(good))
+            assert_exact(library.get(result), product(values[:40], values[:40]))
+        with pytest.raises(IndexError, match=rf"a_rows\[7\] is {index},"):
+            co.gather_gemm(a, a[:40], a_rows=library.put(np.where(good == 7, index, good)))
+
+
 X, ROWS = np.ones((4, 8), F16), np.arange(3)
 
 

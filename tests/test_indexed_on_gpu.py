@@ -64,6 +64,21 @@ def test_checks_say_that_they_cannot_be_captured(device_library):
             call()
 
 
+@pytest.mark.parametrize("has_out", [False, True])
+def test_a_warm_check_sees_what_its_stream_has_yet_to_write(device_library, has_out):
+    put, stream = device_library.put, device_library.new_stream()
+    a, b, rows, bad = put(A), put(B[0]), put(np.array([1, 2, 3])), put(np.array([1, 300, 3]))
+    keywords = {"a_rows": rows, "out": put(np.zeros((3, 72), F16)) if has_out else None, "stream": stream}
+    for _ in range(2):
+        assert_exact(device_library.get(co.gather_gemm(a, b, **keywords)), product(A[1:4], B[0]))
+    with device_library.on(stream):
+        rows[...] = rows
+        device_library.stall()
+        rows[...] = bad
+    with pytest.raises(IndexError, match=r"a_rows\[1\] is 300"):
+        co.gather_gemm(a, b, **keywords)
+
+
 def test_unchecked_calls_do_not_wait_and_see_what_was_just_written(device_library):
     put, stream = device_library.put, device_library.new_stream()
     a, b, indices, later = put(A), put(B), put(np.array([1, 2, 3])), put(np.array([100, 299, 300]))

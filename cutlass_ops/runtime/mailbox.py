@@ -33,7 +33,10 @@ _spare: dict[Device, list[Mailbox]] = collections.defaultdict(list)
 
 
 def borrow(device: Device) -> Mailbox:
+    """It holds zeros."""
     try:
-        return _spare[device].pop()
+        box = _spare[device].pop()
     except IndexError:
-        return Mailbox(device)
+        box = Mailbox(device)
+    ctypes.memset(box.address, 0, _BYTES)
+    return box

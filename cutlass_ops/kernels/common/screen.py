@@ -1,7 +1,7 @@
 """Launches that look for a bad index. The Python side of screen.cuh."""
 
 import functools
-from ctypes import c_void_p
+from ctypes import Structure, c_int, c_void_p
 
 from ...blocks import BlockUpdate
 from ...problem import SCRATCH_SLOT, Gpu, Job, Operand, Work
@@ -13,7 +13,7 @@ from .indices import Indices, pack_indices
 from .primitives import ceil_div
 from .repack import with_aligned_elements
 
-FOUND_BYTES = 4
+_FOUND_SLOT = SCRATCH_SLOT - 1
 _THREADS = 256
 
 _SOURCE = """#include "common/screen.cuh"
@@ -27,6 +27,10 @@ extern "C" __global__ void screen(__grid_constant__ cutlass_ops::ScreenParams co
 class ScreenParams(Struct):
     cpp_name = "cutlass_ops::ScreenParams"
     _fields_ = (("picks", Indices), ("found", c_void_p), ("seen", c_void_p))
+
+
+class Found(Structure):
+    _fields_ = (("is_bad", c_int),)
 
 
 @functools.cache
@@ -44,9 +48,8 @@ def _add_screen(program: Program, operand: Operand, found: Address, allows_repea
 
 
 def screen_program(job: Job, gpu: Gpu) -> Program:
-    """Its scratch memory must start as zeros. Its first word then says whether an index is bad."""
-    program = Program(gpu)
-    found = Address(SCRATCH_SLOT, program.reserve(FOUND_BYTES))
+    """Its slots are the job's, and then a Found. That and the scratch memory must start as zeros."""
+    program, found = Program(gpu), Address(_FOUND_SLOT, 0)
     if isinstance(job, BlockUpdate):
         block_update.add_screen(program, job, found)
     elif isinstance(job, Work):
