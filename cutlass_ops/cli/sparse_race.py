@@ -160,7 +160,7 @@ class Contest:
         build, inputs = _NETWORKS[title]
         networks = self._alike(lambda package: build(package, inputs), torch.float32)
         if "spconv" in networks:
-            networks.pop("spconv-triton", None)  # it would tune for minutes, and is the slower on whole calls
+            networks.pop("spconv-triton", None)  # it would tune for minutes, and is the slower on networks
         features = torch.randn(len(self._indices), inputs, device="cuda")
         found = [self._outputs_and_gradients(name, network, features) for name, network in networks.items()]
         agree = all(
