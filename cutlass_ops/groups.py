@@ -27,10 +27,9 @@ class RaggedProblem(Problem):
         return *super().inputs, self.ends
 
     def groups(self, ends: Iterable[int]) -> Iterator[Problem]:
-        """Given the values of `ends`. One that is out of order or out of range counts as the nearest that is not."""
+        """The product of each group, given values of `ends` that are in order and in range."""
         first, rows = 0, self.a.lines
-        for group, given in enumerate(ends):
-            end = max(first, min(given, rows))
+        for group, end in enumerate(ends):
             yield self._group(group, range(first, end), self.a.positions)
             first = end
         yield self._group(self.ends.positions - 1, range(first, rows), 0)

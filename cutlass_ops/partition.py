@@ -30,7 +30,9 @@ class Partition:
         }
         product = dtypes.promoted(job.a.dtype, job.b.dtype)
         assert product
-        self.sum_dtype = dtypes.epilogue_type(product[0].sum, dtypes.BY_NAME[self.result.dtype])
+        # float64 holds the terms of an integer sum exactly, and float32 would not.
+        sum_type = dtypes.float64 if product[0].is_integer else product[0].sum
+        self.sum_dtype = dtypes.epilogue_type(sum_type, dtypes.BY_NAME[self.result.dtype])
 
     def without_epilogue(self, arrays: Arguments, keywords: Arguments) -> tuple[Arguments, Arguments]:
         """For pieces along the sum, which give terms of it."""

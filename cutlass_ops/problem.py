@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self
 
-from .dtypes import DType, promoted
+from .dtypes import DType, float64, promoted
 
 FULL_ALIGNMENT = 16
 """No kernel gains from more."""
@@ -250,8 +250,21 @@ class Scalars(enum.IntEnum):
     COMPLEX = enum.auto()
 
 
+LONGEST_INT32_SUM = 2**17 - 1
+"""Of products of int8 numbers, which reach 2^14 each."""
+
 ACTIVATIONS = ("relu", "gelu", "gelu_tanh", "silu", "sigmoid", "tanh", "leaky_relu")
 TERMS = ("c", "bias", "scale_a", "scale_b")
+
+
+class Repeats(NamedTuple):
+    """Scratch memory in which the additions to a repeated row of a 16-bit result are totalled: see repeats.cuh."""
+
+    claims: Any
+    """The packed kernel argument."""
+    totals: Operand
+    """Shaped like the result, with every line at the first slot."""
+    slot_stride: int
 
 
 @dataclass(frozen=True)
@@ -266,7 +279,13 @@ class Epilogue:
     activation: str | None = None
     scalars: Scalars = Scalars.REAL
     adds: bool = False
-    """The result is rounded, and then added to what `out` holds."""
+    """The result is added to what `out` holds."""
+    repeats: Repeats | None = None
+
+    @property
+    def adds_before_rounding(self) -> bool:
+        """Whether `out` is too narrow for atomic additions, which would round its sums at every step."""
+        return self.adds and self.out.dtype.size == 2
 
     @property
     def terms(self) -> dict[str, Operand]:
@@ -275,7 +294,8 @@ class Epilogue:
 
     def map(self, change: Callable[[Operand], Operand]) -> "Epilogue":
         changed: dict[str, Any] = {name: change(term) for name, term in self.terms.items()}
-        return replace(self, out=change(self.out), **changed)
+        repeats = self.repeats._replace(totals=change(self.repeats.totals)) if self.repeats else None
+        return replace(self, out=change(self.out), repeats=repeats, **changed)
 
     @property
     def transposed(self) -> "Epilogue":
@@ -317,7 +337,7 @@ class Work(Job):
     b: Operand
     epilogue: Epilogue
     precision: str = "full"
-    """Of float32 products."""
+    """Of float32 products. Planning may also set "float64", to multiply operands of any real type in that one."""
 
     @property
     def out(self) -> Operand:
@@ -339,13 +359,18 @@ class Work(Job):
     @property
     def factor_types(self) -> tuple[DType, DType]:
         """Those that a and b are multiplied in."""
-        types = promoted(self.a.dtype, self.b.dtype)
+        types = (float64, float64) if self.precision == "float64" else promoted(self.a.dtype, self.b.dtype)
         assert types, "the op refuses such factors"
         return types
 
     @property
     def sum_type(self) -> DType:
         return self.factor_types[0].sum
+
+    @property
+    def may_overflow(self) -> bool:
+        """Whether int32 accumulators could wrap where the result would not."""
+        return self.sum_type.is_integer and not self.out.dtype.is_integer and self.sizes.k > LONGEST_INT32_SUM
 
     def map(self, change: Callable[[Operand], Operand]) -> Self:
         return replace(self, a=change(self.a), b=change(self.b), epilogue=self.epilogue.map(change))

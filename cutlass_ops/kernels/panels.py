@@ -1,4 +1,4 @@
-"""Cuts a product into panels, so that the copies which one of them needs stay small."""
+"""Cuts a product into panels, so that the copies which one of them needs stay small, and its int32 sums short."""
 
 import itertools
 import math
@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
-from ..problem import Problem
+from ..problem import LONGEST_INT32_SUM, Problem
 from .common.primitives import ceil_div, round_up
 
 LARGEST_COPIES = 1 << 30
@@ -52,9 +52,12 @@ def _halved(extent: int) -> int:
     return round_up(half, _GRAIN) if half > _GRAIN else half
 
 
-def largest_fitting(whole: Extents, scratch_bytes: Callable[[Extents], int]) -> Extents:
-    """Halves whichever axis saves most, until a panel needs no more than LARGEST_COPIES."""
-    extents = whole
+def largest_fitting(part: Problem, scratch_bytes: Callable[[Extents], int]) -> Extents:
+    """The extents of a panel whose accumulators cannot wrap, and which needs no more than LARGEST_COPIES."""
+    extents = Extents.of(part)
+    if part.may_overflow:
+        count = ceil_div(extents.k, LONGEST_INT32_SUM - _GRAIN)
+        extents = extents._replace(k=round_up(ceil_div(extents.k, count), _GRAIN))
     while scratch_bytes(extents) > LARGEST_COPIES and max(extents) > 1:
         halves = (extents._replace(**{axis: _halved(size)}) for axis, size in extents._asdict().items() if size > 1)
         extents = min(halves, key=scratch_bytes)

@@ -14,6 +14,7 @@ from .common.epilogue import in_memory_order
 from .common.primitives import ceil_div
 from .common.reduce import add_reduction
 from .common.repack import with_aligned_elements
+from .common.repeated_rows import totalling_repeats
 from .methods import Methods, OnMethods
 from .panels import Extents
 from .program import Program
@@ -26,7 +27,7 @@ class GemmPlanner(OnMethods):
         self._problem, self._gpu = problem, gpu
         part = next(rewriting.without_overlaps(Program(gpu), problem).parts())
         rehearse = functools.cache(functools.partial(self._rehearse, part))
-        self._extents = panels.largest_fitting(Extents.of(part), lambda extents: rehearse(extents)[0])
+        self._extents = panels.largest_fitting(part, lambda extents: rehearse(extents)[0])
         super().__init__(rehearse(self._extents)[1])
         self._panel_count = math.prod(problem.out.shape[:-4]) * self._extents.count_in(Extents.of(part))
 
@@ -62,13 +63,15 @@ class GemmPlanner(OnMethods):
 
         depth = self._extents.k
         slices, count = functools.partial(panels.slices, depth=depth), ceil_div(self._problem.sizes.k, depth)
-        for part in rewriting.without_overlaps(program, self._problem).parts():
-            for block in panels.blocks(part, self._extents):
-                with program.scratch_scope():
-                    rewriting.add_block(program, block, slices, count, multiply)
+        for whole in rewriting.without_overlaps(program, self._problem).parts():
+            with totalling_repeats(program, whole) as part:
+                for block in panels.blocks(part, self._extents):
+                    with program.scratch_scope():
+                        rewriting.add_block(program, block, slices, count, multiply)
 
 
 def add_epilogue_alone(program: Program, problem: Problem) -> None:
-    for part in rewriting.without_overlaps(program, problem).parts():
-        epilogue = in_memory_order(part.epilogue).map(lambda term: with_aligned_elements(program, term))
-        add_reduction(program, epilogue, problem.sum_type, None)
+    for whole in rewriting.without_overlaps(program, problem).parts():
+        with totalling_repeats(program, whole) as part:
+            epilogue = in_memory_order(part.epilogue).map(lambda term: with_aligned_elements(program, term))
+            add_reduction(program, epilogue, problem.sum_type, None)

@@ -1,5 +1,7 @@
 """Which planner takes which job."""
 
+from dataclasses import replace
+
 from ..blocks import BlockUpdate
 from ..convolution import Convolution
 from ..errors import NoDeviceError
@@ -31,6 +33,8 @@ def _require_support(gpu: Gpu) -> None:
 
 def planner_for(job: Job, gpu: Gpu) -> Planner:
     _require_support(gpu)
+    if isinstance(job, Convolution | RaggedProblem) and job.may_overflow:
+        job = replace(job, precision="float64")  # exact, and these planners cannot cut K
     match job:
         case Convolution():
             return DirectPlanner(job, gpu) if job.has_thin_groups else ImplicitGemmPlanner(job, gpu)

@@ -30,7 +30,7 @@ _ACTIVATIONS: dict[str | None, Callable[[np.ndarray], np.ndarray]] = {
 def finish(
     product: np.ndarray, terms: dict[str, np.ndarray], scalars: Sequence[complex], epilogue: Epilogue
 ) -> np.ndarray:
-    """Not yet rounded, but saturated if the result is float8."""
+    """The epilogue's values, not yet rounded. Finite ones are saturated if the result is float8."""
     alpha, beta = (1, 1) if epilogue.scalars is Scalars.ONES else scalars
     result = product if alpha == 1 else alpha * product
     for scale in sorted(terms.keys() & {"scale_a", "scale_b"}):
@@ -42,5 +42,5 @@ def finish(
     result = _ACTIVATIONS[epilogue.activation](result)
     if epilogue.out.dtype.is_float8:
         largest = float(importlib.import_module("ml_dtypes").finfo(epilogue.out.dtype.numpy).max)
-        return np.clip(result, -largest, largest)
+        return np.where(np.isinf(result), result, np.clip(result, -largest, largest))
     return result

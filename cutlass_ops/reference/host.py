@@ -53,8 +53,8 @@ def _finished(part: Work, addresses: Sequence[int], scalars: Sequence[complex]) 
         product = sparse.sums(part, a, b, _view(part.links, addresses)[0])
     else:
         product = convolution.sums(part, a, b) if isinstance(part, Convolution) else a @ b
-    product = product.astype(np.int64) if sum_type.is_integer else product
-    product = product.astype(sum_type.numpy, copy=False).astype(value_type.numpy, copy=False)
+    product = product.astype(np.int64 if sum_type.is_integer else sum_type.numpy, copy=False)
+    product = product.astype(value_type.numpy, copy=False)
     terms = {name: _read(term, addresses, value_type) for name, term in part.epilogue.terms.items()}
     return finish(product, terms, scalars, part.epilogue)
 
@@ -65,8 +65,13 @@ def _write(part: Work, result: np.ndarray, addresses: Sequence[int]) -> None:
     if part.out.picks:
         exists, lines = _picked(part.out.picks, addresses)
         result = result[exists]
-    if part.epilogue.adds:
-        np.add.at(out, lines, result.astype(out.dtype))
+    if part.epilogue.adds and part.out.picks:
+        rows, slots = np.unique(lines, return_inverse=True)
+        totals = out[rows].astype(result.dtype)
+        np.add.at(totals, slots, result)
+        out[rows] = totals
+    elif part.epilogue.adds:
+        out[...] = out.astype(result.dtype) + result
     else:
         out[lines] = result
 
@@ -89,19 +94,32 @@ def _add_blocks(update: BlockUpdate, addresses: Sequence[int], alpha: complex) -
         return
     value_type = update.value_type.numpy
     blocks = [alpha * block for stack in update.blocks for block in _view(stack, addresses).astype(value_type)]
+    totals: dict[int, np.ndarray] = {}
     for block, which, *corner in zip(
         blocks, *(_view(own, addresses)[0].tolist() for own in update.indices), strict=True
     ):
         if 0 <= which < len(weights) and min(corner) >= 0:
-            target = weights[which][corner[0] :, corner[1] :][: block.shape[0], : block.shape[1]]
+            if which not in totals:
+                totals[which] = weights[which].astype(value_type, copy=False)
+            target = totals[which][corner[0] :, corner[1] :][: block.shape[0], : block.shape[1]]
             if target.shape == block.shape:
-                target += block.astype(target.dtype)
+                target += block
+    for which, total in totals.items():
+        weights[which][...] = total
+
+
+def _has_bad_offsets(job: RaggedProblem, addresses: Sequence[int]) -> bool:
+    bounds = np.concatenate([[0], _view(job.ends, addresses)[0], [job.a.lines]])
+    return bool((bounds[1:] < bounds[:-1]).any())
 
 
 def run(job: Job, addresses: Sequence[int], scalars: Sequence[complex]) -> None:
     with np.errstate(all="ignore"):  # inf and NaN pass through in silence, as on the GPU
         if isinstance(job, BlockUpdate):
             _add_blocks(job, addresses, scalars[0])
+            return
+        if isinstance(job, RaggedProblem) and _has_bad_offsets(job, addresses):
+            _view(job.out, addresses)[...] = np.iinfo(np.int32).min if job.out.dtype.is_integer else np.nan
             return
         parts = _parts(job, addresses)
         results = [_finished(part, addresses, scalars) for part in parts]  # all of them first, as out may be an input

@@ -2,8 +2,8 @@
 #pragma once
 
 #include "common/activations.cuh"
-#include "common/atomics.cuh"
 #include "common/indices.cuh"
+#include "common/repeats.cuh"
 
 namespace cutlass_ops {
 
@@ -17,6 +17,9 @@ struct EpilogueParams {
   double wide_alpha[2], wide_beta[2];  // real and imaginary parts, for epilogues that do not compute in float
   Folds out_folds, c_folds;
   Indices picks;  // the lines of `out` and `c` that belong to those of the product
+  Claims claims;  // these three are for a scatter that adds to a 16-bit result
+  char* totals;
+  int64_t slot_stride;
 };
 
 struct Absent {
@@ -48,6 +51,14 @@ template <class Element_, bool kVectorised> struct Term {
   }
 };
 
+// What the output holds already, if an epilogue has to read that.
+template <class Output, bool kIsRead> struct Addend {
+  using Type = Absent;
+};
+template <class Output> struct Addend<Output, true> {
+  using Type = Term<Output, true>;
+};
+
 // How results reach the output: on the lines that indices pick, and added to what is there.
 template <bool kScatters_ = false, bool kAdds_ = false> struct Delivery {
   static constexpr bool kScatters = kScatters_, kAdds = kAdds_;
@@ -64,6 +75,8 @@ struct Epilogue {
   using Activation = Activation_;
   static constexpr int kWidth = kWidth_;
   static constexpr bool kScatters = Delivery::kScatters;
+  static constexpr bool kAddsBeforeRounding = Delivery::kAdds && sizeof(Output) == 2;
+  using Before = typename Addend<Output, kAddsBeforeRounding>::Type;
 
   struct Terms {
     int stored_line;  // negative if there is none
@@ -71,6 +84,8 @@ struct Epilogue {
     typename Bias::template Values<kWidth> bias;
     typename ScaleA::template Values<kWidth> scale_a;
     typename ScaleB::template Values<kWidth> scale_b;
+    typename Before::template Values<kWidth> before;
+    int slot;  // of a repeated line's totals, or negative
   };
 
   static CUTLASS_OPS_INLINE int64_t out_jumps(EpilogueParams const& params, Place place) {
@@ -86,7 +101,11 @@ struct Epilogue {
   static CUTLASS_OPS_INLINE Terms fetch(EpilogueParams const& params, Place place) {
     Terms terms = {kScatters ? params.picks.picked(place.line) : place.line};
     Place const stored = {place.outer_batch, place.inner_batch, terms.stored_line, place.position};
-    if (!kScatters || stored.line >= 0) terms.c = C::template fetch<kWidth>(params.c, stored, c_jumps(params, place));
+    if (!kScatters || stored.line >= 0) {
+      terms.c = C::template fetch<kWidth>(params.c, stored, c_jumps(params, place));
+      terms.before = Before::template fetch<kWidth>(params.out, stored);
+      if constexpr (kScatters && kAddsBeforeRounding) terms.slot = params.claims.slot_of(stored.line);
+    }
     terms.bias = Bias::template fetch<kWidth>(params.bias, place);
     terms.scale_a = ScaleA::template fetch<kWidth>(params.scale_a, place);
     terms.scale_b = ScaleB::template fetch<kWidth>(params.scale_b, place);
@@ -97,38 +116,52 @@ struct Epilogue {
     return scalar(params.alpha, params.wide_alpha) * cast<Value>(sum);
   }
 
-  // `scaled` comes from `times_alpha`.
-  static CUTLASS_OPS_INLINE Vector<Output, kWidth> finish(EpilogueParams const& params, Vector<Value, kWidth> scaled,
-                                                          Terms const& terms) {
-    Vector<Output, kWidth> results;
-#pragma unroll
-    for (int i = 0; i < kWidth; ++i) {
-      Value value = scaled[i];
-      if constexpr (ScaleA::kPresent) value = cast<Value>(terms.scale_a[i]) * value;
-      if constexpr (ScaleB::kPresent) value = cast<Value>(terms.scale_b[i]) * value;
-      if constexpr (C::kPresent) value += scalar(params.beta, params.wide_beta) * cast<Value>(terms.c[i]);
-      if constexpr (Bias::kPresent) value += cast<Value>(terms.bias[i]);
-      results[i] = cast<Output>(Activation::apply(value));
-    }
-    return results;
-  }
-
   // `evenly` is where the place would lie without folds and indices.
   static CUTLASS_OPS_INLINE void deliver(EpilogueParams const& params, Place place, char* evenly, Terms const& terms,
                                          Vector<Output, kWidth> results) {
     if (kScatters && terms.stored_line < 0) return;
     if constexpr (kScatters) evenly += (terms.stored_line - place.line) * params.out.line_stride;
     auto& target = *reinterpret_cast<Vector<Output, kWidth>*>(evenly + out_jumps(params, place));
-    if constexpr (Delivery::kAdds) add_atomically(target, results);
+    if constexpr (Delivery::kAdds && !kAddsBeforeRounding) add_atomically(target, results);
     else target = results;
+  }
+
+  // Applies the rest of the epilogue to values from `times_alpha`, and delivers them.
+  static CUTLASS_OPS_INLINE void finish(EpilogueParams const& params, Place place, char* evenly, Terms const& terms,
+                                        Vector<Value, kWidth> scaled) {
+    if constexpr (kScatters && kAddsBeforeRounding) {
+      if (terms.stored_line >= 0 && terms.slot >= 0) {
+        Vector<float, kWidth> values;
+        static_for<kWidth>([&](auto i) { values[i] = activated(params, terms, scaled[i], i); });
+        char* totals = params.totals + terms.slot * params.slot_stride + place.position * sizeof(float);
+        add_atomically(*reinterpret_cast<Vector<float, kWidth>*>(totals), values);
+        return;
+      }
+    }
+    Vector<Output, kWidth> results;
+#pragma unroll
+    for (int i = 0; i < kWidth; ++i) {
+      Value value = activated(params, terms, scaled[i], i);
+      if constexpr (kAddsBeforeRounding) value += cast<Value>(terms.before[i]);
+      results[i] = cast<Output>(value);
+    }
+    deliver(params, place, evenly, terms, results);
   }
 
   static CUTLASS_OPS_INLINE void store(EpilogueParams const& params, Place place, Vector<Value, kWidth> scaled,
                                        Terms const& terms, int split = 0) {
-    deliver(params, place, params.out.at(place) + split * params.split_stride, terms, finish(params, scaled, terms));
+    finish(params, place, params.out.at(place) + split * params.split_stride, terms, scaled);
   }
 
  private:
+  static CUTLASS_OPS_INLINE Value activated(EpilogueParams const& params, Terms const& terms, Value value, int i) {
+    if constexpr (ScaleA::kPresent) value = cast<Value>(terms.scale_a[i]) * value;
+    if constexpr (ScaleB::kPresent) value = cast<Value>(terms.scale_b[i]) * value;
+    if constexpr (C::kPresent) value += scalar(params.beta, params.wide_beta) * cast<Value>(terms.c[i]);
+    if constexpr (Bias::kPresent) value += cast<Value>(terms.bias[i]);
+    return Activation::apply(value);
+  }
+
   static CUTLASS_OPS_INLINE Value scalar(float narrow, double const (&wide)[2]) {
     if constexpr (kSame<Value, float>) return narrow;
     else if constexpr (kSame<Value, double>) return wide[0];

@@ -1,16 +1,17 @@
 """The Python side of epilogue.cuh."""
 
 import math
-from ctypes import c_double, c_float, c_int, c_int64
+from ctypes import c_double, c_float, c_int, c_int64, c_void_p
 from dataclasses import dataclass
 from typing import Any
 
 from ... import dtypes
 from ...dtypes import DType
 from ...problem import TERMS, Epilogue, Operand, Scalars
-from ...runtime.arguments import Argument, Scalar, Struct, pack
+from ...runtime.arguments import Address, Argument, Scalar, Struct, pack
 from .indices import Indices, pack_picks
 from .primitives import Folds, Strided, folding, is_vectorised, pack_folds, strided
+from .repeats import Claims
 
 _ALPHA, _BETA = range(2)
 _WIDEST = 8
@@ -34,6 +35,9 @@ class EpilogueParams(Struct):
         ("out_folds", Folds),
         ("c_folds", Folds),
         ("picks", Indices),
+        ("claims", Claims),
+        ("totals", c_void_p),
+        ("slot_stride", c_int64),
     )
 
 
@@ -106,6 +110,9 @@ def pack_epilogue(part: Epilogue, sum_type: DType, split_stride: int = 0, splits
     for name, slot in {"alpha": _ALPHA, **({"beta": _BETA} if part.c else {})}.items():
         one = (1.0, 0.0) if wide else 1.0
         fields["wide_" * wide + name] = one if part.scalars is Scalars.ONES else Scalar(slot, wide)
+    if part.repeats:
+        claims, totals, slot_stride = part.repeats
+        fields.update(claims=claims, totals=Address(totals.slot, totals.offset), slot_stride=slot_stride)
     out = part.out
     fields.update(
         picks=pack_picks(out), out_folds=pack_folds(out.folds), c_folds=pack_folds(part.c.folds if part.c else ())

@@ -33,9 +33,19 @@ template <bool kConjugate, class Number> CUTLASS_OPS_INLINE Number conjugated_if
   return x;
 }
 
-// Rounds to nearest, once. float8 saturates.
+// The hardware's conversion saturates infinities too, which would pass them off as finite numbers.
+template <class Float8, class Real> CUTLASS_OPS_INLINE Float8 to_float8(Real x) {
+  constexpr uint8_t kSign = 0x80, kInfinity = kSame<Float8, __nv_fp8_e5m2> ? 0x7C : 0x7F;  // e4m3 has only NaN
+  Float8 result(x);
+  if (isinf(x)) result.__x = (result.__x & kSign) | kInfinity;
+  return result;
+}
+
+// Rounds to nearest, once. A finite number that float8 cannot hold saturates.
 template <class To, class From> CUTLASS_OPS_INLINE To cast(From x) {
+  constexpr bool kToFloat8 = kSame<To, __nv_fp8_e4m3> || kSame<To, __nv_fp8_e5m2>;
   if constexpr (kSame<To, From>) return x;
+  else if constexpr (kToFloat8 && (kSame<From, float> || kSame<From, double>)) return to_float8<To>(x);
   else if constexpr (kIsComplex<From>) return {typename To::Real(x.re), typename To::Real(x.im)};
   else if constexpr (kIsComplex<To>) return {cast<typename To::Real>(x), 0};
   else if constexpr (sizeof(From) < sizeof(float)) return To(float(x));

@@ -17,6 +17,14 @@ struct ReduceParams {
   Indices group_ends;  // if there are any, they say which batch index a line has
 };
 
+// Each partial product of int8 operands fits 32 bits, but their total may not.
+template <class Sum> struct TotalOf {
+  using Type = Sum;
+};
+template <> struct TotalOf<int> {
+  using Type = long long;
+};
+
 template <class Sum, class PartialFolding, class Epilogue>
 CUTLASS_OPS_INLINE void reduce(ReduceParams const& params, EpilogueParams const& epilogue) {
   constexpr int kWidth = Epilogue::kWidth;
@@ -32,7 +40,7 @@ CUTLASS_OPS_INLINE void reduce(ReduceParams const& params, EpilogueParams const&
   char const* partials = params.partials.at(place) + PartialFolding::jumps(params.partial_folds, place);
   params.turn.begin();
 
-  Sums sums = {};
+  Vector<typename TotalOf<Sum>::Type, kWidth> sums = {};
   if (inside) {
 #pragma unroll 8
     for (int split = member; split < params.splits; split += team) {

@@ -30,7 +30,7 @@ def oriented(member: Problem) -> Problem:
 
 
 def can_share(member: Problem) -> bool:
-    return 0 not in member.sizes and rewriting.is_fusable(member.epilogue, member.sum_type)
+    return 0 not in member.sizes and not member.may_overflow and rewriting.is_fusable(member.epilogue, member.sum_type)
 
 
 def _readable(program: Program, factor: Operand, precision: str) -> Operand:

@@ -16,6 +16,7 @@ from ..common.reduce import Workspace, add_reduction
 from ..common.repack import readable_input
 from ..methods import Methods, OnMethods
 from ..program import Program
+from .offsets import add_offset_check
 
 _SPREAD = (0.5, 0.8, 1.1, 1.6)
 """Sizes of groups over their mean. The host does not know the real ones."""
@@ -30,6 +31,7 @@ def _readable(program: Program, problem: RaggedProblem) -> RaggedProblem:
 def add_epilogue_alone(program: Program, problem: RaggedProblem) -> None:
     problem = _readable(program, problem)
     add_reduction(program, problem.epilogue, problem.sum_type, None, problem.ends)
+    add_offset_check(program, problem)
 
 
 def _products(program: Program, problem: RaggedProblem) -> Iterator[Problem]:
@@ -52,6 +54,7 @@ def _products(program: Program, problem: RaggedProblem) -> Iterator[Problem]:
     yield rewriting.in_kernel_types(program, product)
     if workspace:
         add_reduction(program, problem.epilogue, problem.sum_type, workspace, problem.ends)
+    add_offset_check(program, problem)
 
 
 class RaggedPlanner(OnMethods):

@@ -13,7 +13,7 @@ from ..common.patches import Patches
 from .loaders import Access, Form
 from .resources import Resources, Traits, resources
 from .tile import Tile
-from .writer import finishes_early
+from .writer import finishes_early, is_light
 
 
 def _stored_share(factor: Operand) -> float:
@@ -32,6 +32,7 @@ class Layout:
     output: DType
     out_column_major: bool
     out_vector_bytes: int
+    is_light: bool
     finishes_early: bool
     scaled: bool
     folded: bool
@@ -51,6 +52,7 @@ class Layout:
             problem.out.dtype,
             problem.out.is_column_major,
             in_memory_order(problem.epilogue).out.vector_bytes,
+            is_light(problem.epilogue),
             finishes_early(problem.epilogue),
             bool(problem.epilogue.scale_a or problem.epilogue.scale_b),
             has_folds(problem.epilogue),
@@ -67,7 +69,7 @@ class Layout:
             return access.label + trouble
 
         out = f"{self.output}/{'column' if self.out_column_major else 'row'}/{self.out_vector_bytes}"
-        epilogue = ("light" if self.finishes_early else "heavy") + " scaled" * self.scaled + " folded" * self.folded
+        epilogue = ("light" if self.is_light else "heavy") + " scaled" * self.scaled + " folded" * self.folded
         epilogue += " scattered" * self.scattered + " added" * self.adds
         return f"{self.arithmetic} a={factor(self.a)} b={factor(self.b)} out={out} {epilogue}"
 

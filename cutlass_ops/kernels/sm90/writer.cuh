@@ -36,11 +36,24 @@ class Writer {
   CUTLASS_OPS_INLINE Writer(Schedule const& schedule, EpilogueParams const& shared, Buffer& buffer, int consumer)
       : schedule_(schedule), shared_(shared), buffer_(buffer), consumer_(consumer) {}
 
-  // Called as a tile starts, so that its indices, or else its part of c, are in L2 when it ends.
+  // Called as a tile starts, so that what its stores must read is in L2 when it ends.
   CUTLASS_OPS_INLINE void prefetch(Work const& work) const {
     constexpr int kRows = Tile::kSlabs * kSlabRows;
     EpilogueParams const& params = schedule_.epilogue(work, shared_);
-    if constexpr (Epilogue::kScatters) {
+    if constexpr (Epilogue::kAddsBeforeRounding) {
+      constexpr int kRun = 128 / sizeof(Output);
+#pragma unroll 1
+      for (int line = thread_in_warp_group(); line < (kTransposed ? Tile::kN : kRows); line += kWarpGroupThreads) {
+        Place place = place_in(work, consumer_ * kRows, 0, line, 0);
+        if constexpr (Epilogue::kScatters) place.line = params.picks.picked(place.line);
+        else if (place.line >= params.lines) break;
+        int const end = place.line < 0 ? 0 : min(params.positions, place.position + (kTransposed ? kRows : Tile::kN));
+#pragma unroll 1
+        for (; place.position < end; place.position += kRun)
+          asm volatile("prefetch.global.L2 [%0];" : : "l"(params.out.at(place)));
+      }
+      __syncwarp();
+    } else if constexpr (Epilogue::kScatters) {
       constexpr int kApart = ceil_div(kTransposed ? Tile::kN : kRows, kWarpGroupThreads);
       params.picks.prefetch(place_in(work, consumer_ * kRows, 0, thread_in_warp_group() * kApart, 0).line);
       __syncwarp();
@@ -203,10 +216,9 @@ class Writer {
         terms[pass] = Epilogue::fetch(params, below(offset));
       });
       for_each_line([&](auto pass, int offset) {
-        Vector<Output, kWidth> results;
-        if constexpr (kEarly) results = values[pass];
-        else results = Epilogue::finish(params, values[pass], terms[pass]);
-        Epilogue::deliver(params, below(offset), out + offset * params.out.line_stride, terms[pass], results);
+        char* evenly = out + offset * params.out.line_stride;
+        if constexpr (kEarly) Epilogue::deliver(params, below(offset), evenly, terms[pass], values[pass]);
+        else Epilogue::finish(params, below(offset), evenly, terms[pass], values[pass]);
       });
     }
   }

@@ -12,9 +12,13 @@ _CHEAP_ACTIVATIONS = (None, "relu", "leaky_relu")
 _IN_REGISTERS = ("bias", "scale_a", "scale_b")
 
 
-def finishes_early(epilogue: Epilogue) -> bool:
+def is_light(epilogue: Epilogue) -> bool:
     has_matrix = epilogue.c is not None or (epilogue.bias is not None and not epilogue.bias.is_vector)
     return not has_matrix and epilogue.activation in _CHEAP_ACTIVATIONS and not epilogue.out.dtype.is_float8
+
+
+def finishes_early(epilogue: Epilogue) -> bool:
+    return is_light(epilogue) and not epilogue.adds_before_rounding
 
 
 def _varies_along_columns(vector: Operand, transposed: bool) -> bool:
