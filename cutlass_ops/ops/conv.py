@@ -1,5 +1,6 @@
 """Convolutions, their transposes and their gradients."""
 
+import contextlib
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -7,7 +8,7 @@ from .. import dispatch
 from ..op import SUMMED, Cutting, Labels, Op
 from ..tuning.hints import Hint
 from . import conv_lowering as lowering
-from .conv_geometry import LAYOUTS
+from .conv_geometry import LAYOUTS, plain
 from .gemm import gemm
 from .scalars import classified
 
@@ -16,19 +17,33 @@ Padding = int | str | Sequence[int | Sequence[int]]
 
 _SHARED_OPTIONS = lowering.Options._fields[:-2]
 
-
-def _frozen(value: Any) -> Any:
-    return tuple(map(_frozen, value)) if isinstance(value, list | tuple) else value
+_plain_options: set[tuple[Any, ...]] = set()
+"""Options known to hold only values. A tensor hashes by identity, so a look-up never finds one here."""
+_MOST_PLAIN_OPTIONS = 4096
 
 
 def _call(op: Op, arrays: tuple[Any, ...], options: tuple[Any, ...], alpha: Any, beta: Any, stream: Any) -> Any:
     alpha, beta, scalars = classified(alpha, beta, arrays[2])
-    try:
-        if not dispatch.is_traced():
-            hash(options)
-    except TypeError:  # lists, which could not be part of a warm call's key
-        options = _frozen(options)
-    return dispatch.call(op, arrays, (*options, beta != 0, scalars), (alpha, beta), stream)
+    if is_traced := dispatch.is_traced():
+        is_new = True
+    else:
+        try:
+            is_new = options not in _plain_options
+        except TypeError:  # a list or a numpy array
+            is_new = True
+    if is_new:  # a warm call's key must hold values, since lists and arrays can change
+        options = plain(options)
+    result = dispatch.call(op, arrays, (*options, beta != 0, scalars), (alpha, beta), stream)
+    if is_new and not is_traced:
+        _note_plain(options)
+    return result
+
+
+def _note_plain(options: tuple[Any, ...]) -> None:
+    if len(_plain_options) >= _MOST_PLAIN_OPTIONS:
+        _plain_options.clear()
+    with contextlib.suppress(TypeError):  # a tracer's symbolic size
+        _plain_options.add(options)
 
 
 def _labels(ranks: dict[str, int]) -> Labels:
