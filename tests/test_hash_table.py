@@ -1,7 +1,11 @@
 """HashTable against a dictionary."""
 
+import copy
+import pickle
+
 import numpy as np
 import pytest
+import torch
 
 import cutlass_ops as co
 
@@ -55,6 +59,52 @@ def test_a_full_table_keeps_what_it_held(library, excess):
     assert library.get(table.query(library.put(keys))[1]).tolist() == [False] * 600 + [True] * (400 + excess)
     table.insert(library.put(keys[:1000].repeat(3)))
     assert len(table) == 1000
+
+
+DUPLICATES = [copy.deepcopy, lambda held: pickle.loads(pickle.dumps(held))]
+
+
+@pytest.mark.parametrize("duplicate", DUPLICATES)
+@pytest.mark.parametrize("device", ["cpu", "cuda"])
+@pytest.mark.parametrize(("key_type", "value_type"), TYPES[1:3])
+def test_a_copy_is_an_independent_table(library, duplicate, device, key_type, value_type):
+    def put(table, items):
+        table.insert(library.put(np.array([*items], key_type)), library.put(np.array([*items.values()], value_type)))
+
+    module, items = torch.nn.Module(), {9: 0.5, -1: 2, 4: -3}
+    module.table = module.again = co.sparse.HashTable(key_type, value_type, 4, device=device)
+    unused = duplicate(module).table
+    put(module.table, items)
+    other = duplicate(module)
+    assert other.table is other.again
+    assert all(map(library.owns, other.table.items()[:2]))
+    put(other.table, {2: 1, 9: 7})
+    put(unused, {5: 6})
+    assert contents(library, other.table) == [(9, 7), (-1, 2), (4, -3), (2, 1)]
+    assert contents(library, module.table) == list(items.items())
+    assert contents(library, unused) == [(5, 6)]
+    if device == "cuda":
+        with pytest.raises(ValueError, match="holds 4 of at most 4 keys"):
+            put(duplicate(other.table), {3: 0})
+    else:
+        put(other.table, {3: 0})
+        assert len(other.table) == 5
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("duplicate", DUPLICATES)
+def test_a_copy_of_a_table_that_was_filled_from_a_device_array(duplicate):
+    table = co.sparse.HashTable("int32", "int32", 4)
+    table.insert(co.to_device(np.int32([7, 3])), np.int32([1, 2]))
+    keys, values, _ = duplicate(table).items()
+    assert isinstance(keys, co.DeviceArray)
+    assert (np.asarray(keys).tolist(), np.asarray(values).tolist()) == ([7, 3], [1, 2])
+
+
+@pytest.mark.parametrize("number", [torch.tensor, np.array])
+def test_a_capacity_may_be_an_array_without_axes(number):
+    with pytest.raises(ValueError, match="holds 0 of at most 2 keys"):
+        co.sparse.HashTable("int32", "int32", number(2)).insert(range(3))
 
 
 def test_a_table_on_the_cpu_grows():

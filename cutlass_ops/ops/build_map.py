@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from .. import dispatch, map_building
+from ..frontends import transfers
 from ..op import Op
 from ..operands import Operands
 from ..sparse_maps import Geometry, Rule
@@ -124,6 +125,12 @@ def map_of(coords: Any, geometry: Geometry, are_checked: bool = False) -> Kernel
     )
 
 
+def _copy_of(coords: Any) -> Any:
+    if copy := getattr(coords, "clone", None) or getattr(coords, "copy", None):
+        return copy()
+    return transfers.like(np.array(transfers.to_host(coords, "coords"), order="C"), coords)
+
+
 def build_map(
     coords: Any,
     spatial_shape: Any,
@@ -144,9 +151,13 @@ def build_map(
         kind: "submanifold" keeps the input's sites. "regular" and "transposed" give every site that is touched.
 
     Returns:
-        A map whose arrays are of the library and on the device of `coords`.
+        A map whose arrays are of the library and on the device of `coords`. It keeps a copy of `coords`.
     """
-    return map_of(coords, geometry_of(spatial_shape, kernel_size, stride, padding, dilation, output_padding, kind))
+    kmap = map_of(coords, geometry_of(spatial_shape, kernel_size, stride, padding, dilation, output_padding, kind))
+    kmap.in_coords = _copy_of(kmap.in_coords)  # the caller may fill its array with the next sample's
+    if kmap.kind == "submanifold":
+        kmap.out_coords = kmap.in_coords
+    return kmap
 
 
 _OP = Op.of_inputs(build_map, "coords")

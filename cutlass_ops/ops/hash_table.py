@@ -6,12 +6,13 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from .. import dtypes
+from .. import backend, dtypes
 from ..dtypes import DType
-from ..frontends import transfers
+from ..frontends import DeviceArray, transfers
 from ..op import Op
 from ..operands import Operands
 from . import checks
+from .conv_geometry import plain
 
 _KEY_TYPES = ("int32", "int64")
 _VALUE_TYPES = (*_KEY_TYPES, "float32", "float64")
@@ -44,35 +45,58 @@ def _as_array(given: Any, dtype: DType) -> Any:
     return np.array(given, None if has_fractions and dtype.is_integer else dtype.numpy)
 
 
-def _new_store(key_type: DType, value_type: DType, capacity: Any, device: str) -> _Store:
+def _new_store(key_type: DType, value_type: DType, capacity: Any, device: str) -> tuple[_Store, str]:
+    """An empty store, and its device, with the number of the GPU if it is on one."""
     from ..hash_stores import DeviceStore, HostStore, gpu_named  # only now, which keeps importing the package quick
 
     if capacity is not None and not (isinstance(capacity, numbers.Integral) and 0 < int(capacity) <= _MOST_ITEMS):
         raise ValueError(f"capacity is {capacity!r}, and must be a whole number from 1 to 2^29")
     if device == "cpu":
-        return HostStore(key_type, value_type, None)
+        return HostStore(key_type, value_type, None), device
     kind, _, ordinal = device.partition(":")
     if kind != "cuda" or not (ordinal or "0").isdecimal():
         raise ValueError(f"device is {device!r}, and must be 'cpu', 'cuda' or a name such as 'cuda:1'")
     if capacity is None:
         raise ValueError("a table on the GPU cannot grow; pass a capacity, or device='cpu'")
     if gpu := gpu_named(int(ordinal) if ordinal else None):
-        return DeviceStore(key_type, value_type, int(capacity), gpu)
-    return HostStore(key_type, value_type, int(capacity))
+        return DeviceStore(key_type, value_type, int(capacity), gpu), f"cuda:{gpu.ordinal}"
+    return HostStore(key_type, value_type, int(capacity)), device
 
 
 class HashTable:
     """Maps int32 or int64 keys to int32, int64, float32 or float64 values.
 
     On "cuda" it holds up to `capacity` keys, and on "cpu" it grows. Either takes vectors of any library and device,
-    and gives results like its keys. Items stay in the order in which their keys first came.
+    and gives results like its keys. Items stay in the order in which their keys first came. A copy or a pickle is an
+    independent table.
     """
 
     def __init__(self, key_dtype: Any, value_dtype: Any, capacity: int | None = None, *, device: Any = "cuda") -> None:
         self._types = {"keys": _dtype("key_dtype", key_dtype, _KEY_TYPES)}
         self._types["values"] = _dtype("value_dtype", value_dtype, _VALUE_TYPES)
-        self._store = _new_store(self._types["keys"], self._types["values"], capacity, str(device))
-        self._lock, self._model = threading.Lock(), None
+        self._capacity = plain(capacity)
+        self._store, self._device = _new_store(self._types["keys"], self._types["values"], self._capacity, str(device))
+        self._lock = threading.Lock()
+        self._model: Any = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        """For pickles and copies: the items as numpy arrays, and what it takes to make the table again."""
+        with self._lock:
+            state = {name: value for name, value in vars(self).items() if name not in ("_store", "_lock")}
+            state["items"] = self._store.items(Operands(_OP, [np.zeros(1, np.int32), None]))
+        state["_types"] = [dtype.name for dtype in self._types.values()]
+        if isinstance(state["_model"], DeviceArray):  # only its GPU matters
+            state["model_gpu"] = state.pop("_model").__dlpack_device__()[1]
+        return state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        state = dict(state)
+        (key_type, value_type), items, gpu = state.pop("_types"), state.pop("items"), state.pop("model_gpu", None)
+        HashTable.__init__(self, key_type, value_type, state.pop("_capacity"), device=state.pop("_device"))
+        self._store.insert(self._operands(*items))
+        vars(self).update(state)
+        if gpu is not None and not backend.uses_reference():
+            self._model = DeviceArray((1,), dtypes.int32, gpu)
 
     def __len__(self) -> int:
         return self._store.size
