@@ -109,6 +109,41 @@ def test_no_voxels(x):
     assert list(net.state_dict())[:3] == ["conv.weight", "conv.bias", "norm.weight"]
 
 
+@pytest.mark.parametrize(
+    "norm", [nn.BatchNorm1d, nn.LayerNorm, nn.PReLU, lambda width: nn.GroupNorm(2, width), nn.RMSNorm]
+)
+def test_with_no_voxels_every_parameter_gets_a_zero_gradient(x, norm):
+    net = spconv.SparseSequential(
+        spconv.SubMConv3d(5, 4, 3),
+        norm(4),
+        spconv.SparseConv3d(4, 6, 3, 2, 1, indice_key="down"),
+        spconv.SparseInverseConv3d(6, 6, 3, "down"),
+        spconv.SparseConvTranspose3d(6, 4, 2, 2),
+        spconv.SparseMaxPool3d(2),
+        spconv.SubMConv3d(4, 4, 1),
+        nn.ReLU(),
+        nn.Linear(4, 7),
+    ).to(x.features)
+    statistics = {name: buffer.clone() for name, buffer in net.named_buffers() if "running" in name}
+    empty = spconv.SparseConvTensor.from_dense(0 * x.dense(channels_first=False))
+    result = net(empty.replace_feature(empty.features.requires_grad_()))
+    assert result.features.shape == (0, 7)
+    torch.testing.assert_close(grid := (result + result).dense(), x.features.new_zeros(2, 7, *SIDES))
+    grid.sum().backward()
+    for tensor in (empty.features, *net.parameters()):
+        torch.testing.assert_close(tensor.grad, torch.zeros_like(tensor))
+    torch.testing.assert_close({name: net.get_buffer(name) for name in statistics}, statistics)
+
+
+@pytest.mark.parametrize("number", [torch.tensor, np.array])
+def test_arrays_without_axes_count_as_numbers(x, number):
+    layer = spconv.SparseConv3d(*map(number, (5, 4, 3, 2, 1, 1, 1)), bias=False).to(x.features)
+    torch.testing.assert_close(layer(x).dense(), dense(layer, x.dense(), stride=2, padding=1))
+    x = x.replace_feature(x.features.abs())
+    pool = spconv.SparseMaxPool3d(number([3, 3, 3]), [number(2)] * 3, number(1))
+    torch.testing.assert_close(pool(x).dense(), functional.max_pool3d(x.dense(), 3, 2, 1))
+
+
 def test_maps_are_shared_until_the_indices_change(x, monkeypatch):
     built, map_of = [], tensor_module.map_of
     monkeypatch.setattr(tensor_module, "map_of", lambda *arguments: built.append(1) or map_of(*arguments))

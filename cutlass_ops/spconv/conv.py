@@ -84,15 +84,7 @@ class SparseConvolution(SparseModule):
 
     def _geometry(self, sides: list[int]) -> Geometry:
         steps = map(tuple, (sides, self.kernel_size, self.stride, self.padding, self.dilation, self.output_padding))
-        return _geometry(self.subm or self.conv1x1, self.transposed, *steps)
-
-    def _inverse_map(self, x: SparseConvTensor) -> sparse.KernelMap:
-        kmap = x.find_indice_pair(self.indice_key)
-        if kmap is None:
-            raise ValueError(
-                f"indice_key is {self.indice_key!r}, but no earlier layer has that key, so none can be inverted"
-            )
-        return kmap.inverse()
+        return _geometry(self.subm, self.conv1x1, self.transposed, *steps)
 
     def forward(self, x: SparseConvTensor) -> SparseConvTensor:
         if not isinstance(x, SparseConvTensor):
@@ -100,7 +92,7 @@ class SparseConvolution(SparseModule):
         if len(x.spatial_shape) != self.ndim:
             raise ValueError(f"the input has spatial_shape {x.spatial_shape}, but the layer has {self.ndim} axes")
         key = None if self.conv1x1 or self.inverse else self.indice_key
-        kmap = self._inverse_map(x) if self.inverse else x.map_for(self._geometry(x.spatial_shape), key)
+        kmap = x.inverse_map_for(self.indice_key) if self.inverse else x.map_for(self._geometry(x.spatial_shape), key)
         weight = self.weight
         if self.conv1x1:  # spconv reads this buffer as [in, out], and its checkpoints were trained so
             weight = weight.reshape(self.in_channels, *self.kernel_size, self.out_channels).transpose(0, -1)
@@ -108,9 +100,12 @@ class SparseConvolution(SparseModule):
 
 
 @functools.lru_cache(1024)
-def _geometry(keeps_sites: bool, transposed: bool, *steps: tuple[int, ...]) -> Geometry:
+def _geometry(subm: bool, conv1x1: bool, transposed: bool, *steps: tuple[int, ...]) -> Geometry:
     sides, taps, stride, padding, dilation, output_padding = steps
-    if keeps_sites:
+    if conv1x1 and not subm and any(padding + output_padding):  # spconv refuses it, so the weight has no known layout
+        name, given = ("padding", padding) if any(padding) else ("output_padding", output_padding)
+        raise ValueError(f"{name} is {given}, and must be 0 in a layer with one tap and no stride, as in spconv")
+    if subm or conv1x1:
         return geometry_of(sides, taps, 1, 0, dilation, 0, "submanifold")
     if not transposed:
         return geometry_of(sides, taps, stride, padding, dilation, 0, "regular")

@@ -25,7 +25,7 @@ class Identity(SparseModule):
 
 
 class SparseSequential(SparseModule, nn.Sequential):
-    """Takes modules as nn.Sequential does, or by keyword. Dense ones get the features, unless there are none."""
+    """Takes modules as nn.Sequential does, or by keyword. Dense ones get the features, even with no rows."""
 
     def __init__(self, *modules: Any, **named: nn.Module) -> None:
         nn.Sequential.__init__(self, *modules)
@@ -42,6 +42,6 @@ class SparseSequential(SparseModule, nn.Sequential):
         for module in self:
             if is_spconv_module(module) or not isinstance(x, SparseConvTensor):
                 x = module(x)
-            elif x.indices.shape[0]:
+            else:
                 x = x.replace_feature(module(x.features))
         return x

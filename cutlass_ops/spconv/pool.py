@@ -34,6 +34,7 @@ class _MaxPool(SparseModule):
         self.indice_key = indice_key
 
     def forward(self, x: SparseConvTensor) -> SparseConvTensor:
+        x.check_rows()
         geometry = geometry_of(
             x.spatial_shape, self.kernel_size, self.stride, self.padding, self.dilation, 0, "regular"
         )

@@ -9,25 +9,22 @@ import torch
 from ..ops.build_map import map_of
 from ..sparse import KernelMap
 from ..sparse_maps import Geometry
+from .sites import LayerMap, Sites
+from .union import sum_by_site
 
-_FACTS = "kind", "kernel_size", "stride", "padding", "dilation", "in_shape", "out_shape", "in_count"
+_FACTS = "kind", "kernel_size", "stride", "padding", "dilation", "in_shape", "out_shape"
 _facts_of = operator.attrgetter(*_FACTS)
 
 
 class _SiteMaps:
-    """The submanifold maps of one set of sites, which layers share even without a key."""
+    """The submanifold maps of one set of sites, which layers share even without a key. Pickles name this class."""
 
-    def __init__(self, indices: torch.Tensor, checked_in: tuple[int, ...] | None = None) -> None:
-        self._indices, self._version = indices, self._version_of(indices)
-        self.checked_in = checked_in
-        self.maps: dict[Geometry, KernelMap] = {}
+    sites: Sites | None = None
+    """Noted by the first layer."""
 
-    @staticmethod
-    def _version_of(indices: torch.Tensor) -> int | None:
-        return None if indices.is_inference() else indices._version
-
-    def are_for(self, indices: torch.Tensor) -> bool:
-        return indices is self._indices and self._version_of(indices) == self._version
+    def __init__(self, sites: Sites | None = None, checked_in: tuple[int, ...] | None = None) -> None:
+        self.sites, self.checked_in = sites, checked_in
+        self.maps: dict[Geometry, LayerMap] = {}
 
 
 class SparseConvTensor:
@@ -51,7 +48,12 @@ class SparseConvTensor:
             )
         self.features, self.indices, self.grid, self.voxel_num = features, indices, grid, voxel_num
         self.indice_dict = {} if indice_dict is None else indice_dict
-        self._sites = _SiteMaps(indices)
+        self._sites = _SiteMaps()
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        for key in self.indice_dict:  # before the loaded indices can be changed
+            self._keyed_map(key)
 
     def __repr__(self) -> str:
         return f"SparseConvTensor(features={tuple(self.features.shape)}, spatial_shape={self.spatial_shape})"
@@ -63,52 +65,114 @@ class SparseConvTensor:
         return cls(x[is_active], is_active.nonzero().int(), x.shape[1:-1], len(x))
 
     def dense(self, channels_first: bool = True) -> torch.Tensor:
+        self.check_rows()
         grid = self.features.new_zeros(self.batch_size, *self.spatial_shape, self.features.shape[1])
         grid[self.indices.long().unbind(1)] = self.features
         return grid.movedim(-1, 1).contiguous() if channels_first else grid
 
     def replace_feature(self, feature: torch.Tensor) -> "SparseConvTensor":
-        """It shares the indices and the maps."""
+        """It shares the indices and the maps. With another number of rows, assign its `indices` next."""
         other = object.__new__(type(self))
         vars(other).update(vars(self), features=feature)
         return other
 
     def __add__(self, other: "SparseConvTensor | torch.Tensor") -> "SparseConvTensor":
-        return self.replace_feature(self.features + (other.features if isinstance(other, SparseConvTensor) else other))
+        """Two sparse tensors are added by site. Anything else is added to the features."""
+        if not isinstance(other, SparseConvTensor):
+            return self.replace_feature(self.features + other)
+        if self.indices is other.indices or self._own_sites().match(other._own_sites()):
+            return self.replace_feature(self.features + other.features)
+        grids = [(own.batch_size, list(own.spatial_shape)) for own in (self, other)]
+        if grids[0] != grids[1]:
+            raise ValueError(
+                f"the operands of + have other sites, and lie in different grids: their batch_size and spatial_shape "
+                f"are {grids[0]} and {grids[1]}"
+            )
+        self.check_rows()
+        other.check_rows()
+        features, indices = sum_by_site((self.features, other.features), (self.indices, other.indices))
+        result = self.replace_feature(features)
+        result.indices = indices
+        return result
 
     __radd__ = __add__
 
     def find_indice_pair(self, key: Any) -> KernelMap | None:
         return self.indice_dict.get(key)
 
-    def _own_sites(self) -> _SiteMaps:
-        """Models assign to `indices`, and change them in place."""
-        if not self._sites.are_for(self.indices):
-            self._sites = _SiteMaps(self.indices)
-        return self._sites
+    def check_rows(self) -> None:
+        """`replace_feature` cannot check this, since models assign the indices after it."""
+        if self.features.ndim != 2 or self.features.shape[0] != self.indices.shape[0]:
+            raise ValueError(
+                f"features has shape {tuple(self.features.shape)}, but indices has {self.indices.shape[0]} rows; "
+                "each site needs one row of features"
+            )
 
-    def map_for(self, geometry: Geometry, key: Any) -> KernelMap:
-        if (kmap := self.indice_dict.get(key)) is not None:
-            given = geometry.kind, *geometry.rule[:4], geometry.in_shape, geometry.out_shape, self.indices.shape[0]
-            if (first := _facts_of(kmap)) != given:
+    def _own_sites(self) -> Sites:
+        """The present rows, with `_sites` made to fit. Models assign to `indices`, and change them in place."""
+        shared = self._sites
+        if shared.sites is None:
+            shared.sites, shared.checked_in, shared.maps = Sites(self.indices), None, {}
+        elif not shared.sites.are_in(self.indices):
+            self._sites = _SiteMaps(sites := Sites(self.indices))
+            return sites
+        return shared.sites
+
+    def _keyed_map(self, key: Any) -> LayerMap | None:
+        kmap = self.indice_dict.get(key)
+        if kmap is not None and not isinstance(kmap, LayerMap):  # from build_map, or from a pickle
+            ends = (Sites(torch.as_tensor(coords)) for coords in (kmap.in_coords, kmap.out_coords))
+            kmap = self.indice_dict[key] = LayerMap.of(kmap, *ends)
+        return kmap
+
+    def map_for(self, geometry: Geometry, key: Any) -> LayerMap:
+        """The map under `key` if it is for these rows, and otherwise one that is."""
+        sites, keeps_sites = self._own_sites(), geometry.kind == "submanifold"
+        if keyed := self._keyed_map(key):
+            given = geometry.kind, *geometry.rule[:4], geometry.in_shape, geometry.out_shape
+            if (first := _facts_of(keyed)) != given:
                 name, before, now = next(row for row in zip(_FACTS, first, given, strict=True) if row[1] != row[2])
                 raise ValueError(
                     f"indice_key {key!r} was first used with {name} {before}, and now with {now}; "
                     "give this layer another key"
                 )
+            if keeps_sites and keyed.in_sites is sites:
+                return keyed
+        shared = self._sites
+        if kmap := shared.maps.get(geometry):
             return kmap
-        sites = self._own_sites()
-        kmap = sites.maps.get(geometry) or map_of(self.indices, geometry, sites.checked_in == geometry.in_shape)
-        sites.checked_in = geometry.in_shape
-        if geometry.kind == "submanifold":
-            sites.maps[geometry] = kmap
+        if keyed and keyed.in_sites.match(sites) and (keeps_sites or keyed.out_sites.are_unchanged()):
+            return keyed
+        built = map_of(sites.indices, geometry, shared.checked_in == geometry.in_shape)
+        shared.checked_in = geometry.in_shape
+        if not keeps_sites:
+            return LayerMap.of(built, sites, Sites(built.out_coords, (*sites.origin, geometry)))
+        kmap = shared.maps[geometry] = LayerMap.of(built, sites, sites)
         return kmap
 
-    def through(self, kmap: KernelMap, features: torch.Tensor, key: Any = None) -> "SparseConvTensor":
+    def inverse_map_for(self, key: Any) -> LayerMap:
+        """The way back through the layer that has `key`, whose output rows these must be."""
+        if not (keyed := self._keyed_map(key)):
+            raise ValueError(f"indice_key is {key!r}, but no earlier layer has that key, so none can be inverted")
+        if not keyed.out_sites.match(self._own_sites()):
+            raise ValueError(
+                f"the input's {self.indices.shape[0]} rows are not the {keyed.out_count} that the layer with "
+                f"indice_key {key!r} gave; an inverse layer needs those sites, unchanged and in their order"
+            )
+        if keyed.kind != "submanifold" and not keyed.in_sites.are_unchanged():
+            raise ValueError(
+                f"the indices that went into the layer with indice_key {key!r} have since been changed in place, "
+                "so an inverse layer cannot return to them; change a clone"
+            )
+        return keyed.inverse()
+
+    def through(self, kmap: LayerMap, features: torch.Tensor, key: Any = None) -> "SparseConvTensor":
         """The result of a layer, which keeps that layer's map under its key."""
         result = self.replace_feature(features)
         result.indice_dict = {**self.indice_dict} if key is None else {**self.indice_dict, key: kmap}
         if not kmap.kind.endswith("submanifold"):
-            result.indices, result.spatial_shape = kmap.out_coords, list(kmap.out_shape)
-            result._sites = _SiteMaps(kmap.out_coords, kmap.out_shape)
+            result.indices, result.spatial_shape = kmap.out_sites.indices, list(kmap.out_shape)
+            result._sites = _SiteMaps(kmap.out_sites, kmap.out_shape)
+        elif sites := self._sites.sites:
+            result.indices = sites.indices  # a copy, if changes to the input's could not be watched
         return result
