@@ -71,7 +71,7 @@ def _checks_indices(lowered: Lowered, operands: Operands) -> bool:
 def _verify_indices(job: Job, operands: Operands, stream: int = 0) -> None:
     def read(indices: Operand) -> np.ndarray:
         own: Any = operands.described[indices.slot]
-        return transfers.read(own.address, own.spec, True, stream) if isinstance(own, DeviceBuffer) else own
+        return transfers.read(own, stream) if isinstance(own, DeviceBuffer) else own
 
     index_checks.verify(job, read)
 
@@ -134,14 +134,15 @@ def launch_observed(
 class _DeviceCall:
     """One call on the GPU. What it must release or finish goes on `self._stack`."""
 
-    def __init__(self, operands: Operands, lowered: Lowered, stream: int | None, inspection: Inspection | None) -> None:
+    def __init__(self, operands: Operands, lowered: Lowered, stream: Any, inspection: Inspection | None) -> None:
         self._operands, self._lowered, self._stack = operands, lowered, contextlib.ExitStack()
-        self._inspection = inspection
+        self._inspection, self._given_stream = inspection, stream
         self._lead = operands.buffers.get(operands.lead)
         frontend = operands.frontends[operands.lead]
         self._native = frontend if self._lead and isinstance(frontend, NativeFrontend) else None
         self._device = devices.device(self._lead.device) if self._lead else devices.current_device()
-        self._stream = stream or (self._lead.stream if self._lead else streams.PER_THREAD)
+        own = self._lead.stream if self._lead else streams.PER_THREAD
+        self._stream = own if stream is None else streams.handle_of(stream)
 
     def _refuse_capture(self, on_reference: bool) -> None:
         if self._inspection:
@@ -157,9 +158,13 @@ class _DeviceCall:
     def run(self, scalars: Sequence[complex]) -> tuple[Any, WarmCall | None]:
         operands, job, stream, inspection = self._operands, self._lowered.problem, self._stream, self._inspection
         on_reference, wants_tuning = backend.uses_reference(), selector.is_autotuning()
-        with self._device.active(), self._stack:
+        others, current = {buffer.stream for buffer in operands.buffers.values()}, self._lead and self._lead.stream
+        # Joining comes first, since it is what draws another stream into a capture.
+        with self._device.active(), streams.joined(stream, others, current), self._stack:
             if capturing := streams.is_capturing(stream):
                 self._refuse_capture(on_reference)
+            elif operands.need_waiting:
+                self._stack.enter_context(streams.outside_any_capture())
             plan = launcher = None
             if not on_reference:
                 may_tune = wants_tuning and not capturing
@@ -178,6 +183,8 @@ class _DeviceCall:
                 mirrors.run_reference(job, addresses, scalars, stream)
             if operands.need_waiting:
                 streams.synchronise(stream)
+        if self._native and stream != current:
+            results = Home(self._native, self._device).handed_back(results, self._given_stream, operands.arrays)
         is_final = not (observers or (capturing and wants_tuning))
         return operands.returned(results), self._warm(plan, launcher) if plan and launcher and is_final else None
 
@@ -187,7 +194,8 @@ class _DeviceCall:
         if self._native and self._lead and self._stream != self._lead.stream:
             stack.enter_context(self._native.using_stream(self._stream, self._device.ordinal))
         results, places = _with_results(operands, self._lowered, self._new_result)
-        stack.enter_context(streams.joined(self._stream, {p.stream for p in places if isinstance(p, DeviceBuffer)}))
+        if self._lead and not self._native:
+            stack.enter_context(streams.joined(self._stream, {streams.LEGACY}))  # where a DeviceArray is allocated
         if self._inspection or _checks_indices(self._lowered, operands):
             _verify_indices(job, operands, self._stream)
 
@@ -250,8 +258,9 @@ def execute(
     operands: Operands, lowered: Lowered, scalars: Sequence[complex], stream: Any
 ) -> tuple[Any, WarmCall | None]:
     """The result, and if there can be one, a faster way to repeat the call."""
-    handle = None if stream is None else streams.handle_of(stream)
+    if stream is not None:
+        streams.handle_of(stream)  # the reference refuses a bad one too
     inspection = Inspection(operands) if is_checking() else None
     if not operands.buffers and backend.uses_reference():
         return _on_host(operands, lowered, scalars, inspection), None
-    return _DeviceCall(operands, lowered, handle, inspection).run(scalars)
+    return _DeviceCall(operands, lowered, stream, inspection).run(scalars)

@@ -108,7 +108,8 @@ class DeviceStore:
         self._types, self._device, self.size = (key_type, value_type), device, 0
         self._spec = HashSpec(capacity, key_type.size, value_type.size, not value_type.is_integer)
         self._memory = DeviceArray((self._spec.offsets[-1],), dtypes.int8, device.ordinal)
-        self._address, self._readers = self._memory.__cuda_array_interface__["data"][0], set[int]()
+        self._address, self._readers = self._memory._address, self._memory._storage.readers
+        self._is_in_a_graph = False
         with self._changing(Operands(Op.of_inputs(type(self), "memory"), [self._memory])) as place:
             place.run(programs.clearing, (self._spec,), [self._address])
 
@@ -121,11 +122,11 @@ class DeviceStore:
     def _changing(self, operands: Operands) -> Iterator[MixedWorkplace]:
         with self._workplace(operands) as place:
             place.refuse_capture("a change to a hash table")
-            if self._readers - {place.stream}:  # they may no longer exist, so they cannot be waited for one by one
+            if self._is_in_a_graph:  # which any stream may be replaying
                 self._device.synchronise()
+            self._readers.precede(place.stream)
             yield place
             streams.synchronise(place.stream)
-            self._readers.clear()
 
     def _write(self, place: MixedWorkplace, keys: Held, is_missing: int | None = None) -> None:
         values = place.given(1)
@@ -170,7 +171,10 @@ class DeviceStore:
             values, is_missing = (place.new(keys.spec.shape, dtype) for dtype in (self._types[1], _BOOL))
             addresses = self._address, keys.address, values.address, is_missing.address
             place.run(programs.looking_up, (self._spec, _rows(keys)), addresses, keys.spec.shape[0], self.size)
-            self._readers.add(place.stream)
+            if streams.is_capturing(place.stream):
+                self._is_in_a_graph = True
+            else:
+                self._readers.add(place.stream)
             return place.result(values), place.result(is_missing)
 
     def number(self, model: Operands) -> None:

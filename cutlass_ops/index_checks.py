@@ -42,8 +42,7 @@ def _check_picks(operand: Operand, read: Reader, allows_repeats: bool) -> None:
         )
 
 
-def _check_ends(problem: RaggedProblem, read: Reader) -> None:
-    ends, rows = read(problem.ends), problem.a.lines
+def check_offsets(ends: np.ndarray, rows: int) -> None:
     starts = np.append(0, ends[:-1])
     if (place := _first((ends < starts) | (ends > rows))) is not None:
         raise IndexError(
@@ -74,7 +73,7 @@ def verify(job: Job, read: Reader) -> None:
     if isinstance(job, BlockUpdate):
         _check_blocks(job, read)
     elif isinstance(job, RaggedProblem):
-        _check_ends(job, read)
+        check_offsets(read(job.ends), job.a.lines)
     elif isinstance(job, Work):
         for operand in (job.a, job.b, job.out):
             _check_picks(operand, read, allows_repeats=operand is not job.out or job.epilogue.adds)

@@ -2,12 +2,13 @@
 
 import functools
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from .footprints import Footprints, have_same_elements
-from .frontends.base import DeviceBuffer, Frontend, address_and_spec
+from .frontends.base import DeviceBuffer, Frontend, NativeFrontend, address_and_spec
 from .frontends.device_array import DeviceArray
 from .frontends.registry import frontend_of
 from .frontends.staging import Staged
@@ -21,17 +22,6 @@ def _check_elements_are_distinct(spec: ArraySpec, name: str) -> None:
         if extent > 1 and stride < reach and 0 not in spec.shape:
             raise ValueError(f"{name} has elements that share memory (strides {spec.strides}); pass an ordinary array")
         reach += stride * (extent - 1)
-
-
-def _check_host_outputs_are_apart(outputs: dict[str, np.ndarray]) -> None:
-    """Each goes to the GPU and back by itself, so one would overwrite the other."""
-    open_ones: list[tuple[int, str]] = []
-    for (start, stop), name in sorted((np.lib.array_utils.byte_bounds(x), name) for name, x in outputs.items()):
-        open_ones = [(end, other) for end, other in open_ones if end > start]
-        for _, other in open_ones:
-            if np.shares_memory(outputs[name], outputs[other]):
-                raise ValueError(f"{other} and {name} share memory on the host; pass each array once")
-        open_ones.append((stop, name))
 
 
 class Operands:
@@ -50,10 +40,10 @@ class Operands:
             self.described.append(described)
         self.places = [Staged(own) if isinstance(own, np.ndarray) else own for own in self.described]
         if len(self.outputs) > 1:
-            written = ((self.names[slot], self.described[slot]) for slot in self.outputs)
-            _check_host_outputs_are_apart({name: own for name, own in written if isinstance(own, np.ndarray)})
+            self._check_outputs_are_apart()
 
         self.buffers = {slot: place for slot, place in enumerate(self.places) if isinstance(place, DeviceBuffer)}
+        self._place_empty_buffers()
         self.lead = min(self.buffers, default=0)
         """The slot whose library gets the result, and lends its stream and allocator."""
         for slot, buffer in self.buffers.items():
@@ -62,6 +52,21 @@ class Operands:
                     f"{self.names[self.lead]} is on GPU {self.buffers[self.lead].device} but {self.names[slot]} is "
                     f"on GPU {buffer.device}; move them to one GPU"
                 )
+
+    def _check_outputs_are_apart(self) -> None:
+        """Two that share an element would overwrite each other. Host and device addresses never coincide."""
+        addresses, specs = zip(
+            *(address_and_spec(x) if x is not None else (0, None) for x in self.described), strict=True
+        )
+        if pair := Footprints(specs, self.outputs, {}).outputs_sharing_memory(addresses):
+            raise ValueError(f"{self.names[pair[0]]} and {self.names[pair[1]]} share memory; pass each array once")
+
+    def _place_empty_buffers(self) -> None:
+        """The CUDA array interface names no GPU, and an empty array has no pointer to ask about."""
+        if located := next((buffer for buffer in self.buffers.values() if buffer.address), None):
+            for slot, buffer in self.buffers.items():
+                if not buffer.address and not isinstance(self.frontends[slot], NativeFrontend):
+                    self.buffers[slot] = self.places[slot] = replace(buffer, device=located.device)
 
     @property
     def device(self) -> int | None:
@@ -102,8 +107,7 @@ class Operands:
             out = specs.get(f"out{name[1:]}") if self.op.c_may_be_out and name.partition("[")[0] == "c" else None
             if out and have_same_elements(spec, out[1]):
                 twins[slot] = out[0]
-        spans = [specs[name][1].span if name in specs else range(0) for name in self.names]
-        return Footprints(spans, self.outputs, twins)
+        return Footprints([specs[name][1] if name in specs else None for name in self.names], self.outputs, twins)
 
     def specs(self) -> tuple[ArraySpec | None, ...]:
         specs = [place.spec if place else None for place in self.places]

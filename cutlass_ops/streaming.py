@@ -4,26 +4,25 @@ Each of a few threads makes whole calls on views, on a stream of its own. What a
 """
 
 import contextlib
-import functools
 import itertools
 import math
 import threading
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor, wait
+from concurrent.futures import Future, wait
 from typing import Any
 
 import numpy as np
 
 from . import backend
 from .frontends.base import DeviceBuffer
-from .frontends.device_array import free_dropped
 from .frontends.staging import Staged, new_host_array
 from .op import SUMMED, Arguments, Lowered
 from .operands import Operands
 from .partition import Partition, call_piece, finish_sum
 from .problem import ArraySpec
 from .runtime import device as devices
-from .runtime import memory, streams
+from .runtime import finalisers, memory, streams
+from .runtime.threads import ThreadPool
 
 _LANES = 3
 """One to upload, one to compute and one to download."""
@@ -42,19 +41,14 @@ class _PerThread(threading.local):
     is_lane = False
 
 
-_thread = _PerThread()
-
-
-@functools.cache
-def _lanes() -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(_LANES, "cutlass_ops-panel", lambda: setattr(_thread, "is_lane", True))
+_thread, _lanes = _PerThread(), ThreadPool(_LANES, "panel")
 
 
 def _room() -> float:
     if backend.uses_reference():
         return math.inf
     with (device := devices.current_device()).active():
-        free_dropped(device)
+        finalisers.run_postponed()
         return memory.available_bytes(device)
 
 
@@ -115,8 +109,12 @@ class _Panels:
         """Gives each panel and what the work on its views returned, in order."""
 
         def in_lane(panel: Panel) -> Any:
-            with self._device.active() if self._device else contextlib.nullcontext():
-                return work(panel, {name: self.view(name, array, panel) for name, array in placed.items()})
+            _thread.is_lane = True
+            try:
+                with self._device.active() if self._device else contextlib.nullcontext():
+                    return work(panel, {name: self.view(name, array, panel) for name, array in placed.items()})
+            finally:
+                _thread.is_lane = False  # the pool may have run this in the caller's thread
 
         placed = {name: self._uploaded_if_shared(name, array) for name, array in arrays.items()}
         extents, running = self._partition.extents, list[tuple[Panel, Future[Any]]]()
@@ -125,7 +123,7 @@ class _Panels:
         for place in itertools.chain(itertools.product(*slices), [None] * 2 * _LANES):
             if place is not None:
                 panel = dict(zip(self._cuts, place, strict=True))
-                running.append((panel, _lanes().submit(in_lane, panel)))
+                running.append((panel, _lanes.submit(in_lane, panel)))
             if running and (place is None or len(running) == 2 * _LANES):
                 yield running[0][0], running[0][1].result()
                 del running[0]

@@ -1,7 +1,6 @@
 """A call signature whose decisions are all made."""
 
-import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from .frontends.base import Allocator, NativeFrontend
@@ -25,12 +24,23 @@ class Home:
     def scratch_allocator(self, size: int) -> Allocator:
         return self.frontend.scratch_allocator(size, self.device.ordinal)
 
-    @contextlib.contextmanager
-    def on(self, stream: Any) -> Iterator[None]:
-        """Make a `stream=` argument the library's current stream, in order with the one that was."""
+    def run_on(self, stream: Any, run: Callable[[], Any], given: Sequence[Any]) -> Any:
+        """Calls `run` with a `stream=` argument as the library's current stream, in order with the one that was.
+
+        `run` returns None, an output or a list of them. Those that are not among the `given` arrays are new.
+        """
         handle, current, device = streams.handle_of(stream), streams.canonical(self.current_stream()), self.device
-        with device.active(), streams.joined(handle, {current}), self.frontend.using_stream(handle, device.ordinal):
-            yield
+        with device.active():
+            with streams.joined(handle, {current}, current), self.frontend.using_stream(handle, device.ordinal):
+                outputs = run()
+            if type(outputs) is list:
+                return self.handed_back(outputs, stream, given)
+            return None if outputs is None else self.handed_back([outputs], stream, given)[0]
+
+    def handed_back(self, outputs: Sequence[Any], stream: Any, given: Sequence[Any]) -> list[Any]:
+        """The outputs of a call on another `stream`. The caller may use the new ones on the current stream too."""
+        old, device = set(map(id, given)), self.device.ordinal
+        return [own if id(own) in old else self.frontend.handed_back(own, stream, device) for own in outputs]
 
     def is_on(self, stream: Any) -> bool:
         return streams.handle_of(stream) == streams.canonical(self.current_stream())
@@ -57,16 +67,15 @@ class WarmCall:
         stream: Any,
         rows: int | None = None,
     ) -> Any:
-        """Returns None, having written nothing, if an output overlaps an input.
+        """Returns None, having written nothing, if an output overlaps an input or another output.
 
         `rows` are those of a new result, if they vary.
         """
         if stream is not None and not self.home.is_on(stream):
-            with self.home.on(stream):
-                return self.run(arrays, addresses, scalars, None, rows)
+            return self.home.run_on(stream, lambda: self.run(arrays, addresses, scalars, None, rows), arrays)
 
         if self._is_listed:
-            if self._footprints.overlapping_slots(addresses):
+            if self._footprints.overlapping_slots(addresses) or self._footprints.outputs_sharing_memory(addresses):
                 return None
             out = self._listed_outputs(arrays, addresses)
         elif (out := arrays[-1]) is None:

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from . import settings
-from .footprints import have_same_elements, overlapping
+from .footprints import have_same_elements, overlapping, sharing_memory
 from .frontends.base import Allocator, NativeFrontend
 from .frontends.registry import frontend_of
 from .groups import typical_sizes
@@ -23,7 +23,7 @@ from .kernels.grouped.looks import kind_of, looks_of
 from .kernels.product_launches import SCHEDULE_ARGUMENT, ListLaunch
 from .op import Op
 from .operands import Operands
-from .problem import Problem, Sizes
+from .problem import ArraySpec, Problem, Sizes
 from .runtime.arguments import Address, Argument, Hole, MappedTensor, Scalar
 from .runtime.launch import Launcher
 from .warm import Home, WarmCall
@@ -41,6 +41,7 @@ class _Member:
     sizes: Sizes
     traits: object
     """The same object for all members that a planner could tell apart only by size. None if it has no result."""
+    result: ArraySpec
     new_result: Allocator
     spans: bytes
     """Start and stop for each slot, as 64-bit numbers."""
@@ -70,7 +71,7 @@ def _member(op: Op, arrays: list[Any], options: tuple[Any, ...]) -> _Member:
         raise LookupError
     spans = np.array([(spec.span.start, spec.span.stop) if spec else (0, 0) for spec in specs], np.int64).tobytes()
     is_like_out = c is not None and have_same_elements(c, result)
-    return _Member(problem, problem.sizes, traits, frontend.allocator(result, device), spans, is_like_out)
+    return _Member(problem, problem.sizes, traits, result, frontend.allocator(result, device), spans, is_like_out)
 
 
 def _address_in(hole: Hole) -> Address:
@@ -123,6 +124,7 @@ class _Lineup:
 
     def __init__(self, shared: Hashable, members: list[_Member]) -> None:
         self.members, self.allocators = members, [member.new_result for member in members]
+        self.results = [member.result for member in members]
         traits = [member.traits for member in members]
         self.working = list(itertools.compress(members, traits))
         self.rows: Any = np.flatnonzero(list(map(bool, traits))) if len(self.working) < len(members) else slice(None)
@@ -134,7 +136,7 @@ class _Lineup:
         ranges = spans + addresses[..., None]
         met = overlapping(ranges[:, :-1], ranges[:, -1])
         met[:, c_slot] &= (addresses[:, c_slot] != addresses[:, -1]) | [not member.c_is_like_out for member in members]
-        return bool(met.any())
+        return bool(met.any() or sharing_memory(addresses[:, -1], ranges[:, -1], self.results))
 
 
 class ListCall:
@@ -164,8 +166,7 @@ class ListCall:
         if warm is None:
             return None
         if stream is not None and not warm.home.is_on(stream):
-            with warm.home.on(stream):
-                return self.run(op, outs, scalars, None)
+            return warm.home.run_on(stream, lambda: self.run(op, outs, scalars, None), outs or ())
         if outs is None:
             outs, addresses[:, -1] = warm.home.frontend.allocate_all(lineup.allocators, warm.home.device.ordinal)
         elif lineup.overlaps(addresses, op.arrays.index("c")):

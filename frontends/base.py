@@ -87,7 +87,10 @@ class Frontend:
         """Told of each write through a raw pointer, which the library would not notice."""
 
     def signature(self, array: Any) -> tuple[int, tuple[Any, ...]]:
-        """The address, and all else that `describe` depends on, the shape first. It is on the warm path: be quick."""
+        """The address, and all else that `describe` depends on, the shape first. It is on the warm path: be quick.
+
+        Raises for an array that must take the full path.
+        """
         return 0, ((), self)
 
     def signatures(self, arrays: Sequence[Any]) -> tuple[Sequence[int], Sequence[Sequence[Hashable]]]:
@@ -109,8 +112,16 @@ class NativeFrontend(Frontend):
     def stream_getter(self, device: int) -> Callable[[], int]:
         raise NotImplementedError
 
+    def current_stream(self, device: int) -> Any:
+        """The library's own object for it, which keeps it alive. None if the library has not started CUDA."""
+        raise NotImplementedError
+
     def using_stream(self, stream: int, device: int) -> AbstractContextManager[Any]:
-        """Make a stream the library's current one."""
+        """Make a stream the library's current one. The device must be active."""
+        raise NotImplementedError
+
+    def handed_back(self, result: Any, stream: Any, device: int) -> Any:
+        """A result that was allocated on another `stream`, whose memory now also outlasts the current stream's work."""
         raise NotImplementedError
 
     def allocator(self, spec: ArraySpec, device: int) -> Allocator:

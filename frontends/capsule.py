@@ -80,7 +80,7 @@ class _Exposed:
             "version": 3,
             "data": (address or 1, not writable),  # numpy reads a null address as "no data"
             "shape": tuple(shape),
-            "strides": strides and tuple(strides),
+            "strides": None if strides is None else tuple(strides),
             "typestr": f"|V{item_size}",
         }
 

@@ -9,7 +9,7 @@ import cupy
 from ..dtypes import BY_NAME
 from ..problem import ArraySpec, dense_strides
 from ..runtime import device as devices
-from ..runtime import memory, streams
+from ..runtime import finalisers, memory, streams
 from .base import Allocator, DeviceBuffer, NativeFrontend, spec_of
 
 
@@ -35,11 +35,15 @@ class _GraphScratch:
                 memory.free(self.address, self._stream)
 
 
+class _Loan:
+    """Owns a result's memory in place of CuPy's pool, which cannot be told of a second stream."""
+
+
 def _on_device(device: int, allocate: Allocator) -> Allocator:
     def guarded() -> tuple[Any, int]:
         if cupy.cuda.runtime.getDevice() == device:
             return allocate()
-        with cupy.cuda.Device(device):
+        with devices.device(device).active():  # on leaving cupy.cuda.Device, a new thread would open GPU 0
             return allocate()
 
     return guarded
@@ -65,12 +69,38 @@ class CupyFrontend(NativeFrontend):
     def stream_getter(self, device: int) -> Callable[[], int]:
         return lambda: cupy.cuda.get_current_stream(device).ptr
 
+    def current_stream(self, device: int) -> Any:
+        return cupy.cuda.get_current_stream(device)
+
     @contextlib.contextmanager
     def using_stream(self, stream: int, device: int) -> Iterator[None]:
-        with cupy.cuda.Device(device):
-            own = {streams.LEGACY: cupy.cuda.Stream.null, streams.PER_THREAD: cupy.cuda.Stream.ptds}
-            with own.get(stream) or cupy.cuda.Stream.from_external(_ForeignStream(stream)):
-                yield
+        # The end of a `with stream` block would forget a stream that the caller chose with `use`.
+        previous = cupy.cuda.get_current_stream(device)
+        own = {streams.LEGACY: cupy.cuda.Stream.null, streams.PER_THREAD: cupy.cuda.Stream.ptds}
+        (own.get(stream) or cupy.cuda.Stream.from_external(_ForeignStream(stream))).use()
+        try:
+            yield
+        finally:
+            previous.use()
+
+    def handed_back(self, result: cupy.ndarray, stream: Any, device: int) -> cupy.ndarray:
+        if not result.size:
+            return result
+        held = [result.data, stream, current := self.current_stream(device)]
+        reader, own = (streams.on_any_thread(streams.handle_of(each)) for each in (current, stream))
+        may_be_gone = own != streams.LEGACY and streams.is_bare_handle(stream)
+
+        def give_back() -> None:
+            if may_be_gone:
+                streams.synchronise(reader)
+            else:
+                streams.order(reader, own)
+            held.clear()
+
+        used = [reader] if may_be_gone else [reader, own]
+        finalisers.on_drop(loan := _Loan(), devices.device(device), lambda: used, give_back)
+        lent = cupy.cuda.UnownedMemory(result.data.ptr, result.data.mem.size, loan, device)
+        return cupy.ndarray(result.shape, result.dtype, cupy.cuda.MemoryPointer(lent, 0), result.strides)
 
     def allocator(self, spec: ArraySpec, device: int) -> Allocator:
         shape, strides, dtype, size = spec.shape, spec.strides, BY_NAME[spec.dtype], len(spec.span)

@@ -1,53 +1,43 @@
 """GPU memory of our own, for users of numpy alone, and for results whose library offers no allocator."""
 
-import collections
-import contextlib
+import functools
 import math
 import numbers
-import weakref
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
 
 from ..dtypes import DType
 from ..problem import ArraySpec, dense_strides
-from ..runtime import conveyor, memory, streams
 from ..runtime import device as devices
+from ..runtime import finalisers, memory, streams
 from . import capsule, registry
 from .base import DeviceBuffer, Frontend, spec_of
-from .staging import new_host_array
+from .readers import Readers
+from .staging import downloaded
+
+_SMALLEST_GIVEN_BACK = 2 << 30
+"""Smaller arrays stay in the pool, since mapping their memory again takes longer than a product."""
 
 
-@dataclass
+def _free(device: devices.Device, addresses: range, readers: Readers) -> None:
+    readers.precede(streams.LEGACY)
+    memory.free(addresses.start, streams.LEGACY)
+    if len(addresses) >= _SMALLEST_GIVEN_BACK:
+        memory.give_back(device, len(addresses), streams.LEGACY)
+
+
 class _Storage:
-    addresses: range
-    is_exported: bool = False
+    """An allocation, which is freed with the last of its views."""
 
-
-class _Owner:
-    """What all views of one storage hold."""
-
-    def __init__(self, storage: _Storage, device: int) -> None:
-        self.storage = storage
-        weakref.finalize(self, _dropped[device].append, storage)
-
-
-# A finaliser may run during a graph capture or inside another library's stream callback, where
-# CUDA must not be called. So it only leaves a note for the next allocation.
-_dropped: dict[int, list[_Storage]] = collections.defaultdict(list)
-
-
-def free_dropped(device: devices.Device) -> None:
-    dropped, storages = _dropped[device.ordinal], []
-    with contextlib.suppress(IndexError):
-        while True:
-            storages.append(dropped.pop())
-    if any(storage.is_exported for storage in storages):
-        device.synchronise()  # other libraries may still be reading them, on streams that we cannot know
-    for storage in storages:
-        memory.free(storage.addresses.start, streams.LEGACY)
+    def __init__(self, device: devices.Device, size: int) -> None:
+        finalisers.run_postponed()
+        with device.active(), streams.outside_any_capture():
+            start = memory.allocate(device, size, streams.LEGACY)
+        self.addresses, self.readers = range(start, start + size), Readers(device.ordinal)
+        free = functools.partial(_free, device, self.addresses, self.readers)
+        finalisers.on_drop(self, device, self.readers.handles, free)
 
 
 def _is_basic(index: Any) -> bool:
@@ -71,10 +61,8 @@ class DeviceArray:
         self.shape, self.dtype, self._dtype, self._device = shape, dtype.numpy, dtype, devices.device(device)
         self.strides = dense_strides(shape, dtype.size) if strides is None or 0 in shape else strides
         span = self._spec.span
-        with self._device.active():
-            free_dropped(self._device)
-            start = memory.allocate(self._device, len(span), streams.LEGACY)
-        self._address, self._owner = start - span.start, _Owner(_Storage(range(start, start + len(span))), device)
+        self._storage = _Storage(self._device, len(span))
+        self._address = self._storage.addresses.start - span.start
 
     @property
     def _spec(self) -> ArraySpec:
@@ -96,6 +84,19 @@ class DeviceArray:
         if not self.shape:
             raise TypeError("a DeviceArray without axes has no length")
         return self.shape[0]
+
+    def __bool__(self) -> bool:
+        if self.size != 1:
+            raise ValueError(f"a DeviceArray of {self.size} elements has no truth value; use np.asarray(x).any()")
+        return bool(np.asarray(self))
+
+    def __eq__(self, other: object) -> Any:
+        """Python would otherwise compare identities, and answer False for the whole array."""
+        if isinstance(other, numbers.Number | np.generic | list | tuple) or hasattr(other, "shape"):
+            raise TypeError("a DeviceArray cannot be compared; compare np.asarray of it")
+        return NotImplemented
+
+    __hash__ = object.__hash__
 
     def __repr__(self) -> str:
         return f"DeviceArray(shape={self.shape}, dtype={self.dtype}, device={self._device.ordinal})"
@@ -129,19 +130,18 @@ class DeviceArray:
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         if copy is False:
             raise ValueError("a DeviceArray cannot reach the host without a copy")
-        span = self._spec.span
         with self._device.active():
-            data = new_host_array(ArraySpec((len(span),), (1,), "uint8", 1), from_gpu=True)
-            conveyor.download(data, self._address + span.start, streams.LEGACY)
-        host = np.ndarray(self.shape, self.dtype, data, -span.start, self.strides if span else None)
-        return np.array(host, dtype, copy=None if len(span) == self.nbytes else True)
+            host = downloaded(self._address, self._spec, self._device, streams.LEGACY)
+        is_gapless = len(self._spec._replace(strides=host.strides).span) == self.nbytes
+        return np.array(host, dtype, copy=None if is_gapless else True)
 
     def _exported_strides(self) -> tuple[int, ...] | None:
-        self._owner.storage.is_exported = True
         return None if self.strides == dense_strides(self.shape, self._dtype.size) or not self.size else self.strides
 
     @property
     def __cuda_array_interface__(self) -> dict[str, Any]:
+        with self._device.active():
+            self._storage.readers.add()
         data = (self._address if self.nbytes else 0, False)
         layout = {"shape": self.shape, "strides": self._exported_strides(), "typestr": self.dtype.str}
         return {"version": 3, **layout, "data": data, "stream": streams.LEGACY}
@@ -156,9 +156,11 @@ class DeviceArray:
             raise BufferError("a DeviceArray is exported only where it lies, without a copy")
         if min(self.strides, default=0) < 0:  # torch would abort the process
             raise BufferError("a DeviceArray that runs backwards cannot be exported through DLPack")
-        if stream is not None and stream > streams.LEGACY:
-            with self._device.active():
-                streams.order(streams.LEGACY, stream)
+        reader = stream if stream is not None and stream > streams.LEGACY else streams.LEGACY
+        with self._device.active():
+            self._storage.readers.add(reader)
+            if reader != streams.LEGACY:
+                streams.order(streams.LEGACY, reader)
         return capsule.export(
             self,
             self._address,
@@ -176,7 +178,7 @@ class DeviceArrayFrontend(Frontend):
         return DeviceBuffer(array._address, spec, array._device.ordinal, streams.LEGACY, array)
 
     def storage(self, array: DeviceArray, described: Any) -> range:
-        return array._owner.storage.addresses
+        return array._storage.addresses
 
 
 frontend = registry.by_type[DeviceArray] = DeviceArrayFrontend()

@@ -1,11 +1,13 @@
 """Any other library, through DLPack."""
 
+import contextlib
 import sys
 from typing import Any
 
 import numpy as np
 
 from .. import dtypes
+from ..errors import CudaError
 from ..runtime import device as devices
 from ..runtime import streams
 from . import capsule
@@ -42,8 +44,12 @@ class DlpackFrontend(Frontend):
             on_host = kind in (capsule.CPU, capsule.PINNED)
             if not on_host and kind not in (capsule.CUDA, capsule.MANAGED):
                 raise ValueError(f"{name} is on a device of DLPack type {int(kind)}; move it to the CPU or a CUDA GPU")
-            owner = _capsule_of(array, None if on_host else streams.LEGACY)
+            # A producer orders its stream with ours on whichever GPU is current.
+            with contextlib.nullcontext() if on_host else devices.device(ordinal).active():
+                owner = _capsule_of(array, None if on_host else streams.LEGACY)
             tensor, is_writable = capsule.open_capsule(owner)
+        except CudaError:
+            raise
         except (BufferError, RuntimeError) as error:
             raise TypeError(f"{name} cannot be read through DLPack: {error}") from error
         if tensor.dtype is None:

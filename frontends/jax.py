@@ -19,5 +19,14 @@ class JaxFrontend(DlpackFrontend):
             raise ValueError(f"{name} is sharded over several devices; gather it with jax.device_put")
         return super().describe(array, name, writable)
 
+    def adopt(self, result: Any, like: Any) -> Any:
+        if jax.dtypes.canonicalize_dtype(result.dtype) != result.dtype:
+            raise TypeError(
+                f"the result is {result.dtype}, which JAX would narrow because jax_enable_x64 is off; "
+                "turn that flag on, or ask for a narrower dtype"
+            )
+        adopted, (device,) = super().adopt(result, like), like.devices()
+        return adopted if adopted.devices() == {device} else jax.device_put(adopted, device)  # DLPack has one CPU
+
 
 frontend = JaxFrontend()

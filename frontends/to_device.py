@@ -6,7 +6,8 @@ import numpy as np
 
 from .. import dtypes
 from ..runtime import device as devices
-from ..runtime import memory, streams
+from ..runtime import streams
+from ..runtime.compaction import Compaction
 from .device_array import DeviceArray
 from .registry import frontend_of
 from .staging import Staged
@@ -24,12 +25,13 @@ def to_device(x: Any) -> DeviceArray:
     if (spec := place.spec).dtype not in dtypes.BY_NAME:
         raise TypeError(f"x has dtype {spec.dtype}, which no op reads; cast it with x.astype('float64')")
     device = devices.current_device() if isinstance(place, Staged) else devices.device(place.device)
-    copy = DeviceArray(spec.shape, dtypes.BY_NAME[spec.dtype], device.ordinal, spec.strides)
+    compaction = Compaction(spec)
+    copy = DeviceArray(spec.shape, dtypes.BY_NAME[spec.dtype], device.ordinal, compaction.spec.strides)
     with device.active():
         if isinstance(place, Staged):
             place.upload(copy._address, streams.LEGACY)
-        elif span := spec.span:
+        else:
             streams.order(place.stream, streams.LEGACY)
-            memory.copy(copy._address + span.start, place.address + span.start, len(span), streams.LEGACY)
+            compaction.copy(copy._address, place.address, streams.LEGACY)
         streams.synchronise(streams.LEGACY)
     return copy

@@ -1,6 +1,7 @@
 """torch, on the GPU and on the host."""
 
 import functools
+import itertools
 import operator
 from collections.abc import Callable, Hashable, Sequence
 from contextlib import AbstractContextManager
@@ -9,21 +10,19 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch._subclasses.fake_tensor import FakeTensor
-from torch._subclasses.functional_tensor import FunctionalTensor
 from torch.autograd import forward_ad
 
 from .. import dtypes
-from ..problem import ArraySpec
+from ..problem import ArraySpec, byte_span
 from ..runtime import streams
 from .base import Allocator, DeviceBuffer, Frontend, NativeFrontend, read_only, spec_of
+from .torch_modes import hidden, is_intercepted, tracer
 
-TRACED_TYPES = frozenset((FakeTensor, FunctionalTensor))
 _AUTOCAST_DTYPES = frozenset((torch.float32, torch.bfloat16, torch.float16))
 
 # What torch.compile's output allocates with. It skips the dispatcher, and half of torch.empty's time.
 _empty_on_current_device = getattr(torch._C._dynamo.guards, "_empty_strided_cuda", None)
-_is_autocasting = torch._C._is_any_autocast_enabled
+_is_autocasting, _is_deterministic = torch._C._is_any_autocast_enabled, torch._C._get_deterministic_algorithms
 _SHAPE, _DTYPE, _REQUIRES_GRAD, _IS_COMPLEX, _ARGUMENTS = map(
     operator.attrgetter, ("shape", "dtype", "requires_grad", "is_complex", "args")
 )
@@ -35,13 +34,44 @@ def is_differentiated(tensor: torch.Tensor) -> bool:
     return forward_ad._current_level >= 0 and forward_ad.unpack_dual(tensor).tangent is not None
 
 
-def _has_own_memory(tensor: torch.Tensor) -> bool:
-    if tensor.layout != torch.strided or tensor.is_nested:
-        return False
+def has_own_dispatch(array_type: type[torch.Tensor]) -> bool:
+    """Whether a subclass computes its operators itself, as fake and distributed tensors do. It may have no memory."""
+    return array_type.__torch_dispatch__ is not torch._C._disabled_torch_dispatch_impl
+
+
+def is_plain(array_type: type[torch.Tensor]) -> bool:
+    """Whether torch treats a type as it does Tensor."""
+    is_passive = array_type is torch.Tensor or array_type.__torch_function__ is torch._C._disabled_torch_function_impl
+    return is_passive and not has_own_dispatch(array_type)
+
+
+@functools.lru_cache(1 << 14)
+def _reach(shape: tuple[int, ...], strides: tuple[int, ...], dtype: torch.dtype) -> int:
+    """The bytes from a tensor's address to the end of its last element."""
+    return len(byte_span(shape, strides, 1)) * dtype.itemsize
+
+
+def _storage_of(tensor: torch.Tensor) -> range | None:
+    """Its addresses, or None for a tensor that is not backed by one dense block."""
+    if tensor.layout != torch.strided or tensor.is_nested or tensor._is_zerotensor():
+        return None
     try:
-        return tensor.data_ptr() != 0 or tensor.numel() == 0
+        storage = tensor.untyped_storage()
+        start, size = storage.data_ptr(), storage.nbytes()
     except RuntimeError:
-        return False
+        return None
+    return range(start, start + size) if start or not size else None
+
+
+def check_storage(tensor: torch.Tensor, name: str) -> None:
+    """Refuses a view whose storage has shrunk since it was taken, as sharded training leaves its parameters."""
+    if (storage := _storage_of(tensor)) is not None and (reach := _reach(tensor.shape, tensor.stride(), tensor.dtype)):
+        needed = tensor.storage_offset() * tensor.itemsize + reach
+        if needed > len(storage):
+            raise ValueError(
+                f"{name} has a storage of {len(storage)} bytes, but its shape {tuple(tensor.shape)} and strides would "
+                f"reach byte {needed}; the storage was resized or freed, so restore it first"
+            )
 
 
 def _as_numpy(tensor: torch.Tensor, name: str) -> np.ndarray:
@@ -66,7 +96,8 @@ def _empty(
     if _empty_on_current_device and torch._C._cuda_getDevice() == device:
         tensor = _empty_on_current_device(shape, strides, dtype)
     else:
-        tensor = torch.empty_strided(shape, strides, dtype=dtype, device=torch.device("cuda", device))
+        with hidden():
+            tensor = torch.empty_strided(shape, strides, dtype=dtype, device=torch.device("cuda", device))
     return tensor, tensor.data_ptr()
 
 
@@ -81,29 +112,41 @@ def autocast_dtype(tensor: torch.Tensor) -> torch.dtype | None:
     return None if dtype is tensor.dtype else dtype
 
 
-class TracedFrontend(Frontend):
-    """The tensors that torch traces with."""
+class WrapperFrontend(Frontend):
+    """Subclasses with a dispatch of their own, which only the registered operators can serve."""
 
     integration = "torch"
 
     def describe(self, array: Any, name: str, writable: bool) -> DeviceBuffer:
-        raise TypeError(f"{name} is a fake tensor, and this call cannot be traced; make it outside the trace")
+        raise TypeError(
+            f"{name} is a {type(array).__name__}, which this call cannot take; pass an ordinary tensor, or if you are "
+            "tracing, make the call outside the trace"
+        )
 
 
 class TorchFrontend(NativeFrontend):
     integration = "torch"
 
-    def for_type(self, array_type: type) -> Frontend:
-        return TracedFrontend() if array_type in TRACED_TYPES else self
+    def for_type(self, array_type: Any) -> Frontend:
+        if is_plain(array_type):
+            return self
+        return WrapperFrontend() if has_own_dispatch(array_type) else SubclassFrontend()
 
     def signature(self, array: torch.Tensor) -> tuple[int, tuple[Any, ...]]:
-        has_sign = array.is_neg() or array.is_conj()
+        address, shape, strides, dtype = array.data_ptr(), array.shape, array.stride(), array.dtype
+        storage = array.untyped_storage()
+        start, reach = storage.data_ptr(), _reach(shape, strides, dtype)
+        if reach and not (start and address + reach <= start + storage.nbytes()):
+            raise LookupError
+        has_sign = array.is_neg() or (dtype.is_complex and array.is_conj())
         is_recorded = (array.requires_grad or forward_ad._current_level >= 0) and is_differentiated(array)
-        cast = _is_autocasting() and autocast_dtype(array)
-        return array.data_ptr(), (array.shape, array.stride(), array.dtype, array.device, has_sign, is_recorded, cast)
+        cast, modes = _is_autocasting() and autocast_dtype(array), is_intercepted() or 2 * _is_deterministic()
+        return address, (shape, strides, dtype, array.device, has_sign, is_recorded, cast, modes)
 
     def signatures(self, arrays: Sequence[torch.Tensor]) -> tuple[Sequence[int], Sequence[Sequence[Hashable]]]:
         """Column by column, so that no Python frame is entered for a tensor."""
+        if is_intercepted() or not all(map(is_plain, set(map(type, arrays)))):
+            raise LookupError
         types = list(map(_DTYPE, arrays))
         may_be_differentiated = forward_ad._current_level >= 0 or (
             torch.is_grad_enabled() and any(map(_REQUIRES_GRAD, arrays))
@@ -116,18 +159,27 @@ class TorchFrontend(NativeFrontend):
         ):
             raise LookupError
         getters = torch.Tensor.data_ptr, _SHAPE, torch.Tensor.stride, torch.Tensor.get_device
-        addresses, *columns = (list(map(getter, arrays)) for getter in getters)
-        return addresses, [*columns, types]
+        addresses, shapes, strides, devices = (list(map(getter, arrays)) for getter in getters)
+        storages, reaches = list(map(torch.Tensor.untyped_storage, arrays)), list(map(_reach, shapes, strides, types))
+        starts = list(map(torch.UntypedStorage.data_ptr, storages))
+        rooms = map(operator.sub, map(operator.add, starts, map(torch.UntypedStorage.nbytes, storages)), addresses)
+        if not (all(itertools.compress(starts, reaches)) and all(map(operator.le, reaches, rooms))):
+            raise LookupError
+        return addresses, [shapes, strides, devices, types]
 
     def describe(self, array: torch.Tensor, name: str, writable: bool) -> np.ndarray | DeviceBuffer:
+        if tracing := tracer():
+            raise TypeError(f"{tracing} cannot record what this call does with {name}; make it outside the trace")
         if array.device.type not in ("cpu", "cuda") or (array.is_cuda and torch.version.hip):
             raise ValueError(f"{name} is on the device '{array.device}'; move it to the CPU or to a CUDA GPU")
-        if not _has_own_memory(array):
+        if _storage_of(array) is None:
             raise TypeError(f"{name} is a sparse, nested or vmapped tensor; pass an ordinary dense one")
+        check_storage(array, name)
         if array.is_neg() or array.is_conj():
             if writable:
                 raise read_only(name, "it is a negated or conjugated view; pass a plain tensor")
-            array = array.resolve_neg().resolve_conj()
+            with hidden():
+                array = array.resolve_neg().resolve_conj()
         if not array.is_cuda:
             return _as_numpy(array, name)
         address, size, device = array.data_ptr(), array.element_size(), array.get_device()
@@ -141,9 +193,10 @@ class TorchFrontend(NativeFrontend):
         return range(storage.data_ptr(), storage.data_ptr() + storage.nbytes())
 
     def adopt(self, result: np.ndarray, like: Any) -> torch.Tensor:
-        if result.dtype.kind == "c":
-            return torch.from_numpy(result)
-        return torch.from_numpy(result.view(f"i{result.itemsize}")).view(getattr(torch, result.dtype.name))
+        with hidden():
+            if result.dtype.kind == "c":
+                return torch.from_numpy(result)
+            return torch.from_numpy(result.view(f"i{result.itemsize}")).view(getattr(torch, result.dtype.name))
 
     def before_write(self, array: torch.Tensor, name: str) -> None:
         if not array.is_inference():
@@ -157,10 +210,18 @@ class TorchFrontend(NativeFrontend):
     def stream_getter(self, device: int) -> Callable[[], int]:
         return functools.partial(torch._C._cuda_getCurrentRawStream, device)
 
+    def current_stream(self, device: int) -> Any:
+        return torch.cuda.current_stream(device) if torch.cuda.is_initialized() else None
+
     def using_stream(self, stream: int, device: int) -> AbstractContextManager[Any]:
         if stream == streams.LEGACY:
             return torch.cuda.stream(torch.cuda.default_stream(device))
         return torch.cuda.stream(torch.cuda.ExternalStream(stream, device))
+
+    def handed_back(self, result: torch.Tensor, stream: Any, device: int) -> torch.Tensor:
+        with hidden():
+            result.record_stream(self.current_stream(device))
+        return result
 
     def allocator(self, spec: ArraySpec, device: int) -> Allocator:
         strides = tuple(max(1, stride // spec.item_size) for stride in spec.strides)
@@ -175,6 +236,13 @@ class TorchFrontend(NativeFrontend):
 
     def scratch_allocator(self, size: int, device: int) -> Allocator:
         return functools.partial(_empty, (size,), (1,), torch.uint8, device)
+
+
+class SubclassFrontend(TorchFrontend):
+    """Subclasses with ordinary memory and a `__torch_function__`, which has to be offered every call."""
+
+    def signature(self, array: torch.Tensor) -> tuple[int, tuple[Any, ...]]:
+        raise LookupError
 
 
 frontend = TorchFrontend()

@@ -14,6 +14,7 @@ from ..runtime import memory, streams
 from .base import DeviceBuffer, NativeFrontend
 from .device_array import DeviceArray
 from .registry import frontend_of
+from .staging import downloaded
 
 _PLAIN = (bool, int, float, complex, list, tuple, range, np.generic)
 
@@ -34,10 +35,10 @@ def opened(addresses: range, on_device: bool, stream: int, writes: bool = False)
         streams.synchronise(stream)
 
 
-def read(address: int, spec: ArraySpec, on_device: bool, stream: int) -> np.ndarray:
-    span, dtype = spec.span, dtypes.numpy_dtype(spec.dtype)
-    with opened(range(address + span.start, address + span.stop), on_device, stream) as data:
-        return np.ndarray(spec.shape, dtype, data, -span.start, spec.strides) if span else np.empty(spec.shape, dtype)
+def read(buffer: DeviceBuffer, stream: int) -> np.ndarray:
+    """The values of a device array, as they are after the work that a stream holds."""
+    with (device := devices.device(buffer.device)).active():
+        return downloaded(buffer.address, buffer.spec, device, stream)
 
 
 def to_host(array: Any, name: str) -> np.ndarray:
@@ -45,10 +46,7 @@ def to_host(array: Any, name: str) -> np.ndarray:
     if isinstance(array, _PLAIN):
         return np.asarray(array)
     described = frontend_of(array, name).describe(array, name, writable=False)
-    if isinstance(described, np.ndarray):
-        return described
-    with devices.device(described.device).active():
-        return read(described.address, described.spec, True, described.stream)
+    return described if isinstance(described, np.ndarray) else read(described, described.stream)
 
 
 def like(values: np.ndarray, model: Any) -> Any:

@@ -1,9 +1,12 @@
 """What takes a call over, and calls the public functions back. Each is imported when it is first needed."""
 
+import contextlib
 import functools
 import importlib
 from collections.abc import Callable
 from typing import Any
+
+import wrapt
 
 from .. import dispatch
 from ..frontends import DeviceArray
@@ -28,6 +31,13 @@ def _traced(function: Callable[..., Any], arrays: Arguments, keywords: Arguments
     return traced(function, arrays, keywords)
 
 
+def _register_operators(torch: Any) -> None:
+    """An exported program names them before any call is made."""
+    with contextlib.suppress(AttributeError, ImportError, TypeError):  # a torch that is too old must still import
+        importlib.import_module(".torch_operators", __name__)
+
+
 def register() -> None:
     DeviceArray._product = gemm
     dispatch.takers.update({name: functools.partial(_first_call, name) for name in _MODULES}, **{TRACER: _traced})
+    wrapt.register_post_import_hook(_register_operators, "torch")

@@ -1,57 +1,49 @@
-"""Takes over the calls on torch tensors that are autocast, differentiated or traced."""
+"""Takes over the calls on torch tensors that are autocast, differentiated, traced or seen by a mode or a subclass."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
 
-from ..frontends.torch import TRACED_TYPES, autocast_dtype, is_differentiated
+from ..frontends.torch import check_storage, has_own_dispatch, is_differentiated, is_plain
+from ..frontends.torch_modes import hidden, is_intercepted, records_above_autograd, tracer
 from ..op import Arguments, Op
-from .gradients.convolutions import FILTERS
-from .torch_autograd import Call, differentiated, record, unfused_activation
+from . import torch_operators
+from .torch_autograd import Call, differentiated, record
+from .torch_casts import autocast_operands, casts_of, is_cast_inside
+from .torch_determinism import in_fixed_order
 from .torch_replay import Replays
 
-_FACTORS = frozenset(("a", "b", "x", "w", "features", "weight", "grad_out"))
 
-
-def tensors_in(arrays: Arguments) -> list[torch.Tensor]:
-    members = [member for given in arrays.values() for member in (given if type(given) is list else (given,))]
-    return [member for member in members if isinstance(member, torch.Tensor)]
-
-
-def _cast(given: Any) -> Any:
-    """The same object, if nothing is cast."""
-    if type(given) is list:
-        members = list(map(_cast, given))
-        return given if all(new is old for new, old in zip(members, given, strict=True)) else members
-    dtype = autocast_dtype(given) if isinstance(given, torch.Tensor) else None
-    return given.to(dtype) if dtype else given
-
-
-def autocast_factors(arrays: Arguments) -> Arguments:
-    """Those that autocast changes. As in torch, it leaves a call with `out` alone."""
-    if "out" in arrays or not torch._C._is_any_autocast_enabled():
-        return {}
-    return {name: cast for name, old in arrays.items() if name in _FACTORS and (cast := _cast(old)) is not old}
-
-
-def _filter_cast(arrays: Arguments) -> tuple[str, torch.dtype] | None:
-    name = next(filter(arrays.__contains__, FILTERS), "")
-    dtype = isinstance(own := arrays.get(name), torch.Tensor) and "out" not in arrays and autocast_dtype(own)
-    return (name, dtype) if dtype else None
+def _tensors_in(arrays: Arguments) -> Iterator[tuple[str, torch.Tensor]]:
+    for name, given in arrays.items():
+        named = ((f"{name}[{i}]", own) for i, own in enumerate(given)) if type(given) is list else [(name, given)]
+        yield from ((own_name, own) for own_name, own in named if isinstance(own, torch.Tensor))
 
 
 def take_over(function: Callable[..., Any], arrays: Arguments, keywords: Arguments) -> Any:
-    tensors = tensors_in(arrays)
-    if any(map(is_differentiated, tensors)):
-        cast = autocast_factors({name: array for name, array in arrays.items() if name not in FILTERS})
-        return differentiated(function, arrays | cast, keywords, _filter_cast(arrays))
-    arrays.update(cast := autocast_factors(arrays))
-    if not TRACED_TYPES.isdisjoint(map(type, tensors)):
-        from .torch_operators import as_operator
+    tensors = dict(_tensors_in(arrays))
+    types = set(map(type, tensors.values()))
+    if not (is_wrapped := any(map(has_own_dispatch, types))):
+        for name, tensor in tensors.items():
+            check_storage(tensor, name)  # before a cast reads it
+    if records_above_autograd():
+        return torch_operators.as_operator(function, arrays, keywords)
+    if any(map(is_differentiated, tensors.values())):
+        inner = {name: dtype for name, dtype in casts_of(arrays).items() if is_cast_inside(name, arrays[name])}
+        outer = autocast_operands({name: own for name, own in arrays.items() if name not in inner})
+        return differentiated(function, arrays | outer, keywords, tuple(inner.items()))
 
-        return as_operator(function, arrays, keywords)
-    return function(**arrays, **keywords) if cast else NotImplemented
+    arrays.update(cast := autocast_operands(arrays))
+    is_watched = is_intercepted() or not all(map(is_plain, types))
+    if is_wrapped or tracer() or (is_watched and torch_operators.has_operator(function, arrays, keywords)):
+        return torch_operators.as_operator(function, arrays, keywords)
+    if cast or is_intercepted():
+        with hidden():
+            return function(**arrays, **keywords)
+    return (
+        in_fixed_order(function, arrays, keywords) if torch.are_deterministic_algorithms_enabled() else NotImplemented
+    )
 
 
 class _Shortcut:
@@ -66,19 +58,20 @@ class _Shortcut:
         }
         self._names, self._slots = tuple(given), list(map(op.arrays.index, given))
         self._is_differentiated = any(map(is_differentiated, given.values()))
-        self._filter_cast = _filter_cast(given) if self._is_differentiated else None
-        factors = [name for name in given if name in _FACTORS and not (self._filter_cast and name in FILTERS)]
-        self._casts = [(self._names.index(name), dtype) for name in factors if (dtype := autocast_dtype(given[name]))]
+        self._casts = [(self._names.index(name), name, dtype) for name, dtype in casts_of(given).items()]
 
     def __call__(
         self, arrays: Sequence[Any], options: tuple[Any, ...], scalars: Sequence[complex], rows: int | None
     ) -> Any:
-        tensors = list(map(arrays.__getitem__, self._slots))
-        for place, dtype in self._casts:
-            tensors[place] = tensors[place].to(dtype)
-        if not (call := self._call) or scalars != self._scalars:
+        tensors, inner = list(map(arrays.__getitem__, self._slots)), []
+        for place, name, dtype in self._casts:
+            if self._is_differentiated and is_cast_inside(name, tensors[place]):
+                inner.append((name, dtype))
+            else:
+                tensors[place] = tensors[place].to(dtype)
+        if not (call := self._call) or scalars != self._scalars or tuple(inner) != call.inner_casts:
             keywords = self._op.named(options, scalars, None)
-            call = Call(self._op.function, keywords, self._names, self._filter_cast, self._replays, rows)
+            call = Call(self._op.function, keywords, self._names, tuple(inner), self._replays, rows)
             if not self._op.derived:  # such an option, a sparse map, changes within a signature and holds memory
                 self._call, self._scalars = call, scalars
         if self._is_differentiated:
@@ -87,13 +80,12 @@ class _Shortcut:
 
 
 def _is_plain(array: Any) -> bool:
-    is_real = isinstance(array, torch.Tensor) and type(array) not in TRACED_TYPES
-    return is_real and not (array.is_neg() or array.is_conj())
+    return isinstance(array, torch.Tensor) and is_plain(type(array)) and not (array.is_neg() or array.is_conj())
 
 
 def shortcut(op: Op, arrays: Sequence[Any], keywords: Arguments) -> _Shortcut | None:
-    """For a call with one new result, on plain tensors that all lie on one device."""
-    if op.listed_outputs is not None or arrays[-1] is not None or unfused_activation(keywords):
+    """For a call with one new result, on plain tensors that all lie on one device, and that no mode has to see."""
+    if op.listed_outputs is not None or arrays[-1] is not None or is_intercepted():
         return None
     given = [own for own in arrays if own is not None]
     return _Shortcut(op, arrays) if all(map(_is_plain, given)) and len({own.device for own in given}) == 1 else None

@@ -11,12 +11,12 @@ from typing import Any, NamedTuple
 import torch
 
 from .. import dispatch, settings
+from ..frontends.registry import by_type
 from ..op import Arguments
 from ..warm import WarmCall
 
 _MOST_LAYOUTS = 64
 _NO_OUT = (None,)
-_is_autocasting = torch._C._is_any_autocast_enabled
 
 
 class _Step(NamedTuple):
@@ -60,22 +60,28 @@ class Replay:
 
 
 class Replays:
-    """Of one signature, which fixes the tensors' shapes and dtypes, and the options."""
+    """Of one signature, which fixes the options and the shapes and dtypes that the forward call was given."""
 
     def __init__(self) -> None:
         self._steps: dict[Hashable, Steps] = {}
 
-    def of(self, tensors: Iterable[torch.Tensor], keywords: Arguments) -> Replay | None:
-        """No tensor may be a negated or conjugated view. None for those without memory, such as vmap's."""
-        facts = [get_ident(), settings.generation, _is_autocasting(), keywords["alpha"], keywords["beta"]]
-        addresses = [0]
+    def of(self, tensors: Iterable[torch.Tensor], keywords: Arguments, *others: Hashable) -> Replay | None:
+        """The replay for these tensors and any other facts, or None if they need the full path.
+
+        Each tensor's whole signature counts, since hooks can put anything in place of a gradient or a saved tensor.
+        """
+        facts, addresses = [get_ident(), settings.generation, keywords["alpha"], keywords["beta"], others], [0]
+        kmap = keywords.get("kmap")
         try:
             for tensor in tensors:
-                addresses.append(address := tensor.data_ptr())
-                facts += tensor.stride(), address % 16
-        except RuntimeError:
+                address, signature = by_type[type(tensor)].signature(tensor)
+                if kmap and len(shape := signature[0]) == 2:
+                    signature = shape[0] == kmap.in_count, shape[0] == kmap.out_count, shape[1], signature[1:]
+                addresses.append(address)
+                facts += signature, address % 16
+        except (LookupError, RuntimeError):
             return None
-        if kmap := keywords.get("kmap"):
+        if kmap:
             for links, layout, flips in (kmap._forward, kmap._backward):
                 addresses.append(links.data_ptr())
                 facts += layout, flips

@@ -1,7 +1,9 @@
 """alpha and beta, and what a kernel must know of them. This is on the warm path."""
 
+from dataclasses import dataclass
 from typing import Any
 
+from ..dispatch import is_traced
 from ..problem import Scalars
 from . import checks
 
@@ -9,19 +11,47 @@ _PLAIN_NUMBERS = (int, float)
 _ONES, _REAL = Scalars.ONES, Scalars.REAL
 
 
+class UnitScale(float):
+    """An alpha of 1 that came from a scale. Like any other scale, it makes the result of integer operands a float."""
+
+
+@dataclass(frozen=True, eq=False)
+class DynamicScalar:
+    """alpha or beta while a graph is traced, as an array without axes whose value is known only when that runs."""
+
+    array: Any
+    is_complex: bool
+
+    def conjugate(self) -> "DynamicScalar":
+        return DynamicScalar(self.array.conj_physical(), True) if self.is_complex else self
+
+
+def _checked(name: str, value: Any) -> tuple[Any, bool]:
+    """A scalar, and whether it is complex."""
+    if isinstance(value, DynamicScalar):
+        return value, value.is_complex
+    value = value if type(value) is UnitScale else checks.number(name, value)
+    return value, type(value) is complex
+
+
 def classified(alpha: Any, beta: Any, c: Any) -> tuple[complex, complex, Scalars]:
     if type(alpha) not in _PLAIN_NUMBERS or type(beta) not in _PLAIN_NUMBERS:
-        alpha, beta = checks.number("alpha", alpha), checks.number("beta", beta)
-        if type(alpha) is complex or (c is not None and type(beta) is complex):
+        if is_traced():  # the operator checks them
+            return alpha, beta, _REAL
+        (alpha, alpha_is_complex), (beta, beta_is_complex) = _checked("alpha", alpha), _checked("beta", beta)
+        if alpha_is_complex or (c is not None and beta_is_complex):
             return alpha, beta, Scalars.COMPLEX
+        if type(alpha) is UnitScale:
+            return alpha, beta, _REAL
     return alpha, beta, _ONES if alpha == 1 and (c is None or beta in (0, 1)) else _REAL
 
 
 def with_scales(alpha: complex, kind: Scalars, scale_a: Any, scale_b: Any) -> tuple[complex, Scalars, Any, Any]:
-    """A scale that is a number becomes part of alpha."""
+    """A scale that is a number becomes part of alpha. Under a tracer, the operator sees to that."""
     scales = {"scale_a": scale_a, "scale_b": scale_b}
     for name, scale in scales.items():
-        if scale is not None and checks.is_number(scale):
+        if scale is not None and not is_traced() and checks.is_number(scale):
             alpha, scales[name] = alpha * checks.number(name, scale), None
             kind = Scalars.COMPLEX if type(alpha) is complex else max(kind, _REAL)
+            alpha = UnitScale(1) if alpha == 1 and kind is _REAL else alpha
     return alpha, kind, scales["scale_a"], scales["scale_b"]

@@ -6,27 +6,24 @@ On the GPU an array is gapless, in C order and native-endian. On the host it may
 
 import collections
 import contextlib
-import functools
 import itertools
 import os
 from collections.abc import Iterator
-from concurrent.futures import Future, ThreadPoolExecutor, wait
+from concurrent.futures import Future, wait
 from typing import Any
 
 import numpy as np
 
 from . import memory, pinned, streams
 from .driver import call, cu
+from .threads import ThreadPool
 
 _SMALLEST_CONVEYED = 8 << 20
 """Below this many bytes, the driver's own staging is quicker than waking the threads."""
 _SMALLEST_PIECE, _LARGEST_PIECE = 2 << 20, 4 << 20
 _THREADS, _SLOTS, _SLOTS_ON_THE_BUS = 8, 12, 2
 
-
-@functools.cache
-def _copiers() -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(min(_THREADS, len(os.sched_getaffinity(0))), "cutlass_ops-copy")
+_copiers = ThreadPool(min(_THREADS, len(os.sched_getaffinity(0))), "copy")
 
 
 def _is_plain(array: np.ndarray) -> bool:
@@ -81,9 +78,7 @@ def _ring(space: np.ndarray, array: np.ndarray, stream: int) -> Iterator[Iterato
 
 
 def _space_for(array: np.ndarray) -> np.ndarray | None:
-    if array.nbytes < _SMALLEST_CONVEYED or (_is_plain(array) and pinned.holds(array.ctypes.data)):
-        return None
-    return pinned.lease(_SLOTS * _LARGEST_PIECE)
+    return None if array.nbytes < _SMALLEST_CONVEYED else pinned.lease(_SLOTS * _LARGEST_PIECE)
 
 
 def upload(target: int, array: np.ndarray, stream: int) -> None:
@@ -104,7 +99,7 @@ def upload(target: int, array: np.ndarray, stream: int) -> None:
             if len(filling) == _SLOTS - _SLOTS_ON_THE_BUS:
                 send(*filling.popleft())
             slot.await_crossing()
-            slot.copy = _copiers().submit(np.copyto, slot.like(piece), piece)
+            slot.copy = _copiers.submit(np.copyto, slot.like(piece), piece)
             filling.append((slot, target, piece.nbytes))
             target += piece.nbytes
         while filling:
@@ -123,7 +118,7 @@ def download(array: np.ndarray, source: int, stream: int) -> None:
 
     def receive(slot: _Slot, piece: np.ndarray) -> None:
         slot.await_crossing()
-        slot.copy = _copiers().submit(np.copyto, piece, slot.like(piece))
+        slot.copy = _copiers.submit(np.copyto, piece, slot.like(piece))
 
     crossing = collections.deque[tuple[_Slot, np.ndarray]]()
     with _ring(space, array, stream) as pieces:

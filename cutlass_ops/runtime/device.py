@@ -37,7 +37,11 @@ class Device:
             )
         self.ordinal = ordinal
         self.gpu = describe(ordinal)
-        self.context = int(call("cuDevicePrimaryCtxRetain", call("cuDeviceGet", ordinal)))
+
+    @functools.cached_property
+    def context(self) -> int:
+        """Opened on first use, since a context takes hundreds of megabytes of a GPU that may not be the caller's."""
+        return int(call("cuDevicePrimaryCtxRetain", call("cuDeviceGet", self.ordinal)))
 
     def activate(self) -> None:
         """Bind the context, which a new thread lacks. `deactivate` restores the caller's."""
@@ -76,10 +80,9 @@ def current_device() -> Device:
 
 
 def ordinal_of_pointer(address: int) -> int | None:
-    """The GPU whose memory this is, or None if CUDA does not know the address."""
-    with current_device().active():
-        attribute = cu.CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL
-        status, ordinal = cu.cuPointerGetAttribute(attribute, address)
+    """The GPU whose memory this is, or None if CUDA does not know the address. It needs no context."""
+    driver.require()
+    status, ordinal = cu.cuPointerGetAttribute(cu.CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, address)
     return None if status else int(ordinal)
 
 

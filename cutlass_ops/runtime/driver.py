@@ -29,7 +29,7 @@ _started_in: int | None = None
 
 
 def failure(function: str, status: int) -> CudaError:
-    if status == _NOT_INITIALIZED and _started_in != os.getpid():
+    if status == _NOT_INITIALIZED and not is_started():
         return CudaError(_FORKED)
     _, meaning = cu.cuGetErrorString(cu.CUresult(status))
     kind = OutOfMemoryError if status == _OUT_OF_MEMORY else CudaError
@@ -69,10 +69,15 @@ def version() -> int:
     return call("cuDriverGetVersion")
 
 
+def is_started() -> bool:
+    """Whether CUDA was started by this very process, and not by the parent of a fork."""
+    return _started_in == os.getpid()
+
+
 def require() -> None:
     if reason := why_absent():
         raise NoDeviceError(f"a GPU is needed, but {reason}. `cutlass-ops doctor` says more")
-    if _started_in != os.getpid():
+    if not is_started():
         raise CudaError(_FORKED)
 
 

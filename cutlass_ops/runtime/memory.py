@@ -54,6 +54,13 @@ def free(address: int, stream: int) -> None:
     call("cuMemFreeAsync", address, stream)
 
 
+def give_back(device: Device, size: int, stream: int) -> None:
+    """Hands bytes that were freed on a stream from the pool to other libraries. It waits for that stream."""
+    reserved, _ = pool_bytes(device)
+    streams.synchronise(stream)
+    call("cuMemPoolTrimTo", _pool(device), max(0, reserved - size))
+
+
 @contextlib.contextmanager
 def temporary(device: Device, size: int, stream: int) -> Iterator[int]:
     address = allocate(device, size, stream)
@@ -76,6 +83,15 @@ def download(host_address: int, source: int, size: int, stream: int) -> None:
 
 def copy(target: int, source: int, size: int, stream: int) -> None:
     call("cuMemcpyDtoDAsync", target, source, size, stream)
+
+
+def copy_rows(target: int, target_pitch: int, source: int, pitch: int, size: int, rows: int, stream: int) -> None:
+    """Copies `size` bytes of each row."""
+    copy = cu.CUDA_MEMCPY2D()
+    copy.srcMemoryType = copy.dstMemoryType = cu.CUmemorytype.CU_MEMORYTYPE_DEVICE
+    copy.dstDevice, copy.dstPitch, copy.srcDevice, copy.srcPitch = target, target_pitch, source, pitch
+    copy.WidthInBytes, copy.Height = size, rows
+    call("cuMemcpy2DAsync", copy, stream)
 
 
 def fill(target: int, byte: int, size: int, stream: int) -> None:

@@ -25,18 +25,21 @@ _SHARE_FOR_RESULTS = 0.75
 
 
 class _Block:
-    def __init__(self, size: int) -> None:
+    def __init__(self, size: int, is_pinned: bool) -> None:
+        self.is_pinned = is_pinned
         self.mapping = mmap.mmap(-1, size, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)
         with contextlib.suppress(OSError):
             self.mapping.madvise(mmap.MADV_HUGEPAGE)
         self.address, self.size, self.era = np.frombuffer(self.mapping, np.uint8).ctypes.data, size, _era
-        with streams.outside_any_capture():
-            call("cuMemHostRegister", self.address, size, cu.CU_MEMHOSTREGISTER_PORTABLE)
+        if is_pinned:
+            with streams.outside_any_capture():
+                call("cuMemHostRegister", self.address, size, cu.CU_MEMHOSTREGISTER_PORTABLE)
 
     def release(self) -> None:
         _blocks.remove(self)
-        with streams.outside_any_capture():
-            call("cuMemHostUnregister", self.address)
+        if self.is_pinned:
+            with streams.outside_any_capture():
+                call("cuMemHostUnregister", self.address)
 
 
 _lock, _eras = threading.Lock(), itertools.count()
@@ -59,21 +62,22 @@ def reserved_bytes() -> int:
     return sum(block.size for block in _blocks)
 
 
-def _take(size: int, share: float) -> _Block | None:
+def _take(size: int, is_pinned: bool) -> _Block | None:
+    share = 1 if is_pinned else _SHARE_FOR_RESULTS
     while _returned:
         _idle.append(_returned.popleft())
     limit = settings.pinned_limit_bytes()
     if reserved_bytes() - sum(block.size for block in _idle) + size > share * limit:
         return None
     for block in reversed(_idle):
-        if block.size == size and block.era == _era:
+        if (block.size, block.is_pinned, block.era) == (size, is_pinned, _era):
             _idle.remove(block)
             return block
     _idle.sort(key=lambda block: block.era)
     while _idle and (_idle[0].era != _era or reserved_bytes() + size > limit):
         _idle.pop(0).release()
     try:
-        _blocks.append(_Block(size))
+        _blocks.append(_Block(size, is_pinned))
     except (CudaError, OSError):  # the system has its own limit
         return None
     return _blocks[-1]
@@ -83,13 +87,9 @@ def lease(size: int, is_result: bool = False) -> np.ndarray | None:
     """Bytes that go back to the pool with their last view, or None if it has no room. Needs an active device."""
     grain = max(mmap.PAGESIZE, (1 << (size - 1).bit_length()) // (2 * _SIZES_PER_DOUBLING))
     with _lock:
-        block = _take(size + -size % grain, _SHARE_FOR_RESULTS if is_result else 1)
+        block = _take(size + -size % grain, is_pinned=not is_result)
     if block is None:
         return None
     leased = np.frombuffer(block.mapping, np.uint8, size)
     weakref.finalize(leased, _returned.append, block)
     return leased
-
-
-def holds(address: int) -> bool:
-    return any(0 <= address - block.address < block.size and block.era == _era for block in tuple(_blocks))

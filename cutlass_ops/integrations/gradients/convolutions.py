@@ -12,19 +12,10 @@ from ...op import Arguments
 from ...ops import conv
 from ...ops.conv_geometry import is_channels_last, whole_numbers
 from ...tuning.hints import Hint
-from .epilogue import TERMS, factor_keywords, like_factor, of_term
+from .epilogue import TERMS, factor_keywords, for_real_operands, like_factor, of_term
 
 _FORWARD = {3: conv.conv1d, 4: conv.conv2d, 5: conv.conv3d}
 """By the filter's rank."""
-FILTERS = "w", "weight"
-
-
-def _keywords(name: str, grad: Tensor, call: Arguments, is_conjugated: bool = False) -> Arguments:
-    """A filter that autocast has narrowed gets its gradient in the dtype that it had before."""
-    keywords = factor_keywords(call[name], grad, call, is_conjugated)
-    if name in FILTERS and "filter_dtype" in call and not grad.is_complex():
-        keywords["out_dtype"] = call["filter_dtype"]
-    return keywords
 
 
 def _solved(name: str, x: Tensor, w: Tensor, y: Tensor, call: Arguments, keywords: Arguments) -> Tensor:
@@ -48,27 +39,27 @@ def of_forward(name: str, grad: Tensor, call: Arguments) -> Tensor:
     if name in TERMS:
         return _of_term(name, grad, call)
     own = call[name]
-    return like_factor(_solved(name, call["x"], call["w"], grad, call, _keywords(name, grad, call)), own)
+    return like_factor(_solved(name, call["x"], call["w"], grad, call, factor_keywords(name, grad, call)), own)
 
 
 def of_grad_input(name: str, grad: Tensor, call: Arguments) -> Tensor:
     if name in TERMS:
         return of_term(name, grad, call)
-    keywords = _keywords(name, grad, call, is_conjugated=name == "w")
+    keywords = factor_keywords(name, grad, call, is_conjugated=name == "w")
     return like_factor(_solved(name, grad, call["w"], call["grad_out"], call, keywords), call[name])
 
 
 def of_grad_weight(name: str, grad: Tensor, call: Arguments) -> Tensor:
     if name in TERMS:
         return of_term(name, grad, call)
-    keywords = _keywords(name, grad, call, is_conjugated=name == "x")
+    keywords = factor_keywords(name, grad, call, is_conjugated=name == "x")
     return like_factor(_solved(name, call["x"], grad, call["grad_out"], call, keywords), call[name])
 
 
 def of_transposed(name: str, grad: Tensor, call: Arguments) -> Tensor:
     if name in TERMS:
         return _of_term(name, grad, call)
-    x, w, keywords = call["x"], call["w"], _keywords(name, grad, call)
+    x, w, keywords = call["x"], call["w"], factor_keywords(name, grad, call)
     axes = w.ndim - 2
     extras, strides = (whole_numbers(key, call[key], axes, 0) for key in ("output_padding", "stride"))
     # An output_padding of a stride or more makes room for pixels that x does not have.
@@ -86,8 +77,10 @@ def of_sparse(name: str, grad: Tensor, call: Arguments) -> Tensor:
     """Of any of the three. The array that a call lacks is the one it computed."""
     if name in TERMS:
         return of_term(name, grad, call)
+    if grad.is_complex():
+        grad, call = for_real_operands(grad, call)
     x, w, y = call.get("features", grad), call.get("weight", grad), call.get("grad_out", grad)
-    keywords = _keywords(name, grad, call)
+    keywords = factor_keywords(name, grad, call)
     if name == "features":
         return sparse.conv_grad_input(w, y, call["kmap"], **keywords)
     if name == "weight":
