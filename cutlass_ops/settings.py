@@ -66,7 +66,7 @@ def _bytes_in(variable: str, default: int, least: int) -> int:
 
 
 def cache_limit_bytes() -> int:
-    """The most that the kernel cache, and apart from it the tuning store, may hold."""
+    """The most that the kernel cache may hold."""
     return _bytes_in(CACHE_MB, 256 << 20, least=1)
 
 

@@ -8,6 +8,7 @@ import itertools
 import sys
 from pathlib import Path
 
+from cutlass_ops.cli import outputs
 from cutlass_ops.cli.shape import Shape
 from cutlass_ops.kernels.planners import planner_for
 from cutlass_ops.runtime.device import current_device
@@ -22,6 +23,7 @@ KEPT_TIMINGS = 8
 
 def main() -> None:
     (output,), device, table = sys.argv[1:], current_device(), []
+    outputs.check_writable(Path(output))
     for m, n, k, layout in itertools.product(ROWS, WIDTHS, WIDTHS, ("row", "column")):
         shape = Shape(m, n, k, b_layout=layout)
         problem = shape.lowered("bfloat16").problem
@@ -34,7 +36,7 @@ def main() -> None:
             record,
             dataclasses.replace(record, kind=planner_for(shape.lowered("float16").problem, device.gpu).kind),
         ]
-    Path(output).write_bytes(records.dump(table))
+    outputs.write(Path(output), records.dump(table))
 
 
 if __name__ == "__main__":

@@ -87,7 +87,7 @@ def device_library(request):
 
 class FolderAt(files.CacheFolder):
     def __init__(self, path):
-        super().__init__("")
+        vars(self).update(vars(store.folder), _in_memory={})  # the real store's rules
         self._path = path
 
     @property

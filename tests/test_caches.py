@@ -160,19 +160,18 @@ def test_the_key_covers_source_architecture_flags_headers_and_compiler(tmp_path,
     assert all(part in toolchain.identity() for part in ("NVRTC 13", "CCCL 3", "CUDA headers 13", "CUTLASS 4"))
 
 
-@pytest.mark.parametrize("subfolder", ["kernels/v1", "tuning/v1"])
-def test_the_size_cap_evicts_the_least_recently_used(cache, monkeypatch, subfolder):
+def test_the_size_cap_evicts_the_least_recently_used_kernels(cache, monkeypatch):
     monkeypatch.setenv("CUTLASS_OPS_CACHE_MB", str(3500 / 2**20))
-    folder = files.CacheFolder(subfolder)
-    for age, name in enumerate(["g/a", "g/b", "g/c"]):
+    folder, (a, b, c, d) = kernel_cache.folder, (f"{name}-{'0' * 32}.cubin" for name in "abcd")
+    for age, name in enumerate([a, b, c]):
         folder.write(name, bytes(1000))
         os.utime(folder.path / name, (age, age))
-    abandoned = folder.path / "g" / ".dead.part"
+    abandoned = folder.path / f".{'0' * 32}.part"
     abandoned.touch()
     os.utime(abandoned, (0, 0))
-    folder.read("g/a")
-    folder.write("g/d", bytes(1000))
-    assert [path.name for path in entries(cache)] == ["a", "c", "d"]
+    folder.read(a)
+    folder.write(d, bytes(1000))
+    assert [path.name for path in entries(cache)] == [a, c, d]
 
 
 def test_workers_compile_for_a_script_without_a_main_guard(cache, tmp_path):

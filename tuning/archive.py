@@ -1,6 +1,7 @@
 """Exports: a zip file that takes tuning results, and compiled kernels, to another machine."""
 
 import io
+import lzma
 import zipfile
 import zlib
 from pathlib import Path
@@ -8,7 +9,6 @@ from typing import NamedTuple
 
 from .. import settings
 from ..runtime import kernel_cache
-from ..runtime.files import write_atomically
 from . import records, store
 
 _RECORDS = "tuning.json"
@@ -21,17 +21,16 @@ class Counts(NamedTuple):
     kernels: int
 
 
-def export_to(path: Path, with_kernels: bool) -> Counts:
+def export(with_kernels: bool) -> tuple[bytes, Counts]:
+    """The cache as a zip file. Raises OSError if any of it cannot be read."""
     stored, kernels, packed = store.everything(), 0, io.BytesIO()
     with zipfile.ZipFile(packed, "w", zipfile.ZIP_DEFLATED) as archive:
         archive.writestr(_RECORDS, records.dump(stored))
-        for name in sorted(kernel_cache.folder.on_disk()) if with_kernels else ():
-            entry = kernel_cache.folder.read(name)
-            if entry and kernel_cache.cubin_in(name, entry):
+        for name, entry in kernel_cache.folder.contents() if with_kernels else ():
+            if kernel_cache.cubin_in(name, entry):
                 archive.writestr(_KERNELS + name, entry)
                 kernels += 1
-    write_atomically(path, packed.getvalue())
-    return Counts(len(stored), kernels)
+    return packed.getvalue(), Counts(len(stored), kernels)
 
 
 def _unpack(data: bytes, with_kernels: bool) -> tuple[list[records.Record], dict[str, bytes]]:
@@ -46,7 +45,7 @@ def _unpack(data: bytes, with_kernels: bool) -> tuple[list[records.Record], dict
             found = records.load(archive.read(_RECORDS))
             members = [name for name in archive.namelist() if name.startswith(_KERNELS) and name != _KERNELS]
             kernels = {name.removeprefix(_KERNELS): archive.read(name) for name in members if with_kernels}
-    except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError) as error:
+    except (zipfile.BadZipFile, zlib.error, lzma.LZMAError, OSError, EOFError, RuntimeError) as error:
         raise ValueError(f"it is damaged ({error})") from None
     for name, entry in kernels.items():
         if not (kernel_cache.ENTRY_NAME.fullmatch(name) and kernel_cache.cubin_in(name, entry)):
@@ -59,12 +58,11 @@ def import_from(path: Path, with_kernels: bool) -> Counts:
     try:
         found, kernels = _unpack(path.read_bytes(), with_kernels)
         entries = {store.entry_name(record): records.dump([record]) for record in found}
-        batches = (store.folder, entries), (kernel_cache.folder, kernels)
-        if any(sum(map(len, batch.values())) > settings.cache_limit_bytes() for _, batch in batches):
-            raise ValueError(f"it is larger than the cache may be; raise {settings.CACHE_MB}")
+        if sum(map(len, kernels.values())) > settings.cache_limit_bytes():
+            raise ValueError(f"its kernels are larger than the cache may be; raise {settings.CACHE_MB}")
     except ValueError as error:
         raise ValueError(f"{path} was not imported: {error}") from None
-    for folder, batch in batches:
+    for folder, batch in ((store.folder, entries), (kernel_cache.folder, kernels)):
         for name, entry in batch.items():
             folder.write_to_disk(name, entry)
         folder.trim()

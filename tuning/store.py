@@ -15,9 +15,12 @@ from .hints import Hint, bucket
 from .records import Record
 
 _TABLES = Path(__file__).with_name("tables")
-_ENTRY_NAME = re.compile(r"[0-9a-f]{16}/([1-9]\d*)x([1-9]\d*)x([1-9]\d*)x([1-9]\d*)\.json", re.ASCII)
+_GROUP_NAME = re.compile(r"[0-9a-f]{16}")
+_ENTRY_NAME = re.compile(rf"{_GROUP_NAME.pattern}/([1-9]\d*)x([1-9]\d*)x([1-9]\d*)x([1-9]\d*)\.json", re.ASCII)
 
-folder = CacheFolder(f"tuning/v{records.VERSION}")
+# A kernel can be compiled again to the same bits. A measurement cannot be repeated, and its split decides the
+# bits of a result, so none is ever evicted.
+folder = CacheFolder(f"tuning/v{records.VERSION}", _ENTRY_NAME, _GROUP_NAME, capped=False)
 
 
 def _group(gpu: str, kind: str) -> str:
@@ -28,10 +31,10 @@ def entry_name(record: Record) -> str:
     return f"{_group(record.gpu, record.kind)}/{'x'.join(map(str, record.sizes))}.json"
 
 
-def _read(name: str) -> Record | None:
-    """None if the entry is gone or damaged; measuring again then replaces it."""
+def _record_in(name: str, entry: bytes | None) -> Record | None:
+    """The record of an entry. None if the entry is gone or damaged; measuring again then replaces it."""
     try:
-        (record,) = records.load(folder.read(name) or b"")
+        (record,) = records.load(entry or b"")
     except ValueError:
         return None
     return record if entry_name(record) == name else None
@@ -42,7 +45,8 @@ def save(record: Record) -> None:
 
 
 def everything() -> list[Record]:
-    return [record for name in sorted(folder.on_disk()) if (record := _read(name))]
+    """All of the user's records. Raises OSError if any cannot be read."""
+    return [record for name, entry in folder.contents() if (record := _record_in(name, entry))]
 
 
 def _nearest_first(measured: Iterable[Sizes], sizes: Sizes, hint: Hint | None) -> list[Sizes]:
@@ -57,7 +61,8 @@ def stored(gpu: str, kind: str, sizes: Sizes, hint: Hint | None) -> Iterator[Rec
     """The user's records in the same bucket, nearest first."""
     matches = filter(None, map(_ENTRY_NAME.fullmatch, folder.names(_group(gpu, kind))))
     names = {Sizes(*map(int, match.groups())): match.string for match in matches}
-    return filter(None, (_read(names[other]) for other in _nearest_first(names, sizes, hint)))
+    nearest = (names[other] for other in _nearest_first(names, sizes, hint))
+    return filter(None, (_record_in(name, folder.read(name)) for name in nearest))
 
 
 @functools.cache

@@ -11,10 +11,8 @@ from rich.progress import track
 
 from .. import __version__, backend, settings
 from ..runtime.device import current_device
-from ..runtime.files import write_atomically
-from . import results, shapes, sparse_bench
+from . import outputs, results, shapes, sparse_bench
 from .layer import Layer
-from .outputs import check_writable
 from .tune import tune_shape
 
 _PLOT_FORMATS = ("png", "svg", "pdf")
@@ -37,11 +35,13 @@ def _require(package: str, purpose: str) -> None:
 
 def _check_outputs(options: argparse.Namespace) -> None:
     for path in filter(None, (options.json, options.plot)):
-        check_writable(path)
+        outputs.check_writable(path)
         for source, kind in ((options.shapes, "shape"), (options.voxels, "voxel")):
             if source and path.exists() and path.samefile(source):
                 raise ValueError(f"{path} is the {kind} file; name another file")
     if options.plot:
+        if options.json and outputs.target_of(options.json) == outputs.target_of(options.plot):
+            raise ValueError(f"--json and --plot both name {options.plot}; name two files")
         if options.plot.suffix.lower()[1:] not in _PLOT_FORMATS:
             raise ValueError(f"{options.plot} must end in .png, .svg or .pdf")
         _require("matplotlib", "--plot")
@@ -86,7 +86,7 @@ def run(options: argparse.Namespace) -> int:
     call = "conv2d" if of_layers else "a @ b"
     print(f"host time of a warm call: {host['ours']:.1f} us, and {host['torch']:.1f} us for torch's {call}")
     if options.json:
-        write_atomically(options.json, results.as_json(found, {**context, "host_microseconds": host}))
+        outputs.write(options.json, results.as_json(found, {**context, "host_microseconds": host}))
     if options.plot:
-        write_atomically(options.plot, results.as_plot(found, title, options.plot.suffix.lower()[1:]))
+        outputs.write(options.plot, results.as_plot(found, title, options.plot.suffix.lower()[1:]))
     return 0 if all(result.is_right for result in found) else 1

@@ -3,11 +3,12 @@
 import argparse
 from pathlib import Path
 
+from .. import settings
 from ..runtime import kernel_cache
 from ..runtime.files import cache_root
 from ..tables import table_as_text
 from ..tuning import archive, store
-from .outputs import check_writable
+from . import outputs
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -33,15 +34,27 @@ def _list() -> None:
     print(f"{len(stored)} tuned problems and {len(kernels)} kernels ({megabytes:.1f} MB) in {cache_root()}")
 
 
+def _export(path: Path, with_kernels: bool) -> None:
+    outputs.check_writable(path)
+    try:
+        packed, counts = archive.export(with_kernels)
+    except OSError as error:
+        raise OSError(f"{path} was not written, since the cache cannot be read: {error}") from error
+    if not any(counts) and path.exists() and path.stat().st_size:
+        raise ValueError(
+            f"{path} was kept, since the cache in {cache_root()} has nothing to export; check {settings.CACHE_DIR}"
+        )
+    outputs.write(path, packed)
+    print(f"exported {counts.records} tuned problems and {counts.kernels} kernels to {path}")
+
+
 def run(options: argparse.Namespace) -> int:
     if options.action == "clear":
         records = 0 if options.only == "kernels" else store.folder.clear()
         kernels = 0 if options.only == "tuning" else kernel_cache.folder.clear()
         print(f"removed {records} tuned problems and {kernels} kernels")
     elif options.action == "export":
-        check_writable(options.file)
-        counts = archive.export_to(options.file, not options.no_kernels)
-        print(f"exported {counts.records} tuned problems and {counts.kernels} kernels to {options.file}")
+        _export(options.file, not options.no_kernels)
     elif options.action == "import":
         counts = archive.import_from(options.file, not options.no_kernels)
         print(f"imported {counts.records} tuned problems and {counts.kernels} kernels")

@@ -61,8 +61,11 @@ def _cache() -> str:
             probe.write(b"probe")
     except OSError as error:
         raise CudaError(f"it cannot be written ({error}). Set {settings.CACHE_DIR} to a writable folder") from None
-    counts = f"{len(kernel_cache.folder.on_disk())} kernels and {len(store.folder.on_disk())} tuned problems"
-    return f"{root} holds {counts}, up to {limit / 2**20:g} MB of each"
+    try:
+        kernels, records = len(kernel_cache.folder.on_disk()), len(store.folder.on_disk())
+    except OSError as error:
+        raise CudaError(f"it cannot be read ({error}). Set {settings.CACHE_DIR} to a folder of your own") from None
+    return f"{root} holds {kernels} kernels, up to {limit / 2**20:g} MB, and {records} tuned problems"
 
 
 _CHECKS = {

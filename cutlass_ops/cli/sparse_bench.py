@@ -5,9 +5,9 @@ import contextlib
 import json
 from typing import Any
 
-from ..runtime.files import write_atomically
 from ..tables import table_as_text
 from ..tuning.selector import autotune
+from . import outputs
 from .results import FORMAT, VERSION
 from .voxels import Voxels, generated_surface, read_voxels
 
@@ -47,5 +47,5 @@ def run(options: argparse.Namespace, voxels: Voxels, title: str, context: dict[s
     if options.json:
         results = [{**row._asdict(), "ratio": row.ratio} for row in rows]
         document = {"format": FORMAT, "version": VERSION, **context, "voxels": len(voxels.indices), "results": results}
-        write_atomically(options.json, json.dumps(document, indent=1).encode() + b"\n")
+        outputs.write(options.json, json.dumps(document, indent=1).encode() + b"\n")
     return 0 if all(row.is_right for row in rows) else 1

@@ -1,22 +1,25 @@
 """The cache folder, which many processes share and any of which may die at any moment.
 
 An entry is one file, written under a temporary name and renamed. So there are no locks, and a
-reader sees a whole entry or none.
+reader sees a whole entry or none. Users may keep files and links there too, which are never removed.
 """
 
 import contextlib
 import os
+import re
+import stat
 import threading
 import time
 import uuid
 import warnings
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import platformdirs
 
 from .. import settings
 
-_UNFINISHED = ".part"
+_UNFINISHED = re.compile(r"\.[0-9a-f]{32}\.part")
 _ABANDONED_SECONDS = 600
 
 
@@ -31,10 +34,12 @@ def cache_root() -> Path | None:
     return root if root.is_absolute() else None
 
 
-def write_atomically(path: Path, data: bytes) -> None:
-    unfinished = path.with_name(f".{uuid.uuid4().hex}{_UNFINISHED}")
+@contextlib.contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yield a temporary name to write to, which is renamed to `path` if the block succeeds and removed if not."""
+    unfinished = path.with_name(f".{uuid.uuid4().hex}.part")
     try:
-        unfinished.write_bytes(data)
+        yield unfinished
         unfinished.replace(path)
     except BaseException:
         with contextlib.suppress(OSError):
@@ -42,14 +47,42 @@ def write_atomically(path: Path, data: bytes) -> None:
         raise
 
 
+def _listing(folder: Path) -> list[str]:
+    """The names in a folder. One that does not exist is empty, but one that cannot be read raises OSError."""
+    try:
+        return os.listdir(folder)
+    except FileNotFoundError:
+        if any(place.is_symlink() and not place.exists() for place in (folder, *folder.parents)):
+            raise  # a link to a disk that is not mounted, say
+        return []
+
+
+def _regular_files(paths: Iterable[Path]) -> dict[Path, os.stat_result]:
+    files = {}
+    for path in paths:
+        with contextlib.suppress(FileNotFoundError):  # another process may have just removed it
+            if stat.S_ISREG((status := path.lstat()).st_mode):
+                files[path] = status
+    return files
+
+
 _warned = threading.Lock()  # taken once, by the first thread to warn
 
 
 class CacheFolder:
-    """Named entries under a size cap. What the disk will not take is kept in memory instead."""
+    """One kind of entry in the cache. What the disk will not take is kept in memory instead.
 
-    def __init__(self, subfolder: str) -> None:
-        self._subfolder = subfolder
+    Args:
+        subfolder: where the entries lie, under the cache's root.
+        entry_name: matches the name of every entry, and so tells them from a user's files.
+        group_name: matches the folders that hold the entries, if these are named `group/file`.
+        capped: whether the least recently used entries are evicted at the size cap.
+    """
+
+    def __init__(
+        self, subfolder: str, entry_name: re.Pattern[str], group_name: re.Pattern[str] | None = None, *, capped: bool
+    ) -> None:
+        self._subfolder, self._entry_name, self._group_name, self._capped = subfolder, entry_name, group_name, capped
         self._in_memory: dict[str, bytes] = {}
 
     @property
@@ -65,7 +98,7 @@ class CacheFolder:
         except OSError:
             return None
         with contextlib.suppress(OSError):
-            os.utime(self.path / name)  # the least recently used entries are evicted first
+            os.utime(self.path / name, follow_symlinks=False)  # the least recently used entries are evicted first
         return data
 
     def write(self, name: str, data: bytes) -> None:
@@ -87,7 +120,8 @@ class CacheFolder:
         if self.path is None:
             raise OSError("this user has no home folder")
         (self.path / name).parent.mkdir(parents=True, exist_ok=True)
-        write_atomically(self.path / name, data)
+        with replacing(self.path / name) as unfinished:
+            unfinished.write_bytes(data)
         self._in_memory.pop(name, None)
 
     def names(self, group: str) -> set[str]:
@@ -97,36 +131,55 @@ class CacheFolder:
             names.update(f"{group}/{name}" for name in (os.listdir(self.path / group) if self.path else ()))
         return names
 
-    def on_disk(self) -> dict[str, os.stat_result]:
-        return {name: status for name, status in self._files().items() if not name.endswith(_UNFINISHED)}
+    def contents(self) -> Iterator[tuple[str, bytes]]:
+        """The name and data of each entry that `read` finds on disk. Raises OSError rather than leave one out."""
+        for name, path in sorted(self._paths(through_links=True)):
+            if self._entry_name.fullmatch(name) and path.is_file():
+                with contextlib.suppress(FileNotFoundError):  # another process may have just removed it
+                    yield name, path.read_bytes()
+
+    def on_disk(self) -> dict[Path, os.stat_result]:
+        """The files of the entries, without any that a user has linked in."""
+        return _regular_files(path for name, path in self._paths() if self._entry_name.fullmatch(name))
 
     def trim(self) -> None:
-        files, limit = self._files(), settings.cache_limit_bytes()
-        total = sum(status.st_size for status in files.values())
-        for name, status in sorted(files.items(), key=lambda entry: entry[1].st_mtime_ns):
-            unfinished = name.endswith(_UNFINISHED)
-            if time.time() - status.st_mtime > _ABANDONED_SECONDS if unfinished else total > limit:
-                with contextlib.suppress(OSError):
-                    self._remove(name)
-                total -= status.st_size
+        """Evict the least recently used entries until the rest fit under the cap, if there is one."""
+        if not self._capped:
+            return
+        limit = settings.cache_limit_bytes()
+        with contextlib.suppress(OSError):
+            self._remove_abandoned_writes()
+        with contextlib.suppress(OSError):
+            files = self.on_disk()
+            total = sum(status.st_size for status in files.values())
+            for path, status in sorted(files.items(), key=lambda file: file[1].st_mtime_ns):
+                if total > limit:
+                    with contextlib.suppress(OSError):
+                        path.unlink()
+                    total -= status.st_size
 
     def clear(self) -> int:
-        """Returns how many entries there were."""
+        """Remove every entry, and return how many there were."""
         self._in_memory.clear()
-        names = self.on_disk()
-        for name in names:
-            self._remove(name)
-        return len(names)
+        files = self.on_disk()
+        for path in files:
+            path.unlink(missing_ok=True)
+        self._remove_abandoned_writes()
+        return len(files)
 
-    def _remove(self, name: str) -> None:
-        if self.path:
-            (self.path / name).unlink(missing_ok=True)
+    def _remove_abandoned_writes(self) -> None:
+        unfinished = _regular_files(path for _, path in self._paths() if _UNFINISHED.fullmatch(path.name))
+        for path, status in unfinished.items():
+            if time.time() - status.st_mtime > _ABANDONED_SECONDS:
+                path.unlink(missing_ok=True)
 
-    def _files(self) -> dict[str, os.stat_result]:
-        root, files = self.path, {}
-        for folder, _, names in os.walk(root) if root else ():
-            prefix = os.path.relpath(folder, root)
-            for name in names:
-                with contextlib.suppress(OSError):  # another process may have just removed it
-                    files[name if prefix == "." else f"{prefix}/{name}"] = os.stat(os.path.join(folder, name))
-        return files
+    def _paths(self, through_links: bool = False) -> Iterator[tuple[str, Path]]:
+        """The name and path of everything in the folders where entries are written."""
+        if (root := self.path) is None:
+            return
+        for name in _listing(root):
+            path = root / name
+            if self._group_name is None:
+                yield name, path
+            elif self._group_name.fullmatch(name) and path.is_dir() and (through_links or not path.is_symlink()):
+                yield from ((f"{name}/{file}", path / file) for file in _listing(path))

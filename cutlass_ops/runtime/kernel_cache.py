@@ -14,7 +14,7 @@ FORMAT_VERSION = 1
 ENTRY_NAME = re.compile(r"\w+-[0-9a-f]{32}\.cubin", re.ASCII)
 _CHECKSUM_BYTES = 32
 
-folder = CacheFolder(f"kernels/v{FORMAT_VERSION}")
+folder = CacheFolder(f"kernels/v{FORMAT_VERSION}", ENTRY_NAME, capped=True)
 
 
 @functools.cache
