@@ -101,8 +101,6 @@ def test_a_process_stopped_while_it_compiles_leaves_nothing_in_the_way(cache, tm
     wait_until(lambda: not members_of_group(process))
 
     assert {path.suffix for path in entries(cache)} <= {".cubin"}
-    for folder in temporary.iterdir():
-        os.utime(folder, (0, 0))
     run_script(SMALL_KERNELS, "kernel_cache.cubin(small_kernel(1))", TMPDIR=temporary)
     assert list(temporary.iterdir()) == []
 

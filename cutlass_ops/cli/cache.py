@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 
 from .. import settings
-from ..runtime import kernel_cache
+from ..runtime import kernel_cache, temporary
 from ..runtime.files import cache_root
 from ..tables import table_as_text
 from ..tuning import archive, store
@@ -53,6 +53,8 @@ def run(options: argparse.Namespace) -> int:
         records = 0 if options.only == "kernels" else store.folder.clear()
         kernels = 0 if options.only == "tuning" else kernel_cache.folder.clear()
         print(f"removed {records} tuned problems and {kernels} kernels")
+        if options.only != "tuning" and (folders := temporary.remove_abandoned()):
+            print(f"removed the precompiled headers of {folders} terminated processes")
     elif options.action == "export":
         _export(options.file, not options.no_kernels)
     elif options.action == "import":

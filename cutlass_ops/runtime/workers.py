@@ -4,9 +4,9 @@ Workers are plain subprocesses. multiprocessing would either fork a process that
 or run the user's script again.
 """
 
-import atexit
 import contextlib
 import ctypes
+import functools
 import os
 import pickle
 import select
@@ -19,7 +19,7 @@ from typing import Any
 from ..errors import CudaError
 from . import toolchain
 from .compiler import Compiled, KernelSource, compile_source
-from .temporary import temporary_folder
+from .temporary import at_process_end, remove_abandoned
 
 _MOST_WORKERS = 16
 _IDLE_SECONDS = 15
@@ -42,8 +42,6 @@ def serve(nvrtc_path: str) -> None:
 class _Worker:
     def __init__(self) -> None:
         environment = {**os.environ, "OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
-        if folder := temporary_folder():
-            environment["TMPDIR"] = str(folder)  # so that the parent clears up after a killed worker
         self._process: Any = subprocess.Popen(
             [sys.executable, "-c", _BOOTSTRAP, str(toolchain.compiler().path), *map(str, sys.path)],
             stdin=subprocess.PIPE,
@@ -66,16 +64,21 @@ class _Worker:
         for pipe in (self._process.stdin, self._process.stdout):
             with contextlib.suppress(OSError):
                 pipe.close()
+        remove_abandoned()  # a killed worker cannot remove its own precompiled headers
 
 
 _idle: list[_Worker] = []
 os.register_at_fork(after_in_child=_idle.clear)
 
 
-@atexit.register
 def _stop_idle_workers() -> None:
     while _idle:
         _idle.pop().stop()
+
+
+@functools.cache
+def _stop_workers_at_end_of(pid: int) -> None:
+    at_process_end(_stop_idle_workers)
 
 
 def _take_worker() -> _Worker:
@@ -89,6 +92,7 @@ def _take_worker() -> _Worker:
 def compile_in_parallel(sources: Sequence[KernelSource]) -> Iterator[tuple[KernelSource, Compiled]]:
     """Yield each source with its result, as they finish."""
     busy: set[_Worker] = set()
+    _stop_workers_at_end_of(os.getpid())
 
     def attempt(source: KernelSource) -> Compiled | None:
         worker = None
