@@ -10,16 +10,23 @@ from timing import parser, race
 from torch import Tensor, nn
 from torch.nn import functional
 from torch.nn.utils import fuse_conv_bn_eval
-from torchvision.models import resnet50
 
 import cutlass_ops as co
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 
 
+def convolve(conv: nn.Conv2d, x: Tensor, **epilogue: Any) -> Tensor:
+    """What the module computes, with each of its arguments. `co.conv2d` pads only with zeros."""
+    padding = conv.padding
+    if conv.padding_mode != "zeros":
+        x, padding = functional.pad(x, conv._reversed_padding_repeated_twice, conv.padding_mode), 0
+    return co.conv2d(x, conv.weight, conv.bias, conv.stride, padding, conv.dilation, conv.groups, **epilogue)
+
+
 class Conv2d(nn.Conv2d):
     def forward(self, x: Tensor) -> Tensor:
-        return co.conv2d(x, self.weight, self.bias, self.stride, self.padding, self.dilation, self.groups)
+        return convolve(self, x)
 
 
 class Linear(nn.Linear):
@@ -35,12 +42,14 @@ def with_our_layers(model: nn.Module) -> nn.Module:
 
 
 def fused_layer(conv: Any, x: Tensor, residual: Tensor | None = None, activation: str | None = "relu") -> Tensor:
-    return co.conv2d(x, conv.weight, conv.bias, conv.stride, conv.padding, c=residual, activation=activation)
+    return convolve(conv, x, c=residual, activation=activation)
 
 
 def eager_layer(conv: Any, x: Tensor, residual: Tensor | None = None, activation: str | None = "relu") -> Tensor:
     x = conv(x) if residual is None else conv(x).add_(residual)
-    return x.relu_() if activation else x
+    if activation == "relu":
+        return x.relu_()
+    return getattr(functional, activation)(x) if activation else x
 
 
 def for_inference(model: Any, layer: Callable[..., Tensor]) -> Callable[[Tensor], Tensor]:
@@ -101,6 +110,8 @@ def is_as_accurate(title: str, ours: Tensor, theirs: Tensor, exact: Tensor, floo
 
 
 def main() -> None:
+    from torchvision.models import resnet50  # here, so that the layers above can be imported without it
+
     batch, side, rounds, calls = (2, 64, 1, 1) if parser(__doc__).parse_args().small else (64, 224, 5, 10)
     torch.manual_seed(0)
     torch.backends.cudnn.allow_tf32 = False
