@@ -14,6 +14,7 @@ from cutlass_ops.cli import results, sparse_race
 from cutlass_ops.cli.layer import PASSES
 from cutlass_ops.cli.main import main
 from cutlass_ops.cli.shape import Shape
+from cutlass_ops.cli.voxels import read_voxels
 from cutlass_ops.kernels.common.delay import delay
 from cutlass_ops.problem import H100
 from cutlass_ops.runtime import kernel_cache
@@ -114,6 +115,26 @@ def test_mistakes_get_one_line(command, arguments, message):
 def test_a_bad_voxel_file_is_refused(command, tmp_path, arrays, message):
     np.savez(tmp_path / "voxels.npz", **arrays)
     assert message in command("bench", "--voxels", tmp_path / "voxels.npz", status=1)
+
+
+@pytest.mark.parametrize("method", ["STORED", "DEFLATED", "BZIP2", "LZMA"])
+def test_damage_anywhere_in_a_voxel_file_gets_one_line_or_changes_nothing(tmp_path, method):
+    path, arrays = tmp_path / "voxels.npz", {"indices": [[0, 1, 2, 3], [0, 3, 2, 1]], "spatial_shape": [4, 4, 4]}
+    with zipfile.ZipFile(path, "w", getattr(zipfile, f"ZIP_{method}")) as archive:
+        for name, array in arrays.items():
+            with archive.open(f"{name}.npy", "w") as member:
+                np.save(member, array)
+    whole, errors = path.read_bytes(), []
+    for place in range(len(whole)):
+        path.write_bytes(whole[:place] + bytes([whole[place] ^ 0x55]) + whole[place + 1 :])
+        try:
+            voxels = read_voxels(path)
+        except ValueError as error:
+            errors.append(str(error))
+        else:
+            assert [voxels.indices.tolist(), voxels.spatial_shape] == list(arrays.values())
+    assert all(error.startswith(f"{path} is ") and "\n" not in error for error in errors)
+    assert sum("is damaged" in error for error in errors) > len(whole) / 2
 
 
 @pytest.mark.usefixtures("own_cache")

@@ -1,6 +1,6 @@
 """The voxels that the sparse suite runs on: a generated surface, or those of a file."""
 
-import zipfile
+import textwrap
 from pathlib import Path
 from typing import NamedTuple
 
@@ -26,12 +26,20 @@ def generated_surface() -> Voxels:
     return Voxels(np.stack([0 * x, z, y, x], axis=1).astype(np.int32), [_HEIGHT, _SIDE, _SIDE])
 
 
+def _load(path: Path) -> tuple[np.ndarray, np.ndarray]:
+    with path.open("rb") as file:
+        is_zip = file.read(2) == b"PK"
+        file.seek(0)
+        try:
+            if is_zip and {"indices", "spatial_shape"} <= set(arrays := np.load(file)):
+                return np.asarray(arrays["indices"]), np.asarray(arrays["spatial_shape"])
+        except Exception as error:  # zipfile, each decompressor and numpy's header parser all have their own
+            raise ValueError(f"{path} is damaged ({textwrap.shorten(str(error), 200) or 'it ends early'})") from None
+    raise ValueError(f"{path} is no .npz file with the arrays indices and spatial_shape")
+
+
 def read_voxels(path: Path) -> Voxels:
-    try:
-        with np.load(path) as arrays:
-            indices, sides = arrays["indices"], arrays["spatial_shape"]
-    except (KeyError, ValueError, TypeError, EOFError, zipfile.BadZipFile):
-        raise ValueError(f"{path} is no .npz file with the arrays indices and spatial_shape") from None
+    indices, sides = _load(path)
     are_whole = all(array.dtype.kind in "iu" for array in (indices, sides))
     if indices.shape[1:] != (4,) or not len(indices) or sides.shape != (3,) or not are_whole:
         raise ValueError(

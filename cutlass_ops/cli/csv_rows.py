@@ -1,0 +1,53 @@
+"""Splits a CSV file into rows, whatever its encoding, and finds quotes that would swallow rows."""
+
+import csv
+import io
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+
+class Row(NamedTuple):
+    number: int
+    """Of its first line, from 1."""
+    cells: list[str]
+    lines: list[str]
+    """As in the file. There are several if a quoted cell holds a line break."""
+
+
+def read_text(path: Path) -> str:
+    from bs4 import UnicodeDammit  # slow to import, and only a shape file needs it
+
+    data = path.read_bytes()
+    if data.startswith(b"PK\x03\x04"):
+        raise ValueError(f"{path} is a workbook or an archive; save it as CSV")
+    # A byte-order mark decides, or else the first of these that fits. Statistical detectors misread files this small.
+    return UnicodeDammit(data, user_encodings=["utf-8", "windows-1252", "latin-1"]).unicode_markup or ""
+
+
+def rows_of(text: str, delimiter: str) -> Iterator[Row]:
+    """The rows that hold anything, with their cells stripped."""
+    lines, start = io.StringIO(text, newline=None).readlines(), 0
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
+    try:
+        for cells in reader:
+            if any(cells := [cell.strip() for cell in cells]):
+                yield Row(start + 1, cells, lines[start : reader.line_num])
+            start = reader.line_num
+    except csv.Error as error:
+        raise ValueError(f"line {start + 1} starts a cell that is too long ({error}); close its quote") from None
+
+
+def check_quotes(row: Row, delimiter: str) -> None:
+    """Raise ValueError if a row runs over several lines because a quote was left open."""
+    if len(row.lines) == 1:
+        return
+    try:
+        list(csv.reader(row.lines, delimiter=delimiter, skipinitialspace=True, strict=True))
+    except csv.Error:
+        raise ValueError("a quote is not closed, and would swallow the lines below; close or remove it") from None
+    # Two stray quotes, such as ditto marks, are valid CSV. Only the sizes between them give them away.
+    sizes_per_line = (sum(cell.strip()[:1].isdecimal() for cell in line.split(delimiter)) for line in row.lines)
+    if sum(sizes >= 3 for sizes in sizes_per_line) > 1:
+        last = row.number + len(row.lines) - 1
+        raise ValueError(f"a quote is not closed until line {last}, and would swallow rows; close or remove it")
