@@ -32,13 +32,14 @@ class Storage:
     """Of the array's first element."""
     spec: ArraySpec
     device: int | None
+    described: np.ndarray | DeviceBuffer
 
     @classmethod
     def of(cls, array: Any, name: str, described: np.ndarray | DeviceBuffer | None = None) -> "Storage":
         frontend = frontend_of(array, name)
         described = frontend.describe(array, name, writable=False) if described is None else described
         device = described.device if isinstance(described, DeviceBuffer) else None
-        return cls(array, name, frontend.storage(array, described), *address_and_spec(described), device)
+        return cls(array, name, frontend.storage(array, described), *address_and_spec(described), device, described)
 
     def __str__(self) -> str:
         return f"the {len(self.addresses)} bytes at {self.addresses.start:#x} of {self.name}"
@@ -51,8 +52,8 @@ class Storage:
     def check_unchanged(self) -> None:
         try:
             now = Storage.of(self.array, self.name).addresses
-        except TypeError:  # how a frontend refuses an array whose memory was taken away
-            now = range(0)
+        except ValueError:  # how a frontend refuses a view that reaches past its storage
+            now = frontend_of(self.array, self.name).storage(self.array, self.described)
         if len(now) != len(self.addresses):
             raise ValueError(f"a storage was resized to {len(now)} bytes since it was added: {self}; add it again")
         if now != self.addresses:

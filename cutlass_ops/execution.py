@@ -158,7 +158,8 @@ class _DeviceCall:
     def run(self, scalars: Sequence[complex]) -> tuple[Any, WarmCall | None]:
         operands, job, stream, inspection = self._operands, self._lowered.problem, self._stream, self._inspection
         on_reference, wants_tuning = backend.uses_reference(), selector.is_autotuning()
-        others, current = {buffer.stream for buffer in operands.buffers.values()}, self._lead and self._lead.stream
+        others = {buffer.stream for buffer in operands.buffers.values()}
+        current = self._lead.stream if self._lead else None
         # Joining comes first, since it is what draws another stream into a capture.
         with self._device.active(), streams.joined(stream, others, current), self._stack:
             if capturing := streams.is_capturing(stream):

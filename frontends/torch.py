@@ -133,6 +133,8 @@ class TorchFrontend(NativeFrontend):
         return WrapperFrontend() if has_own_dispatch(array_type) else SubclassFrontend()
 
     def signature(self, array: torch.Tensor) -> tuple[int, tuple[Any, ...]]:
+        if is_intercepted():
+            raise LookupError
         address, shape, strides, dtype = array.data_ptr(), array.shape, array.stride(), array.dtype
         storage = array.untyped_storage()
         start, reach = storage.data_ptr(), _reach(shape, strides, dtype)
@@ -140,8 +142,8 @@ class TorchFrontend(NativeFrontend):
             raise LookupError
         has_sign = array.is_neg() or (dtype.is_complex and array.is_conj())
         is_recorded = (array.requires_grad or forward_ad._current_level >= 0) and is_differentiated(array)
-        cast, modes = _is_autocasting() and autocast_dtype(array), is_intercepted() or 2 * _is_deterministic()
-        return address, (shape, strides, dtype, array.device, has_sign, is_recorded, cast, modes)
+        cast = _is_autocasting() and autocast_dtype(array)
+        return address, (shape, strides, dtype, array.device, has_sign, is_recorded, cast, _is_deterministic())
 
     def signatures(self, arrays: Sequence[torch.Tensor]) -> tuple[Sequence[int], Sequence[Sequence[Hashable]]]:
         """Column by column, so that no Python frame is entered for a tensor."""

@@ -1,3 +1,4 @@
+import importlib
 import os
 import signal
 
@@ -5,9 +6,10 @@ import pytest
 
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
+from support import planning
 from support.libraries import LIBRARIES
 
-from cutlass_ops import backend, settings
+from cutlass_ops import backend, dispatch, settings
 from cutlass_ops.kernels.architectures import HOPPER
 from cutlass_ops.kernels.planners import supports
 from cutlass_ops.runtime import device, driver, files
@@ -17,6 +19,13 @@ from cutlass_ops.tuning import store
 def pytest_addoption(parser):
     parser.addoption("--require-gpu", action="store_true", help="fail, rather than skip, whatever cannot run")
     parser.addoption("--every-kernel", action="store_true", help="compile the whole catalogue, not a sample")
+    parser.addoption("--fake-driver", action="store_true", help="run only tests/host_path, on a double of the driver")
+
+
+def pytest_ignore_collect(collection_path, config):
+    """The double replaces the driver for a whole process, so its tests get one of their own: see test_host_path.py."""
+    is_faked = collection_path.parent.name == "host_path"
+    return (collection_path.is_file() and is_faked != config.getoption("--fake-driver")) or None
 
 
 def gpu_is_demanded(config):
@@ -33,6 +42,8 @@ def why_no_gpu():
 
 
 def pytest_configure(config):
+    if config.getoption("--fake-driver"):
+        importlib.import_module("support.fake_libraries").install()
     if gpu_is_demanded(config) and (reason := why_no_gpu()):
         raise pytest.UsageError(f"a GPU is demanded, but {reason}")
     # Kernels are kept between runs, but apart from the user's own.
@@ -105,3 +116,8 @@ def empty_tuning_store(tmp_path, monkeypatch):
 def hopper_tests_get_its_family(request, monkeypatch):
     if request.node.get_closest_marker("hopper"):
         monkeypatch.delenv(settings.FAMILY, raising=False)
+
+
+@pytest.fixture(autouse=True)
+def what_the_reference_runs_has_a_plan(monkeypatch):
+    monkeypatch.setattr(dispatch, "_full_call", planning.with_planning(dispatch._full_call))

@@ -94,14 +94,21 @@ def test_scales_and_terms_for_each_group(dtype):
 
 
 @on_each_device
-def test_offsets_out_of_order_or_range_have_the_gradients_of_the_nearest_that_are_not(device, monkeypatch):
-    monkeypatch.setattr(index_checks, "verify", lambda *_: None)  # only the host refuses them
-    offsets, groups = torch.tensor([-3, 4, 2, 2**40], device=device), [1] * 4 + [3] * 5
-    assert_same_gradients(
-        lambda a, b, bias: co.grouped_gemm(a, b, offsets=offsets, bias=bias),
-        lambda a, b, bias: torch.cat([a[:4] @ b[1], a[4:] @ b[3]]) + bias[groups],
-        leaves(device, (9, 8), (4, 8, 4), (4, 4)),
-    )
+def test_bad_offsets_that_are_not_waited_for_give_no_plausible_gradient(device, monkeypatch):
+    monkeypatch.setattr(index_checks, "verify", lambda *_: None)  # as on the GPU
+    a, b, bias = leaves(device, (12, 8), (3, 8, 4), (3, 4))
+    offsets = torch.tensor([6, 3, 3], device=device)
+    total = co.grouped_gemm(a, b.detach(), offsets=offsets, bias=bias).sum()
+    assert all(grad.isnan().all() for grad in torch.autograd.grad(total, (a, bias)))
+    with pytest.raises(IndexError, match=r"offsets\[1\] is 3"):
+        co.grouped_gemm(a, b, offsets=offsets).sum().backward()
+
+
+@on_each_device
+@pytest.mark.parametrize("as_array", [list, torch.tensor])
+def test_bad_offsets_on_the_host_are_refused_when_the_operands_require_grad(device, as_array):
+    with pytest.raises(IndexError, match=r"offsets\[1\] is 3"):
+        co.grouped_gemm(*leaves(device, (12, 8), (3, 8, 4)), offsets=as_array([6, 3, 3]))
 
 
 def test_a_real_factor_of_a_complex_product_and_scales():

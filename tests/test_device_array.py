@@ -9,6 +9,7 @@ from support.oracle import BF16, F32, assert_exact, integers, product
 from support.processes import run_script
 
 import cutlass_ops as co
+from cutlass_ops import dtypes
 from cutlass_ops.runtime import device, memory
 
 VALUES = integers(np.random.default_rng(0), (6, 16, 24), BF16)
@@ -81,6 +82,39 @@ class TestOnTheGpu:
                 used.append(memory.pool_bytes(gpu)[1])
         assert used[-1] <= used[2]
         assert_exact(np.asarray(x), np.eye(256))
+
+    @pytest.mark.parametrize("key", [np.s_[:, 0], np.s_[::-1, 7:10], np.s_[::1000, ::-700], np.s_[::300]], ids=str)
+    @pytest.mark.parametrize("dtype", ["int8", "float32"])
+    def test_thin_views_come_back(self, key, dtype):
+        values = np.random.default_rng(0).integers(100, size=(3001, 2003)).astype(dtype)
+        assert_exact(np.asarray(co.to_device(values)[key]), values[key])
+        assert_exact(np.asarray(co.to_device(LIBRARIES["cupy"].loaded().put(values)[key])), values[key])
+
+    def test_dropping_an_exported_array_waits_for_its_reader_and_leaves_a_capture_whole(self, device_library):
+        library, torch, ones = device_library, LIBRARIES["torch"].loaded(), np.ones((512, 512), F32)
+        copy, other = library.put(0 * ones), torch.put(ones)
+        for _ in range(3):
+            with library.on(library.new_stream()):
+                shared = library.module.from_dlpack(co.to_device(ones))
+                library.stall()
+                copy[...] = shared
+            del shared
+            co.to_device(7 * ones)
+            library.synchronise()
+            assert (library.get(copy) == 1).all()
+        shared = library.module.from_dlpack(co.to_device(ones))
+        with torch.capture() as replay:
+            del shared
+            co.DeviceArray((8,), dtypes.int8, 0)
+            sums = co.gemm(other, other[0])
+        replay()
+        assert (torch.get(sums) == 512).all()
+
+    def test_a_large_array_that_is_dropped_goes_back_to_other_libraries(self):
+        with (gpu := device.current_device()).active():
+            array, held = co.DeviceArray((3 << 30,), dtypes.int8, gpu.ordinal), memory.pool_bytes(gpu)[0]
+            del array
+            assert memory.pool_bytes(gpu)[0] <= held - (3 << 30) + (64 << 20)
 
     def test_it_needs_neither_cupy_nor_torch(self):
         script = """

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from support.libraries import LIBRARIES
 from support.oracle import BF16, C64, C128, E4M3, E5M2, F16, F32, I8, I32, assert_exact, integers, product
+from support.processes import run_script
 
 import cutlass_ops as co
 from cutlass_ops import dispatch
@@ -193,11 +194,28 @@ class TestJax:
         for i, result in enumerate(results):
             assert_exact(np.asarray(result), product(A, B, alpha=2 * i))
 
+    def test_a_result_that_jax_would_narrow_is_refused(self, put):
+        with pytest.raises(TypeError, match=r"the result is float64.*jax_enable_x64"):
+            co.gemm(put(A), put(B), out_dtype="float64")
+        table = co.sparse.HashTable("int32", "int64", device="cpu")
+        with pytest.raises(TypeError, match=r"the result is int64.*jax_enable_x64"):
+            table.query(put(np.int32([1])))
+
     def test_out_and_tracers_are_refused(self, put):
         with pytest.raises(ValueError, match="out is read-only: JAX arrays are immutable"):
             co.gemm(put(A), put(B), out=put(np.zeros((20, 16), F16)))
         with pytest.raises(TypeError, match="a is a JAX tracer"):
             pytest.importorskip("jax").jit(co.gemm)(put(A), put(B))
+
+
+def test_a_jax_result_lies_on_its_operands_cpu_device():
+    pytest.importorskip("jax")
+    script = """
+        import jax, numpy as np, cutlass_ops as co
+        x = jax.device_put(np.ones((2, 2), "f4"), jax.devices()[1])
+        print(co.gemm(x, x).device.id, co.sparse.build_map(x[:1].astype("i4"), [4], 3).order.device.id)
+    """
+    assert run_script(script, JAX_PLATFORMS="cpu", JAX_NUM_CPU_DEVICES=2)[0] == "1 1\n"
 
 
 class OnlyDlpack:
@@ -226,6 +244,10 @@ class TestProtocols:
         result = co.gemm(wrap(library.put(A.T).T), wrap(library.put(B)[:, 3:]))
         assert type(result) is (co.DeviceArray if library.on_device else np.ndarray)
         assert_exact(np.asarray(result), product(A, B[:, 3:]))
+
+    def test_a_dlpack_array_without_axes_counts_as_a_number(self, library):
+        two = OnlyDlpack(library.put(np.array(2, F32)))
+        assert_exact(np.asarray(co.gemm(A, B, bias=two, scale_a=two)), product(A, B, bias=2, alpha=2))
 
     def test_dlpack_output(self, library):
         out = library.put(np.zeros((20, 16), F16))

@@ -166,8 +166,9 @@ def test_refusals(keywords, error, message):
 @pytest.mark.parametrize("arch", ["sm_80", "sm_90"])
 def test_one_launch_with_no_copy_and_a_split_weight_gradient(arch):
     x, w, rows = np.ones((40000, 128), F16), np.ones((128, 128), F16), np.arange(15000)
-    plan = co.explain(co.gather_gemm, x, w, a_rows=rows, out_rows=rows, out=x.copy(), accumulate=True, arch=arch)
-    assert (len(plan.launches), plan.copies, plan.scratch_bytes) == (1, (), 0)
+    for keywords in ({"out": x.copy()}, {"out": x.astype(np.float32), "accumulate": True}):
+        plan = co.explain(co.gather_gemm, x, w, a_rows=rows, out_rows=rows, **keywords, arch=arch)
+        assert (len(plan.launches), plan.copies, plan.scratch_bytes) == (1, (), 0)
     plan = co.explain(co.gather_gemm, x, x, a_rows=rows, b_rows=rows, trans_a=True, arch=arch)
     assert plan.split_k > 8
     assert plan.copies == ()

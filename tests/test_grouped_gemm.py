@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from support.families import own_tile
 from support.indexed_cases import Listed, Ragged, random_traits
+from support.libraries import LIBRARIES
 from support.oracle import BF16, C64, C128, E4M3, F16, F32, F64, I8, assert_exact, integers, product
 
 import cutlass_ops as co
@@ -85,14 +86,14 @@ def test_an_output_may_be_another_groups_input_or_its_own_c(library):
 
 
 @pytest.mark.parametrize("arch", ["sm_80", "sm_90"])
-def test_64_ragged_groups_take_one_launch(arch):
+def test_64_ragged_groups_take_one_launch_and_offsets_a_second_that_checks_them(arch):
     rows = np.random.default_rng(0).integers(0, 400, 64)
     a, b = np.ones((rows.sum(), 256), F16), np.ones((64, 256, 512), F16)
     plans = (
         co.explain(co.grouped_gemm, a, b, offsets=rows.cumsum(), bias=b[:, 0], arch=arch),
         co.explain(co.grouped_gemm, np.split(a, rows.cumsum()[:-1]), list(b), bias=list(b[:, 0]), arch=arch),
     )
-    assert [(len(plan.launches), plan.copies, plan.scratch_bytes) for plan in plans] == [(1, (), 0)] * 2
+    assert [(len(plan.launches), plan.copies, plan.scratch_bytes) for plan in plans] == [(2, (), 0), (1, (), 0)]
 
 
 A, B = np.ones((6, 4), F16), np.ones((2, 4, 3), F16)
@@ -125,3 +126,21 @@ def test_a_bad_group_leaves_every_output_unwritten(library):
     with pytest.raises(ValueError, match="group 1: out has shape"):
         co.grouped_gemm([a, a], [b, b], out=outs)
     assert not library.get(outs[0]).any()
+
+
+@pytest.mark.parametrize("seed", range(24))
+def test_members_with_single_rows_and_repeated_elements(strided_library, seed):
+    random, library = np.random.default_rng(seed), strided_library
+    values = integers(random, 4096)
+    flat, factors, expected = library.put(values), ([], []), []
+    for m, n, k in random.choice([1, 1, 3, 16], (3, 3)):
+        layouts = [
+            (int(random.integers(2)), shape, random.choice([0, 0, 1, 1, 16, 17], 2).tolist())
+            for shape in ((m, k), (k, n))
+        ]
+        for column, layout in zip(factors, layouts, strict=True):
+            column.append(library.view(flat, *layout))
+        expected.append(product(*(LIBRARIES["numpy"].view(values, *layout) for layout in layouts)))
+    for _ in ("cold", "warm"):
+        for result, own in zip(co.grouped_gemm(*factors), expected, strict=True):
+            assert_exact(library.get(result), own)

@@ -14,7 +14,6 @@ from support.processes import run_script
 
 import cutlass_ops as co
 from cutlass_ops import execution, settings, streaming
-from cutlass_ops.runtime import pinned
 
 CUT = [name for name in DENSE if not name.startswith(("gather", "groups"))]
 
@@ -104,8 +103,44 @@ def test_no_panel_is_still_running_when_ctrl_c_has_stopped_a_call(room_for, monk
     assert not out[-1].any()
 
 
+LARGE_RESULT = """
+    import os, threading, numpy as np, cutlass_ops as co
+    x = np.ones((4096, 8), "f4")
+    co.gemm(x, x.T)
+"""
+
+
+def test_a_large_result_from_a_thread_that_outlives_the_main_one():
+    script = "threading.Thread(target=lambda: threading.main_thread().join() or print(co.gemm(x, x.T).min())).start()"
+    assert run_script(LARGE_RESULT, script)[0] == "8.0\n"
+
+
+def test_a_large_result_in_a_forked_child_on_the_reference():
+    script = """
+        if not os.fork():
+            __import__("signal").alarm(30)
+            os._exit(int(co.gemm(x, x.T).min()))
+        print(os.waitstatus_to_exitcode(os.wait()[1]))
+    """
+    assert run_script(LARGE_RESULT, script, CUTLASS_OPS_BACKEND="reference")[0] == "8\n"
+
+
 @pytest.mark.gpu
 class TestOnTheGpu:
+    @pytest.mark.parametrize("host", ["numpy", "torch-cpu"])
+    def test_a_result_may_be_sent_on_without_blocking_and_dropped(self, host):
+        torch, library = LIBRARIES["torch"].loaded(), LIBRARIES[host].loaded()
+        column = library.put(np.ones((2048, 8), F32))
+        for _ in range(3):
+            result = co.gemm(column, column.T)
+            with torch.on(torch.new_stream()):
+                torch.stall()
+                sent = torch.module.as_tensor(result).to("cuda", non_blocking=True)
+            del result
+            co.gemm(column, column.T, alpha=2)
+            torch.synchronise()
+            assert sent.unique().item() == 8
+
     @pytest.mark.parametrize("dtype", [BF16, F32, F32.newbyteorder()], ids=str)
     @pytest.mark.parametrize("megabytes", ["0", ""])
     def test_any_layout_crosses_the_bus_both_ways(self, dtype, megabytes, random, monkeypatch):
@@ -139,9 +174,10 @@ class TestOnTheGpu:
         column = np.ones((2048, 8), F32)
         results = [co.gemm(column, column.T, alpha=i)[5:] for i in range(20)]
         assert [np.unique(result).item() for result in results] == [8 * i for i in range(20)]
-        assert 0 < sum(pinned.holds(result.ctypes.data) for result in results) <= 150 // 16
+        pooled = [result.ctypes.data for result in results if not result.base.flags.owndata]
+        assert 0 < len(pooled) <= 150 // 16
         del results
-        assert pinned.holds(co.gemm(column, column.T).ctypes.data)
+        assert co.gemm(column, column.T)[5:].ctypes.data in pooled
 
     def test_a_forked_child_reads_a_result(self):
         script = """

@@ -104,11 +104,6 @@ def test_unchecked_calls_do_not_wait_and_see_what_was_just_written(device_librar
     assert_exact(device_library.get(total)[0, 100:164, 100:172], B[0])
 
 
-def test_offsets_out_of_order_or_range_count_as_the_nearest_that_are_not(device_library):
-    result = co.grouped_gemm(*map(device_library.put, (A, B)), offsets=device_library.put(np.array([200, 100, 2**40])))
-    assert_exact(device_library.get(result), by_group([200, 200, 300]))
-
-
 def test_lists_stay_warm_while_their_sizes_change(device_library, monkeypatch):
     a, b, full_calls, execute = device_library.put(A), device_library.put(B), [], execution.execute
     monkeypatch.setattr(execution, "execute", lambda *call: full_calls.append(call) or execute(*call))

@@ -194,3 +194,55 @@ def test_host_arrays_are_refused_under_capture(library, factors):
         co.gemm(a, a.T)
         with pytest.raises(ValueError, match="cannot be captured"):
             co.gemm(a, factors[1])
+
+
+@pytest.mark.parametrize("reader", ["current", "side"])
+@pytest.mark.parametrize("as_handle", [False, True])
+def test_a_results_memory_is_not_reused_while_either_stream_reads_it(library, factors, reader, as_handle):
+    (a, b), current, side = map(library.put, factors), library.new_stream(), library.new_stream()
+    copy, zeros = (library.put(np.zeros((96, 72), F16)) for _ in range(2))
+    warm_up(library, a, b)
+    with library.on(current):
+        for _ in range(4):  # the first is cold, and compiles the library's own kernels
+            result = co.gemm(a, b, stream=side.__cuda_stream__()[1] if as_handle else side)
+            with library.on(current if reader == "current" else side):
+                library.stall()
+                copy[...] = result
+            del result
+            with library.on(side if reader == "current" else current):
+                overwriting = [zeros * 2 for _ in range(4)]
+            library.synchronise()
+            assert_exact(library.get(copy), product(*factors))
+            del overwriting
+
+
+def test_a_stream_chosen_with_use_stays_current(factors):
+    cupy = LIBRARIES["cupy"].loaded()
+    (a, b), mine = map(cupy.put, factors), cupy.new_stream()
+    with cupy.new_stream():
+        mine.use()
+        for _ in range(3):
+            co.gemm(a, b, stream=cupy.new_stream())
+            assert cupy.module.cuda.get_current_stream() is mine
+
+
+def test_a_first_call_on_another_stream_is_captured(library, factors):
+    (a, b), side = map(library.put, factors), library.new_stream()
+    with library.capture() as replay:
+        result = co.gemm(a, b, stream=side, split_k=16)
+    a *= 2
+    replay()
+    assert_exact(library.get(result), 2 * product(*factors))
+
+
+def test_a_call_that_mixes_libraries_is_captured_or_refused_without_harm(factors):
+    torch, cupy = LIBRARIES["torch"].loaded(), LIBRARIES["cupy"].loaded()
+    a, b = torch.put(factors[0]), cupy.put(factors[1])
+    with torch.capture() as replay:
+        with pytest.raises(ValueError, match="one array's library is capturing"):
+            co.gemm(b.T, a.T)
+        on_host = co.gemm(*factors)
+        result = co.gemm(a, b)
+    replay()
+    assert_exact(torch.get(result), product(*factors))
+    assert_exact(on_host, product(*factors))

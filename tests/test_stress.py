@@ -8,16 +8,17 @@ from support.stress import stress
 from support.stress_cases import random_cases
 
 import cutlass_ops as co
+from cutlass_ops.runtime import streams
 
 
 def test_every_op_is_right_from_several_threads():
-    assert stress(random_cases(19, seed=0), least_calls=1, threads=3) == []
+    assert stress(random_cases(20, seed=0), least_calls=1, threads=3) == []
 
 
 def test_a_wrong_result_is_noticed():
     (case,) = random_cases(1, seed=0)
     faults = stress([replace(case, call=lambda alpha, **arrays: case.call(**arrays, alpha=3))], 1, threads=1)
-    assert f"numpy: {case.title}" in faults
+    assert f"numpy, plain: {case.title}" in faults
 
 
 def test_a_leak_is_noticed():
@@ -29,5 +30,10 @@ def test_a_leak_is_noticed():
 @pytest.mark.gpu
 def test_a_leak_on_the_gpu_is_noticed():
     (case,), kept, large = random_cases(1, seed=0), [], np.ones(8 << 20, np.float32)
-    leaking = replace(case, call=lambda **given: kept.append(co.to_device(large)) or case.call(**given))
-    assert "GPU memory grew" in stress([leaking], 1, threads=1)
+
+    def leaking(**given):
+        with streams.outside_any_capture():
+            kept.append(co.to_device(large))
+        return case.call(**given)
+
+    assert "GPU memory grew" in stress([replace(case, call=leaking)], 1, threads=1)

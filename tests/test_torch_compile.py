@@ -1,15 +1,18 @@
 """The ops under torch.compile, and their operators under opcheck."""
 
+import functools
+
+import numpy as np
 import pytest
 import torch
 from support.every_op import DENSE, FORMS
 from support.processes import run_script
-from support.tensors import DEVICES, assert_same_gradients, indices_on, leaves
+from support.tensors import DEVICES, assert_same_gradients, indices_on, leaves, with_gradients
 from torch._dynamo.testing import CompileCounterWithBackend
-from torch.utils._python_dispatch import TorchDispatchMode
+from torch.fx.experimental.proxy_tensor import make_fx
 
 import cutlass_ops as co
-import cutlass_ops.integrations.torch_operators
+from cutlass_ops.integrations import torch_operators
 
 on_each_device = pytest.mark.parametrize("device", DEVICES)
 
@@ -123,14 +126,78 @@ def test_a_call_without_an_operator_breaks_the_graph_and_runs():
     assert_same_gradients(ours, form.theirs, leaves("cpu", *form.shapes))
 
 
-def test_an_eager_call_goes_through_no_operator():
-    class Watcher(TorchDispatchMode):
-        def __torch_dispatch__(self, function, types, arguments=(), keywords=None):
-            assert function.namespace != "cutlass_ops"
-            return function(*arguments, **keywords or {})
+def test_an_eager_call_goes_through_no_operator(monkeypatch):
+    monkeypatch.setattr(torch_operators, "as_operator", None)
+    assert co.gemm(torch.ones(1, 2, requires_grad=True), torch.ones(2, 1)).item() == 2
 
-    with Watcher():
-        assert co.gemm(torch.ones(1, 2, requires_grad=True), torch.ones(2, 1)).item() == 2
+
+@on_each_device
+@pytest.mark.parametrize("kind", [float, np.float32, np.float64])
+@pytest.mark.parametrize(
+    ("name", "scalar"), [("gemm", "scale_a"), ("groups", "alpha"), ("conv2d", "beta"), ("gather", "alpha")]
+)
+def test_a_scalar_that_changes_is_followed_without_a_graph_for_each_value(name, scalar, kind, device):
+    form, at, counter = DENSE[name], indices_on(device), CompileCounterWithBackend("aot_eager")
+    given = leaves(device, *form.shapes, form.expected(form.values()).shape)
+    ours = whole(lambda value, a, b, c: form.ours(a, b, at, c=c, **{scalar: value}), counter)
+    for value in (0.5, 2.25, -3.0, 7.5, 0.125):
+        alpha, beta = (1, value) if scalar == "beta" else (value, 1)
+        theirs = lambda a, b, c, alpha=alpha, beta=beta: alpha * form.theirs(a, b) + beta * c  # noqa: E731
+        assert_same_gradients(functools.partial(ours, kind(value)), theirs, given)
+    assert counter.frame_count <= 2
+
+
+def test_changing_scalars_of_other_kinds():
+    def function(z, ints, weights, alpha, scale):
+        co.block_update(weights, z.real[None], corner, corner, corner, alpha=scale)
+        return co.gemm(z, z, alpha=alpha), co.gemm(ints, ints, scale_b=scale), co.grouped_gemm([z], [z], alpha=scale)[0]
+
+    z, ints, corner = torch.ones(2, 2) + 1j, torch.ones(2, 2, dtype=torch.int8), torch.zeros(1, dtype=torch.int64)
+    ours, weights = whole(function), torch.zeros(2, 1, 2, 2)
+    for alpha, scale in ((np.complex64(1j), 1.0), (np.complex64(2 - 1j), 3.0), (np.complex64(3), 1.0)):
+        torch.testing.assert_close(ours(z, ints, weights[0], alpha, scale), function(z, ints, weights[1], alpha, scale))
+    assert weights.unique().tolist() == [5]
+
+
+@pytest.mark.parametrize("checks", [True, False])
+def test_only_operators_that_wait_are_kept_out_of_graphs(checks):
+    def function(a, rows, weights):
+        co.block_update(weights, a[None], rows[:1], rows[:1], rows[:1], check_indices=checks)
+        return co.gather_gemm(a, a, a_rows=rows, check_indices=checks)
+
+    graph = make_fx(function)(torch.ones(2, 2), torch.zeros(3, dtype=torch.int64), torch.ones(1, 2, 2)).graph
+    ours = [node.target for node in graph.nodes if getattr(node.target, "namespace", None) == "cutlass_ops"]
+    assert [torch.Tag.cudagraph_unsafe in operator.tags for operator in ours] == [checks] * 2
+
+
+@pytest.mark.gpu
+def test_reduce_overhead_with_calls_that_wait_and_a_scalar_that_changes():
+    def network(a, b, experts, alpha):
+        picked = co.gather_gemm(a.sin(), b, a_rows=at["picks"])
+        return co.gemm(co.grouped_gemm(picked.cos(), experts, offsets=at["ends"] - 1), b, alpha=alpha).tanh()
+
+    at, ours = indices_on("cuda"), torch.compile(network, mode="reduce-overhead")
+    for step in range(6):
+        given = [(step + 1) / 8 * own for own in leaves("cuda", (9, 8), (8, 8), (3, 8, 8))]
+        torch.compiler.cudagraph_mark_step_begin()
+        found, expected = (with_gradients(lambda *x, f=f, s=step: f(*x, s + 2.5), given) for f in (ours, network))
+        torch.testing.assert_close(found, expected)
+
+
+@pytest.mark.parametrize("imports", ["cutlass_ops, torch", "torch, cutlass_ops"])
+def test_an_exported_program_loads_in_a_new_process(imports, tmp_path):
+    class Layer(torch.nn.Module):
+        def forward(self, x):
+            return co.gemm(co.conv1d(x, x[:, :, :1], activation="silu"), x[0].T)
+
+    x = torch.arange(12.0).view(2, 2, 3)
+    torch.export.save(torch.export.export(Layer(), (torch.ones_like(x),)), tmp_path / "layer.pt2")
+    script = f"""
+        import {imports}
+        print(torch.export.load("layer.pt2").module()(torch.arange(12.0).view(2, 2, 3)).round().tolist())
+    """
+    expected = torch.nn.functional.silu(torch.conv1d(x, x[:, :, :1])) @ x[0].T
+    assert run_script(script, cwd=tmp_path)[0] == f"{expected.round().tolist()}\n"
 
 
 def test_the_first_call_of_a_process_may_be_a_compiled_one():

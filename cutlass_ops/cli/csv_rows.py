@@ -1,5 +1,6 @@
 """Splits a CSV file into rows, whatever its encoding, and finds quotes that would swallow rows."""
 
+import codecs
 import csv
 import io
 from collections.abc import Iterator
@@ -16,13 +17,15 @@ class Row(NamedTuple):
 
 
 def read_text(path: Path) -> str:
-    from bs4 import UnicodeDammit  # slow to import, and only a shape file needs it
-
     data = path.read_bytes()
     if data.startswith(b"PK\x03\x04"):
         raise ValueError(f"{path} is a workbook or an archive; save it as CSV")
-    # A byte-order mark decides, or else the first of these that fits. Statistical detectors misread files this small.
-    return UnicodeDammit(data, user_encodings=["utf-8", "windows-1252", "latin-1"]).unicode_markup or ""
+    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return data.decode("utf-16", errors="replace")
+    try:
+        return data.decode("utf-8-sig")
+    except UnicodeDecodeError:
+        return data.decode("cp1252", errors="replace")
 
 
 def rows_of(text: str, delimiter: str) -> Iterator[Row]:

@@ -47,7 +47,7 @@ class Call(NamedTuple):
 
     def replays_of(self, grad: torch.Tensor, saved: Sequence[torch.Tensor]) -> Replay | None:
         """For the gradients, whose dtypes depend on which operands the call cast itself."""
-        return self.replays and self.replays.of((grad, *saved), self.keywords, self.inner_casts)
+        return self.replays.of((grad, *saved), self.keywords, self.inner_casts) if self.replays else None
 
     def _compute(self, tensors: Arguments) -> Any:
         return self.function(**tensors, **self.keywords)
@@ -200,7 +200,7 @@ def _of_column(name: str, members: Sequence[tuple[torch.Tensor, Arguments]], wan
         for grad, call in map(members.__getitem__, sharers):
             wider = {"gradient_dtypes": {name: wide_dtype(call[name].dtype)}} if len(sharers) > 1 else {}
             chosen.append((grad, call | wider))
-    terms, found = iter(of_members(name, chosen)), [None] * len(members)
+    terms, found = iter(of_members(name, chosen)), list[Any]([None] * len(members))
     for first, *others in wanted:
         found[first] = next(terms)
         for _ in others:

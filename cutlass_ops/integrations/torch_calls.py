@@ -22,13 +22,13 @@ def _tensors_in(arrays: Arguments) -> Iterator[tuple[str, torch.Tensor]]:
 
 
 def take_over(function: Callable[..., Any], arrays: Arguments, keywords: Arguments) -> Any:
+    if records_above_autograd():
+        return torch_operators.as_operator(function, arrays, keywords)
     tensors = dict(_tensors_in(arrays))
     types = set(map(type, tensors.values()))
     if not (is_wrapped := any(map(has_own_dispatch, types))):
         for name, tensor in tensors.items():
             check_storage(tensor, name)  # before a cast reads it
-    if records_above_autograd():
-        return torch_operators.as_operator(function, arrays, keywords)
     if any(map(is_differentiated, tensors.values())):
         inner = {name: dtype for name, dtype in casts_of(arrays).items() if is_cast_inside(name, arrays[name])}
         outer = autocast_operands({name: own for name, own in arrays.items() if name not in inner})
@@ -84,8 +84,8 @@ def _is_plain(array: Any) -> bool:
 
 
 def shortcut(op: Op, arrays: Sequence[Any], keywords: Arguments) -> _Shortcut | None:
-    """For a call with one new result, on plain tensors that all lie on one device, and that no mode has to see."""
-    if op.listed_outputs is not None or arrays[-1] is not None or is_intercepted():
+    """For a call with one new result, on plain tensors that all lie on one device."""
+    if op.listed_outputs is not None or arrays[-1] is not None:
         return None
     given = [own for own in arrays if own is not None]
     return _Shortcut(op, arrays) if all(map(_is_plain, given)) and len({own.device for own in given}) == 1 else None

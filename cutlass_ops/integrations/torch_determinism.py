@@ -33,7 +33,8 @@ def _scatter_in_order(arrays: Arguments, keywords: Arguments) -> torch.Tensor:
     if "c" in arrays:
         arrays["c"] = taken(_beside(out, "c", arrays["c"]).expand(out.shape), rows)
     terms = out.new_empty((len(rows), out.shape[1]), dtype=dtype)
-    gather_gemm(**arrays, out=terms, **keywords | {"accumulate": False, "check_indices": False, "out_dtype": None})
+    keywords = {**keywords, "accumulate": False, "check_indices": False, "out_dtype": None}
+    gather_gemm(**arrays, out=terms, **keywords)
     totals = torch.cat([out.to(dtype), terms.new_zeros(1, out.shape[1])])  # the last row takes what goes nowhere
     return out.copy_(totals.index_put_((places(rows, len(out)),), terms, accumulate=True)[:-1])
 

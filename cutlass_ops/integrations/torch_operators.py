@@ -54,6 +54,11 @@ def _plain(value: Any) -> Any:
     return value.as_subclass(torch.Tensor) if isinstance(value, torch.Tensor) and not is_plain(type(value)) else value
 
 
+def _untraced(method: Callable[..., Any]) -> Callable[..., Any]:
+    """Unlike torch.compiler.disable, this does not import the compiler, which takes seconds, before the first call."""
+    return torch._disable_dynamo(lambda *values: method(*values))
+
+
 class _Operator:
     def __init__(self, function: Callable[..., Any], is_listed: bool, writes: bool, variant: str) -> None:
         self._function, self._writes, self._listed = function, writes, _LISTED[function] if is_listed else ()
@@ -84,18 +89,17 @@ class _Operator:
         tags = [torch.Tag.pt2_compliant_tag, *[torch.Tag.cudagraph_unsafe] * self._waits]
         _library.define(f"{self._name}({declared}) -> {result}", tags=tags)
         self._operator = getattr(torch.ops.cutlass_ops, self._name).default
-        # Unlike torch.compiler.disable, this does not import the compiler, which takes seconds.
-        _library.impl(self._name, torch._disable_dynamo(self._on_device), "CompositeExplicitAutograd")
-        _library.impl(self._name, torch._disable_dynamo(self._with_autograd), "Autograd")
+        _library.impl(self._name, _untraced(self._on_device), "CompositeExplicitAutograd")
+        _library.impl(self._name, _untraced(self._with_autograd), "Autograd")
         for key in _AUTOCAST_KEYS:
-            _library.impl(self._name, torch._disable_dynamo(self._with_autocast), key)
+            _library.impl(self._name, _untraced(self._with_autocast), key)
         torch.library.register_fake(self._operator, self._fake, lib=_library)
 
     def _named(self, values: Any) -> Arguments:
         return {parameter.name: value for parameter, value in zip(self._parameters, values, strict=False)}
 
     def _arguments(self, values: Any) -> Arguments:
-        arguments = {"check_indices": False} if self._variant == _UNCHECKED else {}
+        arguments: Arguments = {"check_indices": False} if self._variant == _UNCHECKED else {}
         for name, value in self._named(values).items():
             if name in SCALARS and self._variant == _DYNAMIC:
                 arguments[name] = decoded_scalar(value, has_own_dispatch(type(value)) or bool(tracer()))
@@ -186,6 +190,8 @@ def as_operator(function: Callable[..., Any], arrays: Arguments, keywords: Argum
     scales = _number_scales(arrays)
     arrays = {name: own for name, own in arrays.items() if name not in scales}
     is_listed, writes = function is block_update or _is_list(arrays.get("a")), "out" in arrays or "weights" in arrays
+    if writes and torch.jit.is_tracing():
+        raise TypeError(f"torch.jit.trace would drop what {function.__name__} writes in place; use torch.export")
     values = {name: KINDS[name].encode(value) for name, value in keywords.items() if name != "stream"}
     scalars, is_scaled = encoded_scalars(keywords, scales)
     values.update(scalars)

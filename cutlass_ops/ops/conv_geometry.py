@@ -1,5 +1,6 @@
 """Checks a convolution's layout, stride, padding, dilation and groups, and works out its sizes."""
 
+import enum
 import math
 import numbers
 from collections.abc import Sequence
@@ -30,7 +31,7 @@ def plain(value: Any) -> Any:
         return value
     if isinstance(value, (list, tuple)):
         return tuple(map(plain, value))
-    is_array = not isinstance(value, (type, np.dtype)) and hasattr(value, "tolist")
+    is_array = not isinstance(value, (type, np.dtype, enum.Enum)) and hasattr(value, "tolist")
     return plain(value.tolist()) if is_array and math.prod(getattr(value, "shape", ())) <= _MOST_NUMBERS else value
 
 

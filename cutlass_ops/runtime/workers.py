@@ -13,13 +13,14 @@ import select
 import subprocess
 import sys
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor, as_completed
+from concurrent.futures import Future, as_completed, wait
 from typing import Any
 
 from ..errors import CudaError
 from . import toolchain
 from .compiler import Compiled, KernelSource, compile_source
 from .temporary import at_process_end, remove_abandoned
+from .threads import ThreadPool
 
 _MOST_WORKERS = 16
 _IDLE_SECONDS = 15
@@ -67,6 +68,7 @@ class _Worker:
         remove_abandoned()  # a killed worker cannot remove its own precompiled headers
 
 
+_threads = ThreadPool(min(len(os.sched_getaffinity(0)), _MOST_WORKERS), "compile")
 _idle: list[_Worker] = []
 os.register_at_fork(after_in_child=_idle.clear)
 
@@ -105,14 +107,14 @@ def compile_in_parallel(sources: Sequence[KernelSource]) -> Iterator[tuple[Kerne
         _idle.append(worker)
         return compiled
 
-    threads = ThreadPoolExecutor(min(len(os.sched_getaffinity(0)), _MOST_WORKERS))
+    futures: dict[Future[Compiled | None], KernelSource] = {}
     try:
-        futures = {threads.submit(attempt, source): source for source in sources}
+        futures.update((_threads.submit(attempt, source), source) for source in sources)
         for future in as_completed(futures):
             # Whatever stopped a worker, this process either succeeds or raises the real error.
             yield futures[future], future.result() or compile_source(futures[future])
     finally:
-        threads.shutdown(wait=False, cancel_futures=True)
+        running = [future for future in futures if not future.cancel()]
         for worker in list(busy):
             worker.stop()
-        threads.shutdown()
+        wait(running)

@@ -44,6 +44,10 @@ def _have_equal_rows(a: torch.Tensor, b: torch.Tensor) -> bool:
         return bool((a == b).all())
 
 
+class _Token:
+    """Equal only to itself. torch.compile cannot carry a bare `object()` over a graph break."""
+
+
 class Sites:
     """The rows that a tensor of indices held at one moment.
 
@@ -52,7 +56,7 @@ class Sites:
 
     def __init__(self, indices: torch.Tensor, origin: tuple[Any, ...] | None = None) -> None:
         self.indices = _with_version_counter(indices) if indices.is_inference() else indices
-        self._version, self.origin = self.indices._version, origin or (object(),)
+        self._version, self.origin = self.indices._version, origin or (_Token(),)
 
     def __getstate__(self) -> tuple[Any, ...]:
         return self.indices, self.origin, self.are_unchanged()  # a loaded tensor counts its versions anew

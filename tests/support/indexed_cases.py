@@ -10,7 +10,7 @@ import numpy as np
 import cutlass_ops as co
 
 from .guarded import Guarded
-from .oracle import BF16, F16, F32, assert_exact, integers, product, wide
+from .oracle import F16, F32, assert_exact, integers, product, wide
 
 WILD = (-2, -(2**31), 2**31 - 1, 2**32, 2**32 + 1, -(2**32) + 1, 2**63 - 1, -(2**63))
 """Some would be valid if cut to 32 bits."""
@@ -89,10 +89,7 @@ class Gather(_Case):
         (b_rows, b_limit), (out_rows, out_limit) = self._indices(random, "b", k), self._indices(random, "o", m)
         a = integers(random, (a_limit, m if self.trans_a else k), self.dtype)
         b = integers(random, (b_limit, n), self.dtype)
-        # Sums of several results are exact in any order only in a type that holds them.
-        holds_sums = self.dtype.itemsize > 2 or (self.dtype == F16 and k <= 256) or (self.dtype == BF16 and k <= 8)
-        out_type = self.dtype if holds_sums or not self.accumulate else F32
-        before = integers(random, (out_limit, n), _result_type(out_type))
+        before = integers(random, (out_limit, n), _result_type(self.dtype))
         terms, keywords = self.terms(random, before.dtype, {"c": before.shape, "bias": n})
 
         picked_terms = {**terms, **({"c": taken(terms["c"], out_rows)} if "c" in terms else {})}
@@ -127,8 +124,6 @@ class Ragged(_Case):
     def results(self, library):
         random, groups = np.random.default_rng(self.seed), len(self.group_rows)
         m, ends = sum(self.group_rows) + self.spare, np.cumsum(self.group_rows).astype(self.index_type)
-        if self.wild:
-            ends[[0, -1]] = np.iinfo(self.index_type).min, np.iinfo(self.index_type).max
         a, b = integers(random, (m, self.k), self.dtype), integers(random, (groups, self.k, self.n), self.dtype)
         shapes = {"c": (m, self.n), "bias": (groups, self.n), "scale_a": m, "scale_b": (groups, self.n)}
         terms, keywords = self.terms(random, _result_type(self.dtype), shapes)
@@ -139,6 +134,8 @@ class Ragged(_Case):
             rows, own = group_of_row == group, min(group, groups - 1)
             own_terms = {name: x[own] if name in ("bias", "scale_b") else x[rows] for name, x in terms.items()}
             expected[rows] = product(wide(a)[rows] * (group < groups), b[own], **own_terms, **keywords)
+        if self.wild:
+            ends[[0, -1]], expected[:] = (np.iinfo(self.index_type).min, np.iinfo(self.index_type).max), np.nan
 
         inputs = {name: self.guarded(library, name, values) for name, values in {"a": a, "b": b, **terms}.items()}
         keywords.update({name: own.array for name, own in inputs.items()}, offsets=library.put(ends), **self.keywords)

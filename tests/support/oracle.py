@@ -46,7 +46,7 @@ def assert_exact(actual, expected):
     assert actual.shape == np.shape(expected)
     if actual.dtype in (E4M3, E5M2):
         largest = float(ml_dtypes.finfo(actual.dtype).max)
-        expected = np.clip(expected, -largest, largest)
+        expected = np.where(np.isinf(expected), expected, np.clip(expected, -largest, largest))
     np.testing.assert_array_equal(wide(actual), wide(np.asarray(expected).astype(actual.dtype)))
 
 

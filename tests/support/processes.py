@@ -50,7 +50,7 @@ def finish(process, status=0, seconds=180):
         output, errors = process.communicate(timeout=seconds)
     finally:
         process.kill()
-    assert process.returncode == status, errors
+    assert process.returncode == status, errors or output
     return output, errors
 
 

@@ -1,15 +1,17 @@
 """Random ops, shapes, layouts and libraries from several threads and streams, each checked against float64.
 
-A round has every thread run every case in every library, in an order of its own. The first round fills the caches
-and pools, so memory may not grow after it.
+A round has every thread run every case in every library, in an order of its own, and in one of several styles:
+plain, on arrays that are dropped at once, with stream=, across libraries, as a gradient, or captured in a graph. The
+first round has every style and fills the caches and pools, so memory may not grow after it.
 """
 
 import argparse
-import contextlib
+import collections
 import ctypes
 import faulthandler
 import gc
 import importlib.util
+import itertools
 import mmap
 import random
 import sys
@@ -23,6 +25,7 @@ from cutlass_ops.runtime import device, memory, pinned
 
 from .libraries import LIBRARIES
 from .stress_cases import random_cases
+from .stress_styles import Caller
 
 _ALPHAS = -2, -1, 2, 4
 """They keep results exact, and make those of two threads differ."""
@@ -57,30 +60,25 @@ def used_mebibytes(libraries):
 
 
 class Worker:
-    def __init__(self, seed, calls, libraries):
-        self._random, self._calls = random.Random(seed), list(calls)
-        self._streams = {own: [own.new_stream() for _ in range(2)] for own in libraries if own.on_device}
-        self.thread = ThreadPoolExecutor(1)
+    def __init__(self, seed, cases, libraries):
+        self._random, self._calls = random.Random(seed), list(itertools.product(cases, libraries))
+        self._caller, self.thread = Caller(self._random, libraries), ThreadPoolExecutor(1)
+        self.made = collections.Counter()
 
-    def _on_some_stream(self, library):
-        return (
-            library.on(self._random.choice(self._streams[library])) if library.on_device else contextlib.nullcontext()
-        )
-
-    def run_round(self, progress):
+    def run_round(self, progress, every_style):
         """Returns what was wrong."""
         wrong = []
         self._random.shuffle(self._calls)
-        for case, library, arrays in self._calls:
-            alphas = self._random.sample(_ALPHAS, _burst(library))
-            with self._on_some_stream(library):
-                results = [library.get(result) for result in [case.call(**arrays, alpha=alpha) for alpha in alphas]]
-            wrong += [
-                f"{library.name}: {case.title}"
-                for pair in zip(results, alphas, strict=True)
-                if not case.is_right(*pair)
-            ]
-            progress.set()
+        for (case, placed), library in self._calls:
+            styles = self._caller.styles_for(case, library)
+            for style in styles if every_style else [self._random.choice(styles)]:
+                alphas, name = self._random.sample(_ALPHAS, _burst(library)), style.__name__
+                with self._caller.on_some_streams():
+                    results = zip(style(case, library, placed, alphas), alphas, strict=True)
+                if not all(case.is_right(*pair, is_gradient=name == "gradient") for pair in results):
+                    wrong.append(f"{library.name}, {name}: {case.title}")
+                self.made[name] += len(alphas)
+                progress.set()
         return wrong
 
 
@@ -97,14 +95,14 @@ def _results(futures, progress):
 def stress(cases, least_calls, threads):
     """Returns the faults. A hang ends the process, with every thread's traceback."""
     libraries, progress = usable_libraries(), threading.Event()
-    calls = [(case, library, case.placed(library)) for case in cases for library in libraries]
-    workers = [Worker(seed, calls, libraries) for seed in range(threads)]
+    placed = [(case, {library: case.placed(library) for library in libraries}) for case in cases]
+    workers = [Worker(seed, placed, libraries) for seed in range(threads)]
     used_mebibytes(libraries)  # it waits for the uploads
     faults, used, made = [], [], 0
     while made < least_calls or len(used) < 2:
         progress.set()
-        faults += _results([worker.thread.submit(worker.run_round, progress) for worker in workers], progress)
-        made += threads * sum(_burst(library) for _, library, _ in calls)
+        faults += _results([worker.thread.submit(worker.run_round, progress, not used) for worker in workers], progress)
+        made = (by_style := sum((worker.made for worker in workers), collections.Counter())).total()
         used.append(used_mebibytes(libraries))
         growth = dict(
             zip(("host", "GPU"), (now - first for now, first in zip(used[-1], used[0], strict=True)), strict=True)
@@ -113,13 +111,13 @@ def stress(cases, least_calls, threads):
             f"{made} calls, {len(faults)} wrong; MiB since the first round:",
             *(f"{k} {v:+.1f}" for k, v in growth.items()),
         )
-    print(f"{threads} threads; {', '.join(library.name for library in libraries)}")
+    print(f"{threads} threads; {', '.join(library.name for library in libraries)}; calls by style: {dict(by_style)}")
     return faults + [f"{name} memory grew" for name, size in growth.items() if size > _ALLOWED_GROWTH_MIB]
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser("scripts/stress", description=__doc__)
-    for name, default in {"calls": 20_000, "cases": 125, "threads": 8, "seed": 0}.items():
+    for name, default in {"calls": 100_000, "cases": 125, "threads": 8, "seed": 0}.items():
         parser.add_argument(f"--{name}", type=int, default=default, help=f"default: {default}")
     options = parser.parse_args()
     sys.exit("\n".join(stress(random_cases(options.cases, options.seed), options.calls, options.threads)) or 0)

@@ -11,7 +11,7 @@ import cutlass_ops as co
 from . import conv_cases, conv_oracle, sparse_cases
 from .guarded import Guarded
 from .indexed_cases import taken
-from .oracle import BF16, C64, E4M3, F16, F32, F64, I8, integers, product
+from .oracle import BF16, C64, E4M3, F16, F32, F64, I8, integers, product, wide
 
 _FLOATS = F16, F16, BF16, BF16, F32, F64
 _LAYOUTS = {}, {}, {"align": 1, "pad": 0}, {"shift": 1}, {"order": "column"}, {"step": 2}
@@ -26,19 +26,28 @@ class Case:
     """Given those arrays in some library, and alpha."""
     expected: np.ndarray
     """Where alpha is 1."""
+    gradient: tuple | None = None
+    """An array's name, and its gradient of the result's sum where alpha is 1."""
+    waits: bool = False
+    """For the GPU, so that it cannot be captured."""
     _rounded: dict = field(default_factory=dict, init=False)
 
-    def is_right(self, actual, alpha):
+    def is_right(self, actual, alpha, is_gradient=False):
         """numpy compares 16-bit floats slowly, so equal bytes are tried first."""
-        if alpha not in self._rounded:
-            self._rounded[alpha] = (alpha * self.expected).astype(actual.dtype, order="C")
-        expected = self._rounded[alpha]
+        if (key := (alpha, is_gradient)) not in self._rounded:
+            exact = self.gradient[1] if is_gradient else self.expected
+            self._rounded[key] = (alpha * exact).astype(actual.dtype, order="C")
+        expected = self._rounded[key]
         return actual.shape == expected.shape and (
             actual.tobytes() == expected.tobytes() or np.array_equal(actual, expected)
         )
 
     def placed(self, library):
         return {name: Guarded(library, values, **layout).array for name, (values, layout) in self.arrays.items()}
+
+
+def copy_of(array):
+    return array.clone() if isinstance(array, torch.Tensor) else array.copy()
 
 
 class _Dice:
@@ -62,7 +71,8 @@ class _Dice:
 
 def _product(dice, dtype, batch, m, n, k):
     a, b = dice.values(dtype, *batch, m, k), dice.values(dtype, k, n)
-    return Case(f"gemm {a.shape} {b.shape} {dtype}", dice.laid_out(a=a, b=b), co.gemm, product(a, b))
+    gradient = ("b", product(a.reshape(-1, k).T, np.ones((a.size // k, n)))) if dtype in _FLOATS else None
+    return Case(f"gemm {a.shape} {b.shape} {dtype}", dice.laid_out(a=a, b=b), co.gemm, product(a, b), gradient)
 
 
 def _gemm(dice):
@@ -97,6 +107,9 @@ def _convolution(dice):
         {name: (values, layout) for name, values in arrays.items()},
         lambda **given: op(**given, **shape, **geometry),
         getattr(conv_oracle, name)(**arrays, **shape, **geometry),
+        ("x", conv_oracle.grad_input(x_shape=x.shape, w=w, grad_out=np.ones_like(y), **geometry))
+        if not shape
+        else None,
     )
 
 
@@ -108,7 +121,21 @@ def _gather(dice):
         dice.laid_out(a=a, b=b, a_rows=rows),
         lambda **given: co.gather_gemm(**given, check_indices=checks),
         product(taken(a, rows), b),
+        ("a", np.outer(np.bincount(rows[rows >= 0], minlength=300), wide(b).sum(axis=1))),
+        checks,
     )
+
+
+def _scatter(dice):
+    dtype, (m, n, k) = dice.pick(*_FLOATS), map(dice.size, (900, 128, 128))
+    a, b, rows = dice.values(dtype, m, k), dice.values(dtype, k, n), dice.random.integers(50, size=m)
+    np.add.at(expected := np.zeros((50, n)), rows, product(a, b))
+
+    def call(zeros, **given):
+        return co.gather_gemm(**given, out=copy_of(zeros), accumulate=True, check_indices=False)
+
+    arrays = dice.laid_out(a=a, b=b, out_rows=rows, zeros=np.zeros((50, n), dtype))
+    return Case(f"scatter {m} rows {b.shape} {dtype}", arrays, call, expected)
 
 
 def _groups(dice):
@@ -119,6 +146,7 @@ def _groups(dice):
         dice.laid_out(a=a, b=b, offsets=counts.cumsum()),
         co.grouped_gemm,
         np.concatenate(list(map(product, np.split(a, counts.cumsum()[:-1]), b))),
+        ("b", np.stack([product(own.T, np.ones((len(own), n))) for own in np.split(a, counts.cumsum()[:-1])])),
     )
 
 
@@ -130,23 +158,27 @@ def _blocks(dice):
         expected[0, row : row + side, col : col + side] += block
 
     def call(zeros, **given):
-        weights = zeros.clone() if isinstance(zeros, torch.Tensor) else zeros.copy()
+        weights = copy_of(zeros)
         co.block_update(weights, **given)
         return weights
 
     arrays = dice.laid_out(blocks=blocks, weight_indices=0 * rows, rows=rows, cols=cols)
-    return Case(f"block_update {side} {dtype}", {**arrays, "zeros": (0 * expected.astype(dtype), {})}, call, expected)
+    arrays["zeros"] = np.zeros(expected.shape, dtype), {}
+    return Case(f"block_update {side} {dtype}", arrays, call, expected, waits=True)
 
 
 def _sparse(dice):
     dtype, (inputs, outputs) = dice.pick(*_FLOATS), (dice.pick(5, 16, 64) for _ in range(2))
     layer = sparse_cases.Case(density=dice.pick(0.05, 0.2), seed=dice.size(999))
     x, w = dice.values(dtype, len(layer.sites), inputs), dice.values(dtype, outputs, 3, 3, 3, inputs)
+    forward, grad_input, _ = layer.expected(layer.sites, x, w, np.ones((len(x), outputs))).values()
     return Case(
         f"sparse.conv {x.shape} {w.shape} {dtype}",
         dice.laid_out(coords=layer.sites, features=x, weight=w),
         lambda coords, **given: co.sparse.conv(**given, kmap=layer.build_map(coords)),
-        layer.expected(layer.sites, x, w, np.zeros((len(x), outputs)))["forward"],
+        forward,
+        ("features", grad_input),
+        waits=True,
     )
 
 
@@ -154,7 +186,14 @@ def _through_the_pinned_pool(dice):
     return _product(dice, dice.pick(F16, F32), (), 2000 + dice.size(999), 192, 256)
 
 
-_MAKERS = *[_gemm, _convolution] * 5, *[_gather, _groups, _sparse] * 2, _long_sum, _blocks, _through_the_pinned_pool
+_MAKERS = (
+    *[_gemm, _convolution] * 5,
+    *[_gather, _groups, _sparse] * 2,
+    _long_sum,
+    _scatter,
+    _blocks,
+    _through_the_pinned_pool,
+)
 
 
 def random_cases(count, seed):

@@ -41,17 +41,19 @@ class Kind(NamedTuple):
     dtypes: tuple[tuple[str, DType], ...]
     """With the arrays' names, which also tell whether the factors have changed places."""
     column_major: tuple[bool, bool]
+    """Of a and of b's transpose, as loaders take them. A matrix with equal strides is row-major either way round."""
 
 
 def kind_of(member: Problem) -> Kind:
     dtypes = tuple((operand.name, operand.dtype) for operand in (*member.inputs, member.out))
-    return Kind(dtypes, (member.a.is_column_major, member.b.is_column_major))
+    return Kind(dtypes, (member.a.is_column_major, member.b.transposed.is_column_major))
 
 
 def looks_of(member: Problem) -> tuple[Look, ...]:
     """Of a, b, out and the terms, for a member whose result is row-major."""
     out = Look(member.out.has_contiguous_lines, member.out.vector_bytes)
-    return Look.of_factor(member.a), Look.of_factor(member.b), out, *map(Look.of_term, member.epilogue.terms.values())
+    factors = map(Look.of_factor, (member.a, member.b.transposed))
+    return *factors, out, *map(Look.of_term, member.epilogue.terms.values())
 
 
 def stand_in(members: Sequence[Problem]) -> ListedProblem:
@@ -72,4 +74,5 @@ def stand_in(members: Sequence[Problem]) -> ListedProblem:
     epilogue: Epilogue = replace(lead.epilogue, **standing)
     # Planes would take two launches for each member.
     precision = "fma" if lead.precision == "full" else lead.precision
-    return ListedProblem(factor(a, lead.a, m, k), factor(b, lead.b, k, n), epilogue, precision, members=tuple(members))
+    factors = factor(a, lead.a, m, k), factor(b, lead.b.transposed, n, k).transposed
+    return ListedProblem(*factors, epilogue, precision, members=tuple(members))

@@ -1,0 +1,179 @@
+"""A warm call launches what a cold one would, on its own arrays, whatever was called before."""
+
+import numpy as np
+import pytest
+import torch
+from support.every_op import DENSE, FORMS, indices_in
+from support.fake_driver import gpu
+from support.fake_libraries import put
+from support.oracle import BF16, F16, F32
+
+import cutlass_ops as co
+from cutlass_ops import execution, settings
+
+REPEATS = 5
+"""Enough for a gradient to be replayed."""
+
+
+def launches_of(call):
+    """Each launch, with its pointers relative to their allocations, so that two calls can be compared."""
+    gpu.launches.clear()
+    _result = call()
+    assert gpu.launches
+    return [(own.kernel, own.blocks, own.arguments, list(map(offset_of, own.pointers))) for own in gpu.launches]
+
+
+def offset_of(pointer):
+    return pointer - block.address if (block := gpu.block_at(pointer)) else None
+
+
+def assert_as_when_cold(calls):
+    """Each of the calls, after all the others have become warm."""
+    cold = [settings.expire_decisions() or launches_of(call) for call in calls]
+    assert len({repr(own) for own in cold}) == len(calls), "two of the calls are alike, so the test tells nothing"
+    for _ in range(REPEATS):
+        assert list(map(launches_of, calls)) == cold
+
+
+def shifted(values):
+    return put(np.concatenate([values[..., :1], values, *[values[..., :1]] * 7], axis=-1))[..., 1:-7]
+
+
+def padded(values):
+    return put(np.concatenate([values, *[values[..., :1]] * 8], axis=-1))[..., :-8]
+
+
+@pytest.mark.parametrize("name", FORMS)
+def test_every_fact_of_a_call_is_in_its_key(name):
+    form, at = FORMS[name], indices_in(put)
+    (a, b), shape = form.values(), form.expected(form.values()).shape
+
+    def call(left=put, dtype=F16, **keywords):
+        given = left(a.astype(dtype)), put(b.astype(dtype))
+        return lambda: form.ours(*given, at, **keywords)
+
+    c = put(np.zeros(shape, F16))
+    scalars = [call(alpha=2), call(alpha=3), call(c=c), call(c=c, beta=2)]
+    options = [call(activation="relu"), call(activation="tanh"), call(out_dtype=F32), call(dtype=F32, precision="fma")]
+    assert_as_when_cold([call(), call(dtype=BF16), call(shifted), *scalars, *options])
+    if a.ndim > 1:
+        assert_as_when_cold([call(), call(padded), call(shifted)])
+
+
+@pytest.mark.parametrize("name", FORMS)
+def test_a_warm_call_points_to_its_own_arrays(name, monkeypatch):
+    form, at = FORMS[name], indices_in(put)
+    kept, shape = [], form.expected(form.values()).shape
+    for turn in range(4):
+        given, out = list(map(put, form.values())), put(np.zeros(shape, F16)) if turn % 2 else None
+        if turn == 2:
+            monkeypatch.setattr(execution, "execute", None)
+        gpu.launches.clear()
+        given.append(form.ours(*given, at, out=out))
+        touched = {gpu.block_at(pointer) for launch in gpu.launches for pointer in launch.pointers}
+        assert {gpu.block_at(own.data.ptr) for own in given} <= touched
+        assert touched.isdisjoint(gpu.block_at(own.data.ptr) for own in kept)
+        kept += given
+
+
+def test_pointers_into_the_middle_of_an_array():
+    a, b = put(np.ones((3, 4, 5, 16, 16), F16))[:, ::2, ::2], put(np.ones((3, 1, 3, 16, 16), F16))
+    for _ in range(2):
+        gpu.launches.clear()
+        result = co.gemm(a, b)
+        starts = [
+            min(own for own in launch.pointers if own - result.data.ptr in range(18 * 512)) for launch in gpu.launches
+        ]
+        assert sorted(starts) == [result.data.ptr, result.data.ptr + result.strides[1]]
+
+
+def test_lists_point_to_their_own_arrays_while_their_sizes_change(monkeypatch):
+    b = put(np.ones((64, 32), F16))
+    for turn, rows in enumerate([(100, 110), (100, 110), (104, 106), (99, 111)]):
+        if turn == 1:
+            monkeypatch.setattr(execution, "execute", None)
+        members = [put(np.ones((count, 64), F16)) for count in rows]
+        gpu.launches.clear()
+        results = co.grouped_gemm(members, [b, b])
+        assert set(gpu.launches[0].pointers) == {own.data.ptr for own in (*members, b, *results)}
+
+
+def test_outputs_that_share_memory_are_refused_warm_or_cold():
+    a, whole, first = put(np.ones((8, 8), F16)), put(np.zeros((8, 24), F16)), put(np.zeros(1, np.int64))
+    calls = (
+        lambda outs: co.grouped_gemm([a, a], [a, a], out=outs),
+        lambda outs: co.block_update(outs, [a], first, first, first, check_indices=False),
+    )
+    for call in calls * 2:
+        with pytest.raises(ValueError, match="share memory"):
+            call([whole[:, :8], whole[:, :8]])
+        for _ in range(3):
+            call([whole[:, :8], whole[:, 8:16]])
+
+
+def gradients(form, at, unpack=lambda saved: saved, dtype=torch.float32):
+    def call():
+        given = [torch.ones(shape, dtype=dtype, requires_grad=True) for shape in form.shapes]
+        with torch.autograd.graph.saved_tensors_hooks(lambda own: own, unpack):
+            result = form.ours(*given, at)
+        return torch.autograd.grad(result, given, torch.ones_like(result))
+
+    return call
+
+
+@pytest.mark.parametrize("name", ["gemm", "conv2d", "conv_grad_weight", "sparse conv"])
+def test_hooks_may_return_saved_tensors_of_another_dtype(name):
+    form, at = FORMS[name], indices_in(torch.as_tensor)
+    hooks = torch.Tensor.float, torch.Tensor.bfloat16, torch.Tensor.half
+    assert_as_when_cold([gradients(form, at, unpack) for unpack in hooks])
+
+
+def test_autocast_to_another_dtype_is_another_key():
+    call = gradients(DENSE["conv2d"], None)
+    assert_as_when_cold([call, *(torch.autocast("cpu", dtype)(call) for dtype in (torch.float16, torch.bfloat16))])
+
+
+def test_gradients_are_replayed_without_their_rules(monkeypatch):
+    call = gradients(DENSE["conv2d"], None)
+    expected = [launches_of(call) for _ in range(REPEATS)][-1]
+    monkeypatch.setattr("cutlass_ops.integrations.torch_autograd._by_rule", None)
+    assert launches_of(call) == expected
+
+
+@pytest.mark.parametrize("size", [0, 1000])
+@pytest.mark.parametrize("is_listed", [False, True])
+def test_a_storage_that_has_shrunk_is_refused_by_a_warm_call(size, is_listed):
+    flat, b = torch.ones(4096), torch.ones(16, 16)
+    a = flat[64:320].view(16, 16)
+    call = (lambda: co.grouped_gemm([a], [b])) if is_listed else (lambda: co.gemm(a, b))
+    launches_of(call), launches_of(call)
+    flat.untyped_storage().resize_(size)
+    with pytest.raises(ValueError, match=f"has a storage of {size} bytes"):
+        call()
+
+
+def test_a_saved_weight_that_was_freed_is_not_replayed():
+    for turn in range(REPEATS):
+        x, w = (torch.ones(shape, requires_grad=True) for shape in ((2, 8, 5, 5), (8, 8, 3, 3)))
+        result = co.conv2d(x, w)
+        if turn < REPEATS - 1:
+            result.backward(torch.ones_like(result))
+    w.untyped_storage().resize_(16)
+    with pytest.raises(ValueError, match="w has a storage of 16 bytes"):
+        result.backward(torch.ones_like(result))
+
+
+def test_a_dispatch_mode_sees_a_call_that_was_warm():
+    class Watcher(torch.utils._python_dispatch.TorchDispatchMode):
+        def __torch_dispatch__(self, function, types, arguments=(), keywords=None):
+            seen.append(function.namespace)
+            return function(*arguments, **keywords or {})
+
+    a, seen = torch.ones(8, 8), []
+    calls = lambda: co.gemm(a, a), lambda: co.grouped_gemm([a], [a]), gradients(DENSE["conv2d"], None)
+    for call, count in zip(calls, (1, 1, 3), strict=True):
+        expected = [launches_of(call) for _ in range(REPEATS)][-1]
+        seen.clear()
+        with Watcher():
+            assert launches_of(call) == expected
+        assert seen.count("cutlass_ops") == count

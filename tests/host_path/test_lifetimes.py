@@ -1,0 +1,112 @@
+"""When memory of our own is freed, who is waited for, and what crosses the bus."""
+
+import numpy as np
+import pytest
+import torch
+from support.fake_driver import gpu
+from support.fake_libraries import Stream, put
+from support.oracle import F16, F32, integers
+
+import cutlass_ops as co
+from cutlass_ops import dtypes
+
+VALUES = integers(np.random.default_rng(0), (6, 300, 200), F32)
+
+
+def address_of(array):
+    return array._address
+
+
+@pytest.mark.parametrize("size", [1 << 20, 3 << 30])
+def test_a_dropped_array_is_freed_at_once_and_a_large_one_leaves_the_pool(size):
+    reserved, used = gpu.pool_bytes()
+    view = co.DeviceArray((size,), dtypes.int8, 0)[5:]
+    assert gpu.pool_bytes()[1] == used + size
+    del view
+    assert gpu.pool_bytes()[1] == used
+    assert size < 1 << 30 or gpu.pool_bytes()[0] <= reserved
+
+
+@pytest.mark.parametrize("protocol", ["dlpack", "interface", "interface, read on a later stream"])
+def test_an_exported_array_waits_for_its_readers_and_nobody_else(protocol):
+    x, reader, captured = co.to_device(VALUES), Stream(non_blocking=True), Stream(non_blocking=True)
+    block = gpu.block_at(address_of(x))
+    with reader if protocol == "interface" else Stream.null:
+        exported = x.__dlpack__(stream=reader.ptr) if protocol == "dlpack" else x.__cuda_array_interface__
+    gpu.work(reader.ptr, "the reader's kernel", block.address)
+    with captured.capturing(), reader if "later" in protocol else Stream.null:
+        del x, exported
+        co.DeviceArray((8,), dtypes.int8, 0)
+    assert block.is_free
+    assert "cuCtxSynchronize" not in gpu.calls
+
+
+def test_a_readers_stream_may_be_dropped_first():
+    x = co.to_device(VALUES)
+    with Stream(non_blocking=True) as reader:
+        x.__dlpack__(stream=reader.ptr)
+        gpu.work(reader.ptr, "the reader's kernel", address := address_of(x))
+    del reader, x
+    assert gpu.block_at(address).is_free
+
+
+def test_an_array_that_is_dropped_during_a_blocking_capture_is_freed_after_it():
+    x = co.to_device(VALUES)
+    block = gpu.block_at(address_of(x))
+    with Stream().capturing():
+        del x
+    co.to_device(VALUES[0])
+    assert block.is_free
+
+
+def test_a_hash_table_waits_for_its_queries_and_nobody_else():
+    table, keys = co.sparse.HashTable("int64", "float32", 100), put(np.arange(5))
+    for _ in range(2):
+        table.insert(keys)
+        with Stream(non_blocking=True):
+            table.query(put(np.arange(5)))
+    del table
+    co.to_device(VALUES[0])
+    assert "cuCtxSynchronize" not in gpu.calls
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_a_view_comes_back_with_its_values(seed):
+    random = np.random.default_rng(seed)
+    steps = random.choice([1, 1, -1, 2, -3, 50, -70], 3)
+    key = tuple(int(random.integers(5)) if random.random() < 0.25 else np.s_[::step] for step in steps)
+    x = co.to_device(VALUES)[key].T
+    np.testing.assert_array_equal(np.asarray(x), VALUES[key].T)
+    np.testing.assert_array_equal(np.asarray(co.to_device(put(VALUES)[(*key, ...)])), VALUES[key])
+
+
+@pytest.mark.parametrize("key", [np.s_[0, :, 7], np.s_[:, ::-1, 3:5], np.s_[::5]], ids=str)
+def test_only_a_views_own_elements_cross_the_bus(key):
+    view = co.to_device(VALUES)[key]
+    assert np.asarray(view).nbytes == gpu.downloaded_bytes
+    used = gpu.pool_bytes()[1]
+    copy = co.to_device(put(VALUES)[key])
+    assert gpu.pool_bytes()[1] - used == copy.nbytes
+
+
+def test_comparisons_and_truth_are_right_or_refused():
+    x = co.to_device(np.float32([0, 2]))
+    assert (bool(x[0]), bool(x[1:]), x in {x}, x == "text") == (False, True, True, False)
+    for compare in (lambda: x == 0, lambda: x != x, lambda: np.zeros(2) == x, lambda: 0 in x):
+        with pytest.raises(TypeError, match="cannot be compared"):
+            compare()
+    with pytest.raises(ValueError, match="2 elements has no truth value"):
+        bool(x)
+
+
+@pytest.mark.parametrize("rows", [1024, 8192])
+def test_a_host_result_is_never_page_locked(rows):
+    """Other libraries would copy from it without waiting, and we could not know when they are done."""
+    column = np.ones((rows, 8), F16)
+    for result in (co.gemm(column, column.T), np.asarray(co.to_device(column) @ column.T)):
+        assert not any(result.ctypes.data in pinned for pinned in gpu.pinned.values())
+
+
+def test_large_arrays_cross_the_bus_whole():
+    values = torch.arange(3 << 20).view(-1, 3).numpy()[::-1, 1:]
+    np.testing.assert_array_equal(np.asarray(co.to_device(values)), values)

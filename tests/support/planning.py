@@ -1,0 +1,49 @@
+"""Plans for an H100 every call that a test runs on the reference, so that one without a plan fails without a GPU."""
+
+import functools
+
+from cutlass_ops import backend
+from cutlass_ops.frontends.base import address_and_spec
+from cutlass_ops.frontends.registry import frontend_of
+from cutlass_ops.operands import Operands
+from cutlass_ops.plan import make_plan
+from cutlass_ops.problem import H100
+
+
+@functools.cache
+def _plan(problem, request):
+    make_plan(problem, H100, request)
+
+
+def _plan_both_ways(op, arrays, options):
+    """As uploaded, which closes gaps, and as though the arrays lay on the GPU just as they lie on the host."""
+    operands = Operands(op, arrays)
+    uploaded = op.lower(operands.specs(), *options)
+    _plan(uploaded.problem, uploaded.request)
+    specs = [None if own is None else address_and_spec(own)[1] for own in operands.described]
+    try:
+        in_place = op.lower(specs, *options)
+    except ValueError:  # such as an out whose elements are not aligned, which only an upload mends
+        return
+    _plan(in_place.problem, in_place.request._replace(tile=None))
+
+
+def _can_be_described(op, arrays):
+    """Lazy and traced arrays cannot. Their integration calls back with ordinary ones."""
+    try:
+        for name, array in zip(op.arrays, arrays, strict=True):
+            if array is not None:
+                frontend_of(array, name).describe(array, name, writable=False)
+    except (NotImplementedError, TypeError, ValueError):
+        return False
+    return True
+
+
+def with_planning(full_call):
+    def planned(op, arrays, options, *rest):
+        result = full_call(op, arrays, options, *rest)
+        if backend.uses_reference() and _can_be_described(op, arrays):
+            _plan_both_ways(op, arrays, options)
+        return result
+
+    return planned
