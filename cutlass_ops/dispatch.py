@@ -6,8 +6,8 @@ import threading
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
-from . import settings
-from .frontends.registry import TRACER, by_type, frontend_of, is_traced
+from .call_keys import Rows, key_of
+from .frontends.registry import TRACER, frontend_of, is_traced
 from .op import Arguments, Lowered, Op
 from .operands import Operands
 
@@ -26,6 +26,9 @@ Shortcut = Callable[[Sequence[Any], tuple[Any, ...], Sequence[complex], int | No
 
 shortcut_makers: dict[str, Callable[[Op, Sequence[Any], Arguments], Shortcut | None]] = {}
 """By the same names. One is shown a call that its taker has taken."""
+
+Varying = tuple[Hashable, Rows]
+"""For a call that stays warm while its numbers of rows change: what stands for its options in the key, and the rows."""
 
 _MOST_WARM_CALLS = 4096
 
@@ -110,33 +113,37 @@ def trace(function: Callable[..., Any], arrays: Arguments, keywords: Arguments) 
     return takers[TRACER](function, arrays, keywords)
 
 
-def call(op: Op, arrays: Sequence[Any], options: tuple[Any, ...], scalars: Sequence[complex], stream: Any) -> Any:
-    """`options` are all other arguments that the choice of kernel depends on; `scalars` are those it does not."""
+def call(
+    op: Op,
+    arrays: Sequence[Any],
+    options: tuple[Any, ...],
+    scalars: Sequence[complex],
+    stream: Any,
+    varying: Varying | None = None,
+) -> Any:
+    """Runs an op. `options` are the other arguments that the choice of kernel depends on; `scalars` are the rest."""
     if is_traced():
         return trace(op.function, *op.arguments(arrays, options, scalars, stream))
     if stream is INTERCEPT:
         raise Intercepted(op, arrays, options)
-    key: Hashable | None
-    addresses, facts = [], [op, options, settings.generation]
+    if varying is None:
+        result_rows, (key, addresses) = None, key_of((op, options), arrays)
+    else:
+        facts, rows = varying
+        result_rows = rows[-1][0] if rows[-1] else None
+        # The tests for overlap with `out` need the true sizes.
+        key, addresses = key_of((op, facts, arrays[-1] is None or rows), arrays, rows)
     try:
-        for array in arrays:
-            if array is None:
-                addresses.append(0)
-                facts.append(None)
-            else:
-                address, signature = by_type[type(array)].signature(array)
-                addresses.append(address)
-                facts += (signature, address % 16 if address else None)
-        key = tuple(facts)
         warm = _thread.find_warm(key)
-    except Exception:  # a new type of array, or bad input, which the full path below explains
+    except Exception:  # an option that cannot be hashed or compared, which the full path explains
         key = warm = None
-    if warm is not None and (result := warm.run(arrays, addresses, scalars, stream)) is not None:
+    if warm is not None and (result := warm.run(arrays, addresses, scalars, stream, result_rows)) is not None:
         return result
     if stream is None and (shortcut := _thread.shortcuts.get(key)):
-        return shortcut(arrays, options, scalars, None)
+        return shortcut(arrays, options, scalars, result_rows)
     result, learnt = _full_call(op, arrays, options, scalars, stream, key)
-    _remember(_thread.warm_calls, key, learnt)
+    if learnt and (varying is None or learnt.serves_any_rows):
+        _remember(_thread.warm_calls, key, learnt)
     return result
 
 
@@ -145,49 +152,6 @@ def _remember(known: dict[Hashable, Any], key: Hashable | None, decision: Any) -
         if len(known) >= _MOST_WARM_CALLS:
             del known[next(iter(known))]
         known[key] = decision
-
-
-def call_with_rows(
-    op: Op,
-    arrays: Sequence[Any],
-    rows: Sequence[int | None],
-    facts: Hashable,
-    options: tuple[Any, ...],
-    scalars: Sequence[complex],
-    stream: Any,
-) -> Any:
-    """As `call`, but it stays warm while the numbers of rows change.
-
-    `rows` says how many each slot's matrix should have, or None if it is no such matrix. `facts` stand in
-    for the options in the key, and leave those numbers out.
-    """
-    if stream is INTERCEPT or is_traced():
-        return call(op, arrays, options, scalars, stream)
-    key: Hashable | None
-    allocates = arrays[-1] is None  # otherwise the tests for overlap need the true sizes
-    addresses, parts = [], [op, facts, settings.generation, allocates or tuple(rows)]
-    try:
-        for array, count in zip(arrays, rows, strict=True):
-            if array is None:
-                addresses.append(0)
-                parts.append(None)
-            else:
-                address, signature = by_type[type(array)].signature(array)
-                addresses.append(address)
-                shape, *others = signature
-                has_rows = count is not None and len(shape) == 2 and shape[0] == count
-                parts += (shape[1] if has_rows else shape, *others, address % 16 if address else None)
-        key = tuple(parts)
-        warm = _thread.find_warm(key)
-    except Exception:  # as in `call`
-        key = warm = None
-    if warm is not None and (result := warm.run(arrays, addresses, scalars, stream, rows[-1])) is not None:
-        return result
-    if stream is None and (shortcut := _thread.shortcuts.get(key)):
-        return shortcut(arrays, options, scalars, rows[-1])
-    result, learnt = _full_call(op, arrays, options, scalars, stream, key)
-    _remember(_thread.warm_calls, key, learnt if learnt and learnt.serves_any_rows else None)
-    return result
 
 
 def _takers_for(op: Op, arrays: Sequence[Any]) -> list[str]:

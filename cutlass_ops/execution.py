@@ -99,7 +99,7 @@ def _on_host(operands: Operands, lowered: Lowered, scalars: Sequence[complex], i
         make_plan(job, H100, lowered.request)  # refuses the pins that a GPU would refuse
     if inspection or _checks_indices(lowered, operands):
         _verify_indices(job, operands)
-    results, places = _with_results(operands, lowered, functools.partial(new_host_array, from_gpu=False))
+    results, places = _with_results(operands, lowered, new_host_array)
     read = _read_slots(job)
     addresses = [
         place and (place.gather() if slot in read else place.host_address) for slot, place in enumerate(places)
@@ -221,7 +221,7 @@ class _DeviceCall:
             return self._native.allocator(spec, device)()[0]
         if self._lead:
             return DeviceArray(spec.shape, dtypes.BY_NAME[spec.dtype], device, spec.strides)
-        return new_host_array(spec, from_gpu=True)
+        return new_host_array(spec)
 
     def _guarded_scratch(self, size: int) -> int:
         if not (size and self._inspection):

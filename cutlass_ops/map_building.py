@@ -5,11 +5,11 @@ import math
 from collections.abc import Hashable
 from typing import Any, NamedTuple
 
-from . import backend, settings
+from . import backend
+from .call_keys import key_of
 from .checking import Inspection, is_checking
 from .dtypes import int32
 from .frontends import transfers
-from .frontends.registry import by_type
 from .kernels.sparse import map as programs
 from .kernels.sparse.map import Sites
 from .kernels.sparse.tables import RowsSpec, Status
@@ -119,10 +119,11 @@ _warm: dict[Hashable, tuple[Home, Sites]] = {}
 def _signature(coords: Any, geometry: Geometry) -> tuple[int, Hashable]:
     """The address, and all that the checks and the programs depend on."""
     try:
-        address, ((rows, columns), *others) = by_type[type(coords)].signature(coords)
-    except Exception:  # a new type of array, or bad input, which the checks explain
+        capacity = capacity_for(rows := coords.shape[0])
+    except (AttributeError, IndexError, TypeError):  # bad input or a traced size, which the checks explain
         return 0, None
-    return address, (geometry, settings.generation, capacity_for(rows), columns, address % 8, *others)
+    key, addresses = key_of((geometry, capacity), [coords], [(rows,)])
+    return addresses[0] if key else 0, key
 
 
 def build_again(coords: Any, geometry: Geometry, are_checked: bool) -> Built | None:

@@ -89,9 +89,6 @@ class _Panels:
         if self._device:
             stack.enter_context(self._device.active())
 
-    def new_result(self, spec: ArraySpec) -> np.ndarray:
-        return new_host_array(spec, from_gpu=self._device is not None)
-
     def _uploaded_if_shared(self, name: str, array: np.ndarray) -> Any:
         if not self._device or not self._cuts.keys().isdisjoint(self._partition.axes[name]):
             return array
@@ -146,7 +143,7 @@ def _summed(panels: _Panels, partition: Partition, function: Any, arrays: Argume
     """The terms are added on the host, in a fixed order."""
 
     def work(panel: Panel, views: Arguments) -> np.ndarray:
-        term = panels.new_result(ArraySpec.dense(panels.view("out", total, panel).shape, partition.sum_dtype))
+        term = new_host_array(ArraySpec.dense(panels.view("out", total, panel).shape, partition.sum_dtype))
         return call_piece(function, {**views, "out": term}, keywords)
 
     arrays, keywords = partition.without_epilogue(arrays, keywords)
@@ -173,7 +170,7 @@ def in_panels(operands: Operands, lowered: Lowered, keywords: Arguments) -> Any:
     with contextlib.ExitStack() as stack:
         panels, out = _Panels(partition, steps, stack), given
         if out is None or any(_is_in_the_way(out, *item) for item in arrays.items()):
-            out = panels.new_result(result if given is None else Staged(given).spec)
+            out = new_host_array(result if given is None else Staged(given).spec)
         operands.before_write()
         if steps.get(SUMMED) == partition.extents.get(SUMMED):
             _into(panels, op.function, arrays, keywords, out)

@@ -125,15 +125,14 @@ class _Lineup:
     def __init__(self, shared: Hashable, members: list[_Member]) -> None:
         self.members, self.allocators = members, [member.new_result for member in members]
         self.results = [member.result for member in members]
+        self.spans = np.frombuffer(b"".join([own.spans for own in members]), np.int64).reshape(len(members), -1, 2)
         traits = [member.traits for member in members]
         self.working = list(itertools.compress(members, traits))
         self.rows: Any = np.flatnonzero(list(map(bool, traits))) if len(self.working) < len(members) else slice(None)
         self.kind = shared, frozenset(filter(None, traits)), typical_sizes([member.sizes for member in self.working])
 
     def overlaps(self, addresses: np.ndarray, c_slot: int) -> bool:
-        members = self.members
-        spans = np.frombuffer(b"".join([member.spans for member in members]), np.int64).reshape(len(members), -1, 2)
-        ranges = spans + addresses[..., None]
+        members, ranges = self.members, self.spans + addresses[..., None]
         met = overlapping(ranges[:, :-1], ranges[:, -1])
         met[:, c_slot] &= (addresses[:, c_slot] != addresses[:, -1]) | [not member.c_is_like_out for member in members]
         return bool(met.any() or sharing_memory(addresses[:, -1], ranges[:, -1], self.results))
@@ -191,14 +190,18 @@ class WarmLists:
         given = {slot: column for slot, column in enumerate(columns) if column is not None}
         frontend, addresses = frontend_of(given[0][0], "a"), np.zeros((len(given[0]), len(columns)), np.int64)
         facts: list[Sequence[Hashable]] = []
+        storage_ends = np.zeros_like(addresses)
         for slot, column in given.items():
-            own, signatures = frontend.signatures(column)
+            own, signatures, storage_ends[:, slot] = frontend.signatures(column)
             addresses[:, slot] = own
             facts += *signatures, [address & 15 if address else None for address in own]
         shared = op, options, frontend, tuple(given)
         if self._last is None or self._last[0] != (shared, facts):  # comparing is quicker than hashing
             members = self._members_of(shared, facts, lambda i: _member(op, [x and x[i] for x in columns], options))
             self._last = (shared, facts), _Lineup(shared, members)
+        reaches = self._last[1].spans[..., 1]
+        if ((addresses + reaches > storage_ends) & (reaches > 0)).any():
+            raise LookupError
         return ListCall(self, self._last[1], addresses)
 
     def _members_of(

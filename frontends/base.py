@@ -3,7 +3,7 @@
 from collections.abc import Callable, Hashable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -50,6 +50,14 @@ def read_only(name: str, detail: str = "pass a writable array") -> ValueError:
     return ValueError(f"{name} is read-only: {detail}")
 
 
+class Signatures(NamedTuple):
+    addresses: Sequence[int]
+    facts: Sequence[Sequence[Hashable]]
+    """Any number of columns, each with an entry for every array."""
+    storage_ends: Any
+    """The address at which each array's storage ends, if that can have shrunk."""
+
+
 class Frontend:
     integration: str | None = None
     """Which one is offered the calls with its arrays, for autograd, tracing, lazy arrays or panels.
@@ -86,6 +94,10 @@ class Frontend:
     def before_write(self, array: Any, name: str) -> None:
         """Told of each write through a raw pointer, which the library would not notice."""
 
+    def thread_state(self) -> Hashable:
+        """The library's modes that can change what a call does. Raises if the call must take the full path."""
+        return None
+
     def signature(self, array: Any) -> tuple[int, tuple[Any, ...]]:
         """The address, and all else that `describe` depends on, the shape first. It is on the warm path: be quick.
 
@@ -93,13 +105,13 @@ class Frontend:
         """
         return 0, ((), self)
 
-    def signatures(self, arrays: Sequence[Any]) -> tuple[Sequence[int], Sequence[Sequence[Hashable]]]:
-        """The addresses of many, and what `signature` tells of them, in any number of columns.
+    def signatures(self, arrays: Sequence[Any]) -> Signatures:
+        """What `signature` tells of many arrays at once.
 
         Raises for an array of another library, and for one that the integration may take.
         """
         addresses, signatures = zip(*map(self.signature, arrays), strict=True)
-        return addresses, [signatures]
+        return Signatures(addresses, [signatures], np.iinfo(np.int64).max)
 
 
 class NativeFrontend(Frontend):

@@ -8,25 +8,20 @@ import numpy as np
 
 from .. import dtypes
 from ..problem import ArraySpec, dense_strides
-from ..runtime import conveyor, memory, pinned, streams
+from ..runtime import conveyor, memory, streams
 from ..runtime.compaction import Compaction
 from ..runtime.device import Device
 
-_SMALLEST_POOLED_RESULT = 1 << 20
 
-
-def new_host_array(spec: ArraySpec, from_gpu: bool) -> np.ndarray:
-    """For a result. One `from_gpu` needs an active device, and lives in the pinned pool while that has room."""
-    size = len(spec.span)
-    space = pinned.lease(size, is_result=True) if from_gpu and size >= _SMALLEST_POOLED_RESULT else None
-    return np.ndarray(spec.shape, dtypes.numpy_dtype(spec.dtype), space, strides=spec.strides if size else None)
+def new_host_array(spec: ArraySpec) -> np.ndarray:
+    return np.ndarray(spec.shape, dtypes.numpy_dtype(spec.dtype), strides=spec.strides if spec.span else None)
 
 
 def downloaded(address: int, spec: ArraySpec, device: Device, stream: int) -> np.ndarray:
     """A host copy of a device array, for which its gaps do not cross the bus. The device must be active."""
     compaction = Compaction(spec)
     span, dtype = compaction.spec.span, dtypes.numpy_dtype(spec.dtype)
-    data = new_host_array(ArraySpec((len(span),), (1,), "uint8", 1), from_gpu=True)
+    data = np.empty(len(span), np.uint8)
     if compaction.saves_bytes:
         with memory.temporary(device, len(span), stream) as compact:
             compaction.copy(compact - span.start, address, stream)

@@ -1,7 +1,6 @@
 """torch, on the GPU and on the host."""
 
 import functools
-import itertools
 import operator
 from collections.abc import Callable, Hashable, Sequence
 from contextlib import AbstractContextManager
@@ -15,7 +14,7 @@ from torch.autograd import forward_ad
 from .. import dtypes
 from ..problem import ArraySpec, byte_span
 from ..runtime import streams
-from .base import Allocator, DeviceBuffer, Frontend, NativeFrontend, read_only, spec_of
+from .base import Allocator, DeviceBuffer, Frontend, NativeFrontend, Signatures, read_only, spec_of
 from .torch_modes import hidden, is_intercepted, tracer
 
 _AUTOCAST_DTYPES = frozenset((torch.float32, torch.bfloat16, torch.float16))
@@ -101,14 +100,15 @@ def _empty(
     return tensor, tensor.data_ptr()
 
 
+def _autocast_target(device_type: str) -> torch.dtype | None:
+    return torch.get_autocast_dtype(device_type) if torch.is_autocast_enabled(device_type) else None
+
+
 def autocast_dtype(tensor: torch.Tensor) -> torch.dtype | None:
     """What autocast would now turn this factor into, if it would change it."""
     if tensor.dtype not in _AUTOCAST_DTYPES:
         return None
-    kind = "cuda" if tensor.is_cuda else "cpu"
-    if not torch.is_autocast_enabled(kind):
-        return None
-    dtype = torch.get_autocast_dtype(kind)
+    dtype = _autocast_target("cuda" if tensor.is_cuda else "cpu")
     return None if dtype is tensor.dtype else dtype
 
 
@@ -132,9 +132,12 @@ class TorchFrontend(NativeFrontend):
             return self
         return WrapperFrontend() if has_own_dispatch(array_type) else SubclassFrontend()
 
-    def signature(self, array: torch.Tensor) -> tuple[int, tuple[Any, ...]]:
+    def thread_state(self) -> Hashable:
         if is_intercepted():
             raise LookupError
+        return _is_deterministic(), _is_autocasting() and (_autocast_target("cuda"), _autocast_target("cpu"))
+
+    def signature(self, array: torch.Tensor) -> tuple[int, tuple[Any, ...]]:
         address, shape, strides, dtype = array.data_ptr(), array.shape, array.stride(), array.dtype
         storage = array.untyped_storage()
         start, reach = storage.data_ptr(), _reach(shape, strides, dtype)
@@ -142,10 +145,10 @@ class TorchFrontend(NativeFrontend):
             raise LookupError
         has_sign = array.is_neg() or (dtype.is_complex and array.is_conj())
         is_recorded = (array.requires_grad or forward_ad._current_level >= 0) and is_differentiated(array)
-        cast = _is_autocasting() and autocast_dtype(array)
-        return address, (shape, strides, dtype, array.device, has_sign, is_recorded, cast, _is_deterministic())
+        device = array.get_device() if array.is_cuda else array.device  # a number is quicker to make and to hash
+        return address, (shape, strides, dtype, device, has_sign, is_recorded)
 
-    def signatures(self, arrays: Sequence[torch.Tensor]) -> tuple[Sequence[int], Sequence[Sequence[Hashable]]]:
+    def signatures(self, arrays: Sequence[torch.Tensor]) -> Signatures:
         """Column by column, so that no Python frame is entered for a tensor."""
         if is_intercepted() or not all(map(is_plain, set(map(type, arrays)))):
             raise LookupError
@@ -162,12 +165,10 @@ class TorchFrontend(NativeFrontend):
             raise LookupError
         getters = torch.Tensor.data_ptr, _SHAPE, torch.Tensor.stride, torch.Tensor.get_device
         addresses, shapes, strides, devices = (list(map(getter, arrays)) for getter in getters)
-        storages, reaches = list(map(torch.Tensor.untyped_storage, arrays)), list(map(_reach, shapes, strides, types))
-        starts = list(map(torch.UntypedStorage.data_ptr, storages))
-        rooms = map(operator.sub, map(operator.add, starts, map(torch.UntypedStorage.nbytes, storages)), addresses)
-        if not (all(itertools.compress(starts, reaches)) and all(map(operator.le, reaches, rooms))):
-            raise LookupError
-        return addresses, [shapes, strides, devices, types]
+        storages = list(map(torch.Tensor.untyped_storage, arrays))
+        starts = np.fromiter(map(torch.UntypedStorage.data_ptr, storages), np.int64, len(arrays))
+        sizes = np.fromiter(map(torch.UntypedStorage.nbytes, storages), np.int64, len(arrays))
+        return Signatures(addresses, [shapes, strides, devices, types], starts + sizes * (starts != 0))
 
     def describe(self, array: torch.Tensor, name: str, writable: bool) -> np.ndarray | DeviceBuffer:
         if tracing := tracer():

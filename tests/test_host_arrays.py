@@ -1,6 +1,5 @@
 """Host arrays on their way through pinned memory, and in panels."""
 
-import gc
 import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -167,17 +166,6 @@ class TestOnTheGpu:
         result = co.gemm(x, x.T)
         x[5], result[5] = 2, 0
         assert (co.gemm(x, x.T)[5, 5], co.gemm(result, x)[5, 5], result[4, 4]) == (4096, 0, 1024)
-
-    def test_results_fill_only_their_share_of_the_pool_and_give_it_back(self, monkeypatch):
-        gc.collect()
-        monkeypatch.setenv(settings.PINNED_MB, "200")
-        column = np.ones((2048, 8), F32)
-        results = [co.gemm(column, column.T, alpha=i)[5:] for i in range(20)]
-        assert [np.unique(result).item() for result in results] == [8 * i for i in range(20)]
-        pooled = [result.ctypes.data for result in results if not result.base.flags.owndata]
-        assert 0 < len(pooled) <= 150 // 16
-        del results
-        assert co.gemm(column, column.T)[5:].ctypes.data in pooled
 
     def test_a_forked_child_reads_a_result(self):
         script = """

@@ -13,21 +13,17 @@ if planted := sys.argv[1:]:
     source, made = textwrap.dedent(inspect.getsource(getattr(owner, attribute))), {}
     assert source.count(old) == 1, "the fault no longer fits the code"
     exec(source.replace(old, new), vars(module), made)
-    setattr(owner, attribute, made[attribute])
+    # In place, since other modules have imported it.
+    inspect.unwrap(getattr(owner, attribute)).__code__ = inspect.unwrap(made[attribute]).__code__
 chosen = ["-x", "-k", planted[-1]] if planted else []
 sys.exit(pytest.main(["--fake-driver", "-q", "-p", "no:cacheprovider", *chosen]))
 """
 
 FAULTS = {
-    "a key without the options": ("dispatch", "call", "[op, options, ", "[op, ", "keys"),
-    "a key without the alignment": ("dispatch", "call", "address % 16 if", "0 if", "keys"),
-    "a replay without the dtype": (
-        "integrations.torch_replay",
-        "Replays.of",
-        "+= signature,",
-        "+= tensor.stride(),",
-        "hooks",
-    ),
+    "a key without the options": ("dispatch", "call", "key_of((op, options), ", "key_of(op, ", "keys"),
+    "a key without the alignment": ("call_keys", "key_of", "address % 16 if", "0 if", "keys"),
+    "a key without the dtype": ("frontends.torch", "TorchFrontend.signature", "dtype, device,", "device,", "hooks"),
+    "a key without the modes": ("call_keys", "key_of", ", by_type[type(arrays[0])].thread_state()", "", "keys"),
     "a pointer that is not patched": (
         "runtime.launch",
         "Launcher.launch",

@@ -26,7 +26,7 @@ LAYERS = (
     ("execution", "warm_lists"),
     ("warm", "checking", "mirrors"),
     ("operands", "backend", "plan", "partition"),
-    ("op", "track", "footprints", "index_checks"),
+    ("op", "track", "footprints", "index_checks", "call_keys"),
     ("kernels", "reference", "debug"),
     ("frontends",),
     ("tuning",),

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 
 import torch
 
-from .. import dispatch, settings
-from ..frontends.registry import by_type
+from .. import dispatch
+from ..call_keys import key_of
 from ..op import Arguments
 from ..warm import WarmCall
 
@@ -70,22 +70,18 @@ class Replays:
 
         Each tensor's whole signature counts, since hooks can put anything in place of a gradient or a saved tensor.
         """
-        facts, addresses = [get_ident(), settings.generation, keywords["alpha"], keywords["beta"], others], [0]
-        kmap = keywords.get("kmap")
-        try:
-            for tensor in tensors:
-                address, signature = by_type[type(tensor)].signature(tensor)
-                if kmap and len(shape := signature[0]) == 2:
-                    signature = shape[0] == kmap.in_count, shape[0] == kmap.out_count, shape[1], signature[1:]
-                addresses.append(address)
-                facts += signature, address % 16
-        except (LookupError, RuntimeError):
+        facts, rows, arrays = (get_ident(), keywords["alpha"], keywords["beta"], others), None, list(tensors)
+        if kmap := keywords.get("kmap"):
+            rows = [(kmap.in_count, kmap.out_count)] * len(arrays)
+        key, addresses = key_of(facts, arrays, rows)
+        if key is None:
             return None
+        addresses.insert(0, 0)  # that of every absent array
         if kmap:
             for links, layout, flips in (kmap._forward, kmap._backward):
                 addresses.append(links.data_ptr())
-                facts += layout, flips
-        key = *facts, *map(addresses.index, addresses)  # which says what tensors are empty, or share an address
+                key = key, layout, flips
+        key = key, *map(addresses.index, addresses)  # which says what tensors are empty, or share an address
         if (steps := self._steps.get(key)) is None:
             if len(self._steps) >= _MOST_LAYOUTS:
                 self._steps.clear()

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from .. import dispatch
+from ..call_keys import Rows
 from ..convolution import Role
 from ..op import Op
 from ..tuning.hints import Hint
@@ -27,16 +28,14 @@ def _call(role: Role, arrays: tuple[Any, ...], kmap: Any, options: tuple[Any, ..
     alpha, beta, scalars = classified(alpha, beta, arrays[2])
     links, layout, flips = kmap._backward if role is Role.GRAD_INPUT else kmap._forward
     options = (*options, _USUAL_HINTS[role] if hint is None else hint, beta != 0, scalars)
-    ins, outs = kmap.in_count, kmap.out_count
-    rows: tuple[int | None, ...]
+    ins, outs = (kmap.in_count,), (kmap.out_count,)
+    rows: Rows
     if role is Role.GRAD_WEIGHT:
-        rows = ins, outs, None, None, None, None
+        rows = ins, outs, (), (), (), ()
     else:
-        rows = (ins, None, outs, None, None, outs) if role is Role.FORWARD else (None, outs, ins, None, None, ins)
-    facts = kmap.kernel_size, layout, flips, options
-    return dispatch.call_with_rows(
-        _OPS[role], (*inputs, links, out), rows, facts, (kmap, *options), (alpha, beta), stream
-    )
+        rows = (ins, (), outs, (), (), outs) if role is Role.FORWARD else ((), outs, ins, (), (), ins)
+    varying = (kmap.kernel_size, layout, flips, options), rows
+    return dispatch.call(_OPS[role], (*inputs, links, out), (kmap, *options), (alpha, beta), stream, varying)
 
 
 def conv(

@@ -21,7 +21,7 @@ from .threads import ThreadPool
 _SMALLEST_CONVEYED = 8 << 20
 """Below this many bytes, the driver's own staging is quicker than waking the threads."""
 _SMALLEST_PIECE, _LARGEST_PIECE = 2 << 20, 4 << 20
-_THREADS, _SLOTS, _SLOTS_ON_THE_BUS = 8, 12, 2
+_THREADS, _SLOTS, _SLOTS_ON_THE_BUS = 8, pinned.BUFFER_BYTES // _LARGEST_PIECE, 2
 
 _copiers = ThreadPool(min(_THREADS, len(os.sched_getaffinity(0))), "copy")
 
@@ -78,7 +78,7 @@ def _ring(space: np.ndarray, array: np.ndarray, stream: int) -> Iterator[Iterato
 
 
 def _space_for(array: np.ndarray) -> np.ndarray | None:
-    return None if array.nbytes < _SMALLEST_CONVEYED else pinned.lease(_SLOTS * _LARGEST_PIECE)
+    return None if array.nbytes < _SMALLEST_CONVEYED else pinned.lease()
 
 
 def upload(target: int, array: np.ndarray, stream: int) -> None:

@@ -1,7 +1,7 @@
-"""A bounded pool of page-locked host memory, which the GPU reaches at the full speed of the bus.
+"""A bounded pool of page-locked staging buffers, which the GPU reaches at the full speed of the bus.
 
-Blocks are ordinary mappings that CUDA is told about. Unlike memory that CUDA allocates, they stay readable in a
-forked child and after CUDA has shut down, as a numpy array must.
+No result lives in one: other libraries copy from page-locked memory without waiting, and we could not tell when it may
+be reused.
 """
 
 import collections
@@ -19,34 +19,28 @@ from ..errors import CudaError
 from . import streams
 from .driver import call, cu
 
-_SIZES_PER_DOUBLING = 8
-_SHARE_FOR_RESULTS = 0.75
-"""The rest is kept for transfers, however long results live."""
+BUFFER_BYTES = 48 << 20
 
 
-class _Block:
-    def __init__(self, size: int, is_pinned: bool) -> None:
-        self.is_pinned = is_pinned
-        self.mapping = mmap.mmap(-1, size, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)
+class _Buffer:
+    def __init__(self) -> None:
+        self.mapping = mmap.mmap(-1, BUFFER_BYTES, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)
         with contextlib.suppress(OSError):
             self.mapping.madvise(mmap.MADV_HUGEPAGE)
-        self.address, self.size, self.era = np.frombuffer(self.mapping, np.uint8).ctypes.data, size, _era
-        if is_pinned:
-            with streams.outside_any_capture():
-                call("cuMemHostRegister", self.address, size, cu.CU_MEMHOSTREGISTER_PORTABLE)
+        self.address, self.era = np.frombuffer(self.mapping, np.uint8).ctypes.data, _era
+        with streams.outside_any_capture():
+            call("cuMemHostRegister", self.address, BUFFER_BYTES, cu.CU_MEMHOSTREGISTER_PORTABLE)
 
     def release(self) -> None:
-        _blocks.remove(self)
-        if self.is_pinned:
-            with streams.outside_any_capture():
-                call("cuMemHostUnregister", self.address)
+        _buffers.remove(self)
+        with streams.outside_any_capture():
+            call("cuMemHostUnregister", self.address)
 
 
 _lock, _eras = threading.Lock(), itertools.count()
 _era = next(_eras)
-_blocks: list[_Block] = []
-_idle: list[_Block] = []
-_returned = collections.deque[_Block]()  # a finaliser may run anywhere, so it takes no lock
+_buffers: list[_Buffer] = []
+_idle = collections.deque[_Buffer]()  # a finaliser may run anywhere, so it appends without the lock
 
 
 def _retire_all() -> None:
@@ -59,37 +53,30 @@ os.register_at_fork(after_in_parent=_retire_all)
 
 
 def reserved_bytes() -> int:
-    return sum(block.size for block in _blocks)
+    return len(_buffers) * BUFFER_BYTES
 
 
-def _take(size: int, is_pinned: bool) -> _Block | None:
-    share = 1 if is_pinned else _SHARE_FOR_RESULTS
-    while _returned:
-        _idle.append(_returned.popleft())
+def _take() -> _Buffer | None:
     limit = settings.pinned_limit_bytes()
-    if reserved_bytes() - sum(block.size for block in _idle) + size > share * limit:
+    while _idle:
+        if (buffer := _idle.pop()).era == _era and reserved_bytes() <= limit:
+            return buffer
+        buffer.release()
+    if reserved_bytes() + BUFFER_BYTES > limit:
         return None
-    for block in reversed(_idle):
-        if (block.size, block.is_pinned, block.era) == (size, is_pinned, _era):
-            _idle.remove(block)
-            return block
-    _idle.sort(key=lambda block: block.era)
-    while _idle and (_idle[0].era != _era or reserved_bytes() + size > limit):
-        _idle.pop(0).release()
     try:
-        _blocks.append(_Block(size, is_pinned))
+        _buffers.append(_Buffer())
     except (CudaError, OSError):  # the system has its own limit
         return None
-    return _blocks[-1]
+    return _buffers[-1]
 
 
-def lease(size: int, is_result: bool = False) -> np.ndarray | None:
-    """Bytes that go back to the pool with their last view, or None if it has no room. Needs an active device."""
-    grain = max(mmap.PAGESIZE, (1 << (size - 1).bit_length()) // (2 * _SIZES_PER_DOUBLING))
+def lease() -> np.ndarray | None:
+    """A buffer that goes back to the pool with its last view, or None if there is no room. Needs an active device."""
     with _lock:
-        block = _take(size + -size % grain, is_pinned=not is_result)
-    if block is None:
+        buffer = _take()
+    if buffer is None:
         return None
-    leased = np.frombuffer(block.mapping, np.uint8, size)
-    weakref.finalize(leased, _returned.append, block)
+    leased = np.frombuffer(buffer.mapping, np.uint8)
+    weakref.finalize(leased, _idle.append, buffer)
     return leased

@@ -13,6 +13,7 @@ from ..ops.build_map import geometry_of
 from ..ops.conv_geometry import whole_numbers
 from ..sparse_maps import Geometry
 from .modules import SparseModule
+from .sites import LayerMap, untraced
 from .tensor import SparseConvTensor
 
 
@@ -86,13 +87,17 @@ class SparseConvolution(SparseModule):
         steps = map(tuple, (sides, self.kernel_size, self.stride, self.padding, self.dilation, self.output_padding))
         return _geometry(self.subm, self.conv1x1, self.transposed, *steps)
 
+    @untraced
+    def _map_for(self, x: SparseConvTensor, key: Any) -> LayerMap:
+        return x.inverse_map_for(self.indice_key) if self.inverse else x.map_for(self._geometry(x.spatial_shape), key)
+
     def forward(self, x: SparseConvTensor) -> SparseConvTensor:
         if not isinstance(x, SparseConvTensor):
             raise TypeError(f"the input is of type {type(x).__name__}; pass a SparseConvTensor")
         if len(x.spatial_shape) != self.ndim:
             raise ValueError(f"the input has spatial_shape {x.spatial_shape}, but the layer has {self.ndim} axes")
         key = None if self.conv1x1 or self.inverse else self.indice_key
-        kmap = x.inverse_map_for(self.indice_key) if self.inverse else x.map_for(self._geometry(x.spatial_shape), key)
+        kmap = self._map_for(x, key)
         weight = self.weight
         if self.conv1x1:  # spconv reads this buffer as [in, out], and its checkpoints were trained so
             weight = weight.reshape(self.in_channels, *self.kernel_size, self.out_channels).transpose(0, -1)

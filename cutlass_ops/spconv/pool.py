@@ -8,6 +8,7 @@ from ..ops.build_map import geometry_of
 from ..ops.conv_geometry import whole_numbers
 from .conv import ConvAlgo
 from .modules import SparseModule
+from .sites import LayerMap, untraced
 from .tensor import SparseConvTensor
 
 
@@ -33,12 +34,14 @@ class _MaxPool(SparseModule):
         self.dilation = list(whole_numbers("dilation", dilation, self._axes, 1))
         self.indice_key = indice_key
 
+    @untraced
+    def _map_for(self, x: SparseConvTensor) -> LayerMap:
+        steps = self.kernel_size, self.stride, self.padding, self.dilation
+        return x.map_for(geometry_of(x.spatial_shape, *steps, 0, "regular"), self.indice_key)
+
     def forward(self, x: SparseConvTensor) -> SparseConvTensor:
         x.check_rows()
-        geometry = geometry_of(
-            x.spatial_shape, self.kernel_size, self.stride, self.padding, self.dilation, 0, "regular"
-        )
-        kmap = x.map_for(geometry, self.indice_key)
+        kmap = self._map_for(x)
         taps, places = (kmap.neighbours >= 0).nonzero(as_tuple=True)
         values = x.features.index_select(0, kmap.neighbours[taps, places])
         targets = kmap.order[places].long()[:, None].expand_as(values)

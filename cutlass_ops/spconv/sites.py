@@ -1,6 +1,8 @@
 """Tells whether a tensor of indices still holds the rows that a map was built for, usually without reading it."""
 
+import functools
 import operator
+from collections.abc import Callable
 from dataclasses import dataclass, fields
 from typing import Any
 
@@ -13,6 +15,17 @@ unrecorded = torch._C._DisableTorchDispatch
 
 _SOLE_OWNER = 2
 """The use count of a storage that one tensor has: that tensor, and the Python object that asks."""
+
+
+def untraced(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Has torch.compile call a function as it is. Keeping maps goes by the identity and the version of tensors."""
+    disabled = torch._disable_dynamo(function)  # its first call imports the compiler, which takes a second
+
+    @functools.wraps(function)
+    def call(*arguments: Any) -> Any:
+        return (disabled if torch.compiler.is_compiling() else function)(*arguments)
+
+    return call
 
 
 def _with_version_counter(indices: torch.Tensor) -> torch.Tensor:
@@ -44,10 +57,6 @@ def _have_equal_rows(a: torch.Tensor, b: torch.Tensor) -> bool:
         return bool((a == b).all())
 
 
-class _Token:
-    """Equal only to itself. torch.compile cannot carry a bare `object()` over a graph break."""
-
-
 class Sites:
     """The rows that a tensor of indices held at one moment.
 
@@ -56,7 +65,7 @@ class Sites:
 
     def __init__(self, indices: torch.Tensor, origin: tuple[Any, ...] | None = None) -> None:
         self.indices = _with_version_counter(indices) if indices.is_inference() else indices
-        self._version, self.origin = self.indices._version, origin or (_Token(),)
+        self._version, self.origin = self.indices._version, origin or (object(),)
 
     def __getstate__(self) -> tuple[Any, ...]:
         return self.indices, self.origin, self.are_unchanged()  # a loaded tensor counts its versions anew

@@ -9,7 +9,7 @@ import torch
 from ..ops.build_map import map_of
 from ..sparse import KernelMap
 from ..sparse_maps import Geometry
-from .sites import LayerMap, Sites
+from .sites import LayerMap, Sites, untraced
 from .union import sum_by_site
 
 _FACTS = "kind", "kernel_size", "stride", "padding", "dilation", "in_shape", "out_shape"
@@ -80,7 +80,7 @@ class SparseConvTensor:
         """Two sparse tensors are added by site. Anything else is added to the features."""
         if not isinstance(other, SparseConvTensor):
             return self.replace_feature(self.features + other)
-        if self.indices is other.indices or self._own_sites().match(other._own_sites()):
+        if self.indices is other.indices or self._has_the_sites_of(other):
             return self.replace_feature(self.features + other.features)
         grids = [(own.batch_size, list(own.spatial_shape)) for own in (self, other)]
         if grids[0] != grids[1]:
@@ -117,6 +117,10 @@ class SparseConvTensor:
             self._sites = _SiteMaps(sites := Sites(self.indices))
             return sites
         return shared.sites
+
+    @untraced
+    def _has_the_sites_of(self, other: "SparseConvTensor") -> bool:
+        return self._own_sites().match(other._own_sites())
 
     def _keyed_map(self, key: Any) -> LayerMap | None:
         kmap = self.indice_dict.get(key)

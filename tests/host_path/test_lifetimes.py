@@ -8,7 +8,8 @@ from support.fake_libraries import Stream, put
 from support.oracle import F16, F32, integers
 
 import cutlass_ops as co
-from cutlass_ops import dtypes
+from cutlass_ops import dtypes, settings
+from cutlass_ops.runtime import device, pinned
 
 VALUES = integers(np.random.default_rng(0), (6, 300, 200), F32)
 
@@ -104,9 +105,18 @@ def test_a_host_result_is_never_page_locked(rows):
     """Other libraries would copy from it without waiting, and we could not know when they are done."""
     column = np.ones((rows, 8), F16)
     for result in (co.gemm(column, column.T), np.asarray(co.to_device(column) @ column.T)):
-        assert not any(result.ctypes.data in pinned for pinned in gpu.pinned.values())
+        assert not any(result.ctypes.data in locked for locked in gpu.pinned.values())
 
 
 def test_large_arrays_cross_the_bus_whole():
     values = torch.arange(3 << 20).view(-1, 3).numpy()[::-1, 1:]
     np.testing.assert_array_equal(np.asarray(co.to_device(values)), values)
+
+
+@pytest.mark.parametrize(("megabytes", "buffers"), [(0, 0), (47, 0), (100, 2)])
+def test_staging_buffers_stay_under_their_cap_and_are_reused(megabytes, buffers, monkeypatch):
+    monkeypatch.setenv(settings.PINNED_MB, str(megabytes))
+    with device.current_device().active():
+        rounds = [{own.ctypes.data for own in [pinned.lease() for _ in range(4)] if own is not None} for _ in range(2)]
+    assert rounds[0] == rounds[1]
+    assert len(rounds[0]) == len(gpu.pinned) == buffers
