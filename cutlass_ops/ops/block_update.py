@@ -26,13 +26,13 @@ def block_update(
     check_indices: bool = True,
     stream: Any = None,
 ) -> None:
-    """weights[weight_indices[i]][rows[i]:, cols[i]:] += alpha * blocks[i] for every i, in place, in one launch.
+    """weights[weight_indices[i]][rows[i]:, cols[i]:] += alpha * blocks[i] for every i, in place.
 
     Args:
         weights, blocks: each a list of matrices of one dtype and any sizes, or an array with three axes.
         weight_indices, rows, cols: int32 or int64, one for each block, on the host or the GPU. Blocks that
             overlap add up, in any order.
-        alpha: a number. Its product with a block is rounded to the weights' dtype, and then added.
+        alpha: a number. Blocks are scaled and added in float32 or wider.
         check_indices: raise IndexError for a block outside its matrix, which waits for the GPU. Otherwise
             such a block is left out.
         stream: as for `gemm`.

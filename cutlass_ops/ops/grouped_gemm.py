@@ -40,7 +40,8 @@ def grouped_gemm(
 
     Args:
         a, b: lists of matrices; or with `offsets`, a [M, K] and b [groups, K, N].
-        offsets: the row of a at which each group ends, as int32 or int64. On the GPU they are never waited for.
+        offsets: the row of a at which each group ends, as int32 or int64. On the GPU they are never waited for,
+            and a bad one makes the result NaN.
         bias, scale_a, scale_b, c: with lists, a list or one array for all groups. With `offsets`, bias and scale_b
             are [N] or [groups, N], scale_a is [M], and c broadcasts to [M, N].
         out: a list, or with `offsets` an array [M, N].
