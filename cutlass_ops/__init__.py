@@ -3,7 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from . import frontends, integrations
+from . import frontends, integrations, old_pickles
 from .errors import CudaError, NoDeviceError, OutOfMemoryError
 from .frontends import DeviceArray
 from .frontends.to_device import to_device
@@ -26,16 +26,17 @@ from .tuning.selector import autotune
 
 if TYPE_CHECKING:
     from . import debug, sparse
-    from .checking import checked
     from .diagnostics.benchmark import bench
     from .diagnostics.explanation import explain
     from .diagnostics.profiling import profile
+    from .dispatch.checked_mode import checked
 
 __version__ = "0.1.0"
 
 matmul = gemm
 
 integrations.register()
+old_pickles.register()
 
 __all__ = [
     "CudaError",
@@ -70,7 +71,7 @@ __all__ = [
 # These bring the planner and the launcher with them, so they are imported on first use.
 _LAZY = {
     "bench": "diagnostics.benchmark",
-    "checked": "checking",
+    "checked": "dispatch.checked_mode",
     "debug": "debug",
     "explain": "diagnostics.explanation",
     "profile": "diagnostics.profiling",

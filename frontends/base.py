@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..problem import ArraySpec, alignment_of, dense_strides
+from ..problems.arrays import ArraySpec, alignment_of, dense_strides
 from ..runtime import device as devices
 
 Allocator = Callable[[], tuple[Any, int]]

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ..dtypes import DType
+from ..problems.dtypes import DType
 
 CPU, CUDA, PINNED, MANAGED = 1, 2, 3, 13
 MAJOR_VERSION = 1

@@ -6,8 +6,8 @@ from typing import Any
 
 import cupy
 
-from ..dtypes import BY_NAME
-from ..problem import ArraySpec, dense_strides
+from ..problems.arrays import ArraySpec, dense_strides
+from ..problems.dtypes import BY_NAME
 from ..runtime import device as devices
 from ..runtime import finalisers, memory, streams
 from .base import Allocator, DeviceBuffer, NativeFrontend, spec_of

@@ -8,8 +8,8 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from ..dtypes import DType
-from ..problem import ArraySpec, dense_strides
+from ..problems.arrays import ArraySpec, dense_strides
+from ..problems.dtypes import DType
 from ..runtime import device as devices
 from ..runtime import finalisers, memory, streams
 from . import capsule, registry

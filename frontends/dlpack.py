@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from .. import dtypes
 from ..errors import CudaError
+from ..problems import dtypes
 from ..runtime import device as devices
 from ..runtime import streams
 from . import capsule

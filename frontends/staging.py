@@ -6,9 +6,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from .. import dtypes
-from ..problem import ArraySpec, dense_strides
-from ..runtime import conveyor, memory, streams
+from ..problems import dtypes
+from ..problems.arrays import ArraySpec, dense_strides
+from ..runtime import memory, pinned_staging, streams
 from ..runtime.compaction import Compaction
 from ..runtime.device import Device
 
@@ -25,9 +25,9 @@ def downloaded(address: int, spec: ArraySpec, device: Device, stream: int) -> np
     if compaction.saves_bytes:
         with memory.temporary(device, len(span), stream) as compact:
             compaction.copy(compact - span.start, address, stream)
-            conveyor.download(data, compact, stream)
+            pinned_staging.download(data, compact, stream)
     else:
-        conveyor.download(data, address + span.start, stream)
+        pinned_staging.download(data, address + span.start, stream)
     return np.ndarray(spec.shape, dtype, data, -span.start, compaction.spec.strides if span else None)
 
 
@@ -72,7 +72,7 @@ class Staged:
         return self._host_block.ctypes.data
 
     def upload(self, address: int, stream: int) -> None:
-        conveyor.upload(address, self._distinct, stream)
+        pinned_staging.upload(address, self._distinct, stream)
 
     @contextlib.contextmanager
     def on_device(self, device: Device, stream: int, *, read: bool, written: bool) -> Iterator[int]:
@@ -86,4 +86,4 @@ class Staged:
                 streams.synchronise(stream)  # the bus may still be reading the array
                 raise
             if written:
-                conveyor.download(self._distinct, address, stream)
+                pinned_staging.download(self._distinct, address, stream)

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from .. import dtypes
+from ..problems import dtypes
 from ..runtime import device as devices
 from ..runtime import streams
 from ..runtime.compaction import Compaction

@@ -11,8 +11,8 @@ import numpy as np
 import torch
 from torch.autograd import forward_ad
 
-from .. import dtypes
-from ..problem import ArraySpec, byte_span
+from ..problems import dtypes
+from ..problems.arrays import ArraySpec, byte_span
 from ..runtime import streams
 from .base import Allocator, DeviceBuffer, Frontend, NativeFrontend, Signatures, read_only, spec_of
 from .torch_modes import hidden, is_intercepted, tracer

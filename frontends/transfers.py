@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from .. import dtypes
-from ..problem import ArraySpec
+from ..problems import dtypes
+from ..problems.arrays import ArraySpec
 from ..runtime import device as devices
 from ..runtime import memory, streams
 from .base import DeviceBuffer, NativeFrontend

@@ -13,11 +13,12 @@ import numpy as np
 from measure_tiles import problem_of
 from scipy.optimize import least_squares
 
-from cutlass_ops.cli.shape import Shape
+from cutlass_ops.benchmarks.shape import Shape
 from cutlass_ops.kernels.arithmetic import Arithmetic
 from cutlass_ops.kernels.sm90 import cost
 from cutlass_ops.kernels.sm90.method import HopperMethod
-from cutlass_ops.problem import Gpu, Sizes
+from cutlass_ops.problems.gpu import Gpu
+from cutlass_ops.problems.jobs import Sizes
 from cutlass_ops.tuning.choice import Choice
 
 LEVEL_WEIGHT = 0.3

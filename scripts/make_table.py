@@ -8,11 +8,11 @@ import itertools
 import sys
 from pathlib import Path
 
+from cutlass_ops.benchmarks.shape import Shape
 from cutlass_ops.cli import outputs
-from cutlass_ops.cli.shape import Shape
-from cutlass_ops.kernels.planners import planner_for
+from cutlass_ops.planning.planners import planner_for
+from cutlass_ops.planning.tuning_harness import scratch_track
 from cutlass_ops.runtime.device import current_device
-from cutlass_ops.track import scratch_track
 from cutlass_ops.tuning import profiler, records
 
 ROWS, WIDTHS = (8, 16, 32, 64, 128, 256, 512, 1024), (1024, 2048, 4096, 8192)

@@ -9,8 +9,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from cutlass_ops.cli import results
-from cutlass_ops.cli.shape_file import read_shapes
+from cutlass_ops.benchmarks import results
+from cutlass_ops.benchmarks.shape_file import read_shapes
 from cutlass_ops.cli.shapes import SUITES
 from cutlass_ops.cli.tune import tune_shape
 from cutlass_ops.runtime.device import current_device
@@ -46,19 +46,19 @@ def tables(file: Path | None) -> Iterator[tuple[Row, Sequence[Any]]]:
 
 
 def main() -> None:
-    from cutlass_ops.cli import layer_race
+    from cutlass_ops.benchmarks import conv_benchmark
 
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("file", type=Path, nargs="?", help="further layers, such as DeepBench's")
     chosen = list(tables(parser.parse_args().file))
-    print("host time of a warm call, us:", layer_race.host_microseconds("bfloat16"))
+    print("host time of a warm call, us:", conv_benchmark.host_microseconds("bfloat16"))
     for tuned in (False, True):
         for row, layers in chosen:
             if tuned and not row.also_tuned:
                 continue
             for layer in layers if tuned else ():
                 tune_shape(layer, row.dtype, None, current_device())
-            found = [layer_race.race(layer, row.dtype, None) for layer in layers]
+            found = [conv_benchmark.race(layer, row.dtype, None) for layer in layers]
             print(f"\n== {' '.join(row[:4])}, {'tuned' if tuned else 'untuned'}\n{results.as_text(found)}", flush=True)
 
 

@@ -6,9 +6,9 @@ import torch
 
 import cutlass_ops as co
 from cutlass_ops import settings
-from cutlass_ops.cli.peers import LIBRARIES, Contest
-from cutlass_ops.cli.race import gpu_microseconds, race
-from cutlass_ops.cli.shape import Shape
+from cutlass_ops.benchmarks.gemm_benchmark import gpu_microseconds, race
+from cutlass_ops.benchmarks.peers import LIBRARIES, Contest
+from cutlass_ops.benchmarks.shape import Shape
 
 CUBE, CUBE_WITH_COLUMN_B = Shape(4096, 4096, 4096), Shape(4096, 4096, 4096, b_layout="column")
 RACES = [

@@ -4,9 +4,9 @@ import torch
 from torch.nn import functional
 
 import cutlass_ops as co
-from cutlass_ops.cli.peers import Contest
-from cutlass_ops.cli.race import gpu_microseconds, operands
-from cutlass_ops.cli.shape import Shape
+from cutlass_ops.benchmarks.gemm_benchmark import gpu_microseconds, operands
+from cutlass_ops.benchmarks.peers import Contest
+from cutlass_ops.benchmarks.shape import Shape
 
 
 def measure(shape: Shape) -> None:

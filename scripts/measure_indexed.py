@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 import cutlass_ops as co
-from cutlass_ops.cli.race import Rival, gpu_microseconds, set_count
+from cutlass_ops.benchmarks.gemm_benchmark import Rival, gpu_microseconds, set_count
 from cutlass_ops.runtime.device import current_device
 
 STORED_ROWS, PICKED_ROWS, CHANNELS = 400_000, 150_000, 128

@@ -6,7 +6,7 @@ from pathlib import Path
 import torch
 
 import cutlass_ops as co
-from cutlass_ops.cli.voxels import Voxels, generated_surface, read_voxels
+from cutlass_ops.benchmarks.voxels import Voxels, generated_surface, read_voxels
 
 _CHANNELS = 64
 

@@ -12,13 +12,13 @@ from pathlib import Path
 
 import numpy as np
 
-from cutlass_ops.cli.shape import Shape
-from cutlass_ops.kernels.planners import planner_for
+from cutlass_ops.benchmarks.shape import Shape
 from cutlass_ops.kernels.program import Planner
-from cutlass_ops.problem import Problem
-from cutlass_ops.runtime import kernel_cache
+from cutlass_ops.planning.planners import planner_for
+from cutlass_ops.planning.tuning_harness import scratch_track
+from cutlass_ops.problems.jobs import Problem
 from cutlass_ops.runtime.device import current_device
-from cutlass_ops.track import scratch_track
+from cutlass_ops.runtime.jit import kernel_cache
 from cutlass_ops.tuning.choice import Choice
 from cutlass_ops.tuning.profiler import FAVOURITES
 

@@ -9,9 +9,10 @@ os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 from support import planning
 from support.libraries import LIBRARIES
 
-from cutlass_ops import backend, dispatch, settings
+from cutlass_ops import settings
+from cutlass_ops.dispatch import backend, dispatcher
 from cutlass_ops.kernels.architectures import HOPPER
-from cutlass_ops.kernels.planners import supports
+from cutlass_ops.planning.planners import supports
 from cutlass_ops.runtime import device, driver, files
 from cutlass_ops.tuning import store
 
@@ -120,4 +121,4 @@ def hopper_tests_get_its_family(request, monkeypatch):
 
 @pytest.fixture(autouse=True)
 def what_the_reference_runs_has_a_plan(monkeypatch):
-    monkeypatch.setattr(dispatch, "_full_call", planning.with_planning(dispatch._full_call))
+    monkeypatch.setattr(dispatcher, "_full_call", planning.with_planning(dispatcher._full_call))

@@ -8,7 +8,7 @@ import pytest
 from support.processes import ROOT
 
 import cutlass_ops as co
-from cutlass_ops import dtypes
+from cutlass_ops.problems import dtypes
 from cutlass_ops.tuning import profiler, records
 
 

@@ -16,25 +16,21 @@ PACKAGE = Path(cutlass_ops.__file__).parent
 LAYERS = (
     ("__main__",),
     ("cli",),
+    ("benchmarks",),
     ("spconv",),
     ("__init__",),
-    ("integrations",),
+    ("integrations", "debug", "old_pickles"),
+    ("diagnostics",),
     ("sparse",),
-    ("diagnostics", "ops"),
-    ("dispatch", "map_building", "hash_stores"),
-    ("workplace", "streaming"),
-    ("execution", "warm_lists"),
-    ("warm", "checking", "mirrors"),
-    ("operands", "backend", "plan", "partition"),
-    ("op", "track", "footprints", "index_checks", "call_keys"),
-    ("kernels", "reference", "debug"),
+    ("ops",),
+    ("dispatch",),
+    ("planning",),
+    ("kernels", "reference"),
     ("frontends",),
     ("tuning",),
-    ("runtime", "tables"),
-    ("sparse_maps",),
-    ("convolution", "groups", "blocks"),
-    ("problem",),
-    ("dtypes", "errors", "settings"),
+    ("runtime",),
+    ("problems",),
+    ("errors", "settings"),
 )
 DEPTH = {name: depth for depth, names in enumerate(LAYERS) for name in names}
 ONLY_IMPORTED_BY = {
@@ -42,7 +38,7 @@ ONLY_IMPORTED_BY = {
     "cupy": {"frontends"},
     "jax": {"frontends"},
     "dask": {"integrations"},
-    "torch": {"frontends", "integrations", "cli", "spconv"},
+    "torch": {"frontends", "integrations", "cli", "benchmarks", "spconv"},
 }
 
 
@@ -103,6 +99,6 @@ def test_bfloat16_works_without_the_caller_importing_ml_dtypes(call):
 
 
 def test_gpu_tests_cannot_skip_when_a_gpu_is_demanded():
-    arguments = "-m", "pytest", "--require-gpu", "tests/test_streams.py"
+    arguments = "-m", "pytest", "--require-gpu", "tests/test_dispatch/test_streams.py"
     _, errors = finish(start(*arguments, cwd=ROOT, CUDA_VISIBLE_DEVICES=""), status=pytest.ExitCode.USAGE_ERROR)
     assert "a GPU is demanded, but" in errors

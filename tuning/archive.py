@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from .. import settings
-from ..runtime import kernel_cache
+from ..runtime.jit import kernel_cache
 from . import records, store
 
 _RECORDS = "tuning.json"

@@ -5,7 +5,7 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from ..problem import Sizes
+from ..problems.jobs import Sizes
 
 
 class Choice(NamedTuple):

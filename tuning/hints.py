@@ -2,7 +2,7 @@
 
 import enum
 
-from ..problem import Sizes
+from ..problems.jobs import Sizes
 
 _SMALLEST_BUCKET = 8
 _FINE_BUCKETS_FROM = 1024

@@ -6,7 +6,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
-from ..problem import Gpu, Sizes
+from ..problems.gpu import Gpu
+from ..problems.jobs import Sizes
 from .choice import Choice
 
 FORMAT, VERSION = "cutlass-ops-tuning", 1

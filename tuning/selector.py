@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .. import settings
-from ..problem import Gpu
+from ..problems.gpu import Gpu
 from . import store
 from .choice import Choice, ChoiceSpace
 from .hints import Hint

@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from ..problem import Sizes
+from ..problems.jobs import Sizes
 from ..runtime.files import CacheFolder
 from . import records
 from .hints import Hint, bucket

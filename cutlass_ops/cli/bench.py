@@ -9,10 +9,12 @@ from typing import Any
 from rich.console import Console
 from rich.progress import track
 
-from .. import __version__, backend, settings
+from .. import __version__, settings
+from ..benchmarks import results
+from ..benchmarks.layer import Layer
+from ..dispatch import backend
 from ..runtime.device import current_device
-from . import outputs, results, shapes, sparse_bench
-from .layer import Layer
+from . import outputs, shapes, sparse_bench
 from .tune import tune_shape
 
 _PLOT_FORMATS = ("png", "svg", "pdf")
@@ -70,10 +72,10 @@ def run(options: argparse.Namespace) -> int:
     if len(set(map(type, chosen))) > 1:
         raise ValueError("products and convolutions have different peers; bench them one after the other")
     title, context = _prepare(options, chosen[0].peer)
-    from . import layer_race, race
+    from ..benchmarks import conv_benchmark, gemm_benchmark
 
     of_layers = isinstance(chosen[0], Layer)
-    judge: Any = layer_race if of_layers else race
+    judge: Any = conv_benchmark if of_layers else gemm_benchmark
 
     for shape in chosen if options.tune else ():
         tune_shape(shape, options.dtype, hint, current_device())

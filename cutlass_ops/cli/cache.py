@@ -4,9 +4,9 @@ import argparse
 from pathlib import Path
 
 from .. import settings
-from ..runtime import kernel_cache, temporary
+from ..diagnostics.tables import table_as_text
 from ..runtime.files import cache_root
-from ..tables import table_as_text
+from ..runtime.jit import kernel_cache, temporary
 from ..tuning import archive, store
 from . import outputs
 

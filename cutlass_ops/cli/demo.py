@@ -5,12 +5,13 @@ import time
 
 import numpy as np
 
-from .. import backend, bench, explain, gemm, profile, settings
-from ..plan import make_plan
-from ..problem import H100
+from .. import bench, explain, gemm, profile, settings
+from ..benchmarks.shape import Shape
+from ..dispatch import backend
+from ..planning.plan import make_plan
+from ..problems.gpu import H100
 from ..runtime import driver
-from ..runtime.compiler import compile_source
-from .shape import Shape
+from ..runtime.jit.compiler import compile_source
 
 _SIZE_ON_GPU, _SIZE_ON_HOST = 4096, 512
 _CHECKED_ROWS, _TIMED_CALLS = 64, 5

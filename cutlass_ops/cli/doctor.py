@@ -5,15 +5,16 @@ import tempfile
 from collections.abc import Callable
 
 from .. import settings
+from ..benchmarks.shape import Shape
 from ..diagnostics.explanation import gpu_for
 from ..errors import CudaError
-from ..kernels.planners import supports
-from ..plan import make_plan
-from ..runtime import device, driver, kernel_cache, toolchain
-from ..runtime.compiler import compile_source
+from ..planning.plan import make_plan
+from ..planning.planners import supports
+from ..runtime import device, driver
 from ..runtime.files import cache_root
+from ..runtime.jit import kernel_cache, toolchain
+from ..runtime.jit.compiler import compile_source
 from ..tuning import store
-from .shape import Shape
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -3,7 +3,7 @@
 import argparse
 
 from ..diagnostics.explanation import Explanation, gpu_for
-from ..plan import make_plan
+from ..planning.plan import make_plan
 from . import shapes
 
 

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from ..benchmarks.layer import MEMORY_ORDERS, PASSES, Layer
+from ..benchmarks.shape import DTYPES, Shape
+from ..benchmarks.shape_file import read_shapes
 from ..tuning.hints import Hint
-from .layer import MEMORY_ORDERS, PASSES, Layer
-from .shape import DTYPES, Shape
-from .shape_file import read_shapes
 
 _LAYER_WIDTHS = ((2304, 768), (768, 3072), (4096, 4096), (14336, 4096), (4096, 14336), (28672, 8192), (8192, 28672))
 

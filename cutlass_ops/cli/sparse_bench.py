@@ -5,11 +5,11 @@ import contextlib
 import json
 from typing import Any
 
-from ..tables import table_as_text
+from ..benchmarks.results import FORMAT, VERSION
+from ..benchmarks.voxels import Voxels, generated_surface, read_voxels
+from ..diagnostics.tables import table_as_text
 from ..tuning.selector import autotune
 from . import outputs
-from .results import FORMAT, VERSION
-from .voxels import Voxels, generated_surface, read_voxels
 
 _DTYPES = ("float16", "bfloat16", "float32")
 
@@ -23,7 +23,7 @@ def chosen_voxels(options: argparse.Namespace) -> Voxels:
 
 
 def run(options: argparse.Namespace, voxels: Voxels, title: str, context: dict[str, Any]) -> int:
-    from .sparse_race import OURS, Contest, installed_packages
+    from ..benchmarks.sparse_benchmark import OURS, Contest, installed_packages
 
     packages = installed_packages()
     if options.dtype == "bfloat16":

@@ -3,12 +3,12 @@
 import argparse
 import time
 
-from .. import plan
+from ..benchmarks.layer import Layer
+from ..benchmarks.shape import Shape
+from ..planning import plan
 from ..runtime.device import Device, current_device
 from ..tuning.hints import Hint
 from . import shapes
-from .layer import Layer
-from .shape import Shape
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

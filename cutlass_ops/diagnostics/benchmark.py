@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .. import backend
+from ..dispatch import backend
 from ..frontends.registry import native_frontends_in_use
 from ..kernels.common.delay import delay
 from ..runtime import device as devices

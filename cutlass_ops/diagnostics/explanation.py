@@ -4,10 +4,10 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-from .. import dispatch
+from ..dispatch import dispatcher
 from ..kernels.architectures import typical_gpu
-from ..plan import Plan, make_plan
-from ..problem import H100, Gpu
+from ..planning.plan import Plan, make_plan
+from ..problems.gpu import H100, Gpu
 from ..runtime import device as devices
 from ..runtime import driver
 
@@ -49,10 +49,10 @@ class Explanation:
         return "\n".join(f"{label:12} {value}" for label, value in rows.items())
 
 
-def intercept(op: Callable[..., Any], *arrays: Any, **keywords: Any) -> dispatch.Intercepted:
-    if not getattr(op, "__module__", "").startswith("cutlass_ops.ops."):
+def intercept(op: Callable[..., Any], *arrays: Any, **keywords: Any) -> dispatcher.Intercepted:
+    if not getattr(op, "__module__", "").startswith(("cutlass_ops.ops.", "cutlass_ops.sparse.convolution")):
         raise TypeError(f"op is {op!r}; pass one of this library's functions, such as cutlass_ops.gemm")
-    return dispatch.intercept(op, *arrays, **keywords)
+    return dispatcher.intercept(op, *arrays, **keywords)
 
 
 def gpu_for(arch: str | None, ordinal: int | None = None) -> Gpu:

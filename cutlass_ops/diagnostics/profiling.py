@@ -5,9 +5,10 @@ import functools
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from .. import execution, settings
+from .. import settings
+from ..dispatch import execution
 from ..kernels.common.delay import delay
-from ..problem import Gpu
+from ..problems.gpu import Gpu
 from ..runtime.device import Device
 from ..runtime.launch import Launch, Launcher
 from ..runtime.timing import Stopwatch
@@ -84,7 +85,7 @@ class Report:
 
     def __str__(self) -> str:
         """If standard output is a terminal, kernels under 40% of the GPU's limit are red."""
-        from ..tables import table_as_text  # slow to import
+        from .tables import table_as_text  # slow to import
 
         rows = self.rows
         cells = [

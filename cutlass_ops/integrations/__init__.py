@@ -8,25 +8,25 @@ from typing import Any
 
 import wrapt
 
-from .. import dispatch
+from ..dispatch import dispatcher
+from ..dispatch.op import Arguments
 from ..frontends import DeviceArray
 from ..frontends.registry import TRACER
-from ..op import Arguments
 from ..ops.gemm import gemm
 
-_MODULES = {"dask": "dask", "torch": "torch_calls"}
+_MODULES = {"dask": "dask", "torch": "torch.calls"}
 
 
 def _first_call(name: str, function: Callable[..., Any], arrays: Arguments, keywords: Arguments) -> Any:
     module = importlib.import_module(f".{_MODULES[name]}", __name__)
-    dispatch.takers[name] = module.take_over
+    dispatcher.takers[name] = module.take_over
     if hasattr(module, "shortcut"):
-        dispatch.shortcut_makers[name] = module.shortcut
+        dispatcher.shortcut_makers[name] = module.shortcut
     return module.take_over(function, arrays, keywords)
 
 
 def _traced(function: Callable[..., Any], arrays: Arguments, keywords: Arguments) -> Any:
-    from .torch_operators import traced  # a statement, which the tracer runs rather than reads
+    from .torch.operators import traced  # a statement, which the tracer runs rather than reads
 
     return traced(function, arrays, keywords)
 
@@ -34,10 +34,10 @@ def _traced(function: Callable[..., Any], arrays: Arguments, keywords: Arguments
 def _register_operators(torch: Any) -> None:
     """An exported program names them before any call is made."""
     with contextlib.suppress(AttributeError, ImportError, TypeError):  # a torch that is too old must still import
-        importlib.import_module(".torch_operators", __name__)
+        importlib.import_module(".torch.operators", __name__)
 
 
 def register() -> None:
     DeviceArray._product = gemm
-    dispatch.takers.update({name: functools.partial(_first_call, name) for name in _MODULES}, **{TRACER: _traced})
+    dispatcher.takers.update({name: functools.partial(_first_call, name) for name in _MODULES}, **{TRACER: _traced})
     wrapt.register_post_import_hook(_register_operators, "torch")

@@ -12,13 +12,14 @@ import dask.array
 import numpy as np
 from dask.array.utils import meta_from_array
 
-from .. import dispatch, dtypes
+from ..dispatch import dispatcher
+from ..dispatch.op import SUMMED, Arguments
+from ..dispatch.partition import Partition, call_piece, finish_sum
 from ..frontends import transfers
 from ..frontends.base import spec_of
-from ..op import SUMMED, Arguments
 from ..ops.gemm import gemm
-from ..partition import Partition, call_piece, finish_sum
-from ..problem import ArraySpec
+from ..problems import dtypes
+from ..problems.arrays import ArraySpec
 
 Chunks = tuple[tuple[int, ...], ...]
 
@@ -159,7 +160,7 @@ class _Graph:
 
 
 def take_over(function: Callable[..., Any], arrays: Arguments, keywords: Arguments) -> Any:
-    if (call := dispatch.intercept(function, **arrays, **keywords)).op.cutting is None:
+    if (call := dispatcher.intercept(function, **arrays, **keywords)).op.cutting is None:
         return NotImplemented
     if "out" in arrays or keywords["stream"] is not None:
         raise ValueError("a call with Dask arrays only builds a graph, so it takes neither out= nor stream=")

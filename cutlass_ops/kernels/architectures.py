@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 
-from ..problem import H100, Gpu
+from ..problems.gpu import H100, Gpu
 
 HOPPER = (9, 0)
 SHARED_BYTES_RESERVED_PER_BLOCK = 1 << 10

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from ..dtypes import DType, bfloat16, float32, float64
-from ..problem import Gpu
+from ..problems.dtypes import DType, bfloat16, float32, float64
+from ..problems.gpu import Gpu
 from .architectures import architecture_of
 from .common.primitives import ceil_div
 

@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 from typing import Protocol
 
-from ..problem import Epilogue, Operand
+from ..problems.arrays import Operand
+from ..problems.epilogue import Epilogue
 from ..runtime.arguments import Argument
 from ..tuning.choice import Choice, ChoiceSpace
 from .arithmetic import Arithmetic

@@ -5,8 +5,9 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from ..groups import RaggedProblem
-from ..problem import Operand, Problem
+from ..problems.arrays import Operand
+from ..problems.groups import RaggedProblem
+from ..problems.jobs import Problem
 from ..runtime.arguments import Argument
 from ..runtime.launch import Kernel, Launch
 from .arithmetic import Arithmetic

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Protocol
 
-from ..problem import Gpu
-from ..runtime.compiler import KernelSource
+from ..problems.gpu import Gpu
+from ..runtime.jit.compiler import KernelSource
 from ..runtime.launch import Launch
 from ..tuning.choice import Choice, ChoiceSpace
 

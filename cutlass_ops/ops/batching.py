@@ -2,7 +2,8 @@
 
 from dataclasses import replace
 
-from ..problem import Operand, Problem
+from ..problems.arrays import Operand
+from ..problems.jobs import Problem
 
 _LONGEST_MERGED_AXIS = 2**30
 

@@ -4,10 +4,10 @@ import functools
 from collections.abc import Sequence
 from typing import Any
 
-from .. import dispatch
-from ..blocks import BlockUpdate, matrix_count
-from ..op import IndexCheck, Lowered, Op
-from ..problem import ArraySpec, Operand
+from ..dispatch import dispatcher
+from ..dispatch.op import IndexCheck, Lowered, Op
+from ..problems.arrays import ArraySpec, Operand
+from ..problems.blocks import BlockUpdate, matrix_count
 from ..tuning.selector import Request
 from . import checks, lists
 
@@ -37,15 +37,15 @@ def block_update(
             such a block is left out.
         stream: as for `gemm`.
     """
-    if dispatch.is_traced():  # here, as the tracer cannot follow a cache
+    if dispatcher.is_traced():  # here, as the tracer cannot follow a cache
         given = dict(zip(("weights", "blocks", *_INDICES), (weights, blocks, weight_indices, rows, cols), strict=True))
-        dispatch.trace(block_update, given, {"alpha": alpha, "check_indices": check_indices, "stream": stream})
+        dispatcher.trace(block_update, given, {"alpha": alpha, "check_indices": check_indices, "stream": stream})
         return
     alpha = checks.number("alpha", alpha)
     counts = [len(given) if lists.is_list(given) else None for given in (blocks, weights)]
     added, targets = (given if lists.is_list(given) else [given] for given in (blocks, weights))
     arrays = *added, *map(checks.as_indices, (weight_indices, rows, cols)), *targets
-    dispatch.call(_op(*counts), arrays, (check_indices, type(alpha) is complex), (alpha,), stream)
+    dispatcher.call(_op(*counts), arrays, (check_indices, type(alpha) is complex), (alpha,), stream)
 
 
 def _stacks(names: Sequence[str], specs: Sequence[Any], slots: range) -> tuple[Operand, ...]:

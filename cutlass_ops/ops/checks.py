@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from .. import dtypes
-from ..dtypes import DType
-from ..problem import ACTIVATIONS, ArraySpec, Epilogue, Operand, Scalars
+from ..problems import dtypes
+from ..problems.arrays import ArraySpec, Operand
+from ..problems.dtypes import DType
+from ..problems.epilogue import ACTIVATIONS, Epilogue, Scalars
 from ..tuning.hints import Hint
 from ..tuning.selector import Request
 

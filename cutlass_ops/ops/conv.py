@@ -4,8 +4,8 @@ import contextlib
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from .. import dispatch
-from ..op import SUMMED, Cutting, Labels, Op
+from ..dispatch import dispatcher
+from ..dispatch.op import SUMMED, Cutting, Labels, Op
 from ..tuning.hints import Hint
 from . import conv_lowering as lowering
 from .conv_geometry import LAYOUTS, plain
@@ -24,7 +24,7 @@ _MOST_PLAIN_OPTIONS = 4096
 
 def _call(op: Op, arrays: tuple[Any, ...], options: tuple[Any, ...], alpha: Any, beta: Any, stream: Any) -> Any:
     alpha, beta, scalars = classified(alpha, beta, arrays[2])
-    if is_traced := dispatch.is_traced():
+    if is_traced := dispatcher.is_traced():
         is_new = True
     else:
         try:
@@ -33,7 +33,7 @@ def _call(op: Op, arrays: tuple[Any, ...], options: tuple[Any, ...], alpha: Any,
             is_new = True
     if is_new:  # a warm call's key must hold values, since lists and arrays can change
         options = plain(options)
-    result = dispatch.call(op, arrays, (*options, beta != 0, scalars), (alpha, beta), stream)
+    result = dispatcher.call(op, arrays, (*options, beta != 0, scalars), (alpha, beta), stream)
     if is_new and not is_traced:
         _note_plain(options)
     return result

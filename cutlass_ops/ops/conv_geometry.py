@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from ..convolution import Window
+from ..problems.convolution import Window
 
 LAYOUTS = {1: ("NCW", "NWC"), 2: ("NCHW", "NHWC"), 3: ("NCDHW", "NDHWC")}
 _LARGEST_STEP = 1 << 24

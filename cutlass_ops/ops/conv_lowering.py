@@ -5,9 +5,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
-from ..convolution import FIRST_SPATIAL, Convolution, Role, spatial
-from ..op import Lowered
-from ..problem import ArraySpec, Epilogue, Operand, Scalars
+from ..dispatch.op import Lowered
+from ..problems.arrays import ArraySpec, Operand
+from ..problems.convolution import FIRST_SPATIAL, Convolution, Role, spatial
+from ..problems.epilogue import Epilogue, Scalars
 from . import checks, conv_geometry, pointwise
 from .conv_geometry import LAYOUTS, Geometry
 

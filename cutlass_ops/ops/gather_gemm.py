@@ -4,9 +4,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from .. import dispatch
-from ..op import IndexCheck, Lowered, Op
-from ..problem import ArraySpec, Epilogue, Operand, Problem, Scalars
+from ..dispatch import dispatcher
+from ..dispatch.op import IndexCheck, Lowered, Op
+from ..problems.arrays import ArraySpec, Operand
+from ..problems.epilogue import Epilogue, Scalars
+from ..problems.jobs import Problem
 from ..tuning.hints import Hint
 from . import checks
 from .scalars import classified
@@ -56,7 +58,7 @@ def gather_gemm(
     arrays = a, b, c, bias, *map(checks.as_indices, (a_rows, b_rows, out_rows)), out
     options = trans_a, accumulate, check_indices, activation, out_dtype, precision, hint, tile, split_k
     op = _ADDING if checks.flag("accumulate", accumulate) else _STORING
-    return dispatch.call(op, arrays, (*options, beta != 0, scalars), (alpha, beta), stream)
+    return dispatcher.call(op, arrays, (*options, beta != 0, scalars), (alpha, beta), stream)
 
 
 def _picked(name: str, spec: ArraySpec, shape: tuple[int, ...], indices: Operand | None = None) -> Operand:

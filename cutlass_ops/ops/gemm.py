@@ -4,9 +4,11 @@ import itertools
 from collections.abc import Sequence
 from typing import Any
 
-from .. import dispatch
-from ..op import SUMMED, Cutting, Labels, Lowered, Op
-from ..problem import ArraySpec, Epilogue, Operand, Problem, Scalars
+from ..dispatch import dispatcher
+from ..dispatch.op import SUMMED, Cutting, Labels, Lowered, Op
+from ..problems.arrays import ArraySpec, Operand
+from ..problems.epilogue import Epilogue, Scalars
+from ..problems.jobs import Problem
 from ..tuning.hints import Hint
 from . import batching, checks
 from .scalars import classified, with_scales
@@ -62,7 +64,7 @@ def gemm(
     if scale_a is not None or scale_b is not None:
         alpha, scalars, scale_a, scale_b = with_scales(alpha, scalars, scale_a, scale_b)
     options = (activation, out_dtype, precision, hint, tile, split_k, beta != 0, scalars)
-    return dispatch.call(_GEMM, (a, b, c, bias, scale_a, scale_b, out), options, (alpha, beta), stream)
+    return dispatcher.call(_GEMM, (a, b, c, bias, scale_a, scale_b, out), options, (alpha, beta), stream)
 
 
 def _as_matrix(name: str, factor: ArraySpec | None, new_axis: int) -> ArraySpec:

@@ -5,10 +5,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from .. import dispatch
-from ..groups import ProblemList, RaggedProblem
-from ..op import IndexCheck, Lowered, Op
-from ..problem import ArraySpec, Epilogue, Operand, Problem, Scalars
+from ..dispatch import dispatcher
+from ..dispatch.op import IndexCheck, Lowered, Op
+from ..problems.arrays import ArraySpec, Operand
+from ..problems.epilogue import Epilogue, Scalars
+from ..problems.groups import ProblemList, RaggedProblem
+from ..problems.jobs import Problem
 from ..tuning.hints import Hint
 from . import checks, gemm, lists
 from .scalars import classified, with_scales
@@ -57,11 +59,11 @@ def grouped_gemm(
     options = (activation, out_dtype, precision, hint, tile, split_k, beta != 0, scalars)
     inputs = a, b, c, bias, scale_a, scale_b
     if offsets is not None:
-        return dispatch.call(_RAGGED, (*inputs, checks.as_indices(offsets), out), options, (alpha, beta), stream)
+        return dispatcher.call(_RAGGED, (*inputs, checks.as_indices(offsets), out), options, (alpha, beta), stream)
     columns = _columns(*inputs, out)
-    if not a and stream is not dispatch.INTERCEPT:
+    if not a and stream is not dispatcher.INTERCEPT:
         return []
-    return dispatch.call_list(_MEMBER, _list_op, columns, options, (alpha, beta), stream)
+    return dispatcher.call_list(_MEMBER, _list_op, columns, options, (alpha, beta), stream)
 
 
 def _columns(*arguments: Any) -> list[Sequence[Any] | None]:

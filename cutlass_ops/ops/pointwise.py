@@ -2,8 +2,9 @@
 
 from dataclasses import replace
 
-from ..convolution import FIRST_SPATIAL, Convolution, Role, Window, as_rows_of_pixels, as_rows_of_taps, spatial
-from ..problem import Operand, Problem
+from ..problems.arrays import Operand
+from ..problems.convolution import FIRST_SPATIAL, Convolution, Role, Window, as_rows_of_pixels, as_rows_of_taps, spatial
+from ..problems.jobs import Problem
 from . import batching
 
 _FEWEST_PIXELS = 192

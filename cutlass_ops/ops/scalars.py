@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from typing import Any
 
-from ..dispatch import is_traced
-from ..problem import Scalars
+from ..dispatch.dispatcher import is_traced
+from ..problems.epilogue import Scalars
 from . import checks
 
 _PLAIN_NUMBERS = (int, float)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from ..convolution import Convolution, Role, Window, spatial
+from ..problems.convolution import Convolution, Role, Window, spatial
 
 Slices = tuple[slice, ...]
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from ..problem import Epilogue, Scalars
+from ..problems.epilogue import Epilogue, Scalars
 
 _erf = np.vectorize(math.erf, otypes=[np.float64])
 

@@ -6,13 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from .. import dtypes
-from ..blocks import BlockUpdate
-from ..convolution import Convolution
-from ..dtypes import DType
-from ..groups import ProblemList, RaggedProblem
-from ..problem import Job, Operand, Picks, Work
-from ..sparse_maps import SparseConvolution
+from ..problems import dtypes
+from ..problems.arrays import Operand, Picks
+from ..problems.blocks import BlockUpdate
+from ..problems.convolution import Convolution
+from ..problems.dtypes import DType
+from ..problems.groups import ProblemList, RaggedProblem
+from ..problems.jobs import Job, Work
+from ..problems.sparse_maps import SparseConvolution
 from . import convolution, sparse
 from .epilogue import finish
 

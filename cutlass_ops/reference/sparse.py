@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from ..convolution import Role
-from ..sparse_maps import MASKS_PER_GROUP, ROWS_PER_MASK, LinkLayout, Rule, SparseConvolution
+from ..problems.convolution import Role
+from ..problems.sparse_maps import MASKS_PER_GROUP, ROWS_PER_MASK, LinkLayout, Rule, SparseConvolution
 
 
 def _keys(coordinates: np.ndarray, sides: tuple[int, ...]) -> np.ndarray:

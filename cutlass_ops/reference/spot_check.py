@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from ..convolution import Convolution, Role, spatial
-from ..groups import ProblemList, RaggedProblem
-from ..problem import Job, Operand, Work
-from ..sparse_maps import SparseConvolution
+from ..problems.arrays import Operand
+from ..problems.convolution import Convolution, Role, spatial
+from ..problems.groups import ProblemList, RaggedProblem
+from ..problems.jobs import Job, Work
+from ..problems.sparse_maps import SparseConvolution
 from .epilogue import finish
 from .sparse import table_in
 

@@ -2,7 +2,7 @@
 
 import atexit
 
-from .temporary import remove_abandoned
+from .jit.temporary import remove_abandoned
 
 # A `with multiprocessing.Pool()` block ends by terminating its workers, so their parent clears up after them,
 # although it may never compile anything itself.

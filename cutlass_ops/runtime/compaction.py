@@ -5,7 +5,7 @@ import math
 import operator
 from typing import NamedTuple
 
-from ..problem import ArraySpec, dense_strides
+from ..problems.arrays import ArraySpec, dense_strides
 from . import memory
 
 _BYTES_PER_CALL = 1 << 15

@@ -5,7 +5,7 @@ import functools
 from collections.abc import Iterator
 
 from ..errors import NoDeviceError
-from ..problem import Gpu
+from ..problems.gpu import Gpu
 from . import driver
 from .driver import call, cu
 

@@ -7,11 +7,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from . import kernel_cache, streams
+from . import streams
 from .arguments import Address, Argument, MappedTensor, Scalar
-from .compiler import KernelSource
 from .device import Device
 from .driver import call, cu, failure, raw_function
+from .jit import kernel_cache
+from .jit.compiler import KernelSource
 
 _ARGUMENT_ALIGNMENT = 64  # of a tensor map
 

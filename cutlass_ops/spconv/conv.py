@@ -9,9 +9,9 @@ import torch
 from torch import nn
 
 from .. import sparse
-from ..ops.build_map import geometry_of
 from ..ops.conv_geometry import whole_numbers
-from ..sparse_maps import Geometry
+from ..problems.sparse_maps import Geometry
+from ..sparse.maps import geometry_of
 from .modules import SparseModule
 from .sites import LayerMap, untraced
 from .tensor import SparseConvTensor

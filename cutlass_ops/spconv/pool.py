@@ -4,8 +4,8 @@ from typing import Any
 
 import torch
 
-from ..ops.build_map import geometry_of
 from ..ops.conv_geometry import whole_numbers
+from ..sparse.maps import geometry_of
 from .conv import ConvAlgo
 from .modules import SparseModule
 from .sites import LayerMap, untraced

@@ -6,9 +6,9 @@ from typing import Any
 
 import torch
 
-from ..ops.build_map import map_of
+from ..problems.sparse_maps import Geometry
 from ..sparse import KernelMap
-from ..sparse_maps import Geometry
+from ..sparse.maps import map_of
 from .sites import LayerMap, Sites, untraced
 from .union import sum_by_site
 

@@ -9,7 +9,8 @@ from support.fake_libraries import put
 from support.oracle import BF16, F16, F32
 
 import cutlass_ops as co
-from cutlass_ops import execution, settings
+from cutlass_ops import settings
+from cutlass_ops.dispatch import execution
 
 REPEATS = 5
 """Enough for a gradient to be replayed."""
@@ -136,7 +137,7 @@ def test_autocast_to_another_dtype_is_another_key():
 def test_gradients_are_replayed_without_their_rules(monkeypatch):
     call = gradients(DENSE["conv2d"], None)
     expected = [launches_of(call) for _ in range(REPEATS)][-1]
-    monkeypatch.setattr("cutlass_ops.integrations.torch_autograd._by_rule", None)
+    monkeypatch.setattr("cutlass_ops.integrations.torch.autograd._by_rule", None)
     assert launches_of(call) == expected
 
 

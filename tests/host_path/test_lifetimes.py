@@ -8,8 +8,9 @@ from support.fake_libraries import Stream, put
 from support.oracle import F16, F32, integers
 
 import cutlass_ops as co
-from cutlass_ops import dtypes, settings
-from cutlass_ops.runtime import device, pinned
+from cutlass_ops import settings
+from cutlass_ops.problems import dtypes
+from cutlass_ops.runtime import device, pinned_pool
 
 VALUES = integers(np.random.default_rng(0), (6, 300, 200), F32)
 
@@ -117,6 +118,8 @@ def test_large_arrays_cross_the_bus_whole():
 def test_staging_buffers_stay_under_their_cap_and_are_reused(megabytes, buffers, monkeypatch):
     monkeypatch.setenv(settings.PINNED_MB, str(megabytes))
     with device.current_device().active():
-        rounds = [{own.ctypes.data for own in [pinned.lease() for _ in range(4)] if own is not None} for _ in range(2)]
+        rounds = [
+            {own.ctypes.data for own in [pinned_pool.lease() for _ in range(4)] if own is not None} for _ in range(2)
+        ]
     assert rounds[0] == rounds[1]
     assert len(rounds[0]) == len(gpu.pinned) == buffers

@@ -14,8 +14,9 @@ from dataclasses import dataclass, field
 import numpy as np
 from cuda.bindings import driver as real
 
-from cutlass_ops.problem import H100
-from cutlass_ops.runtime import driver, kernel_cache, launch
+from cutlass_ops.problems.gpu import H100
+from cutlass_ops.runtime import driver, launch
+from cutlass_ops.runtime.jit import kernel_cache
 
 LEGACY, PER_THREAD = 1, 2
 GPU_COUNT, GPU_BYTES = 2, 80 << 30

@@ -10,11 +10,11 @@ import types
 import numpy as np
 import torch
 
-from cutlass_ops import dtypes
 from cutlass_ops.frontends import registry
 from cutlass_ops.frontends.base import DeviceBuffer, spec_of
 from cutlass_ops.frontends.torch import TorchFrontend
-from cutlass_ops.problem import dense_strides
+from cutlass_ops.problems import dtypes
+from cutlass_ops.problems.arrays import dense_strides
 
 from .fake_driver import LEGACY, PER_THREAD, gpu
 

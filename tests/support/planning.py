@@ -2,12 +2,12 @@
 
 import functools
 
-from cutlass_ops import backend
+from cutlass_ops.dispatch import backend
+from cutlass_ops.dispatch.operands import Operands
 from cutlass_ops.frontends.base import address_and_spec
 from cutlass_ops.frontends.registry import frontend_of
-from cutlass_ops.operands import Operands
-from cutlass_ops.plan import make_plan
-from cutlass_ops.problem import H100
+from cutlass_ops.planning.plan import make_plan
+from cutlass_ops.problems.gpu import H100
 
 
 @functools.cache

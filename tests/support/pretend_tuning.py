@@ -2,9 +2,9 @@
 
 import functools
 
-from cutlass_ops.cli.shape import Shape
-from cutlass_ops.kernels.planners import planner_for
-from cutlass_ops.problem import H100
+from cutlass_ops.benchmarks.shape import Shape
+from cutlass_ops.planning.planners import planner_for
+from cutlass_ops.problems.gpu import H100
 from cutlass_ops.tuning import profiler, selector
 
 

@@ -20,8 +20,8 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from cutlass_ops import backend
-from cutlass_ops.runtime import device, memory, pinned
+from cutlass_ops.dispatch import backend
+from cutlass_ops.runtime import device, memory, pinned_pool
 
 from .libraries import LIBRARIES
 from .stress_cases import random_cases
@@ -56,7 +56,7 @@ def used_mebibytes(libraries):
             on_gpu += memory.pool_bytes(gpu)[1]
     ctypes.CDLL(None).malloc_trim(0)
     resident = int(Path("/proc/self/statm").read_text().split()[1]) * mmap.PAGESIZE
-    return (resident - pinned.reserved_bytes()) / 2**20, on_gpu / 2**20
+    return (resident - pinned_pool.reserved_bytes()) / 2**20, on_gpu / 2**20
 
 
 class Worker:

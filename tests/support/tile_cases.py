@@ -8,8 +8,9 @@ import numpy as np
 import cutlass_ops as co
 from cutlass_ops.frontends.base import spec_of
 from cutlass_ops.ops import gemm
-from cutlass_ops.plan import make_plan
-from cutlass_ops.problem import H100, TERMS, Scalars
+from cutlass_ops.planning.plan import make_plan
+from cutlass_ops.problems.epilogue import TERMS, Scalars
+from cutlass_ops.problems.gpu import H100
 
 from .guarded import Guarded, poisoned
 from .libraries import LIBRARIES

@@ -6,7 +6,7 @@ import numpy as np
 
 from cutlass_ops.kernels.sm80.tile import CATALOGUE
 from cutlass_ops.kernels.sm90.catalogue import catalogue
-from cutlass_ops.problem import H100
+from cutlass_ops.problems.gpu import H100
 
 from .guarded import Guarded, poisoned
 from .libraries import LIBRARIES

@@ -8,8 +8,9 @@ from ctypes import c_double, c_float, c_int, c_int64, c_void_p, sizeof
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from ...blocks import BlockUpdate, matrix_count
-from ...problem import FULL_ALIGNMENT, Gpu, Operand
+from ...problems.arrays import FULL_ALIGNMENT, Operand
+from ...problems.blocks import BlockUpdate, matrix_count
+from ...problems.gpu import Gpu
 from ...runtime.arguments import Address, Argument, Scalar, Struct, joined, pack
 from ...runtime.launch import Kernel, Launch
 from ..program import Program, kernel_source

@@ -5,8 +5,9 @@ import math
 from ctypes import c_int, c_void_p
 from dataclasses import dataclass, replace
 
-from ...dtypes import DType
-from ...problem import FULL_ALIGNMENT, Gpu, Operand, alignment_of
+from ...problems.arrays import FULL_ALIGNMENT, Operand, alignment_of
+from ...problems.dtypes import DType
+from ...problems.gpu import Gpu
 from ...runtime.arguments import Address, Struct, pack
 from ...runtime.launch import Kernel, Launch
 from ..program import Program, kernel_source

@@ -2,7 +2,7 @@
 
 from ctypes import c_int64
 
-from ...problem import Gpu
+from ...problems.gpu import Gpu
 from ...runtime.arguments import Struct, pack
 from ...runtime.launch import Kernel, Launch
 from ..program import kernel_source

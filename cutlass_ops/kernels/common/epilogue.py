@@ -5,9 +5,10 @@ from ctypes import c_double, c_float, c_int, c_int64, c_void_p
 from dataclasses import dataclass
 from typing import Any
 
-from ... import dtypes
-from ...dtypes import DType
-from ...problem import TERMS, Epilogue, Operand, Scalars
+from ...problems import dtypes
+from ...problems.arrays import Operand
+from ...problems.dtypes import DType
+from ...problems.epilogue import TERMS, Epilogue, Scalars
 from ...runtime.arguments import Address, Argument, Scalar, Struct, pack
 from .indices import Indices, pack_picks
 from .primitives import Folds, Strided, folding, is_vectorised, pack_folds, strided

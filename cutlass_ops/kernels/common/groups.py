@@ -4,8 +4,9 @@ from collections.abc import Callable, Sequence
 from ctypes import c_int, c_int64, c_void_p
 from dataclasses import dataclass
 
-from ...groups import RaggedProblem
-from ...problem import Operand, Problem
+from ...problems.arrays import Operand
+from ...problems.groups import RaggedProblem
+from ...problems.jobs import Problem
 from ...runtime.arguments import Argument, Struct, joined, pack
 from ..arithmetic import Arithmetic
 from ..program import Program

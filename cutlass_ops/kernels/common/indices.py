@@ -2,7 +2,7 @@
 
 from ctypes import c_int, c_int64, c_void_p
 
-from ...problem import Operand
+from ...problems.arrays import Operand
 from ...runtime.arguments import Argument, Struct, pack
 from .primitives import Strided, address_of, strided
 

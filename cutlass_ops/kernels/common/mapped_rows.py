@@ -4,9 +4,9 @@ import math
 from ctypes import c_char, c_int, c_uint32, c_void_p, sizeof
 from dataclasses import dataclass, replace
 
-from ...problem import Operand
+from ...problems.arrays import Operand
+from ...problems.sparse_maps import MASK_BITS
 from ...runtime.arguments import Argument, Struct, pack
-from ...sparse_maps import MASK_BITS
 from ..arithmetic import STAGE_BYTES, Arithmetic
 from .primitives import Divisor, address_of, divisor
 from .schedule import Schedule

@@ -5,9 +5,9 @@ from ctypes import c_int, c_int64, c_void_p
 from dataclasses import dataclass
 from typing import Any
 
-from ...convolution import FIRST_SPATIAL, Window, as_rows_of_taps, spatial
-from ...dtypes import DType
-from ...problem import Operand, alignment_of
+from ...problems.arrays import Operand, alignment_of
+from ...problems.convolution import FIRST_SPATIAL, Window, as_rows_of_taps, spatial
+from ...problems.dtypes import DType
 from ...runtime.arguments import Argument, Struct, joined, pack
 from ..program import Program
 from .primitives import Divisor, address_of, divisor

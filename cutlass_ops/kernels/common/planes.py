@@ -4,9 +4,9 @@ from ctypes import c_int, c_void_p
 from dataclasses import replace
 from typing import NamedTuple
 
-from ...convolution import as_rows_of_pixels
-from ...dtypes import bfloat16
-from ...problem import SCRATCH_SLOT, Operand
+from ...problems.arrays import SCRATCH_SLOT, Operand
+from ...problems.convolution import as_rows_of_pixels
+from ...problems.dtypes import bfloat16
 from ...runtime.arguments import Address, Argument, Struct, pack
 from ..arithmetic import PLANES, Arithmetic
 from ..program import Program

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable
 from ctypes import c_int, c_int64, c_uint32, c_uint64, c_void_p
 
-from ...problem import FULL_ALIGNMENT, Operand
+from ...problems.arrays import FULL_ALIGNMENT, Operand
 from ...runtime.arguments import Address, Argument, Struct, joined, pack
 from ..program import Program
 

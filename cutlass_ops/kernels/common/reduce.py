@@ -5,8 +5,10 @@ import math
 from ctypes import c_int, c_int64
 from dataclasses import dataclass, replace
 
-from ...dtypes import DType
-from ...problem import SCRATCH_SLOT, Epilogue, Gpu, Operand, Scalars, dense_strides
+from ...problems.arrays import SCRATCH_SLOT, Operand, dense_strides
+from ...problems.dtypes import DType
+from ...problems.epilogue import Epilogue, Scalars
+from ...problems.gpu import Gpu
 from ...runtime.arguments import Struct, pack
 from ...runtime.launch import Kernel, Launch
 from ..program import Program, kernel_source

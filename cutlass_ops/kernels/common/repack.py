@@ -6,8 +6,9 @@ from collections.abc import Callable
 from ctypes import c_int
 from dataclasses import replace
 
-from ...dtypes import DType
-from ...problem import FULL_ALIGNMENT, SCRATCH_SLOT, Gpu, Operand, dense_strides
+from ...problems.arrays import FULL_ALIGNMENT, SCRATCH_SLOT, Operand, dense_strides
+from ...problems.dtypes import DType
+from ...problems.gpu import Gpu
 from ...runtime.arguments import Struct, pack
 from ...runtime.launch import Kernel, Launch
 from ..program import Program, kernel_source

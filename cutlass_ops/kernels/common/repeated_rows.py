@@ -6,8 +6,11 @@ from collections.abc import Iterator
 from ctypes import c_int, c_int64, c_void_p
 from dataclasses import replace
 
-from ...dtypes import float32
-from ...problem import SCRATCH_SLOT, Gpu, Operand, Problem, Repeats
+from ...problems.arrays import SCRATCH_SLOT, Operand
+from ...problems.dtypes import float32
+from ...problems.epilogue import Repeats
+from ...problems.gpu import Gpu
+from ...problems.jobs import Problem
 from ...runtime.arguments import Struct, pack
 from ...runtime.launch import Kernel, Launch
 from ..program import Program, kernel_source

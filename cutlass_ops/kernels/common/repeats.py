@@ -2,7 +2,7 @@
 
 from ctypes import c_void_p
 
-from ...problem import SCRATCH_SLOT
+from ...problems.arrays import SCRATCH_SLOT
 from ...runtime.arguments import Address, Argument, Struct, pack
 from ..program import Program
 

@@ -3,7 +3,7 @@
 from ctypes import c_int, c_uint32
 from typing import NamedTuple
 
-from ...problem import Operand
+from ...problems.arrays import Operand
 from ...runtime.arguments import Argument, Struct, pack
 from ..program import Program
 from .primitives import Divisor, Turn, ceil_div, divisor, turn

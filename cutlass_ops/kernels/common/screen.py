@@ -3,8 +3,10 @@
 import functools
 from ctypes import Structure, c_int, c_void_p
 
-from ...blocks import BlockUpdate
-from ...problem import SCRATCH_SLOT, Gpu, Job, Operand, Work
+from ...problems.arrays import SCRATCH_SLOT, Operand
+from ...problems.blocks import BlockUpdate
+from ...problems.gpu import Gpu
+from ...problems.jobs import Job, Work
 from ...runtime.arguments import Address, Struct, pack
 from ...runtime.launch import Kernel, Launch
 from ..program import Program, kernel_source

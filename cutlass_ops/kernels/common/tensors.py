@@ -2,9 +2,9 @@
 
 from dataclasses import replace
 
-from ...convolution import FIRST_SPATIAL
-from ...dtypes import DType
-from ...problem import FULL_ALIGNMENT, SCRATCH_SLOT, Operand, dense_strides
+from ...problems.arrays import FULL_ALIGNMENT, SCRATCH_SLOT, Operand, dense_strides
+from ...problems.convolution import FIRST_SPATIAL
+from ...problems.dtypes import DType
 from ..program import Program
 from .convert import add_conversion, cast_sink
 from .primitives import round_up

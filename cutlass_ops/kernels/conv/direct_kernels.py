@@ -5,9 +5,11 @@ import math
 from ctypes import c_int, c_int64, c_uint32, c_void_p
 from dataclasses import dataclass, replace
 
-from ...convolution import FIRST_SPATIAL, Window, as_rows_of_pixels
-from ...dtypes import DType
-from ...problem import Epilogue, Gpu, Operand
+from ...problems.arrays import Operand
+from ...problems.convolution import FIRST_SPATIAL, Window, as_rows_of_pixels
+from ...problems.dtypes import DType
+from ...problems.epilogue import Epilogue
+from ...problems.gpu import Gpu
 from ...runtime.arguments import Argument, Struct, joined, pack
 from ...runtime.launch import Kernel, Launch
 from ..architectures import architecture_of

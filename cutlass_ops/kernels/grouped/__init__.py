@@ -1,1 +1,1 @@
-"""Plans products of different sizes that share a launch."""
+"""The kernel that checks the offsets of a grouped product."""

@@ -3,8 +3,8 @@
 import functools
 from ctypes import c_int
 
-from ...groups import RaggedProblem
-from ...problem import Gpu
+from ...problems.gpu import Gpu
+from ...problems.groups import RaggedProblem
 from ...runtime.arguments import Struct, pack
 from ...runtime.launch import Kernel, Launch
 from ..common.indices import Indices, pack_indices

@@ -5,8 +5,9 @@ The constants are rounded from a fit to float16, float32 and float64 timings on 
 
 import math
 
-from ...dtypes import float64
-from ...problem import Gpu, Sizes
+from ...problems.dtypes import float64
+from ...problems.gpu import Gpu
+from ...problems.jobs import Sizes
 from ..architectures import architecture_of
 from ..arithmetic import STAGE_BYTES, Arithmetic
 from ..common.overlap import slowest

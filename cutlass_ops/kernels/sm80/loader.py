@@ -3,8 +3,8 @@
 from ctypes import c_int
 from dataclasses import dataclass, replace
 
-from ...dtypes import DType
-from ...problem import FULL_ALIGNMENT, Operand
+from ...problems.arrays import FULL_ALIGNMENT, Operand
+from ...problems.dtypes import DType
 from ...runtime.arguments import Argument, Struct, pack
 from ..common.convert import NOT_K_MAJOR
 from ..common.indices import NOT_GATHERABLE, pack_picked_lines

@@ -2,8 +2,8 @@
 
 import functools
 
-from ...dtypes import float64
-from ...problem import Gpu
+from ...problems.dtypes import float64
+from ...problems.gpu import Gpu
 from ...runtime.launch import Kernel
 from ..arithmetic import Arithmetic
 from ..common.epilogue import EpilogueType

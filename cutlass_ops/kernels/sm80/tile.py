@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 
-from ...problem import Gpu
+from ...problems.gpu import Gpu
 from ..architectures import SHARED_BYTES_RESERVED_PER_BLOCK, architecture_of
 from ..arithmetic import STAGE_BYTES, Arithmetic
 

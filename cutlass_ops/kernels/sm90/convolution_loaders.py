@@ -3,9 +3,9 @@
 import math
 from ctypes import c_char, c_int
 
-from ...convolution import FIRST_SPATIAL, spatial
-from ...dtypes import float32
-from ...problem import FULL_ALIGNMENT, Operand
+from ...problems.arrays import FULL_ALIGNMENT, Operand
+from ...problems.convolution import FIRST_SPATIAL, spatial
+from ...problems.dtypes import float32
 from ...runtime import tensor_map
 from ...runtime.arguments import Address, Argument, MappedTensor, Struct, pack
 from ...runtime.tensor_map import Im2colMap, TiledMap

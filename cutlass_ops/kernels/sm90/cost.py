@@ -12,7 +12,8 @@ from types import SimpleNamespace
 
 import numpy as np
 
-from ...problem import Gpu, Sizes
+from ...problems.gpu import Gpu
+from ...problems.jobs import Sizes
 from ..arithmetic import STAGE_BYTES
 from ..common.overlap import slowest
 from .facts import Facts

@@ -3,8 +3,9 @@
 import math
 from dataclasses import dataclass
 
-from ...dtypes import DType, float32
-from ...problem import Operand, Problem
+from ...problems.arrays import Operand
+from ...problems.dtypes import DType, float32
+from ...problems.jobs import Problem
 from ..arithmetic import Arithmetic
 from ..common.epilogue import has_folds, in_memory_order
 from ..common.groups import ListedProblem, is_grouped

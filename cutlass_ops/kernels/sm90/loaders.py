@@ -5,8 +5,8 @@ import math
 from ctypes import c_char, c_int, c_void_p
 from dataclasses import dataclass
 
-from ...dtypes import DType, float32
-from ...problem import FULL_ALIGNMENT, Operand
+from ...problems.arrays import FULL_ALIGNMENT, Operand
+from ...problems.dtypes import DType, float32
 from ...runtime import tensor_map
 from ...runtime.arguments import Address, Argument, MappedTensor, Struct, pack
 from ..arithmetic import STAGE_BYTES

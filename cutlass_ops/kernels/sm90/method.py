@@ -8,7 +8,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from ...problem import Gpu, Operand, Problem, Sizes
+from ...problems.arrays import Operand
+from ...problems.gpu import Gpu
+from ...problems.jobs import Problem, Sizes
 from ...tuning.choice import Choice
 from ..arithmetic import Arithmetic
 from ..common.convert import readable_copy

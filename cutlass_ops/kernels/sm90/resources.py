@@ -4,8 +4,8 @@ import functools
 import operator
 from dataclasses import dataclass
 
-from ...dtypes import bfloat16
-from ...problem import H100
+from ...problems.dtypes import bfloat16
+from ...problems.gpu import H100
 from ..architectures import SHARED_BYTES_RESERVED_PER_BLOCK, architecture_of
 from ..arithmetic import STAGE_BYTES, Arithmetic
 from ..common.primitives import ceil_div, round_up

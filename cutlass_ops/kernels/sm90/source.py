@@ -2,7 +2,7 @@
 
 import functools
 
-from ...problem import Gpu
+from ...problems.gpu import Gpu
 from ...runtime.launch import Kernel
 from ..arithmetic import Arithmetic
 from ..common.planes import gate_source

@@ -2,8 +2,9 @@
 
 from dataclasses import dataclass, replace
 
-from ...dtypes import DType
-from ...problem import Epilogue, Operand
+from ...problems.arrays import Operand
+from ...problems.dtypes import DType
+from ...problems.epilogue import Epilogue
 from ..common.epilogue import EpilogueType
 
 _CHEAP_ACTIVATIONS = (None, "relu", "leaky_relu")

@@ -7,7 +7,7 @@ Scalars: the number of keys, and of items.
 from ctypes import c_int, c_void_p
 from typing import NamedTuple
 
-from ...problem import Gpu
+from ...problems.gpu import Gpu
 from ...runtime.arguments import Address, Argument, Scalar, Struct, pack
 from ..common.primitives import round_up
 from ..program import Program

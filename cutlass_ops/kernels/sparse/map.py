@@ -3,9 +3,9 @@
 from ctypes import c_int, c_void_p
 from typing import NamedTuple
 
-from ...problem import Gpu
+from ...problems.gpu import Gpu
+from ...problems.sparse_maps import LinkLayout, Rule
 from ...runtime.arguments import Address, Argument, Scalar, Struct, joined, pack
-from ...sparse_maps import LinkLayout, Rule
 from ..common.primitives import Divisor, ceil_div, divisor, round_up
 from ..program import Program
 from . import tables

@@ -3,10 +3,10 @@
 from ctypes import c_int, c_void_p
 from typing import NamedTuple
 
-from ...dtypes import int32
-from ...problem import SCRATCH_SLOT, Operand
+from ...problems.arrays import SCRATCH_SLOT, Operand
+from ...problems.dtypes import int32
+from ...problems.sparse_maps import SparseConvolution
 from ...runtime.arguments import Struct, pack
-from ...sparse_maps import SparseConvolution
 from ..arithmetic import STAGE_BYTES
 from ..common.primitives import address_of, ceil_div, round_up
 from ..program import Program

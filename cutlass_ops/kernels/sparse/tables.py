@@ -4,7 +4,8 @@ import functools
 from ctypes import c_double, c_int, c_int64, c_void_p, sizeof
 from typing import NamedTuple
 
-from ...problem import SCRATCH_SLOT, Gpu
+from ...problems.arrays import SCRATCH_SLOT
+from ...problems.gpu import Gpu
 from ...runtime.arguments import Address, Argument, Scalar, Struct, pack
 from ...runtime.launch import Kernel, Launch
 from ..common.primitives import ceil_div

@@ -1,0 +1,1 @@
+"""Benchmark problems, their peers, and the timing of both."""

@@ -1,0 +1,108 @@
+"""Times this library's convolutions and torch's side by side. docs/performance.md gives the method."""
+
+import contextlib
+import math
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+from torch.nn import functional
+
+from .. import conv2d, conv_grad_input, conv_grad_weight, explain
+from ..problems import dtypes
+from ..tuning.hints import Hint
+from .gemm_benchmark import failures_explained, gpu_microseconds, median_host_microseconds, set_count
+from .layer import Layer
+from .results import Result
+from .shape import dtype_and_precision
+
+_DTYPES = ("float16", "bfloat16", "float32", "float64")
+_MOST_CHECKED_FLOPS = 2e10
+"""Of a forward pass or an input gradient, only so many images are computed in float64."""
+
+
+class LayerContest:
+    """Sets of one layer's tensors, and the same pass over them by this library and by torch."""
+
+    def __init__(self, layer: Layer, dtype: str, hint: Hint | None = None) -> None:
+        name, self._precision = dtype_and_precision(dtype)
+        if name not in _DTYPES:
+            raise ValueError(f"convolutions are compared only in {', '.join(_DTYPES)}, tf32 and fma")
+        self._layer, self._hint, self.item_size = layer, hint, dtypes.BY_NAME[name].size
+        memory = torch.channels_last if layer.memory == "channels_last" else torch.contiguous_format
+        unread = {"grad_input": 0, "grad_weight": 1}.get(layer.which_pass, 2)
+
+        def random(shape: tuple[int, ...]) -> Any:
+            return torch.empty(shape, dtype=getattr(torch, name), device="cuda", memory_format=memory).normal_()
+
+        read_bytes = self.item_size * sum(math.prod(shape) for i, shape in enumerate(layer.shapes) if i != unread)
+        only_its_shape = random(layer.shapes[unread])
+        self.sets = [
+            [only_its_shape if i == unread else random(shape) for i, shape in enumerate(layer.shapes)]
+            for _ in range(set_count(read_bytes))
+        ]
+        self._bias = torch.randn(layer.outputs, dtype=getattr(torch, name), device="cuda")
+
+    @contextlib.contextmanager
+    def cudnn_at_its_best(self) -> Iterator[None]:
+        with torch.backends.cudnn.flags(enabled=True, benchmark=True, allow_tf32=self._precision == "tf32"):
+            yield
+
+    def ours(
+        self, x: Any, w: Any, y: Any, run: Callable[..., Any] = lambda op, *args, **more: op(*args, **more)
+    ) -> Any:
+        layer, keywords = self._layer, {"precision": self._precision, "hint": self._hint}
+        if layer.which_pass == "grad_input":
+            return run(conv_grad_input, x.shape, w, y, *layer.geometry, **keywords)
+        if layer.which_pass == "grad_weight":
+            return run(conv_grad_weight, x, w.shape, y, *layer.geometry, **keywords)
+        if layer.which_pass == "fused":
+            return run(conv2d, x, w, self._bias, *layer.geometry, activation="relu", **keywords)
+        return run(conv2d, x, w, None, *layer.geometry, **keywords)
+
+    def peer(self, x: Any, w: Any, y: Any) -> Any:
+        which, (*steps, groups) = self._layer.which_pass, self._layer.geometry
+        if which == "forward":
+            return functional.conv2d(x, w, None, *steps, groups)
+        if which == "fused":
+            return functional.conv2d(x, w, self._bias.to(x.dtype), *steps, groups).relu_()
+        wanted = [which == "grad_input", which == "grad_weight", False]
+        return torch.ops.aten.convolution_backward(y, x, w, None, *steps, False, (0, 0), groups, wanted)[
+            wanted.index(True)
+        ]
+
+    def is_right(self) -> bool:
+        """Some images, or all of a weight gradient, against float64; and every element against torch's."""
+        layer, (x, w, y) = self._layer, self.sets[0]
+        result, of_filter = self.ours(x, w, y), layer.which_pass == "grad_weight"
+        images = (
+            slice(None) if of_filter else slice(-max(1, int(_MOST_CHECKED_FLOPS * layer.batch / layer.flops)), None)
+        )
+        with torch.backends.cudnn.flags(enabled=False):
+            exact = self.peer(x[images].double(), w.double(), y[images].double())
+        eps, typical = torch.finfo(result.dtype).eps, exact.square().mean().sqrt()
+        summing = 2**-8 if self._precision == "tf32" else eps / 4 if self.item_size == 2 else 128 * eps
+        near_exact = ((result[images] - exact).abs() <= eps * exact.abs() + summing * typical).all()
+        # cuDNN may use Winograd's method or round partial sums, so this only shows that no part is amiss.
+        return bool(near_exact and (result - self.peer(x, w, y)).abs().max() <= typical / 4)
+
+
+def race(layer: Layer, dtype: str, hint: Hint | None) -> Result:
+    with failures_explained(layer, dtype):
+        contest = LayerContest(layer, dtype, hint)
+        with contest.cudnn_at_its_best():
+            is_right, sets = contest.is_right(), contest.sets
+            rivals = {"ours": lambda i: contest.ours(*sets[i]), "peer": lambda i: contest.peer(*sets[i])}
+            ours, peer = gpu_microseconds(rivals, len(sets)).values()
+    x, w, y = sets[0]
+    plan = contest.ours(x, w, y, run=explain)
+    aligned = layer.is_aligned(contest.item_size)
+    return Result(layer, aligned, ours, peer, is_right, str(plan.tile), plan.split_k, str(plan.chosen_by))
+
+
+def host_microseconds(dtype: str) -> dict[str, float]:
+    """Host time of a warm call that allocates its result, on arrays whose addresses change every time."""
+    contest = LayerContest(Layer.square(1, 14, 64, 64, 3), dtype)
+    rivals = {"ours": lambda x, w: conv2d(x, w, padding=1), "torch": lambda x, w: functional.conv2d(x, w, padding=1)}
+    with contest.cudnn_at_its_best():
+        return median_host_microseconds(rivals, [(x, w) for x, w, _ in contest.sets] * 6)

@@ -1,0 +1,96 @@
+"""A 2-D convolution described by its sizes alone."""
+
+import math
+from dataclasses import dataclass
+from typing import ClassVar
+
+from ..dispatch.op import Lowered
+from ..ops import conv_lowering
+from ..ops.conv_geometry import Geometry
+from ..problems import dtypes
+from ..problems.arrays import ArraySpec
+from ..tuning.hints import Hint
+from .shape import dtype_and_precision
+
+PASSES = ("forward", "fused", "grad_input", "grad_weight")
+"""`fused` is the forward pass with a bias and ReLU."""
+MEMORY_ORDERS = ("channels_last", "channels_first")
+
+Pair = tuple[int, int]
+_Shape = tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Layer:
+    """Pairs give the height first."""
+
+    peer: ClassVar[str] = "cuDNN"
+    heading: ClassVar[str] = "batch x height x width, channels, taps / stride"
+
+    batch: int
+    sides: Pair
+    inputs: int
+    outputs: int
+    taps: Pair
+    stride: Pair = (1, 1)
+    padding: Pair = (0, 0)
+    dilation: Pair = (1, 1)
+    groups: int = 1
+    which_pass: str = PASSES[0]
+    memory: str = MEMORY_ORDERS[0]
+
+    @classmethod
+    def square(
+        cls, batch: int, side: int, inputs: int, outputs: int, taps: int, stride: int = 1, groups: int = 1
+    ) -> "Layer":
+        """Padded by half its filter."""
+        return cls(
+            batch, (side, side), inputs, outputs, (taps, taps), (stride, stride), (taps // 2,) * 2, groups=groups
+        )
+
+    def __str__(self) -> str:
+        sides, taps = ("x".join(map(str, values)) for values in ((self.batch, *self.sides), self.taps))
+        stride = "x".join(map(str, dict.fromkeys(self.stride)))
+        groups = f" in {self.groups} groups" * (self.groups > 1)
+        return f"{sides} {self.inputs}>{self.outputs}{groups} {taps}/{stride} {self.which_pass}"
+
+    @property
+    def geometry(self) -> tuple[Pair, Pair, Pair, int]:
+        """The arguments after the arrays, in torch's order."""
+        return self.stride, self.padding, self.dilation, self.groups
+
+    @property
+    def shapes(self) -> tuple[_Shape, _Shape, _Shape]:
+        """Of x, w and the forward result. Raises ValueError if the layer is impossible."""
+        if self.inputs % self.groups or self.outputs % self.groups:
+            raise ValueError(f"{self.inputs} and {self.outputs} channels do not both divide into {self.groups} groups")
+        per_group = self.inputs // self.groups
+        sides = Geometry.of("w", (self.outputs, *self.taps, per_group), *self.geometry[:3]).outputs("x", self.sides)
+        x, w = (self.batch, self.inputs, *self.sides), (self.outputs, per_group, *self.taps)
+        return x, w, (self.batch, self.outputs, *sides)
+
+    @property
+    def flops(self) -> int:
+        _, w, y = self.shapes
+        return 2 * math.prod(y) * math.prod(w[1:])
+
+    def is_aligned(self, item_size: int) -> bool:
+        """Whether every pixel has a multiple of 16 bytes."""
+        return math.gcd(self.inputs, self.outputs) * item_size % 16 == 0
+
+    def lowered(
+        self, dtype: str, hint: Hint | None = None, tile: str | None = None, split_k: int | None = None
+    ) -> Lowered:
+        """As the op would lower it, with no array allocated."""
+        dtype, precision = dtype_and_precision(dtype)
+        order = (0, 2, 3, 1) if self.memory == "channels_last" else None
+        x, w, y = (ArraySpec.dense(shape, dtypes.BY_NAME[dtype], order) for shape in self.shapes)
+        options = conv_lowering.Options(*self.geometry, precision=precision, hint=hint, tile=tile, split_k=split_k)
+        if self.which_pass == "grad_input":
+            return conv_lowering.grad_input((w, y, None, None), x.shape, *options)
+        if self.which_pass == "grad_weight":
+            return conv_lowering.grad_weight((x, y, None, None), w.shape, *options)
+        bias = None
+        if self.which_pass == "fused":
+            bias, options = ArraySpec.dense((self.outputs,), dtypes.BY_NAME[dtype]), options._replace(activation="relu")
+        return conv_lowering.forward((x, w, None, bias, None), 2, *options)

@@ -1,0 +1,80 @@
+"""Checks the values of a call's indices, on the host."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from ..problems.arrays import Operand
+from ..problems.blocks import BlockUpdate
+from ..problems.groups import RaggedProblem
+from ..problems.jobs import Job, Work
+from ..runtime import streams
+
+Reader = Callable[[Operand], np.ndarray]
+
+
+def refuse_under_capture(stream: int) -> None:
+    if streams.is_capturing(stream):
+        raise ValueError(
+            "checking indices must wait for the GPU, so it cannot be captured in a CUDA graph; pass check_indices=False"
+        )
+
+
+def _first(is_bad: np.ndarray) -> int | None:
+    return int(is_bad.argmax()) if is_bad.any() else None
+
+
+def _check_picks(operand: Operand, read: Reader, allows_repeats: bool) -> None:
+    if not operand.picks:
+        return
+    name, limit, values = operand.picks.indices.name, operand.picks.limit, read(operand.picks.indices)
+    if (place := _first((values < -1) | (values >= limit))) is not None:
+        raise IndexError(
+            f"{name}[{place}] is {values[place]}, but {operand.name} has {limit} rows; "
+            "an index counts from 0, and -1 means no row"
+        )
+    if allows_repeats:
+        return
+    ordered = np.sort(values[values >= 0])
+    if (place := _first(ordered[1:] == ordered[:-1])) is not None:
+        first, second = np.flatnonzero(values == ordered[place])[:2]
+        raise ValueError(
+            f"{name}[{first}] and {name}[{second}] are both {ordered[place]}; pass accumulate=True to add them up"
+        )
+
+
+def check_offsets(ends: np.ndarray, rows: int) -> None:
+    starts = np.append(0, ends[:-1])
+    if (place := _first((ends < starts) | (ends > rows))) is not None:
+        raise IndexError(
+            f"offsets[{place}] is {ends[place]}, and must lie between {starts[place]}, where its group starts, "
+            f"and the {rows} rows of a"
+        )
+
+
+def _shapes(stacks: tuple[Operand, ...]) -> np.ndarray:
+    shapes = np.array([stack.shape for stack in stacks], np.int64).reshape(-1, 3)
+    return np.repeat(shapes[:, 1:], shapes[:, 0], axis=0)
+
+
+def _check_blocks(update: BlockUpdate, read: Reader) -> None:
+    (which, *corner), weights, blocks = map(read, update.indices), _shapes(update.weights), _shapes(update.blocks)
+    if (place := _first((which < 0) | (which >= len(weights)))) is not None:
+        raise IndexError(f"weight_indices[{place}] is {which[place]}, but there are {len(weights)} weights")
+    corners = np.stack(corner, axis=1)
+    if (place := _first(((corners < 0) | (corners > weights[which] - blocks)).any(axis=1))) is not None:
+        raise IndexError(
+            f"blocks[{place}] has shape {tuple(blocks[place].tolist())} and starts at row {corners[place, 0]}, column "
+            f"{corners[place, 1]}, but weights[{which[place]}] has shape {tuple(weights[which[place]].tolist())}"
+        )
+
+
+def verify(job: Job, read: Reader) -> None:
+    """Raises for the first bad one. `read` gives the values of an array of indices."""
+    if isinstance(job, BlockUpdate):
+        _check_blocks(job, read)
+    elif isinstance(job, RaggedProblem):
+        check_offsets(read(job.ends), job.a.lines)
+    elif isinstance(job, Work):
+        for operand in (job.a, job.b, job.out):
+            _check_picks(operand, read, allows_repeats=operand is not job.out or job.epilogue.adds)

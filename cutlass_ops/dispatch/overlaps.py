@@ -1,0 +1,85 @@
+"""Which arrays of a call overlap its outputs."""
+
+import functools
+from collections.abc import Sequence
+
+import numpy as np
+
+from ..frontends.capsule import host_view
+from ..problems.arrays import ArraySpec
+
+
+def have_same_elements(first: ArraySpec, second: ArraySpec) -> bool:
+    """If they are at one address."""
+    return (first.shape, first.strides, first.item_size) == (second.shape, second.strides, second.item_size)
+
+
+def overlapping(ranges: np.ndarray, written: np.ndarray) -> np.ndarray:
+    """For each range of addresses [start, stop], whether it meets one of the written ones."""
+    written = written[written[:, 0] < written[:, 1]]
+    written = written[np.argsort(written[:, 0])]
+    furthest_stops = np.maximum.accumulate(np.append(0, written[:, 1]))
+    starts, stops = ranges[..., 0], ranges[..., 1]
+    return (starts < stops) & (furthest_stops[np.searchsorted(written[:, 0], stops)] > starts)
+
+
+@functools.lru_cache(256)
+def _sharing_elements(starts: tuple[int, ...], specs: tuple[ArraySpec, ...]) -> tuple[int, int] | None:
+    """numpy answers from the layouts alone, so its stand-ins are never read."""
+    unfinished: list[tuple[int, int, np.ndarray]] = []
+    for start, index in sorted((starts[i] + spec.span.start, i) for i, spec in enumerate(specs) if spec.span):
+        spec = specs[index]
+        view = host_view(None, starts[index], spec.shape, spec.strides, np.dtype(f"V{spec.item_size}"), False)
+        unfinished = [earlier for earlier in unfinished if earlier[0] > start]
+        for _, other, other_view in unfinished:
+            if np.shares_memory(view, other_view):
+                return min(other, index), max(other, index)
+        unfinished.append((start + len(spec.span), index, view))
+    return None
+
+
+def sharing_memory(addresses: np.ndarray, ranges: np.ndarray, specs: Sequence[ArraySpec]) -> tuple[int, int] | None:
+    """The numbers of two arrays that have an element in common. `ranges` has [start, stop] for each."""
+    ranges = ranges[ranges[:, 0] < ranges[:, 1]]
+    starts, stops = np.sort(ranges, axis=0).T
+    if not (starts[1:] < stops[:-1]).any():
+        return None
+    # Only distances matter, so views that are cut alike from a new buffer are looked up and not solved again.
+    return _sharing_elements(tuple((addresses - starts[0] + 1).clip(1).tolist()), tuple(specs))
+
+
+class Footprints:
+    """The bytes that each slot of a call covers.
+
+    `specs` has None for an absent array. A twin is an input that may be the very same elements as the output that
+    it maps to.
+    """
+
+    def __init__(self, specs: Sequence[ArraySpec | None], outputs: range, twins: dict[int, int]) -> None:
+        spans = [spec.span if spec else range(0) for spec in specs]
+        self._spans, self._outputs, self._twins = spans, outputs, twins
+        self._written = {slot: spec for slot in outputs if (spec := specs[slot])}
+        self._bounds = np.array([(span.start, span.stop) for span in spans], np.int64)
+
+    def overlapping_slots(self, addresses: Sequence[int]) -> list[int]:
+        ranges, first_output = self._bounds + np.array(addresses, np.int64)[:, None], self._outputs.start
+        slots = np.flatnonzero(overlapping(ranges[:first_output], ranges[first_output:])).tolist()
+        return [slot for slot in slots if slot not in self._twins or addresses[slot] != addresses[self._twins[slot]]]
+
+    def outputs_sharing_memory(self, addresses: Sequence[int]) -> tuple[int, int] | None:
+        """The slots of two outputs that have an element in common."""
+        if len(slots := list(self._written)) < 2:
+            return None
+        own = np.array(addresses, np.int64)[slots]
+        pair = sharing_memory(own, self._bounds[slots] + own[:, None], list(self._written.values()))
+        return pair and (slots[pair[0]], slots[pair[1]])
+
+    def quick_tests(self) -> list[tuple[int, int, int, int | None]]:
+        """For a single output: a slot overlaps it if the difference of their addresses lies strictly between
+        the next two numbers, and is not the last."""
+        *inputs, out = self._spans
+        return [
+            (slot, out.start - span.stop, out.stop - span.start, 0 if slot in self._twins else None)
+            for slot, span in enumerate(inputs)
+            if span and out
+        ]

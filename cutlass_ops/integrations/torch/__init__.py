@@ -1,0 +1,1 @@
+"""Autograd, autocast, tracers and the deterministic mode of torch."""

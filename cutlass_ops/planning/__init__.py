@@ -1,0 +1,1 @@
+"""From a problem to a program: panels, rewrites, and the planners of products, convolutions and groups."""

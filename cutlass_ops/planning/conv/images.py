@@ -1,0 +1,85 @@
+"""How a product reads the image of a convolution: where it lies or from a copy, and how its channels fill K."""
+
+from dataclasses import dataclass, replace
+
+from ...kernels.architectures import HOPPER
+from ...kernels.arithmetic import STAGE_BYTES
+from ...kernels.common import planes
+from ...kernels.common.patches import Patches
+from ...kernels.common.primitives import round_up
+from ...kernels.common.tensors import channels_last_copy
+from ...kernels.program import Program
+from ...problems.arrays import FULL_ALIGNMENT, Operand
+from ...problems.convolution import Convolution, Window, as_rows_of_pixels, spatial
+from ...problems.dtypes import DType, float32, float64
+from ...problems.gpu import Gpu
+from ..rewriting import interleaved
+
+_SMALLEST_WORD, _MOST_NARROW_WORDS = 4, 3
+"""A pixel of more narrow words than this is gathered faster from a padded copy."""
+
+
+def _reason_to_copy(image: Operand, dtype: DType) -> str | None:
+    if image.dtype is not dtype:
+        return f"it is multiplied as {dtype}"
+    if not image.has_contiguous_lines:
+        return "its channels are not contiguous"
+    word_bytes = image.vector_bytes
+    words = image.positions * dtype.size // word_bytes
+    if word_bytes < _SMALLEST_WORD or (word_bytes < FULL_ALIGNMENT and words > _MOST_NARROW_WORDS):
+        return "its pixels do not start and end on 16 bytes"
+    return None
+
+
+def _in_whole_words(channels: int, dtype: DType) -> int:
+    word_bytes = min(FULL_ALIGNMENT, max(_SMALLEST_WORD, 1 << (channels * dtype.size - 1).bit_length()))
+    return round_up(channels, word_bytes // dtype.size)
+
+
+def _depth(channels: int, dtype: DType, convolution: Convolution, gpu: Gpu) -> int:
+    """Planes and TMA need a tap to fill whole stages, which is worth some zeros."""
+    if dtype is float32 and convolution.precision == "full":
+        stage, most_growth = planes.DEPTH, 2.0
+    elif gpu.capability == HOPPER and dtype is not float64 and convolution.groups == 1:
+        stage, most_growth = STAGE_BYTES // dtype.size, 4 / 3
+    else:
+        return channels
+    padded = round_up(channels, stage)
+    return padded if padded <= most_growth * channels else channels
+
+
+@dataclass(frozen=True)
+class Reading:
+    dtype: DType
+    reason_to_copy: str | None
+    channels: int
+    """Of the copy, if there is one."""
+    depth: int
+    """Positions per tap."""
+
+    @classmethod
+    def of(cls, image: Operand, dtype: DType, convolution: Convolution, gpu: Gpu) -> "Reading":
+        reason = _reason_to_copy(image, dtype)
+        channels, parts = _in_whole_words(image.positions, dtype) if reason else image.positions, 1 + dtype.is_complex
+        return cls(dtype, reason, channels, _depth(channels * parts, dtype.real, convolution, gpu) // parts)
+
+    def prepared(self, program: Program, image: Operand) -> Operand:
+        if self.reason_to_copy is None:
+            return image
+        return channels_last_copy(program, image, self.dtype, self.channels, self.reason_to_copy)
+
+    def patches(
+        self, image: Operand, outputs: tuple[int, ...], taps: tuple[int, ...], windows: tuple[Window, ...]
+    ) -> Operand:
+        """Real matrices, of a prepared image. They are ordinary ones if a patch is just a pixel."""
+        image = interleaved(image) if image.dtype.is_complex else image
+        depth, pixels = self.depth * (1 + self.dtype.is_complex), as_rows_of_pixels(image)
+        is_pointwise = (
+            max(taps) == 1 and outputs == spatial(image) and all(w.stride == 1 and not w.padding for w in windows)
+        )
+        if is_pointwise and not pixels.folds and depth == image.positions:
+            return pixels
+        # Saying so keeps a lone position from looking like a broadcast.
+        return Patches.of(
+            replace(image, strides=(*image.strides[:-1], image.dtype.size)), outputs, taps, windows, depth
+        )

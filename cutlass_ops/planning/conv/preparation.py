@@ -1,0 +1,56 @@
+"""What every way to compute a convolution does first."""
+
+import functools
+import math
+from collections.abc import Iterator
+
+from ...kernels.common.epilogue import in_memory_order
+from ...kernels.common.reduce import add_reduction
+from ...kernels.common.repack import readable_input
+from ...kernels.program import Program
+from ...problems.arrays import Operand
+from ...problems.convolution import Convolution, Role, as_rows_of_pixels, as_rows_of_taps, spatial
+from ...problems.epilogue import Epilogue
+
+
+def readable_tensor(program: Program, tensor: Operand) -> Operand:
+    """The longest axes go last, since a copy takes a launch for each index of all but the last four."""
+    order = sorted(range(len(tensor.shape)), key=lambda axis: tensor.shape[axis] * bool(tensor.strides[axis]))
+    return readable_input(program, tensor.with_axes(order)).with_axes(sorted(range(len(order)), key=order.__getitem__))
+
+
+def readable(program: Program, convolution: Convolution) -> Convolution:
+    """With no flip, and no input that overlaps the result or has misaligned elements."""
+    return convolution.map(functools.partial(readable_tensor, program)).without_flip()
+
+
+def images_at_once(convolution: Convolution, most_pixels: int) -> int:
+    images = convolution.a, convolution.b if convolution.role is Role.GRAD_WEIGHT else convolution.out
+    return max(1, most_pixels // max(math.prod(spatial(image)) for image in images))
+
+
+def phases_side_by_side(program: Program, convolution: Convolution) -> Iterator[Convolution]:
+    """The caller adds the launches of those that have taps. They write apart, so none waits for another."""
+    for index, phase in enumerate(convolution.phases()):
+        with program.independent(index > 0):
+            if phase.sizes.k:
+                yield phase
+            else:
+                add_epilogue_alone(program, phase)
+
+
+def epilogue_of_matrices(convolution: Convolution) -> Epilogue:
+    return convolution.epilogue.map(as_rows_of_taps if convolution.role is Role.GRAD_WEIGHT else as_rows_of_pixels)
+
+
+def add_epilogue_alone(program: Program, convolution: Convolution) -> None:
+    add_reduction(program, in_memory_order(epilogue_of_matrices(convolution)), convolution.sum_type, None)
+
+
+def description(convolution: Convolution) -> str:
+    """Its part of a tuning record's kind."""
+    strides, dilations, _ = zip(*convolution.windows, strict=True)
+    sides = {"taps": spatial(convolution.weights), "stride": strides, "dilation": dilations}
+    return " ".join(
+        [f"conv {convolution.role.value}", *(f"{name}={'x'.join(map(str, s))}" for name, s in sides.items())]
+    )

@@ -1,0 +1,1 @@
+"""Plans products of different sizes that share a launch."""

@@ -1,0 +1,96 @@
+"""Plans a list of products: one launch for each kind of member, and the odd ones by themselves."""
+
+import collections
+import math
+from collections.abc import Iterable
+from dataclasses import replace
+
+from ... import settings
+from ...kernels.architectures import HOPPER
+from ...kernels.common.convert import converted
+from ...kernels.common.groups import ListedProblem
+from ...kernels.common.primitives import round_up
+from ...kernels.common.repack import readable_input, repack
+from ...kernels.program import Program
+from ...problems.arrays import FULL_ALIGNMENT, Operand
+from ...problems.gpu import Gpu
+from ...problems.groups import ProblemList
+from ...problems.jobs import Problem
+from ...tuning.choice import Choice
+from .. import rewriting
+from ..methods import Methods, OnMethods
+from ..planner import GemmPlanner, add_epilogue_alone
+from .member_layouts import Look, kind_of, stand_in
+
+_SMALLEST_WORD = 4  # of cp.async
+
+
+def oriented(member: Problem) -> Problem:
+    """With the axes that a kernel takes, and a row-major result."""
+    part = member.map(Operand.part)
+    return part.transposed if part.out.is_column_major else part
+
+
+def can_share(member: Problem) -> bool:
+    return 0 not in member.sizes and not member.may_overflow and rewriting.is_fusable(member.epilogue, member.sum_type)
+
+
+def _readable(program: Program, factor: Operand, precision: str) -> Operand:
+    """A factor [1, 1, rows, k] that a family reads where it lies. A family's own copy would be of the stand-in."""
+    size, look = factor.dtype.size, Look.of_factor(factor)
+    only_by_tma = size == 1 or (size == 4 and precision == "tf32")
+    can_realign = program.gpu.capability == HOPPER and not settings.forces_portable_family() and look.is_contiguous
+    if only_by_tma and (factor.is_column_major or look.word_bytes < FULL_ALIGNMENT):
+        copy = converted(program, factor, factor.dtype, "tensor cores read this type only in aligned lines along k")
+    elif look.word_bytes < _SMALLEST_WORD and not can_realign:
+        copy = repack(program, factor, "its lines are not contiguous, or do not start and end on 4 bytes")
+    else:
+        return factor
+    lines = copy.in_memory_order  # they go on with zeros to 16 bytes
+    padded = replace(lines, shape=(*lines.shape[:-1], round_up(lines.positions, FULL_ALIGNMENT // size)))
+    return padded.transposed if copy.is_column_major else padded
+
+
+def _shared_launches(program: Program, members: Iterable[Problem]) -> list[ListedProblem]:
+    """Adds their copies. The one with the most work comes first."""
+    kinds = collections.defaultdict(list)
+    for member in filter(can_share, members):
+        real = rewriting.in_kernel_types(program, member)
+        a, b = (_readable(program, factor, real.precision) for factor in (real.a, real.b.transposed))
+        ready = replace(real, a=a, b=b.transposed)
+        kinds[kind_of(ready)].append(ready)
+    return sorted(map(stand_in, kinds.values()), key=lambda listed: -math.prod(listed.sizes))
+
+
+def _members(program: Program, job: ProblemList) -> list[Problem]:
+    """Inputs that overlap any result are copied before the first is written."""
+    members = (member for member in job.members if 0 not in member.out.shape)
+    return [oriented(member.map(lambda operand: readable_input(program, operand))) for member in members]
+
+
+def add_epilogues_alone(program: Program, job: ProblemList) -> None:
+    for member in _members(program, job):
+        add_epilogue_alone(program, member)
+
+
+class ListPlanner(OnMethods):
+    """Its choices are those of the launch with the most work. The others follow them if they can."""
+
+    def __init__(self, job: ProblemList, gpu: Gpu) -> None:
+        self._job, self._gpu, rehearsal = job, gpu, Program(gpu)
+        members = [member for member in _members(rehearsal, job) if 0 not in member.sizes]
+        shared = _shared_launches(rehearsal, members)
+        super().__init__(Methods(shared[0], gpu) if shared else GemmPlanner(members[0], gpu), "list ")
+
+    def build(self, choice: Choice) -> Program:
+        program = Program(self._gpu)
+        members = _members(program, self._job)
+        for index, listed in enumerate(_shared_launches(program, members)):
+            with program.independent(index > 0):
+                Methods(listed, self._gpu).add(program, choice)
+        for member in members:
+            if not member.sizes.k:
+                add_epilogue_alone(program, member)
+            elif not can_share(member):
+                GemmPlanner(member, self._gpu).add(program, choice)
+        return program

@@ -1,0 +1,80 @@
+"""What, besides sizes, decides which kernel can take a member of a list; and a stand-in for several members."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from ...kernels.common.groups import ListedProblem
+from ...problems.arrays import FULL_ALIGNMENT, Operand
+from ...problems.dtypes import DType
+from ...problems.epilogue import Epilogue
+from ...problems.groups import typical_sizes
+from ...problems.jobs import Problem
+from ...runtime.tensor_map import STRIDE_LIMIT
+
+
+class Look(NamedTuple):
+    """Of matrices in memory order. Of several, the least of each field holds for all."""
+
+    is_contiguous: bool
+    word_bytes: int
+    repeats_lines: bool = False
+    repeats_positions: bool = False
+
+    @classmethod
+    def of_factor(cls, factor: Operand) -> "Look":
+        matrix = factor.in_memory_order
+        is_ordinary = matrix.lines == 1 or matrix.positions * matrix.dtype.size <= matrix.strides[-2] < STRIDE_LIMIT
+        return cls(matrix.has_contiguous_lines, min(matrix.vector_bytes, FULL_ALIGNMENT if is_ordinary else 8))
+
+    @classmethod
+    def of_term(cls, term: Operand) -> "Look":
+        return cls(term.has_contiguous_lines, term.vector_bytes, not term.strides[-2], not term.strides[-1])
+
+    def operand(self, like: Operand, shape: tuple[int, ...]) -> Operand:
+        step = like.dtype.size * (1 if self.is_contiguous else 2)
+        strides = (0, 0, shape[-1] * step * (not self.repeats_lines), step * (not self.repeats_positions))
+        return replace(like, shape=shape, strides=strides, alignment=self.word_bytes)
+
+
+class Kind(NamedTuple):
+    """Members of one kind can share a launch."""
+
+    dtypes: tuple[tuple[str, DType], ...]
+    """With the arrays' names, which also tell whether the factors have changed places."""
+    column_major: tuple[bool, bool]
+    """Of a and of b's transpose, as loaders take them. A matrix with equal strides is row-major either way round."""
+
+
+def kind_of(member: Problem) -> Kind:
+    dtypes = tuple((operand.name, operand.dtype) for operand in (*member.inputs, member.out))
+    return Kind(dtypes, (member.a.is_column_major, member.b.transposed.is_column_major))
+
+
+def looks_of(member: Problem) -> tuple[Look, ...]:
+    """Of a, b, out and the terms, for a member whose result is row-major."""
+    out = Look(member.out.has_contiguous_lines, member.out.vector_bytes)
+    factors = map(Look.of_factor, (member.a, member.b.transposed))
+    return *factors, out, *map(Look.of_term, member.epilogue.terms.values())
+
+
+def stand_in(members: Sequence[Problem]) -> ListedProblem:
+    """It depends only on their kind, their looks and their typical sizes."""
+
+    def weakest(looks: Sequence[Look]) -> Look:
+        return Look._make(map(min, zip(*looks, strict=True)))
+
+    def factor(look: Look, like: Operand, rows: int, columns: int) -> Operand:
+        if like.is_column_major:
+            return look.operand(like, (1, count, columns, rows)).transposed
+        return look.operand(like, (1, count, rows, columns))
+
+    lead, (count, m, n, k) = members[0], typical_sizes([member.sizes for member in members])
+    a, b, *others = map(weakest, zip(*map(looks_of, members), strict=True))
+    arrays = zip({"out": lead.out, **lead.epilogue.terms}.items(), others, strict=True)
+    standing: dict[str, Any] = {name: look.operand(like, (1, count, m, n)) for (name, like), look in arrays}
+    epilogue: Epilogue = replace(lead.epilogue, **standing)
+    # Planes would take two launches for each member.
+    precision = "fma" if lead.precision == "full" else lead.precision
+    factors = factor(a, lead.a, m, k), factor(b, lead.b.transposed, n, k).transposed
+    return ListedProblem(*factors, epilogue, precision, members=tuple(members))

@@ -1,0 +1,81 @@
+"""Plans a product whose rows come in groups."""
+
+import itertools
+import operator
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from ...kernels.common.convert import converted
+from ...kernels.common.reduce import Workspace, add_reduction
+from ...kernels.common.repack import readable_input
+from ...kernels.grouped.offsets import add_offset_check
+from ...kernels.program import Program
+from ...problems.arrays import Operand
+from ...problems.gpu import Gpu
+from ...problems.groups import RaggedProblem
+from ...problems.jobs import Problem, Sizes
+from ...tuning.choice import Choice
+from .. import rewriting
+from ..methods import Methods, OnMethods
+
+_SPREAD = (0.5, 0.8, 1.1, 1.6)
+"""Sizes of groups over their mean. The host does not know the real ones."""
+_RANKED_AGAIN = 48
+
+
+def _readable(program: Program, problem: RaggedProblem) -> RaggedProblem:
+    problem = problem.map(lambda operand: readable_input(program, operand))
+    return replace(problem, ends=readable_input(program, problem.ends))
+
+
+def add_epilogue_alone(program: Program, problem: RaggedProblem) -> None:
+    problem = _readable(program, problem)
+    add_reduction(program, problem.epilogue, problem.sum_type, None, problem.ends)
+    add_offset_check(program, problem)
+
+
+def _products(program: Program, problem: RaggedProblem) -> Iterator[Problem]:
+    """Adds the launches around the one product that it yields."""
+
+    def for_every_group(operand: Operand) -> Operand:
+        return replace(operand, shape=(*problem.out.shape[:2], *operand.shape[2:]))
+
+    problem, workspace = _readable(program, problem), None
+    if problem.a.is_column_major:
+        a = converted(program, problem.a, problem.a.dtype, "a group may start on any row, so rows must be contiguous")
+        problem = replace(problem, a=a)
+    product = problem
+    if problem.out.is_column_major or not rewriting.is_fusable(problem.epilogue, problem.sum_type):
+        workspace = Workspace.reserve(program, problem.out.cut(1, 0, 1), problem.sum_type, 1)
+        product = replace(problem, epilogue=workspace.partial(0, problem.out.positions).map(for_every_group))
+    if product.out.positions == 1:  # without a stride, a lone column would look column-major
+        out = replace(product.out, strides=(*product.out.strides[:-1], product.out.dtype.size))
+        product = replace(product, epilogue=replace(product.epilogue, out=out))
+    yield rewriting.in_kernel_types(program, product)
+    if workspace:
+        add_reduction(program, problem.epilogue, problem.sum_type, workspace, problem.ends)
+    add_offset_check(program, problem)
+
+
+class RaggedPlanner(OnMethods):
+    def __init__(self, problem: RaggedProblem, gpu: Gpu) -> None:
+        super().__init__(Methods(next(_products(Program(gpu), problem)), gpu), "ragged ")
+        self._problem, self._gpu = problem, gpu
+
+    def estimate(self, choices: Sequence[Choice], sizes: Sizes) -> np.ndarray:
+        """No tile fits every group exactly, however well it fits their mean."""
+        spread = (sizes._replace(m=max(1, round(share * sizes.m))) for share in _SPREAD)
+        return np.mean([self._methods.estimate(choices, own) for own in spread], axis=0)
+
+    def ranked(self, tile: str | None = None, split_k: int | None = None) -> Iterator[tuple[Choice, float]]:
+        choices = [choice for choice, _ in itertools.islice(super().ranked(tile, split_k), _RANKED_AGAIN)]
+        times = self.estimate(choices, self.sizes).tolist()
+        return iter(sorted(zip(choices, times, strict=True), key=operator.itemgetter(1)))
+
+    def build(self, choice: Choice) -> Program:
+        program = Program(self._gpu)
+        for product in _products(program, self._problem):
+            Methods(product, self._gpu).add(program, choice)
+        return program

@@ -1,0 +1,64 @@
+"""Cuts a product into panels, so that the copies which one of them needs stay small, and its int32 sums short."""
+
+import itertools
+import math
+import operator
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import NamedTuple
+
+from ..kernels.common.primitives import ceil_div, round_up
+from ..problems.jobs import LONGEST_INT32_SUM, Problem
+
+LARGEST_COPIES = 1 << 30
+
+_GRAIN = 256
+"""Panels that start on a multiple of this are all aligned alike, and so share their kernels."""
+
+
+class Extents(NamedTuple):
+    outer_batch: int
+    inner_batch: int
+    m: int
+    n: int
+    k: int
+
+    @classmethod
+    def of(cls, part: Problem) -> "Extents":
+        return cls(*(*part.out.shape, part.a.positions))
+
+    def count_in(self, whole: "Extents") -> int:
+        return math.prod(map(ceil_div, whole, self))
+
+
+def blocks(part: Problem, extents: Extents) -> Iterator[Problem]:
+    """The pieces of the result, each with all of K."""
+    starts = (range(0, whole, extent) for whole, extent in zip(part.out.shape, extents, strict=False))
+    for corner in itertools.product(*starts):
+        a, b, epilogue = part.a, part.b, part.epilogue
+        for axis, start in enumerate(corner):
+            cut = operator.methodcaller("cut", axis, start, extents[axis])
+            a, b, epilogue = a if axis == 3 else cut(a), b if axis == 2 else cut(b), epilogue.map(cut)
+        yield Problem(a, b, epilogue, part.precision)
+
+
+def slices(block: Problem, depth: int) -> Iterator[Problem]:
+    for start in range(0, block.a.positions, depth):
+        yield replace(block, a=block.a.cut(-1, start, depth), b=block.b.cut(-2, start, depth))
+
+
+def _halved(extent: int) -> int:
+    half = ceil_div(extent, 2)
+    return round_up(half, _GRAIN) if half > _GRAIN else half
+
+
+def largest_fitting(part: Problem, scratch_bytes: Callable[[Extents], int]) -> Extents:
+    """The extents of a panel whose accumulators cannot wrap, and which needs no more than LARGEST_COPIES."""
+    extents = Extents.of(part)
+    if part.may_overflow:
+        count = ceil_div(extents.k, LONGEST_INT32_SUM - _GRAIN)
+        extents = extents._replace(k=round_up(ceil_div(extents.k, count), _GRAIN))
+    while scratch_bytes(extents) > LARGEST_COPIES and max(extents) > 1:
+        halves = (extents._replace(**{axis: _halved(size)}) for axis, size in extents._asdict().items() if size > 1)
+        extents = min(halves, key=scratch_bytes)
+    return extents

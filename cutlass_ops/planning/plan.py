@@ -1,0 +1,63 @@
+"""From lowered work to an immutable list of launches."""
+
+import functools
+import warnings
+from dataclasses import dataclass
+
+from .. import settings
+from ..errors import OutOfMemoryError
+from ..kernels.program import Planner, Program
+from ..problems.gpu import Gpu
+from ..problems.jobs import Job
+from ..runtime.device import Device
+from ..runtime.launch import Launch
+from ..tuning import profiler, selector
+from ..tuning.choice import Choice
+from ..tuning.hints import Hint
+from ..tuning.selector import Request, Selection
+from .planners import planner_for, program_without_product
+from .tuning_harness import scratch_track
+
+
+@dataclass(frozen=True)
+class Plan:
+    launches: tuple[Launch, ...]
+    scratch_bytes: int
+    copies: tuple[str, ...]
+    selection: Selection | None
+    """None if there is nothing to multiply."""
+
+    @classmethod
+    def of(cls, program: Program, selection: Selection | None) -> "Plan":
+        return cls(tuple(program.launches), program.scratch_bytes, tuple(dict.fromkeys(program.copies)), selection)
+
+
+def _measure(problem: Job, planner: Planner, device: Device, hint: Hint | None) -> list[tuple[Choice, float]]:
+    try:
+        with scratch_track(problem, planner, device) as track:
+            return profiler.measure(planner, track, hint)
+    except OutOfMemoryError as error:
+        warnings.warn(f"{problem.sizes} was not tuned: {error}", RuntimeWarning, stacklevel=2)
+        return []
+
+
+def make_plan(problem: Job, gpu: Gpu, request: Request, tune_on: Device | None = None) -> Plan:
+    """Needs no GPU unless `tune_on` names one, on which a problem that was not tuned yet is."""
+    if 0 in problem.sizes:
+        return Plan.of(program_without_product(problem, gpu), None)
+    planner = planner_for(problem, gpu)
+    measure = functools.partial(_measure, problem, planner, tune_on) if tune_on else None
+    selection = selector.select(planner, gpu, request, measure)
+    return Plan.of(planner.build(selection.choice), selection)
+
+
+def tune(problem: Job, device: Device, hint: Hint | None) -> None:
+    """Measure exactly this problem, whatever its bucket already holds."""
+    planner = planner_for(problem, device.gpu)
+    selector.tune(planner, device.gpu, hint, functools.partial(_measure, problem, planner, device))
+    settings.expire_decisions()
+
+
+def is_tuned(problem: Job, gpu: Gpu) -> bool:
+    """Whether exactly this problem has been measured."""
+    return selector.is_measured(planner_for(problem, gpu), gpu)

@@ -1,0 +1,78 @@
+"""float32 at full precision on a family's bfloat16 tensor cores, with multiply-adds standing by."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from ..kernels.arithmetic import MULTIPLY_ADDS, OF_PLANES, Arithmetic
+from ..kernels.common import planes
+from ..kernels.common.mapped_rows import MappedRows
+from ..kernels.common.patches import Patches
+from ..kernels.method import Method, Target
+from ..kernels.program import Program
+from ..kernels.sm80.method import PortableMethod
+from ..problems.arrays import Operand
+from ..problems.gpu import Gpu
+from ..problems.jobs import Problem, Sizes
+from ..runtime.arguments import Argument
+from ..tuning.choice import Choice
+
+Family = Callable[[Problem, Arithmetic, Gpu], Method]
+
+_STANDBY_TILE = "64x32_fma"
+"""One for all sizes, so that it is compiled once."""
+_LAUNCHES_MICROSECONDS = 7.5
+"""Of the two kernels that cut the factors, and the one that stands by."""
+
+
+def _share_to_cut(factor: Operand) -> float:
+    """Of patches, only the image is cut, and of mapped rows the features."""
+    if isinstance(factor, MappedRows):
+        return math.prod(factor.features.shape) / math.prod(factor.shape)
+    return math.prod(factor.tensor.shape) / math.prod(factor.shape[1:]) if isinstance(factor, Patches) else 1
+
+
+class PlanesMethod:
+    def __init__(self, problem: Problem, family: Family, gpu: Gpu) -> None:
+        self._problem, self._family, self._gpu = problem, family, gpu
+        self._products, _ = self._on_planes(Program(gpu))
+        self.sizes, self.kind, self.suffix = problem.sizes, self._products.kind, self._products.suffix
+
+    def _on_planes(self, program: Program) -> tuple[Method, Argument]:
+        a, b, gate = planes.split(program, self._problem.a, self._problem.b.transposed)
+        return self._family(replace(self._problem, a=a, b=b.transposed), OF_PLANES, self._gpu), gate
+
+    def _cutting_microseconds(self, sizes: Sizes) -> float:
+        lines = sizes.m * _share_to_cut(self._problem.a) + sizes.n * _share_to_cut(self._problem.b)
+        moved = sizes.batch * lines * (4 * sizes.k + 2 * planes.depth_of_planes(sizes.k))
+        return _LAUNCHES_MICROSECONDS + 1.1e6 * moved / self._gpu.bytes_per_second
+
+    def ranked(self, tile: str | None = None, split_k: int | None = None) -> Iterator[tuple[Choice, float]]:
+        cutting = self._cutting_microseconds(self.sizes)
+        return ((choice, time + cutting) for choice, time in self._products.ranked(tile, split_k))
+
+    def checked(self, choice: Choice) -> Choice:
+        return self._products.checked(choice)
+
+    def variants(self, choice: Choice) -> list[Choice]:
+        return self._products.variants(choice)
+
+    def estimate(self, choices: Sequence[Choice], sizes: Sizes) -> np.ndarray:
+        products = self._products.estimate(choices, sizes._replace(k=planes.depth_of_planes(sizes.k)))
+        return products + self._cutting_microseconds(sizes)
+
+    def workspace_splits(self, choice: Choice) -> int:
+        return self._products.workspace_splits(choice)
+
+    def readable_factors(self, program: Program) -> tuple[Operand, Operand]:
+        return planes.split(program, self._problem.a, self._problem.b.transposed)[:2]
+
+    def add(self, program: Program, choice: Choice, target: Target) -> None:
+        products, gate = self._on_planes(program)
+        target = replace(target, gate=gate)
+        products.add(program, choice, target)
+        # It fills the same workspace, so the reduction need not know which of the two ran.
+        standby = PortableMethod(self._problem, MULTIPLY_ADDS, self._gpu)
+        standby.add(program, Choice(_STANDBY_TILE, target.splits), target)

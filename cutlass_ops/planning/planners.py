@@ -1,0 +1,71 @@
+"""Which planner takes which job."""
+
+from dataclasses import replace
+
+from ..errors import NoDeviceError
+from ..kernels.common.block_update import add_update
+from ..kernels.program import Planner, Program
+from ..problems.blocks import BlockUpdate
+from ..problems.convolution import Convolution
+from ..problems.gpu import Gpu
+from ..problems.groups import ProblemList, RaggedProblem
+from ..problems.jobs import Job, Problem
+from ..problems.sparse_maps import SparseConvolution
+from . import sparse_conv as sparse
+from .conv import preparation
+from .conv.direct import DirectPlanner
+from .conv.implicit import ImplicitGemmPlanner
+from .grouped import listed, ragged
+from .planner import GemmPlanner, add_epilogue_alone
+
+
+def supports(gpu: Gpu) -> bool:
+    return gpu.capability >= (8, 0)
+
+
+def _require_support(gpu: Gpu) -> None:
+    if not supports(gpu):
+        major, minor = gpu.capability
+        raise NoDeviceError(
+            f"{gpu.name} has compute capability {major}.{minor}, and the kernels need 8.0 (Ampere) or later. "
+            "CUTLASS_OPS_BACKEND=reference computes with NumPy instead"
+        )
+
+
+def planner_for(job: Job, gpu: Gpu) -> Planner:
+    _require_support(gpu)
+    if isinstance(job, Convolution | RaggedProblem) and job.may_overflow:
+        job = replace(job, precision="float64")  # exact, and these planners cannot cut K
+    match job:
+        case Convolution():
+            return DirectPlanner(job, gpu) if job.has_thin_groups else ImplicitGemmPlanner(job, gpu)
+        case SparseConvolution():
+            return sparse.SparsePlanner(job, gpu)
+        case RaggedProblem():
+            return ragged.RaggedPlanner(job, gpu)
+        case ProblemList():
+            return listed.ListPlanner(job, gpu)
+    assert isinstance(job, Problem)
+    return GemmPlanner(job, gpu)
+
+
+def program_without_product(job: Job, gpu: Gpu) -> Program:
+    """For a job with a size of 0. An empty result needs no launch, and K = 0 needs only the epilogue."""
+    _require_support(gpu)
+    program = Program(gpu)
+    if all(0 in out.shape for out in job.outputs):
+        return program
+    match job:
+        case BlockUpdate():
+            add_update(program, job)
+        case Convolution():
+            preparation.add_epilogue_alone(program, preparation.readable(program, job))
+        case SparseConvolution():
+            sparse.add_epilogue_alone(program, job)
+        case RaggedProblem():
+            ragged.add_epilogue_alone(program, job)
+        case ProblemList():
+            listed.add_epilogues_alone(program, job)
+        case Problem():
+            add_epilogue_alone(program, job)
+    return program

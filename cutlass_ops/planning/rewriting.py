@@ -1,0 +1,84 @@
+"""Rewrites a problem into products that a family can compute: real, in one type, with a fusable epilogue."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+
+from ..kernels.architectures import architecture_of
+from ..kernels.common import epilogue as epilogues
+from ..kernels.common.convert import converted, embedded
+from ..kernels.common.reduce import Workspace, add_reduction
+from ..kernels.common.repack import apart_from_out, with_aligned_elements
+from ..kernels.program import Program
+from ..problems.arrays import Operand
+from ..problems.dtypes import DType, float16
+from ..problems.epilogue import Epilogue, Scalars
+from ..problems.gpu import Gpu
+from ..problems.jobs import Problem, Work
+
+Multiply = Callable[[Program, Problem], None]
+
+
+def without_overlaps(program: Program, problem: Problem) -> Problem:
+    """Inputs that overlap the result are copied whole, before any of it is written."""
+    return problem.map(lambda operand: apart_from_out(program, operand))
+
+
+def is_fusable(epilogue: Epilogue, sum_type: DType) -> bool:
+    if not sum_type.is_complex:
+        return epilogues.is_fusable(epilogue, sum_type)
+    is_plain = not epilogue.terms and epilogue.scalars is not Scalars.COMPLEX
+    out = epilogue.out
+    return is_plain and out.dtype is sum_type and out.has_contiguous_lines
+
+
+def _oriented(block: Problem) -> Problem:
+    """With the result in memory order, unless that makes far the larger of two complex factors the embedded one."""
+    block = block.transposed if block.out.is_column_major else block
+    others = block.a.distinct_bytes + block.out.distinct_bytes
+    saves_memory = block.sum_type.is_complex and block.b.distinct_bytes > 2 * others
+    return block.transposed if saves_memory and not block.out.picks else block
+
+
+def interleaved(operand: Operand) -> Operand:
+    """The parts of complex lines, as real lines of twice the length."""
+    real = operand.dtype.real
+    shape, strides = (*operand.shape[:-1], 2 * operand.positions), (*operand.strides[:-1], real.size)
+    return replace(operand, dtype=real, shape=shape, strides=strides)
+
+
+def kernel_types(work: Work, gpu: Gpu) -> tuple[DType, DType]:
+    types = work.factor_types
+    return (float16, float16) if types[0].is_float8 and not architecture_of(gpu).has_float8 else types
+
+
+def in_kernel_types(program: Program, panel: Problem) -> Problem:
+    a_type, b_type = kernel_types(panel, program.gpu)
+    a, b = with_aligned_elements(program, panel.a), with_aligned_elements(program, panel.b).transposed
+    if a.dtype is not a_type:
+        a = converted(program, a, a_type, f"it is multiplied as {a_type}")
+    if b_type.is_complex:
+        if not a.has_contiguous_lines:
+            a = converted(program, a, a_type, "its real and imaginary parts must lie along k")
+        epilogue = panel.epilogue.map(interleaved)
+        return replace(panel, a=interleaved(a), b=embedded(program, b, b_type).transposed, epilogue=epilogue)
+    if b.dtype is not b_type:
+        b = converted(program, b, b_type, f"it is multiplied as {b_type}")
+    return replace(panel, a=a, b=b.transposed)
+
+
+def add_block(
+    program: Program, block: Problem, slices: Callable[[Problem], Iterable[Problem]], count: int, multiply: Multiply
+) -> None:
+    """Add the launches for one piece of the result, whose K is cut into `count` slices."""
+    block = replace(block, epilogue=block.epilogue.map(lambda term: with_aligned_elements(program, term)))
+    if block.sum_type.is_complex or count > 1 or not is_fusable(block.epilogue, block.sum_type):
+        block = _oriented(block)
+    if count == 1 and is_fusable(block.epilogue, block.sum_type):
+        multiply(program, in_kernel_types(program, block))
+        return
+    workspace = Workspace.reserve(program, block.out, block.sum_type, count)
+    for index, panel in enumerate(slices(block)):
+        with program.scratch_scope():
+            partial = workspace.partial(index, block.out.positions)
+            multiply(program, in_kernel_types(program, replace(panel, epilogue=partial)))
+    add_reduction(program, block.epilogue, block.sum_type, workspace)

@@ -1,0 +1,234 @@
+"""Arrays as shapes and strides, without addresses. All strides count bytes."""
+
+import itertools
+import math
+import operator
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Self
+
+from .dtypes import DType
+
+FULL_ALIGNMENT = 16
+"""No kernel gains from more."""
+
+SCRATCH_SLOT = -1
+"""A call supplies one address per array, and then that of its scratch memory."""
+
+
+def alignment_of(*byte_counts: int) -> int:
+    """The largest power of two, up to FULL_ALIGNMENT, that divides them all."""
+    return math.gcd(FULL_ALIGNMENT, *byte_counts)
+
+
+def dense_strides(shape: tuple[int, ...], item_size: int, order: Sequence[int] | None = None) -> tuple[int, ...]:
+    """`order` lists the axes from the outermost in memory to the innermost. The default is C order."""
+    order = range(len(shape)) if order is None else order
+    strides = {axis: item_size * math.prod(shape[inner] for inner in order[i + 1 :]) for i, axis in enumerate(order)}
+    return tuple(strides[axis] for axis in range(len(shape)))
+
+
+def byte_span(shape: tuple[int, ...], strides: tuple[int, ...], item_size: int) -> range:
+    """The offsets from an array's first element within which all of its bytes lie."""
+    if 0 in shape:
+        return range(0)
+    reaches = [(extent - 1) * stride for extent, stride in zip(shape, strides, strict=True)]
+    return range(sum(r for r in reaches if r < 0), sum(r for r in reaches if r > 0) + item_size)
+
+
+class ArraySpec(NamedTuple):
+    """All that a decision may depend on about one of the caller's arrays."""
+
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    dtype: str
+    item_size: int
+    alignment: int = FULL_ALIGNMENT
+    overlaps_out: bool = False
+
+    @classmethod
+    def dense(cls, shape: tuple[int, ...], dtype: DType, order: Sequence[int] | None = None) -> "ArraySpec":
+        return cls(shape, dense_strides(shape, dtype.size, order), dtype.name, dtype.size)
+
+    @property
+    def span(self) -> range:
+        return byte_span(self.shape, self.strides, self.item_size)
+
+
+class Fold(NamedTuple):
+    """After every `period` indices of an axis, its addresses move on by a further `jump` bytes."""
+
+    period: int
+    jump: int
+
+
+class Picks(NamedTuple):
+    """Which stored lines an operand consists of. An index that is out of range stands for a line of zeros, or none."""
+
+    indices: "Operand"
+    """[1, count]"""
+    limit: int
+    """The number of stored lines."""
+    axis: int = -2
+    is_trusted: bool = False
+    """They are our own and in range, so a kernel needs no limit, and serves any number of stored lines."""
+
+
+@dataclass(frozen=True)
+class Operand:
+    """A batch of matrices, `offset` bytes past the address that a call supplies in `slot`.
+
+    The last two axes are called lines and positions. In a caller's array, an axis of length 1 has stride 0.
+    """
+
+    name: str
+    slot: int
+    dtype: DType
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    alignment: int = FULL_ALIGNMENT
+    offset: int = 0
+    overlaps_out: bool = False
+    folds: tuple[Fold, ...] = ()
+    """Of an axis that `merged` has made of several. Only epilogues and copies can follow them."""
+    folded_axis: int = -2
+    picks: Picks | None = None
+    """With them, the stride of their axis is that of the stored lines."""
+
+    @property
+    def lines(self) -> int:
+        return self.shape[-2]
+
+    @property
+    def positions(self) -> int:
+        return self.shape[-1]
+
+    @property
+    def transposed(self) -> Self:
+        return self.swapped(-2, -1)
+
+    def swapped(self, first: int, second: int) -> Self:
+        axes = list(range(-len(self.shape), 0))
+        axes[first], axes[second] = axes[second], axes[first]
+        picks = self.picks._replace(axis=axes[self.picks.axis]) if self.picks else None
+        return replace(self.with_axes(axes), folded_axis=axes[self.folded_axis] if self.folds else -2, picks=picks)
+
+    @property
+    def in_memory_order(self) -> Self:
+        return self.transposed if self.is_column_major else self
+
+    def _with_extent(self, axis: int, extent: int) -> tuple[int, ...]:
+        shape = list(self.shape)
+        shape[axis] = extent
+        return tuple(shape)
+
+    def picked(self, indices: "Operand", axis: int = -2) -> Self:
+        picks = Picks(indices, self.shape[axis], axis)
+        return replace(self, shape=self._with_extent(axis, indices.positions), picks=picks)
+
+    @property
+    def stored(self) -> Self:
+        """The array in memory: with all the lines that could be picked, and with a folded axis as several again."""
+        if self.picks:
+            return replace(self, shape=self._with_extent(self.picks.axis, self.picks.limit), picks=None)
+        if not self.folds:
+            return self
+        periods = (1, *(fold.period for fold in self.folds), self.shape[self.folded_axis])
+        extents = tuple(outer // inner for inner, outer in itertools.pairwise(periods))
+        steps = [self.strides[self.folded_axis]]
+        for extent, fold in zip(extents, self.folds, strict=False):
+            steps.append(steps[-1] * extent + fold.jump)
+        shape = (*extents, *self._with_extent(self.folded_axis, 1))
+        return replace(self, shape=shape, strides=(*steps, *self.strides), folds=())
+
+    def with_axes(self, axes: Sequence[int]) -> Self:
+        shape, strides = (tuple(values[axis] for axis in axes) for values in (self.shape, self.strides))
+        return replace(self, shape=shape, strides=strides)
+
+    def merged(self, first: int, last: int) -> Self:
+        """With the axes from `first` to `last`, which counts from the end, as one. Gaps between them become folds."""
+        after = len(self.shape) + last + 1
+        axes = [axis for axis in zip(self.shape[first:after], self.strides[first:after], strict=True) if axis[0] > 1]
+        folds, period = [], 1
+        for (extent, stride), (_, outer_stride) in itertools.pairwise(reversed(axes)):
+            period *= extent
+            if jump := outer_stride - extent * stride:
+                folds.append(Fold(period, jump))
+        shape = (*self.shape[:first], math.prod(self.shape[first:after]), *self.shape[after:])
+        strides = (*self.strides[:first], axes[-1][1] if axes else 0, *self.strides[after:])
+        return replace(self, shape=shape, strides=strides, folds=tuple(folds), folded_axis=last if folds else -2)
+
+    @property
+    def run_length(self) -> int:
+        """How many positions follow each other evenly."""
+        return self.folds[0].period if self.folds and self.folded_axis == -1 else self.positions
+
+    @property
+    def is_column_major(self) -> bool:
+        """Whether neighbouring lines are nearer in memory than neighbouring positions. What is picked is a line."""
+        if self.picks:
+            return self.picks.axis == -1
+        line, position = (abs(stride) or math.inf for stride in self.strides[-2:])
+        return line < position
+
+    @property
+    def has_contiguous_lines(self) -> bool:
+        if self.picks and self.picks.axis == -1:
+            return False
+        return self.positions == 1 or self.strides[-1] == self.dtype.size
+
+    @property
+    def line_alignment(self) -> int:
+        """What the address of every line's first element is a multiple of."""
+        return alignment_of(self.alignment, *self.strides[:-1], *(fold.jump for fold in self.folds))
+
+    @property
+    def element_alignment(self) -> int:
+        return alignment_of(self.line_alignment, self.strides[-1])
+
+    @property
+    def vector_bytes(self) -> int:
+        """The widest aligned access that covers every line with nothing left over."""
+        if self.has_contiguous_lines:
+            return alignment_of(self.line_alignment, self.run_length * self.dtype.size)
+        return min(self.dtype.size, self.element_alignment)
+
+    @property
+    def span(self) -> range:
+        stored = self.stored
+        return byte_span(stored.shape, stored.strides, self.dtype.size)
+
+    @property
+    def is_vector(self) -> bool:
+        """Whether each matrix repeats one line, or one position."""
+        return 0 in self.strides[-2:] and not (self.folds or self.picks)
+
+    @property
+    def distinct_bytes(self) -> int:
+        """Its size, counting what is broadcast once."""
+        return self.dtype.size * math.prod(n for n, stride in zip(self.shape, self.strides, strict=True) if stride)
+
+    def cut(self, axis: int, start: int, length: int) -> "Operand":
+        """At most `length` indices of one axis."""
+        return self.sliced(axis, range(start, min(start + length, self.shape[axis])))
+
+    def sliced(self, axis: int, indices: range) -> "Operand":
+        if self.picks and (axis - self.picks.axis) % len(self.shape) == 0:
+            picks = self.picks._replace(indices=self.picks.indices.sliced(-1, indices))
+            return replace(self, shape=self._with_extent(axis, len(indices)), picks=picks)
+        shape, strides, skipped = list(self.shape), list(self.strides), indices.start * self.strides[axis]
+        shape[axis] = len(indices)
+        strides[axis] *= indices.step * (len(indices) > 1)
+        alignment, offset = alignment_of(self.alignment, skipped), self.offset + skipped
+        return replace(self, shape=tuple(shape), strides=tuple(strides), alignment=alignment, offset=offset)
+
+    def part(self, index: tuple[int, ...] = ()) -> "Operand":
+        """With exactly two batch axes. `index` picks along those before them."""
+        missing = max(0, 4 - len(self.shape))
+        shape, strides = (1,) * missing + self.shape, (0,) * missing + self.strides
+        offset = self.offset + sum(map(operator.mul, index, strides))
+        alignment = alignment_of(self.alignment, *strides[:-4])
+        return replace(self, shape=shape[-4:], strides=strides[-4:], alignment=alignment, offset=offset)
+
+    def parts(self) -> Iterator["Operand"]:
+        return map(self.part, itertools.product(*map(range, self.shape[:-4])))

@@ -1,0 +1,143 @@
+"""The map of a sparse convolution, and a convolution through one, as plain data.
+
+A map joins each target row to at most one source row for each tap. Its sizes are capacities, which many
+numbers of rows share, so that one plan serves them all.
+"""
+
+import math
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from .arrays import Operand
+from .convolution import Role, spatial
+from .dtypes import int32
+from .jobs import Sizes, Work
+
+MASK_BITS, ROWS_PER_MASK, MASKS_PER_GROUP = 32, 32, 4
+_CAPACITY_GRAIN = 256
+"""Whole tiles of any kernel."""
+_LOG2_CAPACITIES_PER_DOUBLING = 3
+
+
+def capacity_for(rows: int) -> int:
+    return rows + -rows % max(_CAPACITY_GRAIN, 1 << max(0, (rows - 1).bit_length() - 1 - _LOG2_CAPACITIES_PER_DOUBLING))
+
+
+def batch_limit(sides: tuple[int, ...]) -> int:
+    """So that a site's number fits 63 bits."""
+    return min(2**31 - 1, (2**63 - 1) // math.prod(sides))
+
+
+class Rule(NamedTuple):
+    """Tap t leads from site i to i * stride + t * dilation - padding, or if it `divides`, the other way."""
+
+    taps: tuple[int, ...]
+    strides: tuple[int, ...]
+    paddings: tuple[int, ...]
+    dilations: tuple[int, ...]
+    divides: bool = False
+
+    @property
+    def reversed(self) -> "Rule":
+        return self._replace(divides=not self.divides)
+
+    @property
+    def most_touched(self) -> int:
+        """By one site."""
+        apart = (s // math.gcd(s, d) if self.divides else 1 for s, d in zip(self.strides, self.dilations, strict=True))
+        return math.prod(-(-taps // step) for taps, step in zip(self.taps, apart, strict=True))
+
+
+class Geometry(NamedTuple):
+    kind: str
+    rule: Rule
+    """From an output to its inputs."""
+    in_shape: tuple[int, ...]
+    out_shape: tuple[int, ...]
+
+
+class LinkLayout(NamedTuple):
+    """One direction of a map is one int32 array, of these parts in turn. What is absent or spare is -1.
+
+    neighbours [tap, place]   the source row of the target at each place
+    order [place]             that target's row. Targets are sorted by their masks' ranks in the Gray code
+    masks [place / 32]        the taps that any of 32 places has; a bit stands for `taps_per_bit` taps
+    target_rows, source_rows  0, 1, 2 and so on, through which a copy of the real rows is made
+    groups [place / 128]      the first place and the four masks of each, those with the most taps first
+    """
+
+    taps: int
+    targets: int
+    sources: int
+
+    @property
+    def taps_per_bit(self) -> int:
+        return 1 << ((self.taps - 1) // MASK_BITS).bit_length()
+
+    @property
+    def parts(self) -> dict[str, range]:
+        lengths = {
+            "neighbours": self.taps * self.targets,
+            "order": self.targets,
+            "masks": self.targets // ROWS_PER_MASK,
+            "target_rows": self.targets,
+            "source_rows": self.sources,
+            "groups": self.targets // (ROWS_PER_MASK * MASKS_PER_GROUP) * (1 + MASKS_PER_GROUP),
+        }
+        parts, start = {}, 0
+        for name, length in lengths.items():
+            parts[name], start = range(start, start + length), start + length
+        return parts
+
+    @property
+    def length(self) -> int:
+        return self.parts["groups"].stop
+
+
+@dataclass(frozen=True, kw_only=True)
+class SparseConvolution(Work):
+    """Filters are [1, output channel, *taps, input channel], and features [row, channel].
+
+    For a weight gradient, a has the targets' rows, b the sources', and out is the filter. Otherwise a has
+    the sources' rows, b is the filter, and out has the targets' rows: an input gradient comes with the
+    reversed map, and with its filter's channels exchanged.
+    """
+
+    role: Role
+    links: Operand
+    """[1, length]"""
+    layout: LinkLayout
+
+    @property
+    def weights(self) -> Operand:
+        return self.out if self.role is Role.GRAD_WEIGHT else self.b
+
+    @property
+    def row_counts(self) -> tuple[int, int]:
+        """Of the targets, and of the sources."""
+        return (self.a.lines, self.b.lines) if self.role is Role.GRAD_WEIGHT else (self.out.lines, self.a.lines)
+
+    @property
+    def sizes(self) -> Sizes:
+        """As if every tap were there."""
+        taps, (outputs, *_, inputs) = math.prod(spatial(self.weights)), self.weights.shape[1:]
+        if self.role is Role.GRAD_WEIGHT:
+            return Sizes(taps, outputs, inputs, self.layout.targets * bool(self.layout.sources))
+        return Sizes(1, self.layout.targets, outputs, taps * inputs * bool(self.layout.sources))
+
+    @property
+    def inputs(self) -> tuple[Operand, ...]:
+        return *super().inputs, self.links
+
+    @property
+    def serves_any_rows(self) -> bool:
+        """An array whose elements are misaligned is copied as it is, and so for one number of rows."""
+        return all(operand.element_alignment >= operand.dtype.size for operand in self.inputs)
+
+    def part_of_links(self, name: str) -> Operand:
+        return replace(self.links, strides=(0, int32.size)).sliced(-1, self.layout.parts[name])
+
+    def picked(self, rows: Operand, name: str) -> Operand:
+        """The rows that a part of the links names, as matrices [1, 1, capacity, channel]."""
+        picked = rows.part().picked(self.part_of_links(name))
+        return replace(picked, picks=picked.picks and picked.picks._replace(is_trusted=True))

@@ -1,0 +1,191 @@
+"""Where a hash table keeps its items: on the host, or on a GPU. hash_table.py says what the methods do."""
+
+import contextlib
+import ctypes
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from ..dispatch import backend
+from ..dispatch.op import Op
+from ..dispatch.operands import Operands
+from ..frontends import transfers
+from ..frontends.device_array import DeviceArray
+from ..kernels.sparse import hash_table as programs
+from ..kernels.sparse.hash_table import HashSpec
+from ..kernels.sparse.tables import RowsSpec, Status
+from ..problems import dtypes
+from ..problems.dtypes import DType
+from ..problems.sparse_maps import capacity_for
+from ..runtime import device as devices
+from ..runtime import memory, streams
+from ..runtime.device import Device
+from .workplace import Held, MixedWorkplace, workplace
+
+_BOOL = dtypes.BY_NAME["bool"]
+
+
+def _full(size: int, capacity: int) -> ValueError:
+    return ValueError(
+        f"the table is full: it holds {size} of at most {capacity} keys, and the new ones do not fit; "
+        "none was inserted. Make one with a larger capacity"
+    )
+
+
+def gpu_named(ordinal: int | None) -> Device | None:
+    """None on the reference back end."""
+    if backend.uses_reference():
+        backend.warn_if_unasked()
+        return None
+    return devices.current_device() if ordinal is None else devices.device(ordinal)
+
+
+class HostStore:
+    """It finds keys by binary search, which numpy does for whole arrays at once."""
+
+    def __init__(self, key_type: DType, value_type: DType, capacity: int | None) -> None:
+        self._capacity, self._values, self.size = capacity, np.empty(0, value_type.numpy), 0
+        self._sorted_keys, self._their_items = np.empty(0, key_type.numpy), np.empty(0, np.int64)
+
+    def _items_of(self, keys: np.ndarray) -> np.ndarray:
+        """-1 for those that are missing."""
+        if not self.size:
+            return np.full(len(keys), -1)
+        places = np.minimum(np.searchsorted(self._sorted_keys, keys), self.size - 1)
+        return np.where(self._sorted_keys[places] == keys, self._their_items[places], -1)
+
+    @staticmethod
+    def _read(operands: Operands, slot: int) -> np.ndarray:
+        return transfers.to_host(operands.arrays[slot], operands.names[slot])
+
+    @staticmethod
+    def _result(values: np.ndarray, operands: Operands) -> Any:
+        return transfers.like(values, operands.arrays[operands.lead])
+
+    def _write(self, keys: np.ndarray, values: np.ndarray) -> np.ndarray:
+        items = self._items_of(keys)
+        written, last = np.unique(items[::-1], return_index=True)
+        self._values[written[written >= 0]] = values[::-1][last[written >= 0]]
+        return items < 0
+
+    def insert(self, operands: Operands) -> None:
+        keys = self._read(operands, 0)
+        new, first = np.unique(keys[self._items_of(keys) < 0], return_index=True)
+        if self._capacity is not None and self.size + len(new) > self._capacity:
+            raise _full(self.size, self._capacity)
+        places = np.searchsorted(self._sorted_keys, new)
+        self._sorted_keys = np.insert(self._sorted_keys, places, new)
+        self._their_items = np.insert(self._their_items, places, self.size + np.argsort(np.argsort(first)))
+        self._values, self.size = np.pad(self._values, (0, len(new))), self.size + len(new)
+        if operands.arrays[1] is not None:
+            self._write(keys, self._read(operands, 1))
+
+    def update(self, operands: Operands) -> Any:
+        return self._result(self._write(self._read(operands, 0), self._read(operands, 1)), operands)
+
+    def query(self, operands: Operands) -> tuple[Any, Any]:
+        items = self._items_of(self._read(operands, 0))
+        values = np.zeros(len(items), self._values.dtype)
+        values[items >= 0] = self._values[items[items >= 0]]
+        return self._result(values, operands), self._result(items < 0, operands)
+
+    def number(self, model: Operands) -> None:
+        self._values[:] = np.arange(self.size)
+
+    def items(self, model: Operands) -> tuple[Any, Any]:
+        keys = self._sorted_keys[np.argsort(self._their_items)]
+        return self._result(keys, model), self._result(self._values.copy(), model)
+
+
+def _rows(vector: Held) -> RowsSpec:
+    return RowsSpec(capacity_for(vector.spec.shape[0]), vector.spec.strides, vector.spec.item_size)
+
+
+class DeviceStore:
+    """A change has finished when it returns, so any stream may read the table."""
+
+    def __init__(self, key_type: DType, value_type: DType, capacity: int, device: Device) -> None:
+        self._types, self._device, self.size = (key_type, value_type), device, 0
+        self._spec = HashSpec(capacity, key_type.size, value_type.size, not value_type.is_integer)
+        self._memory = DeviceArray((self._spec.offsets[-1],), dtypes.int8, device.ordinal)
+        self._address, self._readers = self._memory._address, self._memory._storage.readers
+        self._is_in_a_graph = False
+        with self._changing(Operands(Op.of_inputs(type(self), "memory"), [self._memory])) as place:
+            place.run(programs.clearing, (self._spec,), [self._address])
+
+    def _workplace(self, operands: Operands) -> contextlib.AbstractContextManager[MixedWorkplace]:
+        if operands.device not in (None, self._device.ordinal):
+            raise ValueError(f"the table is on GPU {self._device.ordinal}, but the arrays are on GPU {operands.device}")
+        return workplace(operands, self._device)
+
+    @contextlib.contextmanager
+    def _changing(self, operands: Operands) -> Iterator[MixedWorkplace]:
+        with self._workplace(operands) as place:
+            place.refuse_capture("a change to a hash table")
+            if self._is_in_a_graph:  # which any stream may be replaying
+                self._device.synchronise()
+            self._readers.precede(place.stream)
+            yield place
+            streams.synchronise(place.stream)
+
+    def _write(self, place: MixedWorkplace, keys: Held, is_missing: int | None = None) -> None:
+        values = place.given(1)
+        facts = self._spec, _rows(keys), _rows(values), is_missing is not None
+        addresses = self._address, keys.address, values.address, is_missing or 0
+        place.run(programs.writing, facts, addresses, keys.spec.shape[0], self.size)
+
+    def insert(self, operands: Operands) -> None:
+        with self._changing(operands) as place:
+            keys, spec = place.given(0), self._spec
+            facts, addresses, counts = (
+                (spec, _rows(keys)),
+                (self._address, keys.address),
+                (keys.spec.shape[0], self.size),
+            )
+            memory.fill(self._address, 0, ctypes.sizeof(Status), place.stream)
+            place.run(programs.claiming, facts, addresses, *counts)
+            try:
+                new = place.read(Status(), self._address).claimed
+                if self.size + new > spec.capacity:
+                    raise _full(self.size, spec.capacity)
+                if new:
+                    place.run(programs.adding, facts, addresses, *counts)
+                    self.size += new
+            except BaseException:
+                place.run(programs.withdrawing, (spec,), addresses, 0, self.size)
+                streams.synchronise(place.stream)
+                raise
+            if operands.arrays[1] is not None:
+                self._write(place, keys)
+
+    def update(self, operands: Operands) -> Any:
+        with self._changing(operands) as place:
+            keys = place.given(0)
+            is_missing = place.new(keys.spec.shape, _BOOL)
+            self._write(place, keys, is_missing.address)
+            return place.result(is_missing)
+
+    def query(self, operands: Operands) -> tuple[Any, Any]:
+        with self._workplace(operands) as place:
+            keys = place.given(0)
+            values, is_missing = (place.new(keys.spec.shape, dtype) for dtype in (self._types[1], _BOOL))
+            addresses = self._address, keys.address, values.address, is_missing.address
+            place.run(programs.looking_up, (self._spec, _rows(keys)), addresses, keys.spec.shape[0], self.size)
+            if streams.is_capturing(place.stream):
+                self._is_in_a_graph = True
+            else:
+                self._readers.add(place.stream)
+            return place.result(values), place.result(is_missing)
+
+    def number(self, model: Operands) -> None:
+        with self._changing(model) as place:
+            place.run(programs.numbering, (self._spec,), [self._address], 0, self.size)
+
+    def items(self, model: Operands) -> tuple[Any, Any]:
+        with self._changing(model) as place:
+            keys, values = (place.new((self.size,), dtype) for dtype in self._types)
+            for copy, offset in zip((keys, values), self._spec.offsets, strict=False):
+                if self.size:
+                    memory.copy(copy.address, self._address + offset, len(copy.spec.span), place.stream)
+            return place.result(keys), place.result(values)

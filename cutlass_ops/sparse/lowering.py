@@ -1,0 +1,120 @@
+"""Checks the arrays of a sparse convolution or of one of its gradients against its map, and lowers the call."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from ..dispatch.op import Lowered
+from ..ops import checks
+from ..problems import dtypes
+from ..problems.arrays import ArraySpec, Operand
+from ..problems.convolution import FIRST_SPATIAL, Role
+from ..problems.epilogue import Epilogue, Scalars
+from ..problems.sparse_maps import SparseConvolution
+from .kernel_map import KernelMap
+
+_FACTORS = {
+    Role.FORWARD: ("features", "weight"),
+    Role.GRAD_INPUT: ("weight", "grad_out"),
+    Role.GRAD_WEIGHT: ("features", "grad_out"),
+}
+ARRAYS = {role: (*factors, "c", "bias", "links", "out") for role, factors in _FACTORS.items()}
+_FLOATS = dtypes.float16, dtypes.bfloat16, dtypes.float32, dtypes.float64
+_MOST_PER_FILTER = 1 << 27
+
+
+class Options(NamedTuple):
+    activation: Any
+    out_dtype: Any
+    precision: Any
+    tile: Any
+    split_k: Any
+    hint: Any
+    reads_c: bool
+    scalars: Scalars
+
+
+class _Call:
+    def __init__(self, role: Role, specs: Sequence[Any], kmap: KernelMap) -> None:
+        self._names, self._kmap, self.specs = ARRAYS[role], kmap, dict(zip(ARRAYS[role], specs, strict=True))
+        self._flips = (kmap._backward if role is Role.GRAD_INPUT else kmap._forward).flips
+
+    def operand(self, name: str, spec: ArraySpec, shape: tuple[int, ...]) -> Operand:
+        strides = checks.broadcast_strides(name, spec, shape)
+        if len(shape) == 2 and spec.shape[:-1] == shape[:1]:  # even a lone row keeps its stride, for calls with more
+            strides = (spec.strides[0], strides[1])
+        return checks.operand(self._names, name, spec, shape, strides)
+
+    def rows(self, name: str) -> Operand:
+        spec = checks.matrix(name, self.specs[name])
+        side, count = ("in", self._kmap.in_count) if name == "features" else ("out", self._kmap.out_count)
+        if spec.shape[0] != count:
+            raise ValueError(f"{name} has shape {spec.shape}, but the map has {count} {side}put rows")
+        return self.operand(name, spec, spec.shape)
+
+    def as_filter(self, tensor: Operand) -> Operand:
+        """[1, output channel, *taps, input channel], with its taps as the links number them."""
+        tensor = Operand(**{**vars(tensor), "shape": (1, *tensor.shape), "strides": (0, *tensor.strides)})
+        for axis, taps in enumerate(self._kmap.kernel_size if self._flips else (), FIRST_SPATIAL):
+            tensor = tensor.sliced(axis, range(taps)[::-1])
+        return tensor
+
+    def weight(self, rows: Operand, channel_axis: int) -> Operand:
+        """`rows` must have the channels of that axis."""
+        spec, size = self.specs["weight"], self._kmap.kernel_size
+        if spec is None:
+            raise TypeError("weight is None, not an array")
+        if spec.shape[1:-1] != size:
+            raise ValueError(
+                f"weight has shape {spec.shape}, and for this map must be [C_out, {str(list(size))[1:-1]}, C_in]"
+            )
+        if spec.shape[channel_axis] != rows.positions:
+            raise ValueError(
+                f"{rows.name} has {rows.positions} channels, but weight has shape {spec.shape}, "
+                f"which takes {spec.shape[channel_axis]}"
+            )
+        return self.as_filter(self.operand("weight", spec, spec.shape))
+
+
+def _factors(role: Role, call: _Call, kmap: KernelMap) -> tuple[Operand, Operand, tuple[int, ...]]:
+    """And the result's shape."""
+    if role is Role.GRAD_WEIGHT:
+        features, gradient = call.rows("features"), call.rows("grad_out")
+        return gradient, features, (gradient.positions, *kmap.kernel_size, features.positions)
+    if role is Role.FORWARD:
+        weight = call.weight(features := call.rows("features"), -1)
+        return features, weight, (kmap.out_count, weight.shape[1])
+    weight = call.weight(gradient := call.rows("grad_out"), 0)
+    return gradient, weight.swapped(1, -1), (kmap.in_count, weight.positions)
+
+
+def lower(role: Role, specs: Sequence[Any], kmap: KernelMap, *given: Any) -> Lowered:
+    call, options = _Call(role, specs, kmap), Options(*given)
+    a, b, shape = _factors(role, call, kmap)
+    layout = (kmap._backward if role is Role.GRAD_INPUT else kmap._forward).layout
+    for factor in (a, b):
+        if factor.dtype not in _FLOATS:
+            raise TypeError(f"{factor.name} has dtype {factor.dtype}; cast it to float16, bfloat16, float32 or float64")
+    if (channels := max(a.positions, shape[-1])) * layout.taps > _MOST_PER_FILTER:
+        raise ValueError(
+            f"there are {channels} channels and {layout.taps} taps, and the limit of their product is 2^27"
+        )
+    if (bias := call.specs["bias"]) and bias.shape != shape[1:]:
+        raise ValueError(f"bias has shape {bias.shape}, and must have one number for each output channel: {shape[1:]}")
+
+    product = checks.product_dtype(a.dtype, b.dtype)
+    result = checks.result_spec(call.specs["out"], options.out_dtype, shape, product)
+    arrays = {"out": result, "c": call.specs["c"], "bias": bias}
+    operands: dict[str, Any] = {name: call.operand(name, spec, shape) for name, spec in arrays.items() if spec}
+    operands["c"] = operands.get("c") if options.reads_c else None
+    epilogue = Epilogue(**operands, activation=checks.activation(options.activation), scalars=options.scalars)
+    checks.result_can_hold(epilogue, product)
+    job = SparseConvolution(
+        a,
+        b,
+        epilogue.map(call.as_filter) if role is Role.GRAD_WEIGHT else epilogue,
+        checks.precision(options.precision),
+        role=role,
+        links=call.operand("links", call.specs["links"], (1, layout.length)),
+        layout=layout,
+    )
+    return Lowered(job, (result,), checks.request(options.hint, options.tile, options.split_k))

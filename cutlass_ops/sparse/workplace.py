@@ -1,0 +1,176 @@
+"""Runs programs on any library's arrays, for calls that must read a value back before they can go on."""
+
+import contextlib
+import ctypes
+import functools
+import threading
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from ..dispatch import execution
+from ..dispatch.checked_mode import Inspection, is_checking
+from ..dispatch.operands import Operands
+from ..dispatch.warm_calls import Home
+from ..frontends.base import Allocator, DeviceBuffer, NativeFrontend
+from ..frontends.device_array import DeviceArray
+from ..frontends.registry import frontend_of
+from ..kernels.program import Program
+from ..problems.arrays import ArraySpec
+from ..problems.dtypes import BY_NAME, DType
+from ..problems.gpu import Gpu
+from ..runtime import device as devices
+from ..runtime import memory, pinned_staging, streams
+from ..runtime.device import Device
+from ..runtime.launch import Launcher
+
+Planning = Callable[..., Program]
+"""Given a Gpu, and then whatever else the program depends on."""
+
+_MOST_PROGRAMS = 1024
+
+
+@functools.lru_cache(_MOST_PROGRAMS)
+def _program(planning: Planning, gpu: Gpu, facts: tuple[Hashable, ...]) -> Program:
+    return planning(gpu, *facts)
+
+
+@functools.lru_cache(_MOST_PROGRAMS)
+def _allocator(
+    frontend: NativeFrontend, shape: tuple[int, ...], dtype: str, device: int
+) -> tuple[ArraySpec, Allocator]:
+    spec = ArraySpec.dense(shape, BY_NAME[dtype])
+    return spec, frontend.allocator(spec, device)
+
+
+class _PerThread(threading.local):
+    def __init__(self) -> None:
+        self.launcher = functools.lru_cache(_MOST_PROGRAMS)(self._launcher)
+
+    @staticmethod
+    def _launcher(planning: Planning, device: Device, facts: tuple[Hashable, ...]) -> tuple[Launcher, int]:
+        program = _program(planning, device.gpu, facts)
+        return Launcher(program.launches, device, ()), program.scratch_bytes
+
+
+_thread = _PerThread()
+
+
+class Held(NamedTuple):
+    """An array in GPU memory."""
+
+    address: int
+    spec: ArraySpec
+    owner: Any = None
+
+
+class Workplace:
+    """A GPU, and the current stream and the allocator of a native library. Its device is active inside `with`."""
+
+    inspection: Inspection | None = None
+
+    def __init__(self, home: Home) -> None:
+        self._home, self.device, self.stream = home, home.device, streams.canonical(home.current_stream())
+        self._owners: list[Any] = []
+
+    def __enter__(self) -> Self:
+        self.device.activate()
+        return self
+
+    def __exit__(self, *_: Any) -> None:
+        self._owners.clear()
+        self.device.deactivate()
+
+    def refuse_capture(self, what: str) -> None:
+        if streams.is_capturing(self.stream):
+            raise ValueError(f"{what} must wait for the GPU, so it cannot be captured in a CUDA graph; call it before")
+
+    def scratch(self, size: int) -> int:
+        """It lasts as long as the workplace."""
+        owner, address = self._home.scratch_allocator(size)()
+        self._owners.append(owner)
+        return address
+
+    def new(self, shape: tuple[int, ...], dtype: DType) -> Held:
+        spec, allocate = _allocator(self._home.frontend, shape, dtype.name, self.device.ordinal)
+        owner, address = allocate()
+        return Held(address, spec, owner)
+
+    def result(self, made: Held) -> Any:
+        """What `new` made, once all that writes it is launched."""
+        return made.owner
+
+    def read(self, target: ctypes.Structure, address: int) -> Any:
+        memory.download(ctypes.addressof(target), address, ctypes.sizeof(target), self.stream)
+        streams.synchronise(self.stream)
+        return target
+
+    def run(self, planning: Planning, facts: tuple[Hashable, ...], addresses: Sequence[int], *counts: int) -> None:
+        launcher, scratch_bytes = _thread.launcher(planning, self.device, facts)
+        addresses = (*addresses, scratch_bytes and self.scratch(scratch_bytes))
+        if not (self.inspection or execution.observers):
+            launcher.launch(addresses, counts, self.stream)
+            return
+        launches = _program(planning, self.device.gpu, facts).launches
+        execution.launch_observed(launches, self.device, addresses, counts, self.stream, self.inspection)
+
+
+class MixedWorkplace(Workplace):
+    """For any arrays. The GPU, the stream, the allocator and the results are those of the first device array."""
+
+    def __init__(self, operands: Operands, device: Device | None, stack: contextlib.ExitStack) -> None:
+        self._stack, self.inspection = stack, Inspection(operands) if is_checking() else None
+        lead = operands.buffers.get(operands.lead)
+        self._model, self._is_on_host = operands.arrays[operands.lead], lead is None
+        self._frontend, self._places = operands.frontends[operands.lead], operands.places
+        self.device = device or (devices.device(lead.device) if lead else devices.current_device())
+        self.stream, self.home = streams.LEGACY, None
+        if lead and isinstance(self._frontend, NativeFrontend):
+            self.home = Home(self._frontend, self.device)
+            super().__init__(self.home)
+            stack.callback(self._owners.clear)
+        stack.enter_context(self.device.active())
+        stack.enter_context(streams.joined(self.stream, {buffer.stream for buffer in operands.buffers.values()}))
+
+    def given(self, slot: int) -> Held:
+        place = self._places[slot]
+        assert place, "the call has this array"
+        if isinstance(place, DeviceBuffer):
+            return Held(place.address, place.spec)
+        transfer = place.on_device(self.device, self.stream, read=True, written=False)
+        return Held(self._stack.enter_context(transfer), place.spec)
+
+    def scratch(self, size: int) -> int:
+        if self.home:
+            return super().scratch(size)
+        return self._stack.enter_context(memory.temporary(self.device, size, self.stream))
+
+    def new(self, shape: tuple[int, ...], dtype: DType) -> Held:
+        if self.home:
+            return super().new(shape, dtype)
+        spec = ArraySpec.dense(shape, dtype)
+        if self._is_on_host:
+            return Held(self.scratch(len(spec.span)), spec, np.empty(shape, dtype.numpy))
+        array = DeviceArray(shape, dtype, self.device.ordinal)
+        described: Any = frontend_of(array, "result").describe(array, "result", writable=True)
+        return Held(described.address, spec, array)
+
+    def result(self, made: Held) -> Any:
+        if self.home:
+            return made.owner
+        if self._is_on_host:
+            pinned_staging.download(made.owner, made.address, self.stream)
+        streams.synchronise(self.stream)
+        return self._frontend.adopt(made.owner, self._model) if self._frontend else made.owner
+
+
+@contextlib.contextmanager
+def workplace(operands: Operands, device: Device | None = None) -> Iterator[MixedWorkplace]:
+    with contextlib.ExitStack() as stack:
+        place = MixedWorkplace(operands, device, stack)
+        if operands.need_waiting or place.inspection:
+            place.refuse_capture("a call in the checked mode, or with host, JAX or DLPack arrays,")
+        yield place
+        if operands.need_waiting:
+            streams.synchronise(place.stream)

@@ -1,0 +1,223 @@
+"""Real kernels, compiled without a GPU."""
+
+import ctypes
+import functools
+import re
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from support import tile_cases, typed_cases
+from support.libraries import LIBRARIES
+
+import cutlass_ops as co
+from cutlass_ops import CudaError
+from cutlass_ops.benchmarks.layer import Layer
+from cutlass_ops.benchmarks.shape import Shape
+from cutlass_ops.diagnostics.explanation import intercept
+from cutlass_ops.dispatch.op import IndexCheck
+from cutlass_ops.kernels.architectures import typical_gpu
+from cutlass_ops.kernels.common import delay
+from cutlass_ops.kernels.common.screen import screen_program
+from cutlass_ops.kernels.program import INCLUDE_FOLDER, kernel_source
+from cutlass_ops.kernels.sm90.catalogue import catalogue
+from cutlass_ops.kernels.sparse import hash_table
+from cutlass_ops.kernels.sparse import map as sparse_map
+from cutlass_ops.kernels.sparse.tables import RowsSpec
+from cutlass_ops.ops import gemm
+from cutlass_ops.planning.plan import make_plan
+from cutlass_ops.problems.arrays import ArraySpec
+from cutlass_ops.problems.epilogue import ACTIVATIONS
+from cutlass_ops.problems.gpu import H100
+from cutlass_ops.problems.sparse_maps import LinkLayout, Rule
+from cutlass_ops.runtime.arguments import Struct
+from cutlass_ops.runtime.jit.compiler import compile_source
+
+
+@functools.cache
+def complaints(source):
+    """Spills, and ptxas's warnings of serialised wgmma or an ignored register budget."""
+    log = compile_source(source).log
+    assert "spill stores" in log, "ptxas reported nothing, so this check would pass anything"
+    return re.findall(r"[1-9]\d* bytes (?:stack frame|spill)|C75\d\d.*|warning.*", log)
+
+
+def assert_clean(plan):
+    assert plan.launches
+    for launch in plan.launches:
+        assert complaints(launch.kernel.source) == [], launch.kernel.name
+
+
+def pytest_generate_tests(metafunc):
+    if "tile" in metafunc.fixturenames:
+        largest = [tile for tile in catalogue() if tile.m * tile.n >= 128 * 256 and tile.cluster_m == 2]
+        some = dict.fromkeys([*catalogue()[::11], *largest])
+        tiles = catalogue() if metafunc.config.getoption("--every-kernel") else list(some)
+        metafunc.parametrize("tile", tiles, ids=lambda tile: tile.name)
+    if "pair" in metafunc.fixturenames:
+        pairs = typed_cases.hopper_pairs(1 if metafunc.config.getoption("--every-kernel") else 77)
+        metafunc.parametrize("pair", pairs, ids=lambda pair: f"{pair[0]}-{pair[1].name}")
+
+
+def test_tile_compiles_cleanly(tile):
+    assert_clean(tile_cases.plan_of(tile_cases.case_for(tile, LIBRARIES["numpy"], tile_cases.small_sizes(tile))))
+
+
+@pytest.mark.parametrize(
+    "sizes", [(4096, 4096, 4096), (4095, 4095, 4095), (128, 128, 65536), (16, 4096, 4096), (1, 4095, 4095)]
+)
+def test_what_the_model_picks_compiles_cleanly(sizes):
+    lowered = Shape(*sizes).lowered("bfloat16")
+    assert_clean(make_plan(lowered.problem, H100, lowered.request))
+
+
+def test_hopper_tile_compiles_cleanly_in_another_arithmetic(pair):
+    kind, tile = pair
+    case = typed_cases.case_for(kind, tile.name, tile.cluster_k, LIBRARIES["numpy"], (21, 21, 2053))
+    assert case or tile.half or tile.m * tile.n > 64 * 64
+    if case:
+        assert_clean(tile_cases.plan_of(case))
+
+
+# The most that a block may ask for, from CUDA's table of compute capabilities.
+SHARED_KILOBYTES = {(8, 0): 163, (8, 9): 99, (9, 0): 227, (10, 0): 227, (12, 0): 99}
+
+
+@pytest.mark.parametrize("kind", typed_cases.KINDS)
+@pytest.mark.parametrize("capability", SHARED_KILOBYTES, ids=lambda pair: f"sm_{pair[0]}{pair[1]}")
+def test_the_portable_family_compiles_and_fits(request, capability, kind):
+    gpu, plans = typical_gpu(capability), []
+    for tile in typed_cases.portable_tiles(kind):
+        if case := typed_cases.case_for(kind, tile, 1, LIBRARIES["numpy"], (21, 21, 2053), gpu):
+            plans.append(tile_cases.plan_of(case, gpu))
+    assert len(plans) >= 8
+    assert max(launch.kernel.shared_bytes for p in plans for launch in p.launches) <= SHARED_KILOBYTES[capability] << 10
+    for plan in plans if request.config.getoption("--every-kernel") else plans[-1:]:
+        assert_clean(plan)
+
+
+LAYERS = {
+    "im2col": Layer.square(64, 28, 128, 128, 3, stride=2),
+    "gathered": Layer.square(64, 224, 3, 64, 7, stride=2),
+    "depthwise": Layer.square(64, 28, 192, 192, 7, groups=192),
+    "thin groups": Layer.square(32, 56, 128, 128, 3, groups=32),
+}
+
+
+@pytest.mark.parametrize("which_pass", ["fused", "grad_input", "grad_weight"])
+@pytest.mark.parametrize("name", LAYERS)
+@pytest.mark.parametrize(("capability", "dtype"), [((9, 0), "bfloat16"), ((9, 0), "float32"), ((8, 0), "float16")])
+def test_convolutions_compile_cleanly(capability, dtype, name, which_pass):
+    lowered = replace(LAYERS[name], which_pass=which_pass).lowered(dtype)
+    assert_clean(make_plan(lowered.problem, typical_gpu(capability), lowered.request))
+
+
+def indexed_calls(dtype):
+    """Their arrays are never touched, so they take no memory."""
+    a, out, b, rows = *np.empty((2, 100_000, 128), dtype), np.empty((64, 128, 128), dtype), np.empty(50_000, np.int64)
+    return {
+        "scatter-add": (co.gather_gemm, (a, b[0]), {"a_rows": rows, "out_rows": rows, "out": out, "accumulate": True}),
+        "weight gradient": (co.gather_gemm, (a, out), {"a_rows": rows, "b_rows": rows, "trans_a": True}),
+        "offsets": (co.grouped_gemm, (a, b), {"offsets": rows[:64]}),
+        "lists": (co.grouped_gemm, ([a[: 99 * m] for m in range(64)], list(b)), {}),
+        "blocks": (co.block_update, ([a, out], b, *[rows[:64]] * 3), {}),
+    }
+
+
+@pytest.mark.parametrize("name", indexed_calls("float16"))
+@pytest.mark.parametrize(("capability", "dtype"), [((9, 0), "float16"), ((9, 0), "float32"), ((8, 0), "float16")])
+def test_indexed_ops_compile_cleanly(capability, dtype, name):
+    (op, arrays, keywords), gpu = indexed_calls(dtype)[name], typical_gpu(capability)
+    lowered = intercept(op, *arrays, **keywords).lowered
+    assert_clean(make_plan(lowered.problem, gpu, lowered.request))
+    if lowered.index_check is IndexCheck.ALWAYS:
+        assert_clean(screen_program(lowered.problem, gpu))
+
+
+@pytest.mark.parametrize(("capability", "dtype"), [((9, 0), "float16"), ((9, 0), "float32"), ((8, 0), "float16")])
+def test_sparse_convolutions_compile_cleanly(capability, dtype):
+    kmap = co.sparse.build_map(np.argwhere(np.ones((1, 200, 200))), (200, 200), 3)
+    x, w = np.empty((40_000, 128), dtype), np.empty((128, 3, 3, 128), dtype)
+    for op, *factors in ((co.sparse.conv, x, w), (co.sparse.conv_grad_input, w, x), (co.sparse.conv_grad_weight, x, x)):
+        lowered = intercept(op, *factors, kmap).lowered
+        assert_clean(make_plan(lowered.problem, typical_gpu(capability), lowered.request))
+
+
+def test_maps_and_hash_tables_compile_cleanly():
+    rows, rule = RowsSpec(256, (12, 4), 4), Rule((3, 3), (2, 2), (1, 1), (1, 1))
+    sites, table = sparse_map.Sites(rows, (9, 9), 1), hash_table.HashSpec(100, 8, 4, False)
+    assert_clean(sparse_map.entering(H100, sites))
+    assert_clean(sparse_map.linking(H100, sites, sites, rule, LinkLayout(9, 256, 256)))
+    assert_clean(hash_table.writing(H100, table, rows, rows, True))
+    for planning in (sparse_map.claiming, sparse_map.listing):
+        assert_clean(planning(H100, sites, rule, (5, 5)))
+    for planning in (hash_table.claiming, hash_table.adding, hash_table.looking_up):
+        assert_clean(planning(H100, table, rows))
+    for planning in (hash_table.withdrawing, hash_table.numbering):
+        assert_clean(planning(H100, table))
+
+
+@pytest.mark.parametrize("activation", ACTIVATIONS)
+def test_activation_compiles_cleanly_in_the_largest_tile(activation):
+    square, wide = (
+        ArraySpec((512, 512), (512 * size, size), name, size) for name, size in (("float16", 2), ("float32", 4))
+    )
+    lowered = gemm.lower((square, square, wide, wide, None, None, None), activation, tile="128x256_m2", split_k=1)
+    assert_clean(make_plan(lowered.problem, H100, lowered.request))
+
+
+def test_the_delay_kernel_compiles_cleanly():
+    assert complaints(delay.delay(1e-6, H100).kernel.source) == []
+
+
+def edited_kernel(old, new, activation=None):
+    square = ArraySpec((512, 512), (1024, 2), "float16", 2)
+    lowered = gemm.lower((square, square, *[None] * 5), activation, tile="128x256", split_k=1)
+    source = make_plan(lowered.problem, H100, lowered.request).launches[0].kernel.source
+    assert old in source.text
+    return replace(source, text=source.text.replace(old, new))
+
+
+def test_a_planted_spill_is_noticed():
+    assert any("spill" in line for line in complaints(edited_kernel("Registers<40, 232>", "Registers<40, 184>")))
+
+
+def test_planted_serialised_wgmma_is_noticed():
+    calls_out = 'struct call { static float apply(float x) { return printf("x"); } };\nusing Finish'
+    source = edited_kernel("using Finish", calls_out, activation="silu")
+    assert any(
+        "C7510" in line for line in complaints(replace(source, text=source.text.replace("activation::silu", "call")))
+    )
+
+
+def layout_check(structs):
+    headers = sorted(INCLUDE_FOLDER.rglob("*.cuh"))
+    lines = ['#include "sm90/kernel.cuh"', *(f'#include "{path.relative_to(INCLUDE_FOLDER)}"' for path in headers)]
+    for struct in structs:
+        name = struct.cpp_name
+        lines.append(f'static_assert(sizeof({name}) == {ctypes.sizeof(struct)}, "size of {name}");')
+        for field, kind in struct._fields_:
+            if not field.startswith("_"):
+                member, place = f"decltype({name}::{field})", getattr(struct, field)
+                facts = (
+                    f"__INTADDR__(&static_cast<{name}*>(nullptr)->{field}) == {place.offset}",
+                    f"sizeof({member}) == {place.size}",
+                    f"cute::is_same_v<{member}, float> == {int(kind is ctypes.c_float)}",
+                )
+                lines.append(f'static_assert({" && ".join(facts)}, "{name}::{field}");')
+    return kernel_source("layouts", "\n".join([*lines, 'extern "C" __global__ void layouts() {}']), H100)
+
+
+def test_python_and_cpp_lay_out_every_parameter_struct_alike():
+    structs = [struct for struct in Struct.__subclasses__() if struct.__module__.startswith("cutlass_ops.")]
+    assert len(structs) >= 10
+    assert compile_source(layout_check(structs)).cubin
+
+
+def test_planted_layout_mismatch_is_noticed():
+    class Exchanged(Struct):
+        cpp_name = "cutlass_ops::Divisor"
+        _fields_ = (("multiplier", ctypes.c_uint32), ("value", ctypes.c_uint32), ("shift", ctypes.c_uint32))
+
+    with pytest.raises(CudaError, match="Divisor::multiplier"):
+        compile_source(layout_check([Exchanged]))

@@ -1,0 +1,212 @@
+"""The kernel cache and the tuning store, with real processes that race, die and run out of room."""
+
+import dataclasses
+import os
+import signal
+import time
+from pathlib import Path
+
+import pytest
+from support.processes import SMALL_KERNELS, finish, members_of_group, run_script, start_script
+
+from cutlass_ops.kernels.program import kernel_source
+from cutlass_ops.problems.gpu import H100
+from cutlass_ops.runtime import files
+from cutlass_ops.runtime.jit import kernel_cache, toolchain, workers
+
+TUNE = "from support.pretend_tuning import tuned"
+SLOW_KERNELS = """
+from cutlass_ops.cli.shape import Shape
+from cutlass_ops.plan import make_plan
+
+def slow_kernel(width):
+    lowered = Shape(512, 512, 512).lowered("float16", tile=f"128x{width}", split_k=1)
+    return make_plan(lowered.problem, H100, lowered.request).launches[0].kernel.source
+"""
+
+
+def small_kernel(number):
+    return kernel_source("small", f'extern "C" __global__ void small(int* x) {{ *x = {number}; }}', H100)
+
+
+@pytest.fixture
+def cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("CUTLASS_OPS_CACHE_DIR", str(tmp_path / "cache"))
+    return tmp_path / "cache"
+
+
+def entries(folder):
+    return sorted(path for path in folder.rglob("*") if path.is_file())
+
+
+def test_two_thousand_sizes_take_a_dozen_tunings_and_a_new_process_none(cache):
+    script = """
+        results = [tuned(m, 256, 256) for m in range(1, 2001)]
+        print(sum(raced for _, raced in results), *(selection.choice.tile for selection, _ in results))
+    """
+    (first, *first_tiles), (second, *second_tiles) = (run_script(TUNE, script)[0].split() for _ in range(2))
+    assert (first, second) == ("12", "0")
+    assert first_tiles == second_tiles
+
+
+def test_eight_processes_share_an_empty_cache_and_damage_is_rebuilt(cache):
+    script = """
+        import os
+        own = int(os.environ["OWN"])
+        assert all(kernel_cache.cubin(small_kernel(number)).startswith(b"\\x7fELF") for number in (100, own))
+        print(len(compiled), sum(tuned(64, 64, k)[1] for k in (8, 16 << own)))
+    """
+    for process in [start_script(SMALL_KERNELS, TUNE, script, OWN=own) for own in range(8)]:
+        finish(process)
+    cubins, records = (entries(cache / name) for name in ("kernels", "tuning"))
+    assert [path.suffix for path in cubins + records] == [".cubin"] * 9 + [".json"] * 9
+
+    everything = "print(sum(tuned(64, 64, 8 << i)[1] for i in range(9)), end=' ')"
+    everything += "\nfor number in (100, *range(8)): kernel_cache.cubin(small_kernel(number))\nprint(len(compiled))"
+    assert run_script(SMALL_KERNELS, TUNE, everything)[0].split() == ["0", "0"]
+
+    for path in (cubins[0], records[0]):
+        path.write_bytes(path.read_bytes()[:100])
+    records[1].write_bytes(b"")
+    flipped = bytearray(cubins[1].read_bytes())
+    flipped[500] ^= 1
+    cubins[1].write_bytes(flipped)
+    cubins[2].write_bytes(cubins[3].read_bytes())
+    assert run_script(SMALL_KERNELS, TUNE, everything)[0].split() == ["2", "3"]
+    assert run_script(SMALL_KERNELS, TUNE, everything)[0].split() == ["0", "0"]
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + 90
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+
+
+@pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGTERM, signal.SIGINT], ids=lambda how: how.name)
+@pytest.mark.parametrize(
+    "compile_them",
+    ["for kernel in kernels: kernel_cache.cubin(kernel)", "kernel_cache.compile_missing(kernels)"],
+    ids=["alone", "with workers"],
+)
+def test_a_process_stopped_while_it_compiles_leaves_nothing_in_the_way(cache, tmp_path, how, compile_them):
+    temporary = tmp_path / "tmp"
+    temporary.mkdir()
+    script = "kernels = [slow_kernel(width) for width in range(8, 257, 8)]\nprint(flush=True)\n" + compile_them
+    process = start_script(SMALL_KERNELS, SLOW_KERNELS, script, TMPDIR=temporary)
+    process.stdout.readline()
+    wait_until(lambda: any(temporary.iterdir()))
+    time.sleep(1)
+    process.send_signal(how)
+    finish(process, status=-how)
+    wait_until(lambda: not members_of_group(process))
+
+    assert {path.suffix for path in entries(cache)} <= {".cubin"}
+    run_script(SMALL_KERNELS, "kernel_cache.cubin(small_kernel(1))", TMPDIR=temporary)
+    assert list(temporary.iterdir()) == []
+
+
+WORKS_FROM_MEMORY = """
+    import warnings
+    warnings.simplefilter("always")
+    for _ in range(2):
+        assert all(kernel_cache.cubin(small_kernel(number)).startswith(b"\\x7fELF") for number in (1, 2))
+        print(len(compiled), tuned(64, 64, 64)[1])
+"""
+FULL_DISK = """
+    import resource, signal, sys
+    sys.dont_write_bytecode = True
+    signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (64, 64))
+"""
+NO_PASSWD_ENTRY = """
+    import pwd
+    def unknown(uid):
+        raise KeyError(uid)
+    pwd.getpwuid = unknown
+"""
+
+
+@pytest.mark.parametrize(
+    ("preamble", "home"),
+    [("", "/proc"), (FULL_DISK, "writable"), (NO_PASSWD_ENTRY, None)],
+    ids=["read-only home", "full disk", "no passwd entry"],
+)
+def test_without_a_usable_disk_it_works_from_memory_with_one_warning(tmp_path, preamble, home):
+    places = {"CUTLASS_OPS_CACHE_DIR": None, "XDG_CACHE_HOME": None, "HOME": tmp_path if home == "writable" else home}
+    folder = "/proc" if home == "/proc" else tmp_path  # not even root can write to /proc
+    output, errors = run_script(SMALL_KERNELS, TUNE, preamble, WORKS_FROM_MEMORY, cwd=folder, **places)
+    assert output.split() == ["2", "True", "2", "False"]
+    assert errors.count("RuntimeWarning") == 1
+    assert "CUTLASS_OPS_CACHE_DIR" in errors
+    assert entries(tmp_path) == []
+
+
+def test_the_key_covers_source_architecture_flags_headers_and_compiler(tmp_path, monkeypatch):
+    source = small_kernel(1)
+    names = [
+        kernel_cache.entry_name(other) for other in (source, small_kernel(2), dataclasses.replace(source, arch="sm_80"))
+    ]
+    for text in ("// one", "// two"):
+        (folder := tmp_path / text[3:]).mkdir()
+        (folder / "header.cuh").write_text(text)
+        names.append(kernel_cache.entry_name(dataclasses.replace(source, include_folder=folder)))
+    for owner, name, value in ((kernel_cache, "FLAGS", ("-G",)), (toolchain, "identity", lambda: "NVRTC 13.9")):
+        with monkeypatch.context() as patch:
+            patch.setattr(owner, name, value)
+            names.append(kernel_cache.entry_name(source))
+    assert len(set(names)) == 7
+    assert all(part in toolchain.identity() for part in ("NVRTC 13", "CCCL 3", "CUDA headers 13", "CUTLASS 4"))
+
+
+def test_the_size_cap_evicts_the_least_recently_used_kernels(cache, monkeypatch):
+    monkeypatch.setenv("CUTLASS_OPS_CACHE_MB", str(3500 / 2**20))
+    folder, (a, b, c, d) = kernel_cache.folder, (f"{name}-{'0' * 32}.cubin" for name in "abcd")
+    for age, name in enumerate([a, b, c]):
+        folder.write(name, bytes(1000))
+        os.utime(folder.path / name, (age, age))
+    abandoned = folder.path / f".{'0' * 32}.part"
+    abandoned.touch()
+    os.utime(abandoned, (0, 0))
+    folder.read(a)
+    folder.write(d, bytes(1000))
+    assert [path.name for path in entries(cache)] == [a, c, d]
+
+
+def test_workers_compile_for_a_script_without_a_main_guard(cache, tmp_path):
+    script = tmp_path / "script.py"
+    script.write_text(
+        SMALL_KERNELS
+        + "from cutlass_ops.runtime.jit import workers\n"
+        + "workers.compile_source = None  # so that this process cannot stand in for them\n"
+        + "print('once')\n"
+        + "kernel_cache.compile_missing(map(small_kernel, range(5)))\n"
+    )
+    process = start_script(f"import runpy; runpy.run_path({str(script)!r}, run_name='__main__')")
+    assert finish(process) == ("once\n", "")
+    assert len(entries(cache)) == 5
+    assert members_of_group(process) == []
+
+
+def test_a_compile_error_in_a_worker_reaches_the_caller():
+    broken = kernel_source("broken", "this is not C++", H100)
+    with pytest.raises(RuntimeError, match=r"(?s)broken did not compile.*this is not C\+\+"):
+        list(workers.compile_in_parallel([broken]))
+
+
+def test_threads_share_the_store():
+    from concurrent.futures import ThreadPoolExecutor
+
+    from support.pretend_tuning import tuned
+
+    with ThreadPoolExecutor(8) as threads:
+        results = list(threads.map(lambda i: tuned(64, 64, 64 << i % 4), range(32)))
+    assert sum(raced for _, raced in results) == 4
+    assert len({selection for selection, _ in results[::4]}) == 1
+
+
+def test_the_default_cache_is_per_user(monkeypatch, tmp_path):
+    monkeypatch.delenv("CUTLASS_OPS_CACHE_DIR")
+    monkeypatch.delenv("XDG_CACHE_HOME", raising=False)
+    monkeypatch.setenv("HOME", str(tmp_path))
+    assert files.cache_root() == Path(tmp_path, ".cache", "cutlass_ops")
