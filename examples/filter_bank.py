@@ -9,7 +9,7 @@ import cupy as cp
 import numpy as np
 from cupyx.scipy import ndimage
 from matplotlib.figure import Figure
-from timing import parser, race
+from timing import compare, parser
 
 import cutlass_ops as co
 
@@ -92,8 +92,11 @@ def main() -> None:
     ours, theirs = pipeline(with_cutlass_ops), pipeline(with_ndimage)
     apart = max(float(abs(own - other).max() / abs(other).max()) for own, other in zip(ours, theirs, strict=True))
     print(f"the two ways differ by {apart:.1e} of the largest value")
-    rivals = {"cutlass_ops": lambda: pipeline(with_cutlass_ops), "cupyx.scipy.ndimage": lambda: pipeline(with_ndimage)}
-    race("filter bank and deconvolution", rivals, rounds=5)
+    candidates = {
+        "cutlass_ops": lambda: pipeline(with_cutlass_ops),
+        "cupyx.scipy.ndimage": lambda: pipeline(with_ndimage),
+    }
+    compare("filter bank and deconvolution", candidates, rounds=5)
     save(options.picture, {"blurred": blurred, "deconvolved": ours[1], "strongest filter": abs(ours[0]).max(axis=0)})
     sys.exit(not apart < 1e-3)
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from timing import parser, race
+from timing import compare, parser
 
 import cutlass_ops as co
 
@@ -48,13 +48,13 @@ def main() -> None:
     data = random.standard_normal((rows, columns), np.float32)
     data += random.standard_normal((CLUSTERS, columns), np.float32)[truth]
 
-    rivals = {
+    candidates = {
         "cutlass_ops": lambda: cluster(data, co.gemm, kept_on_gpu),
         "numpy": lambda: cluster(data, numpy_gemm, np.asarray),
     }
-    share = float(np.mean(rivals["cutlass_ops"]() == truth))
+    share = float(np.mean(candidates["cutlass_ops"]() == truth))
     print(f"{share:.1%} of {rows} points were put in the cluster that they came from")
-    race("PCA and k-means", rivals, rounds=1)
+    compare("PCA and k-means", candidates, rounds=1)
     sys.exit(share < 0.99)
 
 

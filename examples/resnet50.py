@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from timing import parser, race
+from timing import compare, parser
 from torch import Tensor, nn
 from torch.nn import functional
 from torch.nn.utils import fuse_conv_bn_eval
@@ -131,11 +131,13 @@ def main() -> None:
 
     torch.backends.cudnn.benchmark = True
     timing = rounds, calls, torch.get_device_module(DEVICE).synchronize
-    race(f"inference, batch {batch}", {"cutlass_ops": lambda: fused(halved), "torch": lambda: eager(halved)}, *timing)
+    compare(
+        f"inference, batch {batch}", {"cutlass_ops": lambda: fused(halved), "torch": lambda: eager(halved)}, *timing
+    )
     steps = {name: training_step(model, images, labels) for name, model in (("cutlass_ops", ours), ("torch", theirs))}
-    race(f"training step, batch {batch}", steps, *timing)
+    compare(f"training step, batch {batch}", steps, *timing)
     if DEVICE == "cuda":
-        race("the same as a CUDA graph", {name: captured(step) for name, step in steps.items()}, *timing)
+        compare("the same as a CUDA graph", {name: captured(step) for name, step in steps.items()}, *timing)
     sys.exit(not all(verdicts))
 
 

@@ -7,7 +7,7 @@ import sys
 from typing import Any
 
 import torch
-from timing import parser, race
+from timing import compare, parser
 from torch import Tensor, nn
 from torch.nn import functional
 
@@ -71,7 +71,7 @@ def main() -> None:
         name: functools.partial(train, model, torch.optim.Adam(model.parameters(), 1e-2, fused=True), scenes, side)
         for name, model in models.items()
     }
-    race(f"{len(scenes)} training steps on about {len(scenes[0][0])} voxels", epochs, rounds=3)
+    compare(f"{len(scenes)} training steps on about {len(scenes[0][0])} voxels", epochs, rounds=3)
     if "spconv" not in packages:
         print("install spconv to see its time beside this one")
 

@@ -12,19 +12,19 @@ def parser(description: str | None) -> argparse.ArgumentParser:
     return parser
 
 
-def race(
+def compare(
     title: str,
-    rivals: dict[str, Callable[[], object]],
+    candidates: dict[str, Callable[[], object]],
     rounds: int,
     calls: int = 1,
     wait: Callable[[], object] = lambda: None,
 ) -> None:
-    """Prints each rival's median time, and that over the first's. An untimed call compiles the kernels."""
-    seconds: dict[str, list[float]] = {name: [] for name in rivals}
-    for run in rivals.values():
+    """Prints each candidate's median time, and that over the first's. An untimed call compiles the kernels."""
+    seconds: dict[str, list[float]] = {name: [] for name in candidates}
+    for run in candidates.values():
         run()
     for _ in range(rounds):
-        for name, run in rivals.items():
+        for name, run in candidates.items():
             wait()
             start = time.perf_counter()
             for _ in range(calls):

@@ -16,7 +16,7 @@ from scipy.optimize import least_squares
 from cutlass_ops.benchmarks.shape import Shape
 from cutlass_ops.kernels.arithmetic import Arithmetic
 from cutlass_ops.kernels.sm90 import cost
-from cutlass_ops.kernels.sm90.method import HopperMethod
+from cutlass_ops.kernels.sm90.family import HopperFamily
 from cutlass_ops.problems.gpu import Gpu
 from cutlass_ops.problems.jobs import Sizes
 from cutlass_ops.tuning.choice import Choice
@@ -34,7 +34,7 @@ class Sample:
         for line in self.lines:
             gpu = Gpu(**{**line["gpu"], "capability": tuple(line["gpu"]["capability"])})
             problem = problem_of(Shape(**line["shape"]), line["fused"])
-            planner = HopperMethod(problem, Arithmetic(*problem.factor_types), gpu)
+            planner = HopperFamily(problem, Arithmetic(*problem.factor_types), gpu)
             own_facts, own_splits = planner.facts([Choice(tile, split_k) for tile, split_k, _ in line["timings"]])
             facts.append(own_facts), splits.append(own_splits), sizes.append(planner.sizes), gpus.append(gpu)
         self.problem = np.repeat(np.arange(len(splits)), list(map(len, splits)))

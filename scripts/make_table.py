@@ -11,7 +11,7 @@ from pathlib import Path
 from cutlass_ops.benchmarks.shape import Shape
 from cutlass_ops.cli import outputs
 from cutlass_ops.planning.planners import planner_for
-from cutlass_ops.planning.tuning_harness import scratch_track
+from cutlass_ops.planning.tuning_harness import scratch_harness
 from cutlass_ops.runtime.device import current_device
 from cutlass_ops.tuning import profiler, records
 
@@ -28,8 +28,8 @@ def main() -> None:
         shape = Shape(m, n, k, b_layout=layout)
         problem = shape.lowered("bfloat16").problem
         planner = planner_for(problem, device.gpu)
-        with scratch_track(problem, planner, device) as track:
-            timings = tuple(profiler.measure(planner, track, None)[:KEPT_TIMINGS])
+        with scratch_harness(problem, planner, device) as harness:
+            timings = tuple(profiler.measure(planner, harness, None)[:KEPT_TIMINGS])
         record = records.Record(records.gpu_key(device.gpu), planner.kind, planner.sizes, timings)
         # The two 16-bit types run the same instructions at the same speed.
         table += [

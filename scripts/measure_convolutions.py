@@ -58,7 +58,7 @@ def main() -> None:
                 continue
             for layer in layers if tuned else ():
                 tune_shape(layer, row.dtype, None, current_device())
-            found = [conv_benchmark.race(layer, row.dtype, None) for layer in layers]
+            found = [conv_benchmark.benchmark(layer, row.dtype, None) for layer in layers]
             print(f"\n== {' '.join(row[:4])}, {'tuned' if tuned else 'untuned'}\n{results.as_text(found)}", flush=True)
 
 

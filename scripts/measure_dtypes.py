@@ -6,12 +6,12 @@ import torch
 
 import cutlass_ops as co
 from cutlass_ops import settings
-from cutlass_ops.benchmarks.gemm_benchmark import gpu_microseconds, race
-from cutlass_ops.benchmarks.peers import LIBRARIES, Contest
+from cutlass_ops.benchmarks.gemm_benchmark import benchmark, gpu_microseconds
+from cutlass_ops.benchmarks.peers import LIBRARIES, GemmComparison
 from cutlass_ops.benchmarks.shape import Shape
 
 CUBE, CUBE_WITH_COLUMN_B = Shape(4096, 4096, 4096), Shape(4096, 4096, 4096, b_layout="column")
-RACES = [
+CASES = [
     *(
         ("float32", Shape(size, size, size))
         for size in (256, 320, 384, 448, 512, 576, 640, 704, 768, 1024, 1536, 2048, 4095, 4096, 8192)
@@ -33,8 +33,8 @@ DISTRIBUTIONS = {
 ERROR_SIZES = ((4096, 4096, 4096), (4096, 4096, 128), (1024, 1024, 1024), (256, 256, 256), (256, 256, 65536))
 
 
-def print_race(dtype: str, shape: Shape) -> None:
-    result = race(shape, dtype, None)
+def print_benchmark(dtype: str, shape: Shape) -> None:
+    result = benchmark(shape, dtype, None)
     verdict = "right" if result.is_right else "WRONG"
     print(
         f"{dtype:14} {shape!s:24} {result.microseconds:9.1f} us {result.speedup:5.2f}x "
@@ -43,9 +43,9 @@ def print_race(dtype: str, shape: Shape) -> None:
 
 
 def print_gram() -> None:
-    x, contest = torch.randn(1000003, 50, dtype=torch.float64, device="cuda"), Contest("float64")
+    x, comparison = torch.randn(1000003, 50, dtype=torch.float64, device="cuda"), GemmComparison("float64")
     torch.testing.assert_close(co.gemm(x.T, x), x.T @ x)
-    peers = {library: lambda _, library=library: contest.peer(x.T, x, None, library) for library in LIBRARIES}
+    peers = {library: lambda _, library=library: comparison.peer(x.T, x, None, library) for library in LIBRARIES}
     times = gpu_microseconds({"ours": lambda _: co.gemm(x.T, x), **peers}, sets=1)
     print(
         f"float64 X.T @ X, 1000003 x 50: {times['ours']:.1f} us {min(map(times.get, LIBRARIES)) / times['ours']:.2f}x"
@@ -63,8 +63,8 @@ def print_errors(m: int, n: int, k: int) -> None:
 
 def main() -> None:
     torch.manual_seed(0)
-    for dtype, shape in RACES:
-        print_race(dtype, shape)
+    for dtype, shape in CASES:
+        print_benchmark(dtype, shape)
     print_gram()
     for sizes in ERROR_SIZES:
         print_errors(*sizes)
@@ -72,7 +72,7 @@ def main() -> None:
     settings.expire_decisions()
     print("the portable family:")
     for dtype in ("float16", "float32"):
-        print_race(dtype, CUBE)
+        print_benchmark(dtype, CUBE)
 
 
 if __name__ == "__main__":

@@ -5,12 +5,12 @@ from torch.nn import functional
 
 import cutlass_ops as co
 from cutlass_ops.benchmarks.gemm_benchmark import gpu_microseconds, operands
-from cutlass_ops.benchmarks.peers import Contest
+from cutlass_ops.benchmarks.peers import GemmComparison
 from cutlass_ops.benchmarks.shape import Shape
 
 
 def measure(shape: Shape) -> None:
-    a, b, out = operands(shape, Contest("bfloat16"))
+    a, b, out = operands(shape, GemmComparison("bfloat16"))
     bias, c = torch.randn_like(out[0]), torch.randn_like(out)
     epilogues = {
         "none": ({}, lambda i: a[i] @ b[i]),
@@ -23,8 +23,8 @@ def measure(shape: Shape) -> None:
         "c": ({"c": c}, lambda i: torch.addmm(c, a[i], b[i])),
     }
     for name, (keywords, peer) in epilogues.items():
-        rivals = {"ours": lambda i, keywords=keywords: co.gemm(a[i], b[i], **keywords), "torch": peer}
-        ours, theirs = gpu_microseconds(rivals, len(a)).values()
+        candidates = {"ours": lambda i, keywords=keywords: co.gemm(a[i], b[i], **keywords), "torch": peer}
+        ours, theirs = gpu_microseconds(candidates, len(a)).values()
         print(f"{shape}  {name:16} {ours:7.1f} us, torch {theirs:7.1f} us, {theirs / ours:.2f}x")
 
 

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 import cutlass_ops as co
-from cutlass_ops.benchmarks.gemm_benchmark import Rival, gpu_microseconds, set_count
+from cutlass_ops.benchmarks.gemm_benchmark import Candidate, gpu_microseconds, set_count
 from cutlass_ops.runtime.device import current_device
 
 STORED_ROWS, PICKED_ROWS, CHANNELS = 400_000, 150_000, 128
@@ -25,14 +25,14 @@ def random(*shape: int, dtype: Any = torch.float16) -> Any:
     return torch.randn(*shape, dtype=dtype, device="cuda")
 
 
-def wall_microseconds(rival: Rival, sets: int, calls: int = _CALLS) -> float:
+def wall_microseconds(candidate: Candidate, sets: int, calls: int = _CALLS) -> float:
     """Of whole calls, one after another, until the GPU has finished."""
     samples = []
     for _ in range(_ROUNDS):
         torch.cuda.synchronize()
         start = time.perf_counter()
         for call in range(calls):
-            rival(call % sets)
+            candidate(call % sets)
         torch.cuda.synchronize()
         samples.append((time.perf_counter() - start) * 1e6 / calls)
     return statistics.median(samples)
@@ -47,7 +47,7 @@ def assert_close(result: Any, expected: Any) -> None:
     assert (result.double() - expected.double()).abs().max() <= allowed, "the result is wrong"
 
 
-def race_gather(title: str, ours: Callable[..., Any], peer: Rival, sets: int) -> None:
+def benchmark_gather(title: str, ours: Callable[..., Any], peer: Candidate, sets: int) -> None:
     unchecked = functools.partial(ours, check_indices=False)
     report(f"{title}: GPU time", *gpu_microseconds({"ours": unchecked, "peer": peer}, sets).values())
     peer_whole = wall_microseconds(peer, sets)
@@ -75,9 +75,9 @@ def gathers() -> None:
     assert_close(weight_gradient(0), a[0][rows].double().T @ a[-1][out_rows].double())
     exact = totals[0].double().index_add_(0, out_rows, exact)
     assert_close(scatter_add(0), exact)
-    race_gather("gather", gather, lambda i: a[i][rows] @ b, sets)
-    race_gather("scatter-add", scatter_add, lambda i: totals[i].index_add_(0, out_rows, a[i][rows] @ b), sets)
-    race_gather("weight gradient", weight_gradient, lambda i: a[i][rows].T @ a[i - 1][out_rows], sets)
+    benchmark_gather("gather", gather, lambda i: a[i][rows] @ b, sets)
+    benchmark_gather("scatter-add", scatter_add, lambda i: totals[i].index_add_(0, out_rows, a[i][rows] @ b), sets)
+    benchmark_gather("weight gradient", weight_gradient, lambda i: a[i][rows].T @ a[i - 1][out_rows], sets)
 
 
 def group_rows(mean: int) -> list[int]:
@@ -90,19 +90,19 @@ def ragged(mean_rows: int, n: int, k: int) -> None:
     a = random(sets, sum(rows), k, dtype=torch.bfloat16).unbind()
     b = random(sets, GROUPS, n, k, dtype=torch.bfloat16).mT.unbind()
     lists = [(x.split(rows), y.unbind()) for x, y in zip(a, b, strict=True)]
-    rivals: dict[str, Rival] = {
+    candidates: dict[str, Candidate] = {
         "offsets": lambda i: co.grouped_gemm(a[i], b[i], offsets=offsets),
         "lists": lambda i: co.grouped_gemm(*lists[i]),
         "grouped_mm": lambda i: torch._grouped_mm(a[i], b[i], offsets),
     }
     exact = torch.cat([x.double() @ y.double() for x, y in zip(*lists[0], strict=True)])
-    assert_close(rivals["offsets"](0), exact)
+    assert_close(candidates["offsets"](0), exact)
     assert_close(torch.cat(co.grouped_gemm(*lists[0])), exact)
-    times = gpu_microseconds(rivals, sets)
+    times = gpu_microseconds(candidates, sets)
     loop = wall_microseconds(lambda i: list(map(torch.mm, *lists[i])), sets)
     for form in ("offsets", "lists"):
         report(f"{title}, {form}: GPU time, beside grouped_mm", times[form], times["grouped_mm"])
-        report(f"{title}, {form}: whole call, beside a loop", wall_microseconds(rivals[form], sets), loop)
+        report(f"{title}, {form}: whole call, beside a loop", wall_microseconds(candidates[form], sets), loop)
 
 
 def listed() -> None:
@@ -113,10 +113,10 @@ def listed() -> None:
         if len(x):
             assert_close(result, x.double() @ y.double())
     turns = (a, b), (a[::-1], b[::-1])
-    rivals = lambda i: co.grouped_gemm(*turns[i]), lambda i: list(map(torch.mm, *turns[i]))
+    candidates = lambda i: co.grouped_gemm(*turns[i]), lambda i: list(map(torch.mm, *turns[i]))
     for sets, order in enumerate(("the same sizes", "other sizes"), 1):
         title = f"{GROUPS} groups, m, n and k up to 512: whole call, after {order}"
-        report(title, *(wall_microseconds(rival, sets) for rival in rivals))
+        report(title, *(wall_microseconds(candidate, sets) for candidate in candidates))
 
 
 def blocks(dtype: Any, step: int) -> None:

@@ -15,7 +15,7 @@ import numpy as np
 from cutlass_ops.benchmarks.shape import Shape
 from cutlass_ops.kernels.program import Planner
 from cutlass_ops.planning.planners import planner_for
-from cutlass_ops.planning.tuning_harness import scratch_track
+from cutlass_ops.planning.tuning_harness import scratch_harness
 from cutlass_ops.problems.jobs import Problem
 from cutlass_ops.runtime.device import current_device
 from cutlass_ops.runtime.jit import kernel_cache
@@ -95,9 +95,9 @@ def main() -> None:
     with options.output.open("w") as output:
         for (shape, fused), problem, planner, field in zip(drawn, problems, planners, fields, strict=True):
             calls = int(np.clip(MICROSECONDS_PER_SAMPLE / min(field.values()), 1, 24))
-            with scratch_track(problem, planner, device) as track:
-                track.prepare(list(field), lambda done, total: None)
-                medians = map(statistics.median, zip(*track.race(list(field), calls, ROUNDS), strict=True))
+            with scratch_harness(problem, planner, device) as harness:
+                harness.prepare(list(field), lambda done, total: None)
+                medians = map(statistics.median, zip(*harness.measure(list(field), calls, ROUNDS), strict=True))
             timings = [[*choice, round(time, 3)] for choice, time in zip(field, medians, strict=True)]
             line = {"gpu": vars(device.gpu), "shape": vars(shape), "fused": fused, "timings": timings}
             print(json.dumps(line), file=output, flush=True)

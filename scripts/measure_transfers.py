@@ -21,12 +21,12 @@ def milliseconds(run: Callable[[], np.ndarray]) -> float:
 def measure(side: int) -> None:
     random = np.random.default_rng(0)
     a, b = (random.random((side, side), np.float32) for _ in range(2))
-    rivals = lambda: co.gemm(a, b), lambda: (cp.asarray(a) @ cp.asarray(b)).get()
+    candidates = lambda: co.gemm(a, b), lambda: (cp.asarray(a) @ cp.asarray(b)).get()
     rows = random.integers(side, size=16)
-    for run in rivals:
+    for run in candidates:
         np.testing.assert_allclose(run()[rows], a[rows].astype(np.float64) @ b, rtol=1e-4)
     time.sleep(0.2)  # numpy's threads spin for a while
-    rounds = [list(map(milliseconds, rivals)) for _ in range(_ROUNDS)]
+    rounds = [list(map(milliseconds, candidates)) for _ in range(_ROUNDS)]
     ours, theirs = map(statistics.median, zip(*rounds, strict=True))
     print(f"{side:5}^3 {ours:8.2f} ms, CuPy {theirs:8.2f} ms, {theirs / ours:.2f}x")
 

@@ -87,22 +87,25 @@ class LayerContest:
         return bool(near_exact and (result - self.peer(x, w, y)).abs().max() <= typical / 4)
 
 
-def race(layer: Layer, dtype: str, hint: Hint | None) -> Result:
+def benchmark(layer: Layer, dtype: str, hint: Hint | None) -> Result:
     with failures_explained(layer, dtype):
-        contest = LayerContest(layer, dtype, hint)
-        with contest.cudnn_at_its_best():
-            is_right, sets = contest.is_right(), contest.sets
-            rivals = {"ours": lambda i: contest.ours(*sets[i]), "peer": lambda i: contest.peer(*sets[i])}
-            ours, peer = gpu_microseconds(rivals, len(sets)).values()
+        comparison = LayerContest(layer, dtype, hint)
+        with comparison.cudnn_at_its_best():
+            is_right, sets = comparison.is_right(), comparison.sets
+            candidates = {"ours": lambda i: comparison.ours(*sets[i]), "peer": lambda i: comparison.peer(*sets[i])}
+            ours, peer = gpu_microseconds(candidates, len(sets)).values()
     x, w, y = sets[0]
-    plan = contest.ours(x, w, y, run=explain)
-    aligned = layer.is_aligned(contest.item_size)
+    plan = comparison.ours(x, w, y, run=explain)
+    aligned = layer.is_aligned(comparison.item_size)
     return Result(layer, aligned, ours, peer, is_right, str(plan.tile), plan.split_k, str(plan.chosen_by))
 
 
 def host_microseconds(dtype: str) -> dict[str, float]:
     """Host time of a warm call that allocates its result, on arrays whose addresses change every time."""
-    contest = LayerContest(Layer.square(1, 14, 64, 64, 3), dtype)
-    rivals = {"ours": lambda x, w: conv2d(x, w, padding=1), "torch": lambda x, w: functional.conv2d(x, w, padding=1)}
-    with contest.cudnn_at_its_best():
-        return median_host_microseconds(rivals, [(x, w) for x, w, _ in contest.sets] * 6)
+    comparison = LayerContest(Layer.square(1, 14, 64, 64, 3), dtype)
+    candidates = {
+        "ours": lambda x, w: conv2d(x, w, padding=1),
+        "torch": lambda x, w: functional.conv2d(x, w, padding=1),
+    }
+    with comparison.cudnn_at_its_best():
+        return median_host_microseconds(candidates, [(x, w) for x, w, _ in comparison.sets] * 6)

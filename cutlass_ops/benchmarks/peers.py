@@ -25,7 +25,7 @@ def _settings(library: str, allow_tf32: bool) -> Iterator[None]:
         cuda.matmul.allow_tf32 = before[1]
 
 
-class Contest:
+class GemmComparison:
     """`keywords` make gemm do what `peer` does."""
 
     def __init__(self, name: str) -> None:

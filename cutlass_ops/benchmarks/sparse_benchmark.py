@@ -49,11 +49,11 @@ def installed_packages() -> dict[str, Any]:
     return packages
 
 
-def _whole_microseconds(rivals: dict[str, Work]) -> dict[str, float]:
+def _whole_microseconds(candidates: dict[str, Work]) -> dict[str, float]:
     """Of calls one after another, until the GPU has finished."""
-    times: dict[str, list[float]] = {name: [] for name in rivals}
+    times: dict[str, list[float]] = {name: [] for name in candidates}
     for _ in range(_ROUNDS):
-        for name, work in rivals.items():
+        for name, work in candidates.items():
             work(), torch.cuda.synchronize()
             start = time.perf_counter()
             for _ in range(_CALLS):
@@ -79,7 +79,7 @@ def _peak_mebibytes(work: Work) -> float:
     return (torch.cuda.max_memory_allocated() - before) / 2**20
 
 
-class Contest:
+class SparseBenchmark:
     def __init__(self, voxels: Voxels, dtype: str, packages: dict[str, Any]) -> None:
         self._voxels, self._dtype, self._packages = voxels, getattr(torch, dtype), packages
         self._indices, self._batch_size = torch.as_tensor(voxels.indices, device="cuda"), voxels.batch_size

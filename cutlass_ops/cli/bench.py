@@ -75,14 +75,14 @@ def run(options: argparse.Namespace) -> int:
     from ..benchmarks import conv_benchmark, gemm_benchmark
 
     of_layers = isinstance(chosen[0], Layer)
-    judge: Any = conv_benchmark if of_layers else gemm_benchmark
+    suite: Any = conv_benchmark if of_layers else gemm_benchmark
 
     for shape in chosen if options.tune else ():
         tune_shape(shape, options.dtype, hint, current_device())
     console = Console(stderr=True)
     progress = track(chosen, "timing", console=console, transient=True, disable=not console.is_terminal)
-    found = [judge.race(shape, options.dtype, hint) for shape in progress]
-    host = judge.host_microseconds(options.dtype)
+    found = [suite.benchmark(shape, options.dtype, hint) for shape in progress]
+    host = suite.host_microseconds(options.dtype)
 
     print(f"{title}\n\n{results.as_text(found)}")
     call = "conv2d" if of_layers else "a @ b"

@@ -23,13 +23,13 @@ def chosen_voxels(options: argparse.Namespace) -> Voxels:
 
 
 def run(options: argparse.Namespace, voxels: Voxels, title: str, context: dict[str, Any]) -> int:
-    from ..benchmarks.sparse_benchmark import OURS, Contest, installed_packages
+    from ..benchmarks.sparse_benchmark import OURS, SparseBenchmark, installed_packages
 
     packages = installed_packages()
     if options.dtype == "bfloat16":
         packages.pop("spconv", None)  # it has no such kernels
     with autotune() if options.tune else contextlib.nullcontext():
-        rows = list(Contest(voxels, options.dtype, packages).rows())
+        rows = list(SparseBenchmark(voxels, options.dtype, packages).rows())
     headings = f"{len(voxels.indices)} voxels, 3x3x3", *packages, "best peer / ours", "result"
     cells = [
         (

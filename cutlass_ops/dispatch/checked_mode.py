@@ -87,10 +87,10 @@ class Inspection:
 
     def check_launches(self, launches: Sequence[Launch], addresses: Sequence[int]) -> None:
         for launch in launches:
-            for _, hole in (hole for argument in launch.arguments for hole in argument.holes):
-                pointer = hole.address if isinstance(hole, MappedTensor) else hole
+            for _, patch in (patch for argument in launch.arguments for patch in argument.patched):
+                pointer = patch.address if isinstance(patch, MappedTensor) else patch
                 if isinstance(pointer, Address):
-                    reach = range(hole.tensor_map.span) if isinstance(hole, MappedTensor) else pointer.reach
+                    reach = range(patch.tensor_map.span) if isinstance(patch, MappedTensor) else pointer.reach
                     touched = _shifted(reach, addresses[pointer.slot] + pointer.offset)
                     self._require(pointer.slot, touched, f"the kernel {launch.kernel.name}")
 

@@ -15,17 +15,17 @@ if TYPE_CHECKING:
     from .warm_calls import WarmCall
     from .warm_lists import WarmLists
 
-Taker = Callable[[Callable[..., Any], Arguments, Arguments], Any]
+DispatchHook = Callable[[Callable[..., Any], Arguments, Arguments], Any]
 """Given a public function, its arrays and its other keywords, it returns the result, or NotImplemented."""
 
-takers: dict[str, Taker] = {}
-"""By the name that frontends give as their `integration`. The package fills it."""
+hooks: dict[str, DispatchHook] = {}
+"""Dispatch hooks, keyed by the name that a frontend gives as its `integration`. The package fills it."""
 
 Shortcut = Callable[[Sequence[Any], tuple[Any, ...], Sequence[complex], int | None], Any]
-"""Does a taker's work for one signature, given a call's arrays, options and scalars, and its result's rows."""
+"""Does a hook's work for one signature, given a call's arrays, options and scalars, and its result's rows."""
 
 shortcut_makers: dict[str, Callable[[Op, Sequence[Any], Arguments], Shortcut | None]] = {}
-"""By the same names. One is shown a call that its taker has taken."""
+"""Builders of shortcuts, keyed by integration name. Each runs once for a call signature that its hook has taken."""
 
 Varying = tuple[Hashable, Rows]
 """For a call that stays warm while its numbers of rows change: what stands for its options in the key, and the rows."""
@@ -110,7 +110,7 @@ def recording() -> Iterator[list[RecordedCall | None]]:
 
 def trace(function: Callable[..., Any], arrays: Arguments, keywords: Arguments) -> Any:
     """For a call that `is_traced`."""
-    return takers[TRACER](function, arrays, keywords)
+    return hooks[TRACER](function, arrays, keywords)
 
 
 def call(
@@ -154,19 +154,19 @@ def _remember(known: dict[Hashable, Any], key: Hashable | None, decision: Any) -
         known[key] = decision
 
 
-def _takers_for(op: Op, arrays: Sequence[Any]) -> list[str]:
+def _hooks_for(op: Op, arrays: Sequence[Any]) -> list[str]:
     given = ((name, array) for name, array in zip(op.arrays, arrays, strict=True) if array is not None)
     integrations = {frontend_of(array, name).integration for name, array in given}
-    return [name for name in takers if name in integrations]
+    return [name for name in hooks if name in integrations]
 
 
 def _full_call(
     op: Op, arrays: Sequence[Any], options: tuple[Any, ...], scalars: Sequence[complex], stream: Any, key: Hashable
 ) -> "tuple[Any, WarmCall | None]":
     known = _thread.taken_calls.get(key)
-    for name in (known,) if known else _takers_for(op, arrays):
+    for name in (known,) if known else _hooks_for(op, arrays):
         given, keywords = op.arguments(arrays, options, scalars, stream)
-        if (result := takers[name](op.function, given, keywords)) is not NotImplemented:
+        if (result := hooks[name](op.function, given, keywords)) is not NotImplemented:
             if key and not known:
                 _remember(_thread.taken_calls, key, name)
                 if name in shortcut_makers:
@@ -177,7 +177,7 @@ def _full_call(
 
     operands = Operands(op, arrays)
     lowered = op.lower(operands.specs(), *options)
-    if op.cutting and not operands.buffers:
+    if op.partition_rule and not operands.buffers:
         _, keywords = op.arguments(arrays, options, scalars, stream)
         if (result := host_panels.in_panels(operands, lowered, keywords)) is not NotImplemented:
             return result, None

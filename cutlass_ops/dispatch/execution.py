@@ -32,7 +32,7 @@ from . import backend, device_reference, index_checks
 from .checked_mode import BAND_BYTES, Inspection, is_checking
 from .op import IndexCheck, Lowered
 from .operands import Operands
-from .warm_calls import Home, ScreenedCall, WarmCall
+from .warm_calls import DeviceContext, ScreenedCall, WarmCall
 
 _MOST_PLANS = 1024
 
@@ -189,7 +189,9 @@ class _DeviceCall:
             if operands.need_waiting:
                 streams.synchronise(stream)
         if self._native and stream != current:
-            results = Home(self._native, self._device).handed_back(results, self._given_stream, operands.arrays)
+            results = DeviceContext(self._native, self._device).handed_back(
+                results, self._given_stream, operands.arrays
+            )
         is_final = not (observers or (capturing and wants_tuning))
         return operands.returned(results), self._warm(plan, launcher) if plan and launcher and is_final else None
 
@@ -256,7 +258,7 @@ class _DeviceCall:
         if any(operand.overlaps_out for operand in problem.inputs):
             return None
         kind = ScreenedCall if _checks_indices(self._lowered, operands) else WarmCall
-        return kind(Home(self._native, self._device), operands, plan, launcher, self._lowered)
+        return kind(DeviceContext(self._native, self._device), operands, plan, launcher, self._lowered)
 
 
 def execute(

@@ -43,13 +43,13 @@ def _regrouped(named: Iterable[tuple[str, Any]]) -> Arguments:
     return singles | {name: own for name, own in lists.items() if any(array is not None for array in own)}
 
 
-class Cutting(NamedTuple):
+class PartitionRule(NamedTuple):
     """How an op's call falls into independent pieces."""
 
     labels: Callable[[dict[str, int]], Labels]
     """Given each array's rank, names its axes. Axes of one name are cut alike, and pieces along SUMMED add up."""
     gemm: Callable[..., Any]
-    """Which applies the epilogue to such a sum."""
+    """The product function that applies the epilogue after the partial sums are added."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,7 +68,7 @@ class Op:
     """Whether each element of `c` is read before anything is written to the same element of `out`."""
     derived: str | None = None
     """The array that is no argument, but comes with an option."""
-    cutting: Cutting | None = None
+    partition_rule: PartitionRule | None = None
 
     @classmethod
     def of_inputs(cls, function: Callable[..., Any], *arrays: str) -> "Op":

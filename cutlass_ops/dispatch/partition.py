@@ -17,11 +17,11 @@ class Partition:
     """`axes` has a label for each axis of each array and of "out", or None where all pieces take all of it."""
 
     def __init__(self, op: Op, specs: Sequence[ArraySpec | None], lowered: Lowered) -> None:
-        assert op.cutting
+        assert op.partition_rule
         assert isinstance(lowered.problem, Work)
         (self.result,), job = lowered.results, lowered.problem
         self.specs = {name: spec for name, spec in zip(op.arrays, (*specs[:-1], self.result), strict=True) if spec}
-        labels = op.cutting.labels({name: len(spec.shape) for name, spec in self.specs.items()})
+        labels = op.partition_rule.labels({name: len(spec.shape) for name, spec in self.specs.items()})
         sides = {name: list(zip(labels[name], spec.shape, strict=True)) for name, spec in self.specs.items()}
         factors = [side for name in op.arrays[:2] for side in sides[name] if side[0] == SUMMED]
         self.extents = {label: extent for label, extent in (*sides["out"], *factors) if label}

@@ -15,7 +15,7 @@ from .op import Lowered
 from .operands import Operands
 
 
-class Home:
+class DeviceContext:
     """The native library and the GPU that all of a call's arrays belong to."""
 
     def __init__(self, frontend: NativeFrontend, device: Device) -> None:
@@ -49,12 +49,14 @@ class Home:
 class WarmCall:
     """For device arrays that all belong to one native library. It belongs to one thread."""
 
-    def __init__(self, home: Home, operands: Operands, plan: Plan, launcher: Launcher, lowered: Lowered) -> None:
-        self.home, self.plan, self._launch = home, plan, launcher.launch
-        self._new_results = [home.frontend.allocator(spec, home.device.ordinal) for spec in lowered.results]
+    def __init__(
+        self, context: DeviceContext, operands: Operands, plan: Plan, launcher: Launcher, lowered: Lowered
+    ) -> None:
+        self.context, self.plan, self._launch = context, plan, launcher.launch
+        self._new_results = [context.frontend.allocator(spec, context.device.ordinal) for spec in lowered.results]
         self._results, self.serves_any_rows = lowered.results, lowered.problem.serves_any_rows
         self._footprints = operands.footprints
-        self._new_scratch = home.scratch_allocator(plan.scratch_bytes) if plan.scratch_bytes else None
+        self._new_scratch = context.scratch_allocator(plan.scratch_bytes) if plan.scratch_bytes else None
         self._outputs = [(slot, operands.names[slot]) for slot in operands.outputs]
         self._is_listed = operands.op.listed_outputs is not None
         self._overlap_tests = [] if self._is_listed else self._footprints.quick_tests()
@@ -71,8 +73,8 @@ class WarmCall:
 
         `rows` are those of a new result, if they vary.
         """
-        if stream is not None and not self.home.is_on(stream):
-            return self.home.run_on(stream, lambda: self.run(arrays, addresses, scalars, None, rows), arrays)
+        if stream is not None and not self.context.is_on(stream):
+            return self.context.run_on(stream, lambda: self.run(arrays, addresses, scalars, None, rows), arrays)
 
         if self._is_listed:
             if self._footprints.overlapping_slots(addresses) or self._footprints.outputs_sharing_memory(addresses):
@@ -87,17 +89,17 @@ class WarmCall:
                 distance = addresses[slot] - addresses[-1]
                 if low < distance < high and distance != harmless:
                     return None
-            self.home.frontend.before_write(out, "out")
+            self.context.frontend.before_write(out, "out")
         if self._new_scratch:
             _scratch, address = self._new_scratch()  # held until the launches are queued
             addresses.append(address)
-        self._launch(addresses, scalars, self.home.current_stream())
+        self._launch(addresses, scalars, self.context.current_stream())
         return out
 
     def _resize(self, rows: int) -> None:
         (_, columns), strides, dtype, item_size, _, _ = self._results[0]
         self._results = (ArraySpec((rows, columns), strides, dtype, item_size),)
-        self._new_results = [self.home.frontend.allocator(self._results[0], self.home.device.ordinal)]
+        self._new_results = [self.context.frontend.allocator(self._results[0], self.context.device.ordinal)]
 
     def _listed_outputs(self, arrays: Sequence[Any], addresses: list[int]) -> Any:
         outputs = []
@@ -105,7 +107,7 @@ class WarmCall:
             if (out := arrays[slot]) is None:
                 out, addresses[slot] = new_result()
             else:
-                self.home.frontend.before_write(out, name)
+                self.context.frontend.before_write(out, name)
             outputs.append(out)
         return outputs
 
@@ -113,11 +115,13 @@ class WarmCall:
 class ScreenedCall(WarmCall):
     """Has the GPU look for a bad index, which is quicker than reading them all back."""
 
-    def __init__(self, home: Home, operands: Operands, plan: Plan, launcher: Launcher, lowered: Lowered) -> None:
-        super().__init__(home, operands, plan, launcher, lowered)
-        program = screen_program(lowered.problem, home.device.gpu)
-        self._screen, self._zeroed_bytes = Launcher(program.launches, home.device, ()).launch, program.scratch_bytes
-        self._new_zeroed = home.scratch_allocator(self._zeroed_bytes)
+    def __init__(
+        self, context: DeviceContext, operands: Operands, plan: Plan, launcher: Launcher, lowered: Lowered
+    ) -> None:
+        super().__init__(context, operands, plan, launcher, lowered)
+        program = screen_program(lowered.problem, context.device.gpu)
+        self._screen, self._zeroed_bytes = Launcher(program.launches, context.device, ()).launch, program.scratch_bytes
+        self._new_zeroed = context.scratch_allocator(self._zeroed_bytes)
 
     def run(
         self,
@@ -128,9 +132,9 @@ class ScreenedCall(WarmCall):
         rows: int | None = None,
     ) -> Any:
         """Returns None also if an index is bad."""
-        if stream is not None and not self.home.is_on(stream):
+        if stream is not None and not self.context.is_on(stream):
             return super().run(arrays, addresses, scalars, stream, rows)  # which comes back here, on that stream
-        with self.home.device.active():
+        with self.context.device.active():
             verdict = self._start_screen(addresses)
             if arrays[-1] is not None:
                 return None if verdict.read(Found()).is_bad else super().run(arrays, addresses, scalars, None, rows)
@@ -139,12 +143,12 @@ class ScreenedCall(WarmCall):
             return None if verdict.read(Found()).is_bad else result
 
     def _start_screen(self, addresses: list[int]) -> mailbox.Mailbox:
-        stream, zeroed = self.home.current_stream(), 0
+        stream, zeroed = self.context.current_stream(), 0
         refuse_under_capture(stream)
         if self._zeroed_bytes:
             _owner, zeroed = self._new_zeroed()
             memory.fill(zeroed, 0, self._zeroed_bytes, stream)
-        verdict = mailbox.borrow(self.home.device)
+        verdict = mailbox.borrow(self.context.device)
         self._screen([*addresses, verdict.address, zeroed], (), stream)
         verdict.seal(stream)
         return verdict

@@ -18,16 +18,16 @@ from ..frontends.registry import frontend_of
 from ..kernels.common.groups import MEMBER_ALIGNMENT
 from ..kernels.product_launches import SCHEDULE_ARGUMENT, ListLaunch
 from ..planning.grouped.listed import can_share, oriented
-from ..planning.grouped.member_layouts import kind_of, looks_of
+from ..planning.grouped.member_layouts import kind_of, layouts_of
 from ..problems.arrays import ArraySpec
 from ..problems.groups import typical_sizes
 from ..problems.jobs import Problem, Sizes
-from ..runtime.arguments import Address, Argument, Hole, MappedTensor, Scalar
+from ..runtime.arguments import Address, Argument, MappedTensor, PatchedArgument, Scalar
 from ..runtime.launch import Launcher
 from .op import Op
 from .operands import Operands
 from .overlaps import have_same_elements, overlapping, sharing_memory
-from .warm_calls import Home, WarmCall
+from .warm_calls import DeviceContext, WarmCall
 
 _MOST_MEMBERS, _MOST_LISTS = 1 << 14, 256
 _ANY_ADDRESS = 1 << 12
@@ -67,7 +67,7 @@ def _member(op: Op, arrays: list[Any], options: tuple[Any, ...]) -> _Member:
     if 0 in result.shape:
         traits = None
     elif can_share(problem) and all(operand.element_alignment >= operand.dtype.size for operand in problem.inputs):
-        traits = _token(frontend, device, kind_of(problem), looks_of(problem))
+        traits = _token(frontend, device, kind_of(problem), layouts_of(problem))
     else:
         raise LookupError
     spans = np.array([(spec.span.start, spec.span.stop) if spec else (0, 0) for spec in specs], np.int64).tobytes()
@@ -75,45 +75,45 @@ def _member(op: Op, arrays: list[Any], options: tuple[Any, ...]) -> _Member:
     return _Member(problem, problem.sizes, traits, result, frontend.allocator(result, device), spans, is_like_out)
 
 
-def _address_in(hole: Hole) -> Address:
-    address = hole.address if isinstance(hole, MappedTensor) else hole
+def _address_in(patch: PatchedArgument) -> Address:
+    address = patch.address if isinstance(patch, MappedTensor) else patch
     assert isinstance(address, Address), "a member has no scalars"
     return address
 
 
 def _with_scalars_only(argument: Argument) -> Argument:
-    return replace(argument, holes=tuple(hole for hole in argument.holes if isinstance(hole[1], Scalar)))
+    return replace(argument, patched=tuple(patch for patch in argument.patched if isinstance(patch[1], Scalar)))
 
 
 class _WarmList:
     """One kernel, whose table is written anew for every call."""
 
-    def __init__(self, home: Home, launch: ListLaunch, lead: _Member) -> None:
-        self.home, self._table = home, launch.table
+    def __init__(self, context: DeviceContext, launch: ListLaunch, lead: _Member) -> None:
+        self.context, self._table = context, launch.table
         self._entry_of = functools.lru_cache(_MOST_MEMBERS)(self._entry)
         blank = replace(launch, arguments=tuple(map(_with_scalars_only, launch.arguments)))
-        self._launcher = Launcher([blank], home.device, ())
+        self._launcher = Launcher([blank], context.device, ())
         schedule, entry = self._launcher.packed(SCHEDULE_ARGUMENT), self._table.entry(lead.problem)
         self._count = np.frombuffer(schedule, np.int32, count=1)
         self._entries = np.frombuffer(schedule, np.int64, offset=MEMBER_ALIGNMENT).reshape(launch.capacity, -1)
-        self._words, self._slots = np.array([(at // 8, _address_in(hole).slot) for at, hole in entry.holes]).T
+        self._words, self._slots = np.array([(at // 8, _address_in(patch).slot) for at, patch in entry.patched]).T
 
     def _entry(self, member: _Member) -> bytes:
         """Its pointers hold only what must be added to the arrays' addresses."""
         entry = self._table.entry(member.problem)
         data = bytearray(entry.data)
-        for offset, hole in entry.holes:
-            if isinstance(hole, MappedTensor):
-                with self.home.device.active():
-                    encoded = hole.tensor_map.encode(_ANY_ADDRESS)
+        for offset, patch in entry.patched:
+            if isinstance(patch, MappedTensor):
+                with self.context.device.active():
+                    encoded = patch.tensor_map.encode(_ANY_ADDRESS)
                 data[offset : offset + len(encoded)] = encoded
-            struct.pack_into("q", data, offset, _address_in(hole).offset)
+            struct.pack_into("q", data, offset, _address_in(patch).offset)
         return bytes(data)
 
     def launch(self, members: list[_Member], addresses: np.ndarray, scalars: Sequence[complex]) -> None:
         entries = np.frombuffer(bytearray().join(map(self._entry_of, members)), np.int64).reshape(len(members), -1)
         entries[:, self._words] += addresses[:, self._slots]
-        capacity, stream = len(self._entries), self.home.current_stream()
+        capacity, stream = len(self._entries), self.context.current_stream()
         for start in range(0, len(entries), capacity):
             own = entries[start : start + capacity]
             self._count[0], self._entries[: len(own)] = len(own), own
@@ -156,7 +156,7 @@ class ListCall:
             del self._lists[next(iter(self._lists))]
         first, *others = warm.plan.launches
         if isinstance(first, ListLaunch) and all(getattr(other, "table", None) is first.table for other in others):
-            self._lists[self._key] = _WarmList(warm.home, first, self._lineup.working[0])
+            self._lists[self._key] = _WarmList(warm.context, first, self._lineup.working[0])
         else:
             self._lists[self._key] = None
 
@@ -165,15 +165,15 @@ class ListCall:
         warm, lineup, addresses = self._lists.get(self._key), self._lineup, self._addresses
         if warm is None:
             return None
-        if stream is not None and not warm.home.is_on(stream):
-            return warm.home.run_on(stream, lambda: self.run(op, outs, scalars, None), outs or ())
+        if stream is not None and not warm.context.is_on(stream):
+            return warm.context.run_on(stream, lambda: self.run(op, outs, scalars, None), outs or ())
         if outs is None:
-            outs, addresses[:, -1] = warm.home.frontend.allocate_all(lineup.allocators, warm.home.device.ordinal)
+            outs, addresses[:, -1] = warm.context.frontend.allocate_all(lineup.allocators, warm.context.device.ordinal)
         elif lineup.overlaps(addresses, op.arrays.index("c")):
             return None
         else:
             for out in outs:
-                warm.home.frontend.before_write(out, "out")
+                warm.context.frontend.before_write(out, "out")
         warm.launch(lineup.working, addresses[lineup.rows], scalars)
         return list(outs)
 

@@ -19,7 +19,7 @@ _MODULES = {"dask": "dask", "torch": "torch.calls"}
 
 def _first_call(name: str, function: Callable[..., Any], arrays: Arguments, keywords: Arguments) -> Any:
     module = importlib.import_module(f".{_MODULES[name]}", __name__)
-    dispatcher.takers[name] = module.take_over
+    dispatcher.hooks[name] = module.take_over
     if hasattr(module, "shortcut"):
         dispatcher.shortcut_makers[name] = module.shortcut
     return module.take_over(function, arrays, keywords)
@@ -39,5 +39,5 @@ def _register_operators(torch: Any) -> None:
 
 def register() -> None:
     DeviceArray._product = gemm
-    dispatcher.takers.update({name: functools.partial(_first_call, name) for name in _MODULES}, **{TRACER: _traced})
+    dispatcher.hooks.update({name: functools.partial(_first_call, name) for name in _MODULES}, **{TRACER: _traced})
     wrapt.register_post_import_hook(_register_operators, "torch")

@@ -160,7 +160,7 @@ class _Graph:
 
 
 def take_over(function: Callable[..., Any], arrays: Arguments, keywords: Arguments) -> Any:
-    if (call := dispatcher.intercept(function, **arrays, **keywords)).op.cutting is None:
+    if (call := dispatcher.intercept(function, **arrays, **keywords)).op.partition_rule is None:
         return NotImplemented
     if "out" in arrays or keywords["stream"] is not None:
         raise ValueError("a call with Dask arrays only builds a graph, so it takes neither out= nor stream=")

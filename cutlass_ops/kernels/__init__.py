@@ -1,1 +1,1 @@
-"""Kernel families, and the planning that turns some Work and a choice of tile into a Program of launches."""
+"""The device code, and the Python that instantiates it and packs its arguments."""

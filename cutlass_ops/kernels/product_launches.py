@@ -16,7 +16,7 @@ from .common.epilogue import bytes_moved, pack_epilogue
 from .common.groups import ListedProblem, Table
 from .common.mapped_rows import MappedRows, Paired
 from .common.schedule import Cluster, schedule
-from .method import Target
+from .family import Target
 from .program import Program
 
 SCHEDULE_ARGUMENT = 2

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from ..dispatch import dispatcher
-from ..dispatch.op import SUMMED, Cutting, Labels, Op
+from ..dispatch.op import SUMMED, Labels, Op, PartitionRule
 from ..tuning.hints import Hint
 from . import conv_lowering as lowering
 from .conv_geometry import LAYOUTS, plain
@@ -56,7 +56,9 @@ def _labels(ranks: dict[str, int]) -> Labels:
 
 def _op(function: Callable[..., Any], arrays: tuple[str, ...], lower: Callable[..., Any], *own: str) -> Op:
     """`own` names the options before the shared ones. The number of axes is no argument, and has an empty name."""
-    return Op(function, arrays, lower, ("alpha", "beta", *own, *_SHARED_OPTIONS), cutting=Cutting(_labels, gemm))
+    return Op(
+        function, arrays, lower, ("alpha", "beta", *own, *_SHARED_OPTIONS), partition_rule=PartitionRule(_labels, gemm)
+    )
 
 
 def _convolution(axes: int) -> Callable[..., Any]:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from ..dispatch import dispatcher
-from ..dispatch.op import SUMMED, Cutting, Labels, Lowered, Op
+from ..dispatch.op import SUMMED, Labels, Lowered, Op, PartitionRule
 from ..problems.arrays import ArraySpec, Operand
 from ..problems.epilogue import Epilogue, Scalars
 from ..problems.jobs import Problem
@@ -145,4 +145,4 @@ def _labels(ranks: dict[str, int]) -> Labels:
     return {name: tuple(own.get(name, [*batch, *m, *n])[::-1][:rank][::-1]) for name, rank in ranks.items()}
 
 
-_GEMM = Op(gemm, ARRAYS, lower, KEYWORDS, cutting=Cutting(_labels, gemm))
+_GEMM = Op(gemm, ARRAYS, lower, KEYWORDS, partition_rule=PartitionRule(_labels, gemm))

@@ -16,7 +16,7 @@ from ..tuning.choice import Choice
 from ..tuning.hints import Hint
 from ..tuning.selector import Request, Selection
 from .planners import planner_for, program_without_product
-from .tuning_harness import scratch_track
+from .tuning_harness import scratch_harness
 
 
 @dataclass(frozen=True)
@@ -34,8 +34,8 @@ class Plan:
 
 def _measure(problem: Job, planner: Planner, device: Device, hint: Hint | None) -> list[tuple[Choice, float]]:
     try:
-        with scratch_track(problem, planner, device) as track:
-            return profiler.measure(planner, track, hint)
+        with scratch_harness(problem, planner, device) as harness:
+            return profiler.measure(planner, harness, hint)
     except OutOfMemoryError as error:
         warnings.warn(f"{problem.sizes} was not tuned: {error}", RuntimeWarning, stacklevel=2)
         return []

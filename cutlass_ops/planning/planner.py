@@ -17,11 +17,11 @@ from ..problems.gpu import Gpu
 from ..problems.jobs import Problem, Sizes
 from ..tuning.choice import Choice
 from . import panels, rewriting
-from .methods import Methods, OnMethods
+from .families import Families, ProductPlanner
 from .panels import Extents
 
 
-class GemmPlanner(OnMethods):
+class GemmPlanner(ProductPlanner):
     """Its choices, kind and sizes are those of the first panel, as a family sees it."""
 
     def __init__(self, problem: Problem, gpu: Gpu) -> None:
@@ -32,12 +32,12 @@ class GemmPlanner(OnMethods):
         super().__init__(rehearse(self._extents)[1])
         self._panel_count = math.prod(problem.out.shape[:-4]) * self._extents.count_in(Extents.of(part))
 
-    def _rehearse(self, part: Problem, extents: Extents) -> tuple[int, Methods]:
-        """The scratch memory that panels of these extents need besides split-K, and the first one's methods."""
+    def _rehearse(self, part: Problem, extents: Extents) -> tuple[int, Families]:
+        """The scratch memory that panels of these extents need besides split-K, and the first one's families."""
         rehearsal, found = Program(self._gpu), []
 
         def multiply(program: Program, panel: Problem) -> None:
-            found.append(Methods(panel, self._gpu))
+            found.append(Families(panel, self._gpu))
             found[0].add_most_copies(program)
 
         def first_slice(block: Problem) -> Iterator[Problem]:
@@ -48,10 +48,10 @@ class GemmPlanner(OnMethods):
         return rehearsal.scratch_bytes, found[0]
 
     def ranked(self, tile: str | None = None, split_k: int | None = None) -> Iterator[tuple[Choice, float]]:
-        return ((choice, self._panel_count * time) for choice, time in self._methods.ranked(tile, split_k))
+        return ((choice, self._panel_count * time) for choice, time in self._families.ranked(tile, split_k))
 
     def estimate(self, choices: Sequence[Choice], sizes: Sizes) -> np.ndarray:
-        return self._panel_count * self._methods.estimate(choices, sizes)
+        return self._panel_count * self._families.estimate(choices, sizes)
 
     def build(self, choice: Choice) -> Program:
         program = Program(self._gpu)
@@ -60,7 +60,7 @@ class GemmPlanner(OnMethods):
 
     def add(self, program: Program, choice: Choice) -> None:
         def multiply(program: Program, panel: Problem) -> None:
-            Methods(panel, self._gpu).add(program, choice)
+            Families(panel, self._gpu).add(program, choice)
 
         depth = self._extents.k
         slices, count = functools.partial(panels.slices, depth=depth), ceil_div(self._problem.sizes.k, depth)

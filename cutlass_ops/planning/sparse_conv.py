@@ -24,7 +24,7 @@ from ..problems.sparse_maps import SparseConvolution
 from ..tuning.choice import Choice
 from .conv.preparation import readable_tensor
 from .conv.products import filter_matrix
-from .methods import Methods, OnMethods
+from .families import Families, ProductPlanner
 from .rewriting import is_fusable
 
 _TYPICAL_SHARE_OF_TAPS = 0.5
@@ -111,14 +111,14 @@ def _products(program: Program, job: SparseConvolution, slices: int) -> Iterator
     return _weight_gradient(program, job, slices) if job.role is Role.GRAD_WEIGHT else _over_taps(program, job)
 
 
-class SparsePlanner(OnMethods):
+class SparsePlanner(ProductPlanner):
     """It chooses for the next power of two of rows, so that a changing number of them needs no new kernel."""
 
     def __init__(self, job: SparseConvolution, gpu: Gpu) -> None:
         self._job, self._gpu = job, gpu
         places = 1 << (job.layout.targets - 1).bit_length()
         rounded = replace(job, layout=job.layout._replace(targets=places))
-        super().__init__(Methods(next(_products(Program(gpu), rounded, 1)), gpu), f"sparse {job.role.value} ")
+        super().__init__(Families(next(_products(Program(gpu), rounded, 1)), gpu), f"sparse {job.role.value} ")
 
     def _slices(self) -> int:
         taps, outputs, inputs, places = self.sizes
@@ -138,5 +138,5 @@ class SparsePlanner(OnMethods):
     def build(self, choice: Choice) -> Program:
         program = Program(self._gpu)
         for product in _products(program, self._job, choice.split_k):
-            Methods(product, self._gpu).add(program, choice)
+            Families(product, self._gpu).add(program, choice)
         return program

@@ -1,4 +1,4 @@
-"""Scratch copies of a problem's operands, on which the profiler races its candidates."""
+"""Scratch copies of a problem's operands, on which the profiler times its candidates."""
 
 import contextlib
 import functools
@@ -65,7 +65,7 @@ def typical_indices(job: Job) -> dict[int, np.ndarray]:
     return indices
 
 
-class ScratchTrack:
+class ScratchHarness:
     """Each call gets the next of a ring of operand sets that is larger than L2, so it finds L2 cold."""
 
     def __init__(self, problem: Job, planner: Planner, device: Device, resources: contextlib.ExitStack) -> None:
@@ -129,7 +129,7 @@ class ScratchTrack:
         for choice, program in programs.items():
             self._launchers[choice] = Launcher(program.launches, self._device, self._addresses(0))
 
-    def race(self, choices: Sequence[Choice], calls: int, rounds: int) -> list[list[float]]:
+    def measure(self, choices: Sequence[Choice], calls: int, rounds: int) -> list[list[float]]:
         def work(choice: Choice) -> None:
             for turn in itertools.islice(self._turns, calls):
                 self._launchers[choice].launch(self._addresses(turn), _SCALARS, self._stream)
@@ -163,6 +163,6 @@ class ScratchTrack:
 
 
 @contextlib.contextmanager
-def scratch_track(problem: Job, planner: Planner, device: Device) -> Iterator[ScratchTrack]:
+def scratch_harness(problem: Job, planner: Planner, device: Device) -> Iterator[ScratchHarness]:
     with device.active(), streams.outside_any_capture(), contextlib.ExitStack() as resources:
-        yield ScratchTrack(problem, planner, device, resources)
+        yield ScratchHarness(problem, planner, device, resources)

@@ -1,4 +1,4 @@
-"""Kernel arguments, packed once, with holes for the values that change from call to call."""
+"""Kernel arguments, packed once, with the places of the values that each call patches in."""
 
 import ctypes
 from collections.abc import Iterable
@@ -40,39 +40,39 @@ class MappedTensor:
     tensor_map: TensorMap
 
 
-Hole = Address | Scalar | MappedTensor
+PatchedArgument = Address | Scalar | MappedTensor
 
 
 @dataclass(frozen=True)
 class Argument:
     data: bytes
-    holes: tuple[tuple[int, Hole], ...]
+    patched: tuple[tuple[int, PatchedArgument], ...]
     """Each with its offset into the data."""
 
 
 def joined(parts: Iterable[Argument], alignment: int = 1) -> Argument:
     """One after the other, as in an array or a struct, each padded to a multiple of `alignment`."""
-    data, holes = bytearray(), []
+    data, patched = bytearray(), []
     for part in parts:
-        holes += [(len(data) + offset, hole) for offset, hole in part.holes]
+        patched += [(len(data) + offset, patch) for offset, patch in part.patched]
         data += part.data + bytes(-len(part.data) % alignment)
-    return Argument(bytes(data), tuple(holes))
+    return Argument(bytes(data), tuple(patched))
 
 
 def pack(struct: type[Struct], **fields: Any) -> Argument:
-    """A field's value may be a number, a hole, or the packed Argument of a nested struct."""
+    """A field's value may be a number, a PatchedArgument, or the packed Argument of a nested struct."""
     packed = struct()
-    holes: list[tuple[int, Hole]] = []
+    patched: list[tuple[int, PatchedArgument]] = []
     for name, value in fields.items():
         offset = getattr(struct, name).offset
         if isinstance(value, Argument):
             assert len(value.data) <= getattr(struct, name).size
             ctypes.memmove(ctypes.addressof(packed) + offset, value.data, len(value.data))
-            holes += [(offset + inner, hole) for inner, hole in value.holes]
-        elif isinstance(value, Hole):
-            holes.append((offset, value))
+            patched += [(offset + inner, patch) for inner, patch in value.patched]
+        elif isinstance(value, PatchedArgument):
+            patched.append((offset, value))
         else:
             setattr(packed, name, value)
             if isinstance(value, int) and getattr(packed, name) != value:  # ctypes wraps silently
                 raise ValueError(f"the problem is too large: {struct.__name__}.{name} cannot hold {value}")
-    return Argument(bytes(packed), tuple(holes))
+    return Argument(bytes(packed), tuple(patched))

@@ -114,9 +114,9 @@ class Launcher:
         start = self._used + -(base + self._used) % _ARGUMENT_ALIGNMENT
         self._used = start + len(argument.data)
         ctypes.memmove(base + start, argument.data, len(argument.data))
-        for offset, hole in argument.holes:
+        for offset, patch in argument.patched:
             at = start + offset
-            match hole:
+            match patch:
                 case Address(slot, shift):
                     self._pointers.append((at // 8, slot, shift))
                 case Scalar(slot, wide=True):

@@ -18,7 +18,7 @@ from . import memory, pinned_pool, streams
 from .driver import call, cu
 from .threads import ThreadPool
 
-_SMALLEST_CONVEYED = 8 << 20
+_SMALLEST_STAGED = 8 << 20
 """Below this many bytes, the driver's own staging is quicker than waking the threads."""
 _SMALLEST_PIECE, _LARGEST_PIECE = 2 << 20, 4 << 20
 _THREADS, _SLOTS, _SLOTS_ON_THE_BUS = 8, pinned_pool.BUFFER_BYTES // _LARGEST_PIECE, 2
@@ -78,7 +78,7 @@ def _ring(space: np.ndarray, array: np.ndarray, stream: int) -> Iterator[Iterato
 
 
 def _space_for(array: np.ndarray) -> np.ndarray | None:
-    return None if array.nbytes < _SMALLEST_CONVEYED else pinned_pool.lease()
+    return None if array.nbytes < _SMALLEST_STAGED else pinned_pool.lease()
 
 
 def upload(target: int, array: np.ndarray, stream: int) -> None:

@@ -21,7 +21,7 @@ from ..problems.sparse_maps import capacity_for
 from ..runtime import device as devices
 from ..runtime import memory, streams
 from ..runtime.device import Device
-from .workplace import Held, MixedWorkplace, workplace
+from .program_runner import Held, MixedProgramRunner, runner_for
 
 _BOOL = dtypes.BY_NAME["bool"]
 
@@ -111,81 +111,81 @@ class DeviceStore:
         self._memory = DeviceArray((self._spec.offsets[-1],), dtypes.int8, device.ordinal)
         self._address, self._readers = self._memory._address, self._memory._storage.readers
         self._is_in_a_graph = False
-        with self._changing(Operands(Op.of_inputs(type(self), "memory"), [self._memory])) as place:
-            place.run(programs.clearing, (self._spec,), [self._address])
+        with self._changing(Operands(Op.of_inputs(type(self), "memory"), [self._memory])) as runner:
+            runner.run(programs.clearing, (self._spec,), [self._address])
 
-    def _workplace(self, operands: Operands) -> contextlib.AbstractContextManager[MixedWorkplace]:
+    def _runner_for(self, operands: Operands) -> contextlib.AbstractContextManager[MixedProgramRunner]:
         if operands.device not in (None, self._device.ordinal):
             raise ValueError(f"the table is on GPU {self._device.ordinal}, but the arrays are on GPU {operands.device}")
-        return workplace(operands, self._device)
+        return runner_for(operands, self._device)
 
     @contextlib.contextmanager
-    def _changing(self, operands: Operands) -> Iterator[MixedWorkplace]:
-        with self._workplace(operands) as place:
-            place.refuse_capture("a change to a hash table")
+    def _changing(self, operands: Operands) -> Iterator[MixedProgramRunner]:
+        with self._runner_for(operands) as runner:
+            runner.refuse_capture("a change to a hash table")
             if self._is_in_a_graph:  # which any stream may be replaying
                 self._device.synchronise()
-            self._readers.precede(place.stream)
-            yield place
-            streams.synchronise(place.stream)
+            self._readers.precede(runner.stream)
+            yield runner
+            streams.synchronise(runner.stream)
 
-    def _write(self, place: MixedWorkplace, keys: Held, is_missing: int | None = None) -> None:
-        values = place.given(1)
+    def _write(self, runner: MixedProgramRunner, keys: Held, is_missing: int | None = None) -> None:
+        values = runner.given(1)
         facts = self._spec, _rows(keys), _rows(values), is_missing is not None
         addresses = self._address, keys.address, values.address, is_missing or 0
-        place.run(programs.writing, facts, addresses, keys.spec.shape[0], self.size)
+        runner.run(programs.writing, facts, addresses, keys.spec.shape[0], self.size)
 
     def insert(self, operands: Operands) -> None:
-        with self._changing(operands) as place:
-            keys, spec = place.given(0), self._spec
+        with self._changing(operands) as runner:
+            keys, spec = runner.given(0), self._spec
             facts, addresses, counts = (
                 (spec, _rows(keys)),
                 (self._address, keys.address),
                 (keys.spec.shape[0], self.size),
             )
-            memory.fill(self._address, 0, ctypes.sizeof(Status), place.stream)
-            place.run(programs.claiming, facts, addresses, *counts)
+            memory.fill(self._address, 0, ctypes.sizeof(Status), runner.stream)
+            runner.run(programs.claiming, facts, addresses, *counts)
             try:
-                new = place.read(Status(), self._address).claimed
+                new = runner.read(Status(), self._address).claimed
                 if self.size + new > spec.capacity:
                     raise _full(self.size, spec.capacity)
                 if new:
-                    place.run(programs.adding, facts, addresses, *counts)
+                    runner.run(programs.adding, facts, addresses, *counts)
                     self.size += new
             except BaseException:
-                place.run(programs.withdrawing, (spec,), addresses, 0, self.size)
-                streams.synchronise(place.stream)
+                runner.run(programs.withdrawing, (spec,), addresses, 0, self.size)
+                streams.synchronise(runner.stream)
                 raise
             if operands.arrays[1] is not None:
-                self._write(place, keys)
+                self._write(runner, keys)
 
     def update(self, operands: Operands) -> Any:
-        with self._changing(operands) as place:
-            keys = place.given(0)
-            is_missing = place.new(keys.spec.shape, _BOOL)
-            self._write(place, keys, is_missing.address)
-            return place.result(is_missing)
+        with self._changing(operands) as runner:
+            keys = runner.given(0)
+            is_missing = runner.new(keys.spec.shape, _BOOL)
+            self._write(runner, keys, is_missing.address)
+            return runner.result(is_missing)
 
     def query(self, operands: Operands) -> tuple[Any, Any]:
-        with self._workplace(operands) as place:
-            keys = place.given(0)
-            values, is_missing = (place.new(keys.spec.shape, dtype) for dtype in (self._types[1], _BOOL))
+        with self._runner_for(operands) as runner:
+            keys = runner.given(0)
+            values, is_missing = (runner.new(keys.spec.shape, dtype) for dtype in (self._types[1], _BOOL))
             addresses = self._address, keys.address, values.address, is_missing.address
-            place.run(programs.looking_up, (self._spec, _rows(keys)), addresses, keys.spec.shape[0], self.size)
-            if streams.is_capturing(place.stream):
+            runner.run(programs.looking_up, (self._spec, _rows(keys)), addresses, keys.spec.shape[0], self.size)
+            if streams.is_capturing(runner.stream):
                 self._is_in_a_graph = True
             else:
-                self._readers.add(place.stream)
-            return place.result(values), place.result(is_missing)
+                self._readers.add(runner.stream)
+            return runner.result(values), runner.result(is_missing)
 
     def number(self, model: Operands) -> None:
-        with self._changing(model) as place:
-            place.run(programs.numbering, (self._spec,), [self._address], 0, self.size)
+        with self._changing(model) as runner:
+            runner.run(programs.numbering, (self._spec,), [self._address], 0, self.size)
 
     def items(self, model: Operands) -> tuple[Any, Any]:
-        with self._changing(model) as place:
-            keys, values = (place.new((self.size,), dtype) for dtype in self._types)
+        with self._changing(model) as runner:
+            keys, values = (runner.new((self.size,), dtype) for dtype in self._types)
             for copy, offset in zip((keys, values), self._spec.offsets, strict=False):
                 if self.size:
-                    memory.copy(copy.address, self._address + offset, len(copy.spec.span), place.stream)
-            return place.result(keys), place.result(values)
+                    memory.copy(copy.address, self._address + offset, len(copy.spec.span), runner.stream)
+            return runner.result(keys), runner.result(values)

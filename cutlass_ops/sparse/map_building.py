@@ -9,7 +9,7 @@ from ..dispatch import backend
 from ..dispatch.call_keys import key_of
 from ..dispatch.checked_mode import Inspection, is_checking
 from ..dispatch.operands import Operands
-from ..dispatch.warm_calls import Home
+from ..dispatch.warm_calls import DeviceContext
 from ..frontends import transfers
 from ..kernels.sparse import map as programs
 from ..kernels.sparse.map import Sites
@@ -19,7 +19,7 @@ from ..problems.dtypes import int32
 from ..problems.sparse_maps import Geometry, LinkLayout, Rule, batch_limit, capacity_for
 from ..reference import sparse as reference
 from ..runtime import mailbox
-from .workplace import Held, Workplace, workplace
+from .program_runner import Held, ProgramRunner, runner_for
 
 Sides = tuple[int, ...]
 
@@ -61,27 +61,27 @@ def _on_host(coords: Any, rule: Rule, sides: Sides, out_sides: Sides | None, bat
 class _Entered:
     """Coordinates on the GPU, and the table that finds their rows. Its Status is written to `status`, if given."""
 
-    def __init__(self, place: Workplace, address: int, count: int, sites: Sites, status: int = 0) -> None:
-        self._place, self.address, self.count, self.sites = place, address, count, sites
-        self.table = place.scratch(sites.table.size)
-        place.run(programs.entering, (sites,), (address, self.table, status or self.table), count)
+    def __init__(self, runner: ProgramRunner, address: int, count: int, sites: Sites, status: int = 0) -> None:
+        self._runner, self.address, self.count, self.sites = runner, address, count, sites
+        self.table = runner.scratch(sites.table.size)
+        runner.run(programs.entering, (sites,), (address, self.table, status or self.table), count)
 
     def touched(self, rule: Rule, sides: Sides) -> Held:
-        place, facts, columns = self._place, (self.sites, rule, sides), 1 + len(sides)
+        runner, facts, columns = self._runner, (self.sites, rule, sides), 1 + len(sides)
         if not self.count:
-            return place.new((0, columns), int32)
-        table = place.scratch(self.sites.table_of_touched(rule).size)
-        place.run(programs.claiming, facts, (self.address, table), self.count)
-        found = place.new((place.read(Status(), table).claimed, columns), int32)
-        place.run(programs.listing, facts, (self.address, table, found.address), self.count)
+            return runner.new((0, columns), int32)
+        table = runner.scratch(self.sites.table_of_touched(rule).size)
+        runner.run(programs.claiming, facts, (self.address, table), self.count)
+        found = runner.new((runner.read(Status(), table).claimed, columns), int32)
+        runner.run(programs.listing, facts, (self.address, table, found.address), self.count)
         return found
 
     def links_to(self, sources: "_Entered", rule: Rule) -> tuple[Any, LinkLayout]:
         layout, length = _layout(rule.taps, self.sites.rows.capacity, sources.sites.rows.capacity)
-        links, facts = self._place.new((length,), int32), (self.sites, sources.sites, rule, layout)
+        links, facts = self._runner.new((length,), int32), (self.sites, sources.sites, rule, layout)
         addresses = self.address, sources.table, links.address
-        self._place.run(programs.linking, facts, addresses, self.count, sources.count)
-        return self._place.result(links), layout
+        self._runner.run(programs.linking, facts, addresses, self.count, sources.count)
+        return self._runner.result(links), layout
 
 
 def _sites(spec: ArraySpec, sides: Sides, batches: int) -> Sites:
@@ -89,31 +89,31 @@ def _sites(spec: ArraySpec, sides: Sides, batches: int) -> Sites:
 
 
 def _on_gpu(
-    place: Workplace, coords: Any, at: tuple[int, int], sites: Sites, geometry: Geometry, are_checked: bool
+    runner: ProgramRunner, coords: Any, at: tuple[int, int], sites: Sites, geometry: Geometry, are_checked: bool
 ) -> Built:
     """`at` is the address and the number of the coordinates.
 
     Bad ones do the kernels no harm, so the verdict on them is read last, while the GPU works on.
     """
-    place.refuse_capture("build_map")
-    (kind, rule, _, out_sides), verdict = geometry, None if are_checked else mailbox.borrow(place.device)
-    inputs = _Entered(place, *at, sites, verdict.address if verdict else 0)
+    runner.refuse_capture("build_map")
+    (kind, rule, _, out_sides), verdict = geometry, None if are_checked else mailbox.borrow(runner.device)
+    inputs = _Entered(runner, *at, sites, verdict.address if verdict else 0)
     if verdict:
-        verdict.seal(place.stream)
+        verdict.seal(runner.stream)
     if kind == "submanifold":
         built = Built(inputs.count, inputs.count, inputs.links_to(inputs, rule))
     else:
         found = inputs.touched(rule.reversed, out_sides)
-        outputs = _Entered(place, found.address, found.spec.shape[0], _sites(found.spec, out_sides, sites.batches))
+        outputs = _Entered(runner, found.address, found.spec.shape[0], _sites(found.spec, out_sides, sites.batches))
         forward, backward = outputs.links_to(inputs, rule), inputs.links_to(outputs, rule.reversed)
-        built = Built(inputs.count, outputs.count, forward, place.result(found), backward)
+        built = Built(inputs.count, outputs.count, forward, runner.result(found), backward)
     if verdict and verdict.read(Status()).is_bad:
         reference.check_sites(transfers.to_host(coords, "coords"), sites.sides, sites.batches)
         raise ValueError("coords changed while its map was being built; finish writing it first")
     return built
 
 
-_warm: dict[Hashable, tuple[Home, Sites]] = {}
+_warm: dict[Hashable, tuple[DeviceContext, Sites]] = {}
 
 
 def _signature(coords: Any, geometry: Geometry) -> tuple[int, Hashable]:
@@ -131,9 +131,9 @@ def build_again(coords: Any, geometry: Geometry, are_checked: bool) -> Built | N
     address, key = _signature(coords, geometry)
     if not (known := _warm.get(key)):
         return None
-    home, sites = known
-    with Workplace(home) as place:
-        return _on_gpu(place, coords, (address, coords.shape[0]), sites, geometry, are_checked)
+    context, sites = known
+    with ProgramRunner(context) as runner:
+        return _on_gpu(runner, coords, (address, coords.shape[0]), sites, geometry, are_checked)
 
 
 def build(operands: Operands, geometry: Geometry, are_checked: bool) -> Built:
@@ -146,11 +146,11 @@ def build(operands: Operands, geometry: Geometry, are_checked: bool) -> Built:
             Inspection(operands)
         return _on_host(coords, rule, sides, None if kind == "submanifold" else out_sides, batches)
 
-    with workplace(operands) as place:
-        given = place.given(0)
+    with runner_for(operands) as runner:
+        given = runner.given(0)
         sites, (_, key) = _sites(given.spec, sides, batches), _signature(coords, geometry)
-        if key and place.home and not place.inspection and operands.are_all_in_place_in(place.home.frontend):
+        if key and runner.context and not runner.inspection and operands.are_all_in_place_in(runner.context.frontend):
             if len(_warm) >= _MOST_WARM:
                 _warm.clear()
-            _warm[key] = place.home, sites
-        return _on_gpu(place, coords, (given.address, given.spec.shape[0]), sites, geometry, are_checked)
+            _warm[key] = runner.context, sites
+        return _on_gpu(runner, coords, (given.address, given.spec.shape[0]), sites, geometry, are_checked)

@@ -156,6 +156,7 @@ def test_only_the_operands_gpu_is_opened(call):
     script = f"""
         import threading, types, numpy as np, cutlass_ops as co
         from cutlass_ops.frontends import capsule
+        from cutlass_ops.problems import dtypes
         from support.fake_libraries import Stream, gpu, install, put
 
         def interface(x, address=None):
@@ -165,7 +166,7 @@ def test_only_the_operands_gpu_is_opened(call):
         class dlpack:
             def __init__(self, x):
                 self.__dlpack_device__ = lambda: (2, 1)
-                layout = x.data.ptr, x.shape, None, co.dtypes.float16
+                layout = x.data.ptr, x.shape, None, dtypes.float16
                 self.__dlpack__ = lambda **_: capsule.export(x, *layout, (2, 1), None)
 
         install()

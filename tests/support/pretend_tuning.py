@@ -1,4 +1,4 @@
-"""The real selector, profiler and store, with a race whose times are made up, for machines without a GPU."""
+"""The real selector, profiler and store, with a harness whose times are made up, for machines without a GPU."""
 
 import functools
 
@@ -8,18 +8,18 @@ from cutlass_ops.problems.gpu import H100
 from cutlass_ops.tuning import profiler, selector
 
 
-class PretendTrack:
+class PretendHarness:
     """Each choice takes what the model predicts, except that `winner` takes a tenth of it."""
 
     def __init__(self, planner, winner=None, wrong=()):
         self._planner, self._winner, self._wrong = planner, winner, wrong
-        self.prepared, self.races = [], []
+        self.prepared, self.measured = [], []
 
     def prepare(self, choices, report):
         self.prepared += choices
 
-    def race(self, choices, calls, rounds):
-        self.races.append((choices, calls, rounds))
+    def measure(self, choices, calls, rounds):
+        self.measured.append((choices, calls, rounds))
         times = self._planner.estimate(choices, self._planner.sizes)
         return [
             [time / (10 if choice == self._winner else 1) for choice, time in zip(choices, times, strict=True)]
@@ -33,13 +33,13 @@ def planner_of(*sizes, gpu=H100, dtype="bfloat16", **layout):
     return planner_for(Shape(*sizes, **layout).lowered(dtype).problem, gpu)
 
 
-def select(planner, track=None, gpu=H100, **request):
-    measure = track and functools.partial(profiler.measure, planner, track)
+def select(planner, harness=None, gpu=H100, **request):
+    measure = harness and functools.partial(profiler.measure, planner, harness)
     return selector.select(planner, gpu, selector.Request(**request), measure)
 
 
 def tuned(*sizes, **request):
-    """The selection with tuning on, and whether it had to race."""
+    """The selection with tuning on, and whether it had to measure."""
     planner = planner_of(*sizes)
-    track = PretendTrack(planner)
-    return select(planner, track, **request), bool(track.races)
+    harness = PretendHarness(planner)
+    return select(planner, harness, **request), bool(harness.measured)

@@ -178,11 +178,11 @@ class TestEveryOutput:
     def timings_without_a_gpu(self, monkeypatch):
         monkeypatch.setattr(bench, "_prepare", lambda options, peer: bench._check_outputs(options) or ("title", {}))
         monkeypatch.setattr(
-            gemm_benchmark, "race", lambda shape, *_: results.Result(shape, True, 1, 2, True, "64x8", 1, "model")
+            gemm_benchmark, "benchmark", lambda shape, *_: results.Result(shape, True, 1, 2, True, "64x8", 1, "model")
         )
         monkeypatch.setattr(gemm_benchmark, "host_microseconds", lambda dtype: {"ours": 1, "torch": 1})
         row = SimpleNamespace(title="layer", unit="us", figures={}, ratio=None, is_right=True, _asdict=dict)
-        monkeypatch.setattr(sparse_benchmark, "Contest", lambda *_: SimpleNamespace(rows=lambda: [row]))
+        monkeypatch.setattr(sparse_benchmark, "SparseBenchmark", lambda *_: SimpleNamespace(rows=lambda: [row]))
 
     @pytest.fixture
     def path(self, tmp_path):

@@ -13,6 +13,7 @@ import cutlass_ops as co
 from cutlass_ops.dispatch import dispatcher
 from cutlass_ops.frontends import capsule, registry
 from cutlass_ops.frontends.base import Frontend
+from cutlass_ops.problems import dtypes
 
 A, B = integers(np.random.default_rng(0), (20, 24)), integers(np.random.default_rng(1), (24, 16))
 
@@ -269,7 +270,7 @@ class TestProtocols:
         owner = A.copy()
         alive = weakref.ref(owner)
         exported = capsule.export(
-            owner, owner.ctypes.data, owner.shape, None, co.dtypes.bfloat16, (capsule.CUDA, 3), (1, 0)
+            owner, owner.ctypes.data, owner.shape, None, dtypes.bfloat16, (capsule.CUDA, 3), (1, 0)
         )
         del owner
         tensor, _ = capsule.open_capsule(exported)
@@ -317,7 +318,7 @@ def test_an_integration_can_take_a_call_over_and_call_back(monkeypatch):
         return Lazy(lambda: function(**{**arrays, "b": arrays["b"].compute()}, **keywords))
 
     monkeypatch.setitem(registry.by_type, Lazy, LazyFrontend())
-    monkeypatch.setitem(dispatcher.takers, "lazy", take_over)
+    monkeypatch.setitem(dispatcher.hooks, "lazy", take_over)
     result = co.gemm(A, Lazy(lambda: B), bias=B[0], alpha=2, activation="relu")
     assert_exact(result.compute(), product(A, B, bias=B[0], alpha=2, activation="relu"))
 

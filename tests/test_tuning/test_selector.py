@@ -6,7 +6,7 @@ import json
 
 import numpy as np
 import pytest
-from support.pretend_tuning import PretendTrack, planner_of, select, tuned
+from support.pretend_tuning import PretendHarness, planner_of, select, tuned
 
 import cutlass_ops as co
 from cutlass_ops.kernels.sm90.tile import Tile
@@ -39,12 +39,12 @@ def test_the_order_is_pin_then_measurement_then_table_then_model(monkeypatch):
     assert select(planner) == (("64x8", 1), "table")
 
     winner = outsider(planner)
-    assert select(planner, PretendTrack(planner, winner)) == (winner, "measurement")
+    assert select(planner, PretendHarness(planner, winner)) == (winner, "measurement")
     assert select(planner) == (winner, "measurement")
 
-    track = PretendTrack(planner)
-    assert select(planner, track, tile="128x64", split_k=5) == (("128x64", 5), "pin")
-    assert not track.races
+    harness = PretendHarness(planner)
+    assert select(planner, harness, tile="128x64", split_k=5) == (("128x64", 5), "pin")
+    assert not harness.measured
 
 
 def test_either_pin_alone_leaves_the_other_to_the_model():
@@ -83,9 +83,9 @@ def test_a_changing_m_is_kept_by_n_and_k_and_a_coarse_bucket(hint):
 
 def test_a_changing_k_is_kept_by_m_and_n_and_splits_are_searched():
     hint, planner = co.Hint.BACKWARD_WEIGHT, planner_of(128, 256, 80000)
-    track = PretendTrack(planner)
-    select(planner, track, hint=hint)
-    assert {1, 2, 4, 8, 16, 32, 64, 128} <= {choice.split_k for choice in track.prepared}
+    harness = PretendHarness(planner)
+    select(planner, harness, hint=hint)
+    assert {1, 2, 4, 8, 16, 32, 64, 128} <= {choice.split_k for choice in harness.prepared}
     assert [tuned(128, 256, k, hint=hint)[1] for k in (65544, 131072, 131080)] == [False, False, True]
     assert tuned(120, 256, 80000, hint=hint)[1]
 
@@ -126,7 +126,7 @@ def test_a_winner_with_a_wrong_result_is_dropped_with_a_warning():
     planner = planner_of(700, 900, 3000)
     cheat = outsider(planner)
     with pytest.warns(RuntimeWarning, match="gave a wrong result"):
-        assert select(planner, PretendTrack(planner, winner=cheat, wrong=[cheat])).choice != cheat
+        assert select(planner, PretendHarness(planner, winner=cheat, wrong=[cheat])).choice != cheat
     assert cheat not in dict(store.everything()[0].timings)
 
 
@@ -135,17 +135,17 @@ def test_nothing_is_stored_if_every_result_is_wrong():
     favourites = profiler.shortlist(planner, None)
     variants = [variant for choice in favourites for variant in planner.variants(choice)]
     with pytest.warns(RuntimeWarning), pytest.raises(co.CudaError, match="no kernel gave the right result"):
-        select(planner, PretendTrack(planner, wrong=[*favourites, *variants]))
+        select(planner, PretendHarness(planner, wrong=[*favourites, *variants]))
     assert store.everything() == []
 
 
 @pytest.mark.parametrize("sizes", [(8, 64, 64), (4096, 4096, 4096), (48000, 8448, 2816), (16384, 16384, 16384)])
 def test_races_ask_for_well_under_a_second_of_gpu_time(sizes):
     planner = planner_of(*sizes)
-    track = PretendTrack(planner)
-    select(planner, track)
+    harness = PretendHarness(planner)
+    select(planner, harness)
     asked = sum(
-        planner.estimate(choices, planner.sizes).sum() * calls * rounds for choices, calls, rounds in track.races
+        planner.estimate(choices, planner.sizes).sum() * calls * rounds for choices, calls, rounds in harness.measured
     )
     assert 0 < asked < 0.7e6
 

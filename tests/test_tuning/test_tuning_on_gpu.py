@@ -12,7 +12,7 @@ from support.processes import run_script
 import cutlass_ops as co
 from cutlass_ops.benchmarks.shape import Shape
 from cutlass_ops.planning.planners import planner_for
-from cutlass_ops.planning.tuning_harness import scratch_track
+from cutlass_ops.planning.tuning_harness import scratch_harness
 from cutlass_ops.runtime.device import current_device
 from cutlass_ops.tuning import profiler, store
 from cutlass_ops.tuning.choice import Choice
@@ -85,9 +85,9 @@ def test_the_check_on_a_winner_catches_a_planted_fault(k):
     problem = Shape(200, 136, k).lowered("bfloat16").problem
     short = replace(problem, a=replace(problem.a, shape=(200, k - 64)), b=replace(problem.b, shape=(k - 64, 136)))
     for computed, verdict in ((problem, True), (short, False)):
-        with scratch_track(problem, planner_for(computed, device.gpu), device) as track:
-            track.prepare([choice], lambda done, total: None)
-            assert track.is_right(choice) is verdict
+        with scratch_harness(problem, planner_for(computed, device.gpu), device) as harness:
+            harness.prepare([choice], lambda done, total: None)
+            assert harness.is_right(choice) is verdict
 
 
 def test_changing_sizes_tune_a_dozen_times_and_a_new_process_neither_tunes_nor_compiles(tmp_path):

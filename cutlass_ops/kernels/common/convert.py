@@ -1,4 +1,4 @@
-"""K-major copies of factors, in another type or form. The Python side of convert.cuh."""
+"""K-major copies of factors, in another type or form. See convert.cuh."""
 
 import functools
 import math

@@ -1,4 +1,4 @@
-"""The Python side of delay.cuh."""
+"""Launches a kernel that keeps the GPU busy for a given time. See delay.cuh."""
 
 from ctypes import c_int64
 

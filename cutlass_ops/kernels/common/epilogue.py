@@ -1,4 +1,4 @@
-"""The Python side of epilogue.cuh."""
+"""The C++ type and the packed parameters of an epilogue. See epilogue.cuh."""
 
 import math
 from ctypes import c_double, c_float, c_int, c_int64, c_void_p

@@ -1,4 +1,4 @@
-"""The schedules for products of different sizes. The Python side of groups.cuh."""
+"""The schedules for products of different sizes. See groups.cuh."""
 
 from collections.abc import Callable, Sequence
 from ctypes import c_int, c_int64, c_void_p

@@ -1,4 +1,4 @@
-"""The Python side of indices.cuh and picked_lines.cuh."""
+"""Packs the caller's indices, and the operands that they gather. See indices.cuh and picked_lines.cuh."""
 
 from ctypes import c_int, c_int64, c_void_p
 

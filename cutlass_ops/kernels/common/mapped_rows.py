@@ -1,4 +1,4 @@
-"""The factors of a sparse convolution. The Python side of mapped_rows.cuh and sparse_schedules.cuh."""
+"""The factors of a sparse convolution. See mapped_rows.cuh and sparse_schedules.cuh."""
 
 import math
 from ctypes import c_char, c_int, c_uint32, c_void_p, sizeof

@@ -1,4 +1,4 @@
-"""The two factors that make a product a convolution. The Python side of patches.cuh."""
+"""The two factors that make a product a convolution. See patches.cuh."""
 
 import math
 from ctypes import c_int, c_int64, c_void_p

@@ -1,4 +1,4 @@
-"""The bfloat16 planes of float32 factors. The Python side of planes.cuh."""
+"""The bfloat16 planes of float32 factors. See planes.cuh."""
 
 from ctypes import c_int, c_void_p
 from dataclasses import replace

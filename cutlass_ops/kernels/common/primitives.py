@@ -1,4 +1,4 @@
-"""The Python side of primitives.cuh."""
+"""The small structs that every kernel takes, such as strided arrays and divisors. See primitives.cuh."""
 
 import math
 from collections.abc import Iterable

@@ -1,4 +1,4 @@
-"""The workspace of split-K, and the kernel that sums it. The Python side of reduce.cuh."""
+"""The workspace of split-K, and the kernel that sums it. See reduce.cuh."""
 
 import functools
 import math

@@ -1,4 +1,4 @@
-"""Copies of operands that no kernel can read where they lie. The Python side of repack.cuh."""
+"""Copies of operands that no kernel can read where they lie. See repack.cuh."""
 
 import functools
 import math

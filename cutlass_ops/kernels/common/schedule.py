@@ -1,4 +1,4 @@
-"""The order of tiles and the size of the grid. The Python side of scheduler.cuh."""
+"""The order of tiles and the size of the grid. See scheduler.cuh."""
 
 from ctypes import c_int, c_uint32
 from typing import NamedTuple

@@ -1,4 +1,4 @@
-"""Launches that look for a bad index. The Python side of screen.cuh."""
+"""Launches that look for a bad index. See screen.cuh."""
 
 import functools
 from ctypes import Structure, c_int, c_void_p

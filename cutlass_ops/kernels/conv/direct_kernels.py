@@ -1,4 +1,4 @@
-"""Sources and arguments of the direct kernels. The Python side of direct.cuh."""
+"""Sources and arguments of the direct kernels. See direct.cuh."""
 
 import functools
 import math

@@ -1,4 +1,4 @@
-"""How a factor reaches shared memory. The Python side of loader.cuh."""
+"""How a factor reaches shared memory. See loader.cuh."""
 
 from ctypes import c_int
 from dataclasses import dataclass, replace

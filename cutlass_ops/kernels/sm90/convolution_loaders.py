@@ -1,4 +1,4 @@
-"""What TMA can read of a convolution, and its arguments. The Python side of convolution_loaders.cuh."""
+"""What TMA can read of a convolution, and its arguments. See convolution_loaders.cuh."""
 
 import math
 from ctypes import c_char, c_int

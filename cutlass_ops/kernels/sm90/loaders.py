@@ -1,4 +1,4 @@
-"""How a factor reaches shared memory. The Python side of the *_loader.cuh files."""
+"""How a factor reaches shared memory. See the *_loader.cuh files."""
 
 import enum
 import math

@@ -1,4 +1,4 @@
-"""How an epilogue is divided between registers and stores. The Python side of writer.cuh."""
+"""How an epilogue is divided between registers and stores. See writer.cuh."""
 
 from dataclasses import dataclass, replace
 

@@ -1,4 +1,4 @@
-"""The programs of the hash table. The Python side of hash_table.cuh.
+"""The programs of the hash table. See hash_table.cuh.
 
 Slots: the table's memory; the keys; the values, given or found; and which keys are missing.
 Scalars: the number of keys, and of items.

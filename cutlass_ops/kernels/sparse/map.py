@@ -1,4 +1,4 @@
-"""The programs that build a map. The Python side of map.cuh and sort.cuh."""
+"""The programs that build a map. See map.cuh and sort.cuh."""
 
 from ctypes import c_int, c_void_p
 from typing import NamedTuple

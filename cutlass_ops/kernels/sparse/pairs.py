@@ -1,4 +1,4 @@
-"""The lists of pairs of a weight gradient. The Python side of pairs.cuh."""
+"""The lists of pairs of a weight gradient. See pairs.cuh."""
 
 from ctypes import c_int, c_void_p
 from typing import NamedTuple

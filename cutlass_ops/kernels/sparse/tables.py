@@ -1,4 +1,4 @@
-"""The Python side of table.cuh and scan.cuh, and the launch of any of this folder's kernels."""
+"""Lays out hash tables and prefix sums, and launches this folder's kernels. See table.cuh and scan.cuh."""
 
 import functools
 from ctypes import c_double, c_int, c_int64, c_void_p, sizeof

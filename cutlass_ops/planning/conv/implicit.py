@@ -6,12 +6,12 @@ from ...kernels.program import Program
 from ...problems.convolution import Convolution
 from ...problems.gpu import Gpu
 from ...tuning.choice import Choice
-from ..methods import Methods, OnMethods
+from ..families import Families, ProductPlanner
 from .preparation import description
 from .products import products
 
 
-class ImplicitGemmPlanner(OnMethods):
+class ImplicitGemmPlanner(ProductPlanner):
     """Its choices and sizes are those of the first product, with the phases that run beside it as a batch."""
 
     def __init__(self, convolution: Convolution, gpu: Gpu) -> None:
@@ -20,10 +20,10 @@ class ImplicitGemmPlanner(OnMethods):
         depths = [phase.sizes.k for phase in convolution.phases()]
         like_the_first = round(sum(depths) / depths[0])
         batch = first.map(lambda part: replace(part, shape=(like_the_first, *part.shape[1:])))
-        super().__init__(Methods(batch, gpu), f"{description(convolution)} ")
+        super().__init__(Families(batch, gpu), f"{description(convolution)} ")
 
     def build(self, choice: Choice) -> Program:
         program = Program(self._gpu)
         for product in products(program, self._convolution):
-            Methods(product, self._gpu).add(program, choice)
+            Families(product, self._gpu).add(program, choice)
         return program

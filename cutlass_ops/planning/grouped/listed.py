@@ -18,9 +18,9 @@ from ...problems.groups import ProblemList
 from ...problems.jobs import Problem
 from ...tuning.choice import Choice
 from .. import rewriting
-from ..methods import Methods, OnMethods
+from ..families import Families, ProductPlanner
 from ..planner import GemmPlanner, add_epilogue_alone
-from .member_layouts import Look, kind_of, stand_in
+from .member_layouts import OperandLayout, kind_of, stand_in
 
 _SMALLEST_WORD = 4  # of cp.async
 
@@ -37,7 +37,7 @@ def can_share(member: Problem) -> bool:
 
 def _readable(program: Program, factor: Operand, precision: str) -> Operand:
     """A factor [1, 1, rows, k] that a family reads where it lies. A family's own copy would be of the stand-in."""
-    size, look = factor.dtype.size, Look.of_factor(factor)
+    size, look = factor.dtype.size, OperandLayout.of_factor(factor)
     only_by_tma = size == 1 or (size == 4 and precision == "tf32")
     can_realign = program.gpu.capability == HOPPER and not settings.forces_portable_family() and look.is_contiguous
     if only_by_tma and (factor.is_column_major or look.word_bytes < FULL_ALIGNMENT):
@@ -73,21 +73,21 @@ def add_epilogues_alone(program: Program, job: ProblemList) -> None:
         add_epilogue_alone(program, member)
 
 
-class ListPlanner(OnMethods):
+class ListPlanner(ProductPlanner):
     """Its choices are those of the launch with the most work. The others follow them if they can."""
 
     def __init__(self, job: ProblemList, gpu: Gpu) -> None:
         self._job, self._gpu, rehearsal = job, gpu, Program(gpu)
         members = [member for member in _members(rehearsal, job) if 0 not in member.sizes]
         shared = _shared_launches(rehearsal, members)
-        super().__init__(Methods(shared[0], gpu) if shared else GemmPlanner(members[0], gpu), "list ")
+        super().__init__(Families(shared[0], gpu) if shared else GemmPlanner(members[0], gpu), "list ")
 
     def build(self, choice: Choice) -> Program:
         program = Program(self._gpu)
         members = _members(program, self._job)
         for index, listed in enumerate(_shared_launches(program, members)):
             with program.independent(index > 0):
-                Methods(listed, self._gpu).add(program, choice)
+                Families(listed, self._gpu).add(program, choice)
         for member in members:
             if not member.sizes.k:
                 add_epilogue_alone(program, member)

@@ -13,7 +13,7 @@ from ...problems.jobs import Problem
 from ...runtime.tensor_map import STRIDE_LIMIT
 
 
-class Look(NamedTuple):
+class OperandLayout(NamedTuple):
     """Of matrices in memory order. Of several, the least of each field holds for all."""
 
     is_contiguous: bool
@@ -22,13 +22,13 @@ class Look(NamedTuple):
     repeats_positions: bool = False
 
     @classmethod
-    def of_factor(cls, factor: Operand) -> "Look":
+    def of_factor(cls, factor: Operand) -> "OperandLayout":
         matrix = factor.in_memory_order
         is_ordinary = matrix.lines == 1 or matrix.positions * matrix.dtype.size <= matrix.strides[-2] < STRIDE_LIMIT
         return cls(matrix.has_contiguous_lines, min(matrix.vector_bytes, FULL_ALIGNMENT if is_ordinary else 8))
 
     @classmethod
-    def of_term(cls, term: Operand) -> "Look":
+    def of_term(cls, term: Operand) -> "OperandLayout":
         return cls(term.has_contiguous_lines, term.vector_bytes, not term.strides[-2], not term.strides[-1])
 
     def operand(self, like: Operand, shape: tuple[int, ...]) -> Operand:
@@ -51,28 +51,28 @@ def kind_of(member: Problem) -> Kind:
     return Kind(dtypes, (member.a.is_column_major, member.b.transposed.is_column_major))
 
 
-def looks_of(member: Problem) -> tuple[Look, ...]:
+def layouts_of(member: Problem) -> tuple[OperandLayout, ...]:
     """Of a, b, out and the terms, for a member whose result is row-major."""
-    out = Look(member.out.has_contiguous_lines, member.out.vector_bytes)
-    factors = map(Look.of_factor, (member.a, member.b.transposed))
-    return *factors, out, *map(Look.of_term, member.epilogue.terms.values())
+    out = OperandLayout(member.out.has_contiguous_lines, member.out.vector_bytes)
+    factors = map(OperandLayout.of_factor, (member.a, member.b.transposed))
+    return *factors, out, *map(OperandLayout.of_term, member.epilogue.terms.values())
 
 
 def stand_in(members: Sequence[Problem]) -> ListedProblem:
-    """It depends only on their kind, their looks and their typical sizes."""
+    """It depends only on their kind, their layouts and their typical sizes."""
 
-    def weakest(looks: Sequence[Look]) -> Look:
-        return Look._make(map(min, zip(*looks, strict=True)))
+    def weakest(layouts: Sequence[OperandLayout]) -> OperandLayout:
+        return OperandLayout._make(map(min, zip(*layouts, strict=True)))
 
-    def factor(look: Look, like: Operand, rows: int, columns: int) -> Operand:
+    def factor(layout: OperandLayout, like: Operand, rows: int, columns: int) -> Operand:
         if like.is_column_major:
-            return look.operand(like, (1, count, columns, rows)).transposed
-        return look.operand(like, (1, count, rows, columns))
+            return layout.operand(like, (1, count, columns, rows)).transposed
+        return layout.operand(like, (1, count, rows, columns))
 
     lead, (count, m, n, k) = members[0], typical_sizes([member.sizes for member in members])
-    a, b, *others = map(weakest, zip(*map(looks_of, members), strict=True))
+    a, b, *others = map(weakest, zip(*map(layouts_of, members), strict=True))
     arrays = zip({"out": lead.out, **lead.epilogue.terms}.items(), others, strict=True)
-    standing: dict[str, Any] = {name: look.operand(like, (1, count, m, n)) for (name, like), look in arrays}
+    standing: dict[str, Any] = {name: layout.operand(like, (1, count, m, n)) for (name, like), layout in arrays}
     epilogue: Epilogue = replace(lead.epilogue, **standing)
     # Planes would take two launches for each member.
     precision = "fma" if lead.precision == "full" else lead.precision

@@ -18,7 +18,7 @@ from ...problems.groups import RaggedProblem
 from ...problems.jobs import Problem, Sizes
 from ...tuning.choice import Choice
 from .. import rewriting
-from ..methods import Methods, OnMethods
+from ..families import Families, ProductPlanner
 
 _SPREAD = (0.5, 0.8, 1.1, 1.6)
 """Sizes of groups over their mean. The host does not know the real ones."""
@@ -59,15 +59,15 @@ def _products(program: Program, problem: RaggedProblem) -> Iterator[Problem]:
     add_offset_check(program, problem)
 
 
-class RaggedPlanner(OnMethods):
+class RaggedPlanner(ProductPlanner):
     def __init__(self, problem: RaggedProblem, gpu: Gpu) -> None:
-        super().__init__(Methods(next(_products(Program(gpu), problem)), gpu), "ragged ")
+        super().__init__(Families(next(_products(Program(gpu), problem)), gpu), "ragged ")
         self._problem, self._gpu = problem, gpu
 
     def estimate(self, choices: Sequence[Choice], sizes: Sizes) -> np.ndarray:
         """No tile fits every group exactly, however well it fits their mean."""
         spread = (sizes._replace(m=max(1, round(share * sizes.m))) for share in _SPREAD)
-        return np.mean([self._methods.estimate(choices, own) for own in spread], axis=0)
+        return np.mean([self._families.estimate(choices, own) for own in spread], axis=0)
 
     def ranked(self, tile: str | None = None, split_k: int | None = None) -> Iterator[tuple[Choice, float]]:
         choices = [choice for choice, _ in itertools.islice(super().ranked(tile, split_k), _RANKED_AGAIN)]
@@ -77,5 +77,5 @@ class RaggedPlanner(OnMethods):
     def build(self, choice: Choice) -> Program:
         program = Program(self._gpu)
         for product in _products(program, self._problem):
-            Methods(product, self._gpu).add(program, choice)
+            Families(product, self._gpu).add(program, choice)
         return program

@@ -10,16 +10,16 @@ from ..kernels.arithmetic import MULTIPLY_ADDS, OF_PLANES, Arithmetic
 from ..kernels.common import planes
 from ..kernels.common.mapped_rows import MappedRows
 from ..kernels.common.patches import Patches
-from ..kernels.method import Method, Target
+from ..kernels.family import KernelFamily, Target
 from ..kernels.program import Program
-from ..kernels.sm80.method import PortableMethod
+from ..kernels.sm80.family import PortableFamily
 from ..problems.arrays import Operand
 from ..problems.gpu import Gpu
 from ..problems.jobs import Problem, Sizes
 from ..runtime.arguments import Argument
 from ..tuning.choice import Choice
 
-Family = Callable[[Problem, Arithmetic, Gpu], Method]
+FamilyType = Callable[[Problem, Arithmetic, Gpu], KernelFamily]
 
 _STANDBY_TILE = "64x32_fma"
 """One for all sizes, so that it is compiled once."""
@@ -34,13 +34,13 @@ def _share_to_cut(factor: Operand) -> float:
     return math.prod(factor.tensor.shape) / math.prod(factor.shape[1:]) if isinstance(factor, Patches) else 1
 
 
-class PlanesMethod:
-    def __init__(self, problem: Problem, family: Family, gpu: Gpu) -> None:
+class Bf16x3Family:
+    def __init__(self, problem: Problem, family: FamilyType, gpu: Gpu) -> None:
         self._problem, self._family, self._gpu = problem, family, gpu
         self._products, _ = self._on_planes(Program(gpu))
         self.sizes, self.kind, self.suffix = problem.sizes, self._products.kind, self._products.suffix
 
-    def _on_planes(self, program: Program) -> tuple[Method, Argument]:
+    def _on_planes(self, program: Program) -> tuple[KernelFamily, Argument]:
         a, b, gate = planes.split(program, self._problem.a, self._problem.b.transposed)
         return self._family(replace(self._problem, a=a, b=b.transposed), OF_PLANES, self._gpu), gate
 
@@ -50,8 +50,8 @@ class PlanesMethod:
         return _LAUNCHES_MICROSECONDS + 1.1e6 * moved / self._gpu.bytes_per_second
 
     def ranked(self, tile: str | None = None, split_k: int | None = None) -> Iterator[tuple[Choice, float]]:
-        cutting = self._cutting_microseconds(self.sizes)
-        return ((choice, time + cutting) for choice, time in self._products.ranked(tile, split_k))
+        partition_rule = self._cutting_microseconds(self.sizes)
+        return ((choice, time + partition_rule) for choice, time in self._products.ranked(tile, split_k))
 
     def checked(self, choice: Choice) -> Choice:
         return self._products.checked(choice)
@@ -74,5 +74,5 @@ class PlanesMethod:
         target = replace(target, gate=gate)
         products.add(program, choice, target)
         # It fills the same workspace, so the reduction need not know which of the two ran.
-        standby = PortableMethod(self._problem, MULTIPLY_ADDS, self._gpu)
+        standby = PortableFamily(self._problem, MULTIPLY_ADDS, self._gpu)
         standby.add(program, Choice(_STANDBY_TILE, target.splits), target)

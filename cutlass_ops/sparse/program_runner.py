@@ -12,7 +12,7 @@ import numpy as np
 from ..dispatch import execution
 from ..dispatch.checked_mode import Inspection, is_checking
 from ..dispatch.operands import Operands
-from ..dispatch.warm_calls import Home
+from ..dispatch.warm_calls import DeviceContext
 from ..frontends.base import Allocator, DeviceBuffer, NativeFrontend
 from ..frontends.device_array import DeviceArray
 from ..frontends.registry import frontend_of
@@ -65,13 +65,13 @@ class Held(NamedTuple):
     owner: Any = None
 
 
-class Workplace:
+class ProgramRunner:
     """A GPU, and the current stream and the allocator of a native library. Its device is active inside `with`."""
 
     inspection: Inspection | None = None
 
-    def __init__(self, home: Home) -> None:
-        self._home, self.device, self.stream = home, home.device, streams.canonical(home.current_stream())
+    def __init__(self, context: DeviceContext) -> None:
+        self._home, self.device, self.stream = context, context.device, streams.canonical(context.current_stream())
         self._owners: list[Any] = []
 
     def __enter__(self) -> Self:
@@ -87,7 +87,7 @@ class Workplace:
             raise ValueError(f"{what} must wait for the GPU, so it cannot be captured in a CUDA graph; call it before")
 
     def scratch(self, size: int) -> int:
-        """It lasts as long as the workplace."""
+        """It lasts as long as the runner."""
         owner, address = self._home.scratch_allocator(size)()
         self._owners.append(owner)
         return address
@@ -116,7 +116,7 @@ class Workplace:
         execution.launch_observed(launches, self.device, addresses, counts, self.stream, self.inspection)
 
 
-class MixedWorkplace(Workplace):
+class MixedProgramRunner(ProgramRunner):
     """For any arrays. The GPU, the stream, the allocator and the results are those of the first device array."""
 
     def __init__(self, operands: Operands, device: Device | None, stack: contextlib.ExitStack) -> None:
@@ -125,10 +125,10 @@ class MixedWorkplace(Workplace):
         self._model, self._is_on_host = operands.arrays[operands.lead], lead is None
         self._frontend, self._places = operands.frontends[operands.lead], operands.places
         self.device = device or (devices.device(lead.device) if lead else devices.current_device())
-        self.stream, self.home = streams.LEGACY, None
+        self.stream, self.context = streams.LEGACY, None
         if lead and isinstance(self._frontend, NativeFrontend):
-            self.home = Home(self._frontend, self.device)
-            super().__init__(self.home)
+            self.context = DeviceContext(self._frontend, self.device)
+            super().__init__(self.context)
             stack.callback(self._owners.clear)
         stack.enter_context(self.device.active())
         stack.enter_context(streams.joined(self.stream, {buffer.stream for buffer in operands.buffers.values()}))
@@ -142,12 +142,12 @@ class MixedWorkplace(Workplace):
         return Held(self._stack.enter_context(transfer), place.spec)
 
     def scratch(self, size: int) -> int:
-        if self.home:
+        if self.context:
             return super().scratch(size)
         return self._stack.enter_context(memory.temporary(self.device, size, self.stream))
 
     def new(self, shape: tuple[int, ...], dtype: DType) -> Held:
-        if self.home:
+        if self.context:
             return super().new(shape, dtype)
         spec = ArraySpec.dense(shape, dtype)
         if self._is_on_host:
@@ -157,7 +157,7 @@ class MixedWorkplace(Workplace):
         return Held(described.address, spec, array)
 
     def result(self, made: Held) -> Any:
-        if self.home:
+        if self.context:
             return made.owner
         if self._is_on_host:
             pinned_staging.download(made.owner, made.address, self.stream)
@@ -166,11 +166,11 @@ class MixedWorkplace(Workplace):
 
 
 @contextlib.contextmanager
-def workplace(operands: Operands, device: Device | None = None) -> Iterator[MixedWorkplace]:
+def runner_for(operands: Operands, device: Device | None = None) -> Iterator[MixedProgramRunner]:
     with contextlib.ExitStack() as stack:
-        place = MixedWorkplace(operands, device, stack)
-        if operands.need_waiting or place.inspection:
-            place.refuse_capture("a call in the checked mode, or with host, JAX or DLPack arrays,")
-        yield place
+        runner = MixedProgramRunner(operands, device, stack)
+        if operands.need_waiting or runner.inspection:
+            runner.refuse_capture("a call in the checked mode, or with host, JAX or DLPack arrays,")
+        yield runner
         if operands.need_waiting:
-            streams.synchronise(place.stream)
+            streams.synchronise(runner.stream)

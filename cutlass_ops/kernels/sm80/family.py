@@ -20,7 +20,7 @@ from ..common.patches import Taps
 from ..common.primitives import ceil_div
 from ..common.reduce import LARGEST_WORKSPACE
 from ..common.schedule import Cluster
-from ..method import Target
+from ..family import Target
 from ..product_launches import Side, Tiling, add_product
 from ..program import Program
 from . import cost
@@ -29,7 +29,7 @@ from .source import kernel, suffix_of
 from .tile import CATALOGUE, Resources, Tile, resources
 
 
-class PortableMethod:
+class PortableFamily:
     def __init__(self, problem: Problem, arithmetic: Arithmetic, gpu: Gpu) -> None:
         self._problem, self._arithmetic, self._gpu = problem, arithmetic, gpu
         self._swapped = problem.out.is_column_major

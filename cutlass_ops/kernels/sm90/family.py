@@ -18,7 +18,7 @@ from ..common.patches import Taps
 from ..common.primitives import ceil_div
 from ..common.reduce import LARGEST_WORKSPACE
 from ..common.schedule import Cluster
-from ..method import Target
+from ..family import Target
 from ..product_launches import Side, Tiling, add_product
 from ..program import Program
 from . import cost
@@ -42,7 +42,7 @@ def _legal(pinned: Tile | None, layout: Layout, uses_workspace: bool) -> tuple[l
     return list(legal), stacked(list(legal.values())) if legal else {}
 
 
-class HopperMethod:
+class HopperFamily:
     suffix = ""
 
     def __init__(self, problem: Problem, arithmetic: Arithmetic, gpu: Gpu) -> None:

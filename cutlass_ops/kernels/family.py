@@ -27,7 +27,7 @@ class Target:
         return self.gate is not None and not arithmetic.of_planes
 
 
-class Method(ChoiceSpace, Protocol):
+class KernelFamily(ChoiceSpace, Protocol):
     """One family's tiles, in one arithmetic, for a product that one launch can compute."""
 
     suffix: str

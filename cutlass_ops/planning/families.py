@@ -1,4 +1,4 @@
-"""All the methods for one product, offered to tuning as one space of choices."""
+"""All the families for one product, offered to tuning as one space of choices."""
 
 import functools
 import heapq
@@ -13,54 +13,54 @@ from ..kernels.arithmetic import MULTIPLY_ADDS, Arithmetic
 from ..kernels.common.epilogue import in_memory_order
 from ..kernels.common.planes import can_split
 from ..kernels.common.reduce import Workspace, add_reduction
-from ..kernels.method import Method, Target
+from ..kernels.family import KernelFamily, Target
 from ..kernels.program import Program
-from ..kernels.sm80.method import PortableMethod
+from ..kernels.sm80.family import PortableFamily
 from ..kernels.sm80.tile import SUFFIXES
+from ..kernels.sm90.family import HopperFamily
 from ..kernels.sm90.loaders import is_readable
-from ..kernels.sm90.method import HopperMethod
 from ..problems.dtypes import float32, float64
 from ..problems.gpu import Gpu
 from ..problems.jobs import Problem, Sizes
 from ..tuning.choice import Choice, ChoiceSpace
-from .planes_method import Family, PlanesMethod
+from .bf16x3_family import Bf16x3Family, FamilyType
 
 _SHORTEST_K_FOR_PLANES = 128
 """The error of planes hardly shrinks with K, and that of multiply-adds does. Below this, it may be the smaller."""
 
 
-def _families(problem: Problem, gpu: Gpu) -> list[Family]:
+def _family_types(problem: Problem, gpu: Gpu) -> list[FamilyType]:
     """The preferred one first."""
     if gpu.capability != HOPPER or problem.a.dtype is float64:  # wgmma has no float64
-        return [PortableMethod]
+        return [PortableFamily]
     if not is_readable(problem.a, problem.precision) or not is_readable(problem.b.transposed, problem.precision):
-        return [PortableMethod]
-    return [PortableMethod, HopperMethod] if settings.forces_portable_family() else [HopperMethod, PortableMethod]
+        return [PortableFamily]
+    return [PortableFamily, HopperFamily] if settings.forces_portable_family() else [HopperFamily, PortableFamily]
 
 
-class Methods:
+class Families:
     """For a real product with two batch axes, factors of a type that has kernels, and a fusable epilogue."""
 
     def __init__(self, problem: Problem, gpu: Gpu) -> None:
         self._problem, self._gpu, self.sizes = problem, gpu, problem.sizes
-        families, is_float32 = _families(problem, gpu), problem.a.dtype is float32
-        self._pinnable: list[Method]
+        types, is_float32 = _family_types(problem, gpu), problem.a.dtype is float32
+        self._pinnable: list[KernelFamily]
         if not is_float32 or problem.precision == "tf32":
-            self._pinnable = [family(problem, Arithmetic(*problem.factor_types), gpu) for family in families]
+            self._pinnable = [new_family(problem, Arithmetic(*problem.factor_types), gpu) for new_family in types]
             self._unasked = self._pinnable[:1]
         else:
-            plain = PortableMethod(problem, MULTIPLY_ADDS, gpu)
+            plain = PortableFamily(problem, MULTIPLY_ADDS, gpu)
             may_cut = problem.precision == "full" and can_split(problem.a) and can_split(problem.b)
-            of_planes = [PlanesMethod(problem, family, gpu) for family in families if may_cut]
+            of_planes = [Bf16x3Family(problem, new_family, gpu) for new_family in types if may_cut]
             self._pinnable = [*of_planes, plain]
             self._unasked = [*of_planes[: self.sizes.k >= _SHORTEST_K_FOR_PLANES], plain]
-        self.kind = " or ".join(method.kind for method in self._unasked)
+        self.kind = " or ".join(family.kind for family in self._unasked)
 
-    def _owner(self, tile: str) -> Method:
+    def _owner(self, tile: str) -> KernelFamily:
         suffix = next(filter(tile.endswith, SUFFIXES), "")
-        for method in self._pinnable:
-            if method.suffix == suffix:
-                return method
+        for family in self._pinnable:
+            if family.suffix == suffix:
+                return family
         raise ValueError(
             f"tile {tile!r} cannot compute this problem in this dtype and precision on {self._gpu.name}; "
             f"use one that explain() reports, such as {self.favourite.tile!r}"
@@ -71,8 +71,8 @@ class Methods:
         return next(self.ranked())[0]
 
     def ranked(self, tile: str | None = None, split_k: int | None = None) -> Iterator[tuple[Choice, float]]:
-        methods = self._unasked if tile is None else [self._owner(tile)]
-        return heapq.merge(*(method.ranked(tile, split_k) for method in methods), key=operator.itemgetter(1))
+        families = self._unasked if tile is None else [self._owner(tile)]
+        return heapq.merge(*(family.ranked(tile, split_k) for family in families), key=operator.itemgetter(1))
 
     def checked(self, choice: Choice) -> Choice:
         return self._owner(choice.tile).checked(choice)
@@ -82,9 +82,9 @@ class Methods:
 
     def estimate(self, choices: Sequence[Choice], sizes: Sizes) -> np.ndarray:
         owners, times = [self._owner(choice.tile) for choice in choices], np.empty(len(choices))
-        for method in set(owners):
-            own = [index for index, owner in enumerate(owners) if owner is method]
-            times[own] = method.estimate([choices[index] for index in own], sizes)
+        for family in set(owners):
+            own = [index for index, owner in enumerate(owners) if owner is family]
+            times[own] = family.estimate([choices[index] for index in own], sizes)
         return times
 
     def add_most_copies(self, program: Program) -> None:
@@ -96,30 +96,30 @@ class Methods:
             choice = self.checked(choice)
         except ValueError:
             choice = self.favourite
-        method, epilogue = self._owner(choice.tile), in_memory_order(self._problem.epilogue)
-        splits, sum_type = method.workspace_splits(choice), self._problem.sum_type
+        family, epilogue = self._owner(choice.tile), in_memory_order(self._problem.epilogue)
+        splits, sum_type = family.workspace_splits(choice), self._problem.sum_type
         if splits == 1:
-            method.add(program, choice, Target(epilogue))
+            family.add(program, choice, Target(epilogue))
             return
         workspace = Workspace.reserve(program, epilogue.out, sum_type, splits)
-        method.add(program, choice, Target(workspace.partial(), splits, workspace.split_stride))
+        family.add(program, choice, Target(workspace.partial(), splits, workspace.split_stride))
         add_reduction(program, epilogue, sum_type, workspace)
 
 
-class OnMethods:
+class ProductPlanner:
     """A planner whose choices are those of one product."""
 
-    def __init__(self, methods: ChoiceSpace, prefix: str = "") -> None:
-        self._methods, self.kind, self.sizes = methods, prefix + methods.kind, methods.sizes
+    def __init__(self, families: ChoiceSpace, prefix: str = "") -> None:
+        self._families, self.kind, self.sizes = families, prefix + families.kind, families.sizes
 
     def ranked(self, tile: str | None = None, split_k: int | None = None) -> Iterator[tuple[Choice, float]]:
-        return self._methods.ranked(tile, split_k)
+        return self._families.ranked(tile, split_k)
 
     def checked(self, choice: Choice) -> Choice:
-        return self._methods.checked(choice)
+        return self._families.checked(choice)
 
     def variants(self, choice: Choice) -> list[Choice]:
-        return self._methods.variants(choice)
+        return self._families.variants(choice)
 
     def estimate(self, choices: Sequence[Choice], sizes: Sizes) -> np.ndarray:
-        return self._methods.estimate(choices, sizes)
+        return self._families.estimate(choices, sizes)
