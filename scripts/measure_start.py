@@ -23,8 +23,8 @@ a = np.ones((1024, 1024), "f4")
 timed("then a float32 one, CACHE cache", lambda: co.gemm(a, a))
 """
 TUNING = """
-from cutlass_ops import plan
-from cutlass_ops.cli.shape import Shape
+from cutlass_ops.planning import plan
+from cutlass_ops.benchmarks.shape import Shape
 from cutlass_ops.runtime.device import current_device
 device = current_device()
 for shape in (Shape(3000, 3072, 1024), Shape(8192, 8192, 8192, b_layout="column"), Shape(16, 512, 500000)):

@@ -11,8 +11,8 @@ ROOT = Path(__file__).parents[2]
 # Sources that take a moment to compile, and a count of how often this process did.
 SMALL_KERNELS = """
 from cutlass_ops.kernels.program import kernel_source
-from cutlass_ops.problem import H100
-from cutlass_ops.runtime import kernel_cache
+from cutlass_ops.problems.gpu import H100
+from cutlass_ops.runtime.jit import kernel_cache
 
 def small_kernel(number):
     return kernel_source("small", f'extern "C" __global__ void small(int* x) {{ *x = {number}; }}', H100)

@@ -16,8 +16,8 @@ from cutlass_ops.runtime.jit import kernel_cache, toolchain, workers
 
 TUNE = "from support.pretend_tuning import tuned"
 SLOW_KERNELS = """
-from cutlass_ops.cli.shape import Shape
-from cutlass_ops.plan import make_plan
+from cutlass_ops.benchmarks.shape import Shape
+from cutlass_ops.planning.plan import make_plan
 
 def slow_kernel(width):
     lowered = Shape(512, 512, 512).lowered("float16", tile=f"128x{width}", split_k=1)
