@@ -9,7 +9,7 @@ import numpy as np
 
 from ..dispatch import backend
 from ..frontends.registry import native_frontends_in_use
-from ..kernels.common.delay import delay
+from ..kernels.standalone.delay import delay
 from ..runtime import device as devices
 from ..runtime import memory, streams
 from ..runtime.launch import Launcher

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from .. import settings
 from ..dispatch import execution
-from ..kernels.common.delay import delay
+from ..kernels.standalone.delay import delay
 from ..problems.gpu import Gpu
 from ..runtime.device import Device
 from ..runtime.launch import Launch, Launcher

@@ -32,7 +32,7 @@ from . import backend, device_reference, index_checks
 from .checked_mode import BAND_BYTES, Inspection, is_checking
 from .op import IndexCheck, Lowered
 from .operands import Operands
-from .warm_calls import DeviceContext, ScreenedCall, WarmCall
+from .warm_calls import DeviceContext, IndexCheckedCall, WarmCall
 
 _MOST_PLANS = 1024
 
@@ -257,7 +257,7 @@ class _DeviceCall:
             return None
         if any(operand.overlaps_out for operand in problem.inputs):
             return None
-        kind = ScreenedCall if _checks_indices(self._lowered, operands) else WarmCall
+        kind = IndexCheckedCall if _checks_indices(self._lowered, operands) else WarmCall
         return kind(DeviceContext(self._native, self._device), operands, plan, launcher, self._lowered)
 
 

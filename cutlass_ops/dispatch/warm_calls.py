@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from ..frontends.base import Allocator, NativeFrontend
-from ..kernels.common.screen import Found, screen_program
+from ..kernels.standalone.index_check import Found, index_check_program
 from ..planning.plan import Plan
 from ..problems.arrays import ArraySpec
 from ..runtime import mailbox, memory, streams
@@ -112,15 +112,18 @@ class WarmCall:
         return outputs
 
 
-class ScreenedCall(WarmCall):
+class IndexCheckedCall(WarmCall):
     """Has the GPU look for a bad index, which is quicker than reading them all back."""
 
     def __init__(
         self, context: DeviceContext, operands: Operands, plan: Plan, launcher: Launcher, lowered: Lowered
     ) -> None:
         super().__init__(context, operands, plan, launcher, lowered)
-        program = screen_program(lowered.problem, context.device.gpu)
-        self._screen, self._zeroed_bytes = Launcher(program.launches, context.device, ()).launch, program.scratch_bytes
+        program = index_check_program(lowered.problem, context.device.gpu)
+        self._launch_check, self._zeroed_bytes = (
+            Launcher(program.launches, context.device, ()).launch,
+            program.scratch_bytes,
+        )
         self._new_zeroed = context.scratch_allocator(self._zeroed_bytes)
 
     def run(
@@ -135,20 +138,20 @@ class ScreenedCall(WarmCall):
         if stream is not None and not self.context.is_on(stream):
             return super().run(arrays, addresses, scalars, stream, rows)  # which comes back here, on that stream
         with self.context.device.active():
-            verdict = self._start_screen(addresses)
+            verdict = self._start_check(addresses)
             if arrays[-1] is not None:
                 return None if verdict.read(Found()).is_bad else super().run(arrays, addresses, scalars, None, rows)
             # A bad index does the kernel no harm, and a new result can be dropped, so the GPU need not wait for us.
             result = super().run(arrays, addresses, scalars, None, rows)
             return None if verdict.read(Found()).is_bad else result
 
-    def _start_screen(self, addresses: list[int]) -> mailbox.Mailbox:
+    def _start_check(self, addresses: list[int]) -> mailbox.Mailbox:
         stream, zeroed = self.context.current_stream(), 0
         refuse_under_capture(stream)
         if self._zeroed_bytes:
             _owner, zeroed = self._new_zeroed()
             memory.fill(zeroed, 0, self._zeroed_bytes, stream)
         verdict = mailbox.borrow(self.context.device)
-        self._screen([*addresses, verdict.address, zeroed], (), stream)
+        self._launch_check([*addresses, verdict.address, zeroed], (), stream)
         verdict.seal(stream)
         return verdict

@@ -15,8 +15,8 @@ import numpy as np
 from .. import settings
 from ..frontends.base import Allocator, NativeFrontend
 from ..frontends.registry import frontend_of
-from ..kernels.common.groups import MEMBER_ALIGNMENT
 from ..kernels.product_launches import SCHEDULE_ARGUMENT, ListLaunch
+from ..kernels.scheduler.groups import MEMBER_ALIGNMENT
 from ..planning.grouped.listed import can_share, oriented
 from ..planning.grouped.member_layouts import kind_of, layouts_of
 from ..problems.arrays import ArraySpec

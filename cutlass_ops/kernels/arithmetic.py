@@ -20,7 +20,7 @@ class Arithmetic:
     b: DType
     on_tensor_cores: bool = True
     of_planes: bool = False
-    """The factors are the bfloat16 planes of float32 ones: see planes.cuh."""
+    """The factors are the bfloat16 planes of float32 ones: see bf16x3.cuh."""
 
     def __str__(self) -> str:
         if self.of_planes:

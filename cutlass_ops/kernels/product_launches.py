@@ -11,13 +11,13 @@ from ..problems.jobs import Problem
 from ..runtime.arguments import Argument
 from ..runtime.launch import Kernel, Launch
 from .arithmetic import Arithmetic
-from .common import groups
-from .common.epilogue import bytes_moved, pack_epilogue
-from .common.groups import ListedProblem, Table
-from .common.mapped_rows import MappedRows, Paired
-from .common.schedule import Cluster, schedule
+from .epilogue.epilogue import bytes_moved, pack_epilogue
 from .family import Target
+from .gather.mapped_rows import MappedRows, Paired
 from .program import Program
+from .scheduler import groups
+from .scheduler.groups import ListedProblem, Table
+from .scheduler.schedule import Cluster, schedule
 
 SCHEDULE_ARGUMENT = 2
 

@@ -50,7 +50,7 @@ class Program:
 
     @contextlib.contextmanager
     def independent(self, is_so: bool = True) -> Iterator[None]:
-        """The first launch that is added inside may run beside the one before it: see Turn in primitives.cuh."""
+        """The first launch that is added inside may run beside the one before it: see Pdl in primitives.cuh."""
         if is_so:
             self._independent = len(self.launches)
         yield

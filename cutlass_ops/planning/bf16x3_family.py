@@ -7,12 +7,12 @@ from dataclasses import replace
 import numpy as np
 
 from ..kernels.arithmetic import MULTIPLY_ADDS, OF_PLANES, Arithmetic
-from ..kernels.common import planes
-from ..kernels.common.mapped_rows import MappedRows
-from ..kernels.common.patches import Patches
 from ..kernels.family import KernelFamily, Target
+from ..kernels.gather.im2col import Im2col
+from ..kernels.gather.mapped_rows import MappedRows
 from ..kernels.program import Program
 from ..kernels.sm80.family import PortableFamily
+from ..kernels.transform import bf16x3
 from ..problems.arrays import Operand
 from ..problems.gpu import Gpu
 from ..problems.jobs import Problem, Sizes
@@ -31,7 +31,7 @@ def _share_to_cut(factor: Operand) -> float:
     """Of patches, only the image is cut, and of mapped rows the features."""
     if isinstance(factor, MappedRows):
         return math.prod(factor.features.shape) / math.prod(factor.shape)
-    return math.prod(factor.tensor.shape) / math.prod(factor.shape[1:]) if isinstance(factor, Patches) else 1
+    return math.prod(factor.tensor.shape) / math.prod(factor.shape[1:]) if isinstance(factor, Im2col) else 1
 
 
 class Bf16x3Family:
@@ -41,12 +41,12 @@ class Bf16x3Family:
         self.sizes, self.kind, self.suffix = problem.sizes, self._products.kind, self._products.suffix
 
     def _on_planes(self, program: Program) -> tuple[KernelFamily, Argument]:
-        a, b, gate = planes.split(program, self._problem.a, self._problem.b.transposed)
+        a, b, gate = bf16x3.split(program, self._problem.a, self._problem.b.transposed)
         return self._family(replace(self._problem, a=a, b=b.transposed), OF_PLANES, self._gpu), gate
 
     def _cutting_microseconds(self, sizes: Sizes) -> float:
         lines = sizes.m * _share_to_cut(self._problem.a) + sizes.n * _share_to_cut(self._problem.b)
-        moved = sizes.batch * lines * (4 * sizes.k + 2 * planes.depth_of_planes(sizes.k))
+        moved = sizes.batch * lines * (4 * sizes.k + 2 * bf16x3.depth_of_planes(sizes.k))
         return _LAUNCHES_MICROSECONDS + 1.1e6 * moved / self._gpu.bytes_per_second
 
     def ranked(self, tile: str | None = None, split_k: int | None = None) -> Iterator[tuple[Choice, float]]:
@@ -60,14 +60,14 @@ class Bf16x3Family:
         return self._products.variants(choice)
 
     def estimate(self, choices: Sequence[Choice], sizes: Sizes) -> np.ndarray:
-        products = self._products.estimate(choices, sizes._replace(k=planes.depth_of_planes(sizes.k)))
+        products = self._products.estimate(choices, sizes._replace(k=bf16x3.depth_of_planes(sizes.k)))
         return products + self._cutting_microseconds(sizes)
 
     def workspace_splits(self, choice: Choice) -> int:
         return self._products.workspace_splits(choice)
 
     def readable_factors(self, program: Program) -> tuple[Operand, Operand]:
-        return planes.split(program, self._problem.a, self._problem.b.transposed)[:2]
+        return bf16x3.split(program, self._problem.a, self._problem.b.transposed)[:2]
 
     def add(self, program: Program, choice: Choice, target: Target) -> None:
         products, gate = self._on_planes(program)

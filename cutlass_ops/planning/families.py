@@ -10,15 +10,15 @@ import numpy as np
 from .. import settings
 from ..kernels.architectures import HOPPER
 from ..kernels.arithmetic import MULTIPLY_ADDS, Arithmetic
-from ..kernels.common.epilogue import in_memory_order
-from ..kernels.common.planes import can_split
-from ..kernels.common.reduce import Workspace, add_reduction
+from ..kernels.epilogue.epilogue import in_memory_order
 from ..kernels.family import KernelFamily, Target
 from ..kernels.program import Program
 from ..kernels.sm80.family import PortableFamily
 from ..kernels.sm80.tile import SUFFIXES
 from ..kernels.sm90.family import HopperFamily
 from ..kernels.sm90.loaders import is_readable
+from ..kernels.transform.bf16x3 import can_split
+from ..kernels.transform.reduce import Workspace, add_reduction
 from ..problems.dtypes import float32, float64
 from ..problems.gpu import Gpu
 from ..problems.jobs import Problem, Sizes

@@ -7,12 +7,12 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from ..kernels.common.epilogue import in_memory_order
 from ..kernels.common.primitives import ceil_div
-from ..kernels.common.reduce import add_reduction
-from ..kernels.common.repack import with_aligned_elements
-from ..kernels.common.repeated_rows import totalling_repeats
+from ..kernels.epilogue.epilogue import in_memory_order
+from ..kernels.epilogue.repeated_rows import totalling_repeats
 from ..kernels.program import Program
+from ..kernels.transform.reduce import add_reduction
+from ..kernels.transform.repack import with_aligned_elements
 from ..problems.gpu import Gpu
 from ..problems.jobs import Problem, Sizes
 from ..tuning.choice import Choice

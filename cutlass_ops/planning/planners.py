@@ -3,8 +3,8 @@
 from dataclasses import replace
 
 from ..errors import NoDeviceError
-from ..kernels.common.block_update import add_update
 from ..kernels.program import Planner, Program
+from ..kernels.standalone.block_update import add_update
 from ..problems.blocks import BlockUpdate
 from ..problems.convolution import Convolution
 from ..problems.gpu import Gpu

@@ -4,11 +4,11 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 
 from ..kernels.architectures import architecture_of
-from ..kernels.common import epilogue as epilogues
-from ..kernels.common.convert import converted, embedded
-from ..kernels.common.reduce import Workspace, add_reduction
-from ..kernels.common.repack import apart_from_out, with_aligned_elements
+from ..kernels.epilogue import epilogue as epilogues
 from ..kernels.program import Program
+from ..kernels.transform.convert import converted, embedded
+from ..kernels.transform.reduce import Workspace, add_reduction
+from ..kernels.transform.repack import apart_from_out, with_aligned_elements
 from ..problems.arrays import Operand
 from ..problems.dtypes import DType, float16
 from ..problems.epilogue import Epilogue, Scalars

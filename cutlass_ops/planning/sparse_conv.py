@@ -5,15 +5,15 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from ..kernels.arithmetic import STAGE_BYTES
-from ..kernels.common import planes, reduce
-from ..kernels.common.convert import converted
-from ..kernels.common.epilogue import in_memory_order
-from ..kernels.common.mapped_rows import Neighbours, Paired
 from ..kernels.common.primitives import ceil_div, round_up
-from ..kernels.common.reduce import LARGEST_WORKSPACE, Workspace
-from ..kernels.common.repack import readable_input, with_aligned_elements
+from ..kernels.epilogue.epilogue import in_memory_order
+from ..kernels.gather.mapped_rows import Neighbours, Paired
 from ..kernels.program import Program
 from ..kernels.sparse.pairs import LONGEST_STEP, listed_pairs
+from ..kernels.transform import bf16x3, reduce
+from ..kernels.transform.convert import converted
+from ..kernels.transform.reduce import LARGEST_WORKSPACE, Workspace
+from ..kernels.transform.repack import readable_input, with_aligned_elements
 from ..problems.arrays import FULL_ALIGNMENT, Operand
 from ..problems.convolution import Role, as_rows_of_taps
 from ..problems.dtypes import DType, float32
@@ -54,7 +54,7 @@ def _depth(channels: int, dtype: DType, precision: str) -> int:
     step = STAGE_BYTES // dtype.size
     if channels <= step:
         return 1 << (channels - 1).bit_length()
-    return round_up(channels, planes.DEPTH if dtype is float32 and precision == "full" else step)
+    return round_up(channels, bf16x3.DEPTH if dtype is float32 and precision == "full" else step)
 
 
 def _epilogue(program: Program, job: SparseConvolution) -> Epilogue:

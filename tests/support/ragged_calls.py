@@ -1,4 +1,4 @@
-"""What test_sanitizer.py runs: every loader, writer and helper kernel, with no pool or padding to hide an overrun."""
+"""What test_sanitizer.py runs: every loader, epilogue and helper kernel, with no pool or padding to hide an overrun."""
 
 import contextlib
 import itertools

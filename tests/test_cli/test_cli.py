@@ -15,7 +15,7 @@ from cutlass_ops.benchmarks.layer import PASSES
 from cutlass_ops.benchmarks.shape import Shape
 from cutlass_ops.benchmarks.voxels import read_voxels
 from cutlass_ops.cli.main import main
-from cutlass_ops.kernels.common.delay import delay
+from cutlass_ops.kernels.standalone.delay import delay
 from cutlass_ops.problems.gpu import H100
 from cutlass_ops.runtime.jit import kernel_cache
 from cutlass_ops.tuning import profiler, store

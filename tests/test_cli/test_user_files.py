@@ -15,7 +15,7 @@ from support.processes import finish, start_script
 from cutlass_ops.benchmarks import gemm_benchmark, results, sparse_benchmark
 from cutlass_ops.cli import bench
 from cutlass_ops.cli.main import main
-from cutlass_ops.kernels.common.delay import delay
+from cutlass_ops.kernels.standalone.delay import delay
 from cutlass_ops.problems.gpu import H100
 from cutlass_ops.runtime.jit import kernel_cache
 from cutlass_ops.tuning import store

@@ -17,13 +17,13 @@ from cutlass_ops.benchmarks.shape import Shape
 from cutlass_ops.diagnostics.explanation import intercept
 from cutlass_ops.dispatch.op import IndexCheck
 from cutlass_ops.kernels.architectures import typical_gpu
-from cutlass_ops.kernels.common import delay
-from cutlass_ops.kernels.common.screen import screen_program
 from cutlass_ops.kernels.program import INCLUDE_FOLDER, kernel_source
 from cutlass_ops.kernels.sm90.catalogue import catalogue
 from cutlass_ops.kernels.sparse import hash_table
 from cutlass_ops.kernels.sparse import map as sparse_map
 from cutlass_ops.kernels.sparse.tables import RowsSpec
+from cutlass_ops.kernels.standalone import delay
+from cutlass_ops.kernels.standalone.index_check import index_check_program
 from cutlass_ops.ops import gemm
 from cutlass_ops.planning.plan import make_plan
 from cutlass_ops.problems.arrays import ArraySpec
@@ -131,7 +131,7 @@ def test_indexed_ops_compile_cleanly(capability, dtype, name):
     lowered = intercept(op, *arrays, **keywords).lowered
     assert_clean(make_plan(lowered.problem, gpu, lowered.request))
     if lowered.index_check is IndexCheck.ALWAYS:
-        assert_clean(screen_program(lowered.problem, gpu))
+        assert_clean(index_check_program(lowered.problem, gpu))
 
 
 @pytest.mark.parametrize(("capability", "dtype"), [((9, 0), "float16"), ((9, 0), "float32"), ((8, 0), "float16")])

@@ -8,7 +8,7 @@ from support.oracle import C64, F16, F32, F64, I8, assert_exact, integers, produ
 
 import cutlass_ops as co
 from cutlass_ops.benchmarks.shape import Shape
-from cutlass_ops.kernels.common.reduce import LARGEST_WORKSPACE
+from cutlass_ops.kernels.transform.reduce import LARGEST_WORKSPACE
 from cutlass_ops.planning import panels
 from cutlass_ops.planning.plan import make_plan
 from cutlass_ops.problems.gpu import H100

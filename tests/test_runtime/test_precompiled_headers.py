@@ -7,7 +7,7 @@ import pytest
 from support.processes import SMALL_KERNELS, finish, run_script, start, start_script
 
 COMPILE = """
-    from cutlass_ops.kernels.common.delay import delay
+    from cutlass_ops.kernels.standalone.delay import delay
     from cutlass_ops.problems.gpu import H100
     from cutlass_ops.runtime.jit import compiler
 

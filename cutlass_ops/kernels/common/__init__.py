@@ -1,1 +1,1 @@
-"""Kernels and argument packing that serve every GPU architecture."""
+"""The primitives that every kernel uses, and what the families' cost models share."""

@@ -138,7 +138,7 @@ CUTLASS_OPS_INLINE void wait_for_previous_kernel() {
 
 // For a kernel that may be independent of the one before it, if that is ours. All that either reads was
 // complete when the earlier one let the next start, so the two run side by side.
-struct Turn {
+struct Pdl {
   int runs_beside_previous;
 
   CUTLASS_OPS_INLINE void begin() const {

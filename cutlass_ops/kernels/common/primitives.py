@@ -82,14 +82,14 @@ def is_vectorised(part: Operand, width: int) -> bool:
     return part.has_contiguous_lines and part.line_alignment >= min(width * part.dtype.size, FULL_ALIGNMENT)
 
 
-class Turn(Struct):
-    cpp_name = "cutlass_ops::Turn"
+class Pdl(Struct):
+    cpp_name = "cutlass_ops::Pdl"
     _fields_ = (("runs_beside_previous", c_int),)
 
 
-def turn(program: Program) -> Argument:
+def pack_pdl(program: Program) -> Argument:
     """For the launch that is added next."""
-    return pack(Turn, runs_beside_previous=program.next_is_independent)
+    return pack(Pdl, runs_beside_previous=program.next_is_independent)
 
 
 class VectorGrid(Struct):

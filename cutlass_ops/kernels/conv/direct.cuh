@@ -4,8 +4,8 @@
 // the pixels under kTaps taps of a filter row once, and uses each for every output that it reaches.
 #pragma once
 
-#include "common/epilogue.cuh"
-#include "common/patches.cuh"
+#include "epilogue/epilogue.cuh"
+#include "gather/im2col.cuh"
 
 namespace cutlass_ops::direct {
 
@@ -19,7 +19,7 @@ struct DirectParams {
   char const* image;
   int64_t image_stride, group_stride, input_stride;
   int64_t own_channel_stride;  // a depthwise convolution is one group, in which each channel reads its own
-  Turn turn;
+  Pdl pdl;
 };
 
 template <int kOuter, int kInner, class Body> CUTLASS_OPS_INLINE void for_each_pair(Body body) {
@@ -122,7 +122,7 @@ CUTLASS_OPS_INLINE void forward(DirectParams const& params, ForwardParams const&
   Channel const channel(params, (inner + own.outer_channels.split(rest)) * kChannels);
   Strip const strip(params, rest * own.strips_per_image.value + in_image, channel);
   char const* weights = own.weights + channel.group * own.group_stride + channel.in_group * own.output_stride;
-  params.turn.begin();
+  params.pdl.begin();
 
   typename Strip::Values sums[kOutputs] = {};
   if (thread < own.threads) {
@@ -172,7 +172,7 @@ CUTLASS_OPS_INLINE void forward(DirectParams const& params, ForwardParams const&
       Epilogue::store(epilogue, place, scaled, Epilogue::fetch(epilogue, place));
     });
   }
-  params.turn.end();
+  params.pdl.end();
 }
 
 struct WeightGradientParams {
@@ -198,7 +198,7 @@ CUTLASS_OPS_INLINE void weight_gradient(DirectParams const& params, WeightGradie
       ((own.channel_bands.split(split) << own.log2_lanes) + lane - (member << own.log2_lanes)) * kChannels;
   bool const works = warp < own.warps && index < params.channels;
   Channel const channel(params, index);
-  params.turn.begin();
+  params.pdl.begin();
 
   typename Strip::Values sums[kTaps][kInputs] = {};
 #pragma unroll 1
@@ -234,7 +234,7 @@ CUTLASS_OPS_INLINE void weight_gradient(DirectParams const& params, WeightGradie
       *reinterpret_cast<typename Strip::Sum*>(own.partials.at(place)) = sums[t][i][c];
     });
   });
-  params.turn.end();
+  params.pdl.end();
 }
 
 }  // namespace cutlass_ops::direct

@@ -13,9 +13,20 @@ from ...problems.gpu import Gpu
 from ...runtime.arguments import Argument, Struct, joined, pack
 from ...runtime.launch import Kernel, Launch
 from ..architectures import architecture_of
-from ..common.epilogue import EpilogueType, bytes_moved, pack_epilogue
-from ..common.patches import Axis, WindowAxis
-from ..common.primitives import Divisor, Folds, Strided, Turn, address_of, ceil_div, divisor, pack_folds, strided, turn
+from ..common.primitives import (
+    Divisor,
+    Folds,
+    Pdl,
+    Strided,
+    address_of,
+    ceil_div,
+    divisor,
+    pack_folds,
+    pack_pdl,
+    strided,
+)
+from ..epilogue.epilogue import EpilogueType, bytes_moved, pack_epilogue
+from ..gather.im2col import Axis, WindowAxis
 from ..program import Program, kernel_source
 
 _THREADS = 128
@@ -46,7 +57,7 @@ class DirectParams(Struct):
         ("group_outputs", Divisor),
         ("image", c_void_p),
         *((name, c_int64) for name in ("image_stride", "group_stride", "input_stride", "own_channel_stride")),
-        ("turn", Turn),
+        ("pdl", Pdl),
     )
 
 
@@ -193,7 +204,7 @@ class DirectWork:
             image_stride=image.strides[1],
             group_stride=image.strides[0],
             **{"own_channel_stride" if self.strip.is_depthwise else "input_stride": image.strides[-1]},
-            turn=turn(program),
+            pdl=pack_pdl(program),
         )
         per_channel = image.shape[1] * self.group_inputs * math.prod(axis.outputs * axis.taps for axis in self.axes)
         peak = 2 * architecture_of(gpu).float32_rate * gpu.sm_count * gpu.clock_hz

@@ -13,16 +13,16 @@ from ...problems.gpu import Gpu
 from ...problems.jobs import Problem, Sizes
 from ...tuning.choice import Choice
 from ..arithmetic import Arithmetic
-from ..common.convert import readable_copy
-from ..common.epilogue import EpilogueType
-from ..common.groups import ListedProblem, is_grouped
-from ..common.patches import Taps
 from ..common.primitives import ceil_div
-from ..common.reduce import LARGEST_WORKSPACE
-from ..common.schedule import Cluster
+from ..epilogue.epilogue import EpilogueType
 from ..family import Target
+from ..gather.im2col import Taps
 from ..product_launches import Side, Tiling, add_product
 from ..program import Program
+from ..scheduler.groups import ListedProblem, is_grouped
+from ..scheduler.schedule import Cluster
+from ..transform.convert import readable_copy
+from ..transform.reduce import LARGEST_WORKSPACE
 from . import cost
 from .loader import Loader
 from .source import kernel, suffix_of

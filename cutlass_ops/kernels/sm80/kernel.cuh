@@ -2,11 +2,11 @@
 // multiply one slice of a stage while they read the next into registers.
 #pragma once
 
-#include "common/groups.cuh"
-#include "common/planes.cuh"
+#include "scheduler/groups.cuh"
+#include "sm80/collective_epilogue.cuh"
 #include "sm80/loader.cuh"
 #include "sm80/multipliers.cuh"
-#include "sm80/writer.cuh"
+#include "transform/bf16x3.cuh"
 
 namespace cutlass_ops::sm80 {
 
@@ -19,8 +19,8 @@ class Kernel {
   using OperandA = typename LoaderA::Operand;
   using OperandB = typename LoaderB::Operand;
   using Sum = typename Multiplier::Sum;
-  using Sums = typename Tile::template Sums<Sum>;
-  using Writer = sm80::Writer<Tile, Multiplier, Epilogue>;
+  using Accumulators = typename Tile::template Accumulators<Sum>;
+  using CollectiveEpilogue = sm80::CollectiveEpilogue<Tile, Multiplier, Epilogue>;
 
   struct alignas(16) Stage {
     char a[OperandA::kBytes], b[OperandB::kBytes];
@@ -28,7 +28,7 @@ class Kernel {
 
   union Shared {
     Stage stages[kStages];
-    typename Writer::Buffer buffer;
+    typename CollectiveEpilogue::Buffer buffer;
   };
 
  public:
@@ -41,20 +41,20 @@ class Kernel {
     extern __shared__ __align__(128) char shared_bytes[];
     Shared& shared = *reinterpret_cast<Shared*>(shared_bytes);
     typename Schedule::template Scheduler<Tile> scheduler(schedule);
-    schedule.turn.begin();
+    schedule.pdl.begin();
     for (bool has_work = scheduler.has_work(); has_work; has_work = kPersistent && scheduler.advance()) {
-      Sums sums = {};
+      Accumulators accumulators = {};
       Work const work = scheduler.work();
-      sum_along_k(sums, LoaderA(schedule.a(work, a), work, work.row), LoaderB(schedule.b(work, b), work, work.column),
-                  schedule, work, shared.stages);
+      sum_along_k(accumulators, LoaderA(schedule.a(work, a), work, work.row),
+                  LoaderB(schedule.b(work, b), work, work.column), schedule, work, shared.stages);
       wait_until_in_flight<0>();
-      Writer::stage(sums, shared.buffer);
+      CollectiveEpilogue::stage(accumulators, shared.buffer);
       __syncthreads();
       Work const done = scheduler.work();  // again, rather than held in registers through the loop
-      Writer::store(shared.buffer, schedule.epilogue(done, epilogue), done);
+      CollectiveEpilogue::store(shared.buffer, schedule.epilogue(done, epilogue), done);
       if constexpr (kPersistent) __syncthreads();
     }
-    schedule.turn.end();
+    schedule.pdl.end();
   }
 
  private:
@@ -78,14 +78,14 @@ class Kernel {
           [&](auto j) { b[j] = Multiplier::template read<OperandB, true>(stage.b + own.b, j * kSquare, slice); });
     }
 
-    CUTLASS_OPS_INLINE void multiply(Sums& sums) const {
-      Tile::for_each_square([&](auto i, auto j) { Multiplier::multiply(sums[i][j], a[i], b[j]); });
+    CUTLASS_OPS_INLINE void multiply(Accumulators& accumulators) const {
+      Tile::for_each_square([&](auto i, auto j) { Multiplier::multiply(accumulators[i][j], a[i], b[j]); });
     }
   };
 
   template <class Schedule>
-  static CUTLASS_OPS_INLINE void sum_along_k(Sums& sums, LoaderA const a, LoaderB const b, Schedule const& schedule,
-                                             Work const& work, Stage* stages) {
+  static CUTLASS_OPS_INLINE void sum_along_k(Accumulators& accumulators, LoaderA const a, LoaderB const b,
+                                             Schedule const& schedule, Work const& work, Stage* stages) {
     constexpr int kLoadsPerStep = kOfPlanes ? planes::kProducts : 1, kSlices = Multiplier::kSlices;
     int const loads = work.steps * kLoadsPerStep;
     // Issued all at once, the copies would hold up the warps, and with them the tensor cores. So they
@@ -109,8 +109,8 @@ class Kernel {
     Fragments fragments[2];
     fragments[0].read(stages[0], own, 0);
 
-    Sums partial = {};
-    Sums& running = kStagesPerSum ? partial : sums;
+    Accumulators partial = {};
+    Accumulators& running = kStagesPerSum ? partial : accumulators;
 #pragma unroll 1
     for (int index = 0, current = 0, spent = kStages - 1; index < loads; ++index) {
       static_for<kSlices - 1>([&](auto slice) {
@@ -126,7 +126,7 @@ class Kernel {
       fragments[0].read(stages[current], own, 0);
       fragments[1].multiply(running);
       if constexpr (kStagesPerSum > 0)
-        if ((index + 1) % kStagesPerSum == 0 || index + 1 == loads) move(partial, sums);
+        if ((index + 1) % kStagesPerSum == 0 || index + 1 == loads) move(partial, accumulators);
     }
   }
 
@@ -135,10 +135,10 @@ class Kernel {
     __syncthreads();
   }
 
-  static CUTLASS_OPS_INLINE void move(Sums& partial, Sums& sums) {
+  static CUTLASS_OPS_INLINE void move(Accumulators& partial, Accumulators& accumulators) {
     Tile::for_each_square([&](auto i, auto j) {
       static_for<8>([&](auto n) {
-        sums[i][j][n / 4][n % 4] += partial[i][j][n / 4][n % 4];
+        accumulators[i][j][n / 4][n % 4] += partial[i][j][n / 4][n % 4];
         partial[i][j][n / 4][n % 4] = 0;
       });
     });

@@ -1,9 +1,9 @@
 // Loads tiles of a matrix, of gathered lines or of the patches of an image, with cp.async and with zeros outside.
 #pragma once
 
-#include "common/mapped_rows.cuh"
-#include "common/patches.cuh"
-#include "common/picked_lines.cuh"
+#include "gather/im2col.cuh"
+#include "gather/mapped_rows.cuh"
+#include "gather/picked_lines.cuh"
 #include "sm80/cutlass.cuh"
 #include "sm80/tile.cuh"
 
@@ -60,7 +60,7 @@ template <class Operand_, int kThreads, int kWordBytes> class Loader {
 };
 
 template <class Operand, int kThreads, int kWordBytes>
-using DealOf = Deal<kThreads, Operand::kLines, Operand::kLineBytes, kWordBytes>;
+using ThreadMapOf = ThreadMap<kThreads, Operand::kLines, Operand::kLineBytes, kWordBytes>;
 
 template <class Operand_, class Gather> class GatherLoader {
  public:

@@ -6,11 +6,11 @@ from dataclasses import dataclass, replace
 from ...problems.arrays import FULL_ALIGNMENT, Operand
 from ...problems.dtypes import DType
 from ...runtime.arguments import Argument, Struct, pack
-from ..common.convert import NOT_K_MAJOR
-from ..common.indices import NOT_GATHERABLE, pack_picked_lines
-from ..common.mapped_rows import MappedRows
-from ..common.patches import Patches
 from ..common.primitives import Strided, round_up, strided
+from ..gather.im2col import Im2col
+from ..gather.indices import NOT_GATHERABLE, pack_picked_lines
+from ..gather.mapped_rows import MappedRows
+from ..transform.convert import NOT_K_MAJOR
 
 _SMALLEST_WORD = 4  # of cp.async
 
@@ -38,7 +38,7 @@ class Loader:
         dtype, k_major = factor.dtype, not factor.is_column_major
         if isinstance(factor, MappedRows):
             return cls(dtype, k_major, FULL_ALIGNMENT, is_mapped=True)
-        if isinstance(factor, Patches):
+        if isinstance(factor, Im2col):
             return cls(dtype, k_major, factor.word_bytes, axes=len(factor.taps))
         if not k_major and dtype.size == 1:
             return cls(dtype, True, FULL_ALIGNMENT, NOT_K_MAJOR)
@@ -69,9 +69,9 @@ class Loader:
 
     def cpp(self, extent: int, of_planes: bool) -> str:
         operand = f"OperandTile<{self.dtype.cpp}, {extent}, {self.k_major:d}>"
-        gather = f"DealOf<{operand}, Shape::kThreads, {self.word_bytes}>, {self.dtype.size}, {self.k_major:d}"
+        gather = f"ThreadMapOf<{operand}, Shape::kThreads, {self.word_bytes}>, {self.dtype.size}, {self.k_major:d}"
         if self.axes:
-            return f"GatherLoader<{operand}, Patches<{gather}, {self.axes}, {of_planes:d}>>"
+            return f"GatherLoader<{operand}, Im2col<{gather}, {self.axes}, {of_planes:d}>>"
         if self.is_mapped:
             return f"GatherLoader<{operand}, MappedRows<{gather}, {of_planes:d}>>"
         if self.is_picked:
@@ -87,7 +87,7 @@ class Loader:
         return padded if self.k_major else padded.transposed
 
     def pack(self, factor: Operand) -> Argument:
-        if isinstance(factor, Patches | MappedRows):
+        if isinstance(factor, Im2col | MappedRows):
             return factor.pack_for_gather()
         if factor.picks:
             return pack_picked_lines(factor)

@@ -6,10 +6,10 @@ from ...problems.dtypes import float64
 from ...problems.gpu import Gpu
 from ...runtime.launch import Kernel
 from ..arithmetic import Arithmetic
-from ..common.epilogue import EpilogueType
-from ..common.planes import gate_source
+from ..epilogue.epilogue import EpilogueType
 from ..product_launches import Order
 from ..program import kernel_source
+from ..transform.bf16x3 import gate_source
 from .loader import Loader
 from .tile import ON_TENSOR_CORES, WITH_MULTIPLY_ADDS, Resources, Tile
 

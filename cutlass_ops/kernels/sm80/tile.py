@@ -73,7 +73,7 @@ def resources(tile: Tile, arithmetic: Arithmetic, k_major: tuple[bool, bool], is
     sum_registers = tile.m * tile.n // tile.threads * arithmetic.sum.size // 4 * (1 + arithmetic.sums_stepwise)
     has_large_fragments = arithmetic.a.is_float8 or not arithmetic.on_tensor_cores  # some GPUs widen float8 in them
     if sum_registers > (64 if has_large_fragments or is_crowded else 128):
-        raise ValueError("its sums do not fit in the registers")
+        raise ValueError("its accumulators do not fit in the registers")
     stage = _stage_bytes(tile.m, k_major[0], arithmetic.a.size) + _stage_bytes(tile.n, k_major[1], arithmetic.a.size)
     staged_sums = tile.m * (tile.n + 8) * arithmetic.sum.size
     for blocks in range(_THREADS_PER_SM // tile.threads, 0, -1):

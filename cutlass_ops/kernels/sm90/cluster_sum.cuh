@@ -1,5 +1,5 @@
 // Split-K inside a cluster. Each piece of the tile has an owner, to whose shared memory the other
-// blocks send their sums. Owners add in rank order, so the result repeats bit for bit.
+// blocks send their accumulators. Owners add in rank order, so the result repeats bit for bit.
 #pragma once
 
 #include "sm90/tile.cuh"
@@ -14,7 +14,7 @@ template <class Tile, class Pieces> class ClusterSum {
 
  public:
   struct Inbox {
-    Group sums[ceil_div(Pieces::kCount, kRanks)][kRanks - 1][Pieces::kGroups][kThreads];
+    Group accumulators[ceil_div(Pieces::kCount, kRanks)][kRanks - 1][Pieces::kGroups][kThreads];
     TransactionBarrier full;
 
     CUTLASS_OPS_INLINE void init() {
@@ -25,30 +25,31 @@ template <class Tile, class Pieces> class ClusterSum {
     }
   };
 
-  // Afterwards pieces rank, rank + kRanks, ... of `sums` are complete.
-  static CUTLASS_OPS_INLINE void exchange(typename Tile::Sums& sums, Inbox& inbox, int consumer) {
+  // Afterwards pieces rank, rank + kRanks, ... of `accumulators` are complete.
+  static CUTLASS_OPS_INLINE void exchange(typename Tile::Accumulators& accumulators, Inbox& inbox, int consumer) {
     int const rank = Cluster::rank_k(), thread = consumer * kWarpGroupThreads + thread_in_warp_group();
-    for_each_group(sums, [&](int piece, int group, Sum* values) {
+    for_each_group(accumulators, [&](int piece, int group, Sum* values) {
       int const owner = piece % kRanks;
       if (owner == rank) return;
-      send(values, &inbox.sums[piece / kRanks][rank - (rank > owner)][group][thread], inbox.full,
+      send(values, &inbox.accumulators[piece / kRanks][rank - (rank > owner)][group][thread], inbox.full,
            owner * Cluster::kPlane + Cluster::rank_in_plane());
     });
     inbox.full.wait(0);
-    for_each_group(sums, [&](int piece, int group, Sum* values) {
+    for_each_group(accumulators, [&](int piece, int group, Sum* values) {
       if (piece % kRanks != rank) return;
       static_for<kRanks - 1>([&](auto sender) {
-        Group const sent = inbox.sums[piece / kRanks][sender][group][thread];
+        Group const sent = inbox.accumulators[piece / kRanks][sender][group][thread];
         static_for<4>([&](auto i) { values[i] += sent[i]; });
       });
     });
   }
 
  private:
-  template <class Body> static CUTLASS_OPS_INLINE void for_each_group(typename Tile::Sums& sums, Body body) {
+  template <class Body>
+  static CUTLASS_OPS_INLINE void for_each_group(typename Tile::Accumulators& accumulators, Body body) {
     static_for<Pieces::kCount>([&](auto piece) {
       static_for<Pieces::groups(piece)>([&](auto group) {
-        body(piece, group, &sums[Pieces::slab(piece)][(Pieces::first_group(piece) + group) * 4]);
+        body(piece, group, &accumulators[Pieces::slab(piece)][(Pieces::first_group(piece) + group) * 4]);
       });
     });
   }

@@ -1,7 +1,7 @@
 // The loaders that make the main loop a convolution. See kernel.cuh for what a loader is.
 #pragma once
 
-#include "common/patches.cuh"
+#include "gather/im2col.cuh"
 #include "sm90/tma_loader.cuh"
 
 namespace cutlass_ops::sm90 {

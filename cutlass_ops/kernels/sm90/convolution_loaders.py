@@ -10,8 +10,8 @@ from ...runtime import tensor_map
 from ...runtime.arguments import Address, Argument, MappedTensor, Struct, pack
 from ...runtime.tensor_map import Im2colMap, TiledMap
 from ..arithmetic import STAGE_BYTES
-from ..common.patches import Axis, Patches, PatchGeometry, Taps
 from ..common.primitives import Divisor, Folds, address_of, divisor, pack_folds
+from ..gather.im2col import Axis, Im2col, PatchGeometry, Taps
 
 _LARGEST_STRIDE = 8
 _BITS_PER_AXIS = {1: 16, 2: 8, 3: 5}
@@ -50,7 +50,7 @@ def _corners(axis: Axis) -> tuple[int, int]:
     return lower, lower + (axis.outputs - 1) * axis.window.stride - (axis.size - 1)
 
 
-def suits_im2col(patches: Patches) -> bool:
+def suits_im2col(patches: Im2col) -> bool:
     image, limit = patches.tensor, 1 << _BITS_PER_AXIS[len(patches.axes)]
     is_within_limits = all(
         axis.window.stride <= _LARGEST_STRIDE
@@ -67,7 +67,7 @@ def suits_im2col(patches: Patches) -> bool:
     )
 
 
-def pack_im2col(patches: Patches, box_rows: int) -> Argument:
+def pack_im2col(patches: Im2col, box_rows: int) -> Argument:
     image, axes = patches.tensor, patches.axes
     lower, upper = zip(*map(_corners, axes), strict=True)
     layout = Im2colMap(

@@ -13,22 +13,22 @@ from ...problems.gpu import Gpu
 from ...problems.jobs import Problem, Sizes
 from ...tuning.choice import Choice
 from ..arithmetic import Arithmetic
-from ..common.convert import readable_copy
-from ..common.patches import Taps
 from ..common.primitives import ceil_div
-from ..common.reduce import LARGEST_WORKSPACE
-from ..common.schedule import Cluster
 from ..family import Target
+from ..gather.im2col import Taps
 from ..product_launches import Side, Tiling, add_product
 from ..program import Program
+from ..scheduler.schedule import Cluster
+from ..transform.convert import readable_copy
+from ..transform.reduce import LARGEST_WORKSPACE
 from . import cost
 from .catalogue import catalogue
+from .collective_epilogue import CollectiveEpilogue
 from .facts import Facts, facts_of, stacked
 from .layout import Layout
 from .loaders import Access, Loader
 from .source import kernel
 from .tile import Tile
-from .writer import Writer
 
 
 @functools.lru_cache(256)
@@ -142,11 +142,13 @@ class HopperFamily:
         tile, layout, gpu = Tile.parse(choice.tile), self._layout, self._gpu
         rows, columns = self.readable_factors(program, tile.in_place)[:: -1 if tile.swapped else 1]
         a, b = loader(rows, tile.m, False, tile.cluster_n), loader(columns, tile.n, True, tile.cluster_m)
-        writer = Writer.of(target.epilogue, layout.arithmetic.sum, tile.swapped != layout.out_column_major)
+        collective = CollectiveEpilogue.of(
+            target.epilogue, layout.arithmetic.sum, tile.swapped != layout.out_column_major
+        )
         needs = layout.resources(tile, target.splits > 1)
         cluster = Cluster(tile.m * tile.cluster_m, tile.n * tile.cluster_n, tile.cluster_size, tile.cluster_k)
         resident = gpu.sm_count * (1 + tile.half) if tile.is_persistent else None
-        source = functools.partial(kernel, replace(tile, across=False), layout.arithmetic, a, b, writer, needs, gpu)
+        source = functools.partial(kernel, replace(tile, across=False), layout.arithmetic, a, b, collective, needs, gpu)
         sides = Side(rows, a.pack), Side(columns, b.pack)
         tiling = Tiling(source, layout.arithmetic, *sides, cluster, resident, tile.across)
         add_product(program, self._problem, tiling, target)

@@ -2,15 +2,15 @@
 // See kernel.cuh for what a loader is.
 #pragma once
 
-#include "common/mapped_rows.cuh"
-#include "common/patches.cuh"
-#include "common/picked_lines.cuh"
+#include "gather/im2col.cuh"
+#include "gather/mapped_rows.cuh"
+#include "gather/picked_lines.cuh"
 #include "sm90/tile.cuh"
 
 namespace cutlass_ops::sm90 {
 
 template <class Operand, int kWordBytes, int kLines = Operand::kMajor == Major::K ? Operand::kExtent : Operand::kDepth>
-using DealOf = Deal<kWarpGroupThreads, kLines, Operand::kBytes / kLines, kWordBytes>;
+using ThreadMapOf = ThreadMap<kWarpGroupThreads, kLines, Operand::kBytes / kLines, kWordBytes>;
 
 template <class Operand_, class Gather> class GatherLoader {
  public:

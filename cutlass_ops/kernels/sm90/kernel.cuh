@@ -14,8 +14,9 @@
 //   finish(age, stage)       only with spare bytes: called once the copies of `age` loads ago have landed
 #pragma once
 
-#include "common/groups.cuh"
+#include "scheduler/groups.cuh"
 #include "sm90/cluster_sum.cuh"
+#include "sm90/collective_epilogue.cuh"
 #include "sm90/convolution_loaders.cuh"
 #include "sm90/gather_loader.cuh"
 #include "sm90/main_loop.cuh"
@@ -23,7 +24,6 @@
 #include "sm90/realigning_loader.cuh"
 #include "sm90/thread_loader.cuh"
 #include "sm90/tma_loader.cuh"
-#include "sm90/writer.cuh"
 
 namespace cutlass_ops::sm90 {
 
@@ -33,15 +33,15 @@ template <int kProducer_, int kConsumer_> struct Registers {
 };
 
 template <class Tile, int kStages, class Registers, class Atom, class MainLoop, class LoaderA, class LoaderB,
-          class Writer>
+          class CollectiveEpilogue>
 class Kernel {
   using Cluster = typename Tile::Cluster;
   using OperandA = typename LoaderA::Operand;
   using OperandB = typename LoaderB::Operand;
-  using Schedule = typename Writer::Schedule;
+  using Schedule = typename CollectiveEpilogue::Schedule;
   using Scheduler = typename Schedule::template Scheduler<Tile>;
   using Mma = sm90::Mma<Tile, Atom, OperandA, OperandB>;
-  using ClusterSum = sm90::ClusterSum<Tile, typename Writer::Pieces>;
+  using ClusterSum = sm90::ClusterSum<Tile, typename CollectiveEpilogue::Pieces>;
 
   static constexpr int kTransactionBytes = LoaderA::kTransactionBytes + LoaderB::kTransactionBytes;
   static constexpr int kThreadArrivals = LoaderA::kArrivals + LoaderB::kArrivals;
@@ -59,7 +59,7 @@ class Kernel {
   struct Shared {
     char a[kStages][OperandA::kBytes];  // first, since the swizzle needs 1024-byte alignment
     char b[kStages][OperandB::kBytes];
-    typename Writer::Buffer buffers[Tile::kConsumers];
+    typename CollectiveEpilogue::Buffer buffers[Tile::kConsumers];
     typename Pipeline::Barriers barriers;
     cute::conditional_t<(Cluster::kK > 1), typename ClusterSum::Inbox, NoInbox> inbox;
   };
@@ -110,7 +110,7 @@ class Kernel {
       a.seek(work, work.row), b.seek(work, work.column);
     };
     if (scheduler.has_work()) seek();
-    schedule.turn.begin();
+    schedule.pdl.begin();
 
     auto stages = [&](int age, auto body) {
       int const stage = pipeline.stage(age);
@@ -150,7 +150,7 @@ class Kernel {
 #pragma unroll 1
     while (unfinished > 0) finish(--unfinished);
     pipeline.close();
-    schedule.turn.end();
+    schedule.pdl.end();
   }
 
   static CUTLASS_OPS_INLINE void consume(Schedule const& schedule, EpilogueParams const& epilogue, Shared& shared,
@@ -158,22 +158,22 @@ class Kernel {
     Scheduler scheduler(schedule);
     Pipeline pipeline(shared.barriers);
     Mma const mma(shared.a[0], shared.b[0], consumer);
-    Writer writer(schedule, epilogue, shared.buffers[consumer], consumer);
-    schedule.turn.begin();
+    CollectiveEpilogue collective(schedule, epilogue, shared.buffers[consumer], consumer);
+    schedule.pdl.begin();
 
     for (bool tile_follows = scheduler.has_work(); tile_follows;) {
-      typename Tile::Sums sums;
+      typename Tile::Accumulators accumulators;
       int const steps = scheduler.work().steps;
       MainLoop::begin(
-          sums, mma, pipeline, steps, [&] { writer.prefetch(scheduler.work()); },
-          [&](int steps_left) { writer.keep_up(steps_left, steps); });
+          accumulators, mma, pipeline, steps, [&] { collective.prefetch(scheduler.work()); },
+          [&](int steps_left) { collective.keep_up(steps_left, steps); });
       Work const work = scheduler.work();  // again, rather than held in registers through the loop
       tile_follows = scheduler.advance();
-      auto const vectors = writer.fetch_vectors(work);
-      MainLoop::end(sums, pipeline);
+      auto const vectors = collective.fetch_vectors(work);
+      MainLoop::end(accumulators, pipeline);
 
-      if constexpr (Cluster::kK > 1) ClusterSum::exchange(sums, shared.inbox, consumer);
-      writer.take(sums, vectors, work, tile_follows);
+      if constexpr (Cluster::kK > 1) ClusterSum::exchange(accumulators, shared.inbox, consumer);
+      collective.take(accumulators, vectors, work, tile_follows);
     }
   }
 };

@@ -7,20 +7,20 @@ from ...problems.arrays import Operand
 from ...problems.dtypes import DType, float32
 from ...problems.jobs import Problem
 from ..arithmetic import Arithmetic
-from ..common.epilogue import has_folds, in_memory_order
-from ..common.groups import ListedProblem, is_grouped
-from ..common.mapped_rows import MappedRows
-from ..common.patches import Patches
+from ..epilogue.epilogue import has_folds, in_memory_order
+from ..gather.im2col import Im2col
+from ..gather.mapped_rows import MappedRows
+from ..scheduler.groups import ListedProblem, is_grouped
+from .collective_epilogue import finishes_early, is_light
 from .loaders import Access, Form
 from .resources import Resources, Traits, resources
 from .tile import Tile
-from .writer import finishes_early, is_light
 
 
 def _stored_share(factor: Operand) -> float:
     if isinstance(factor, MappedRows):
         return 1 / factor.indices.lines
-    if not isinstance(factor, Patches):
+    if not isinstance(factor, Im2col):
         return 1
     return math.prod(min(1, axis.window.stride / axis.taps) for axis in factor.axes)
 

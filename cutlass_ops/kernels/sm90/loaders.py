@@ -10,11 +10,11 @@ from ...problems.dtypes import DType, float32
 from ...runtime import tensor_map
 from ...runtime.arguments import Address, Argument, MappedTensor, Struct, pack
 from ..arithmetic import STAGE_BYTES
-from ..common.convert import NOT_K_MAJOR
-from ..common.indices import NOT_GATHERABLE, pack_picked_lines
-from ..common.mapped_rows import MappedRows
-from ..common.patches import Patches, Taps
 from ..common.primitives import Strided, address_of, strided
+from ..gather.im2col import Im2col, Taps
+from ..gather.indices import NOT_GATHERABLE, pack_picked_lines
+from ..gather.mapped_rows import MappedRows
+from ..transform.convert import NOT_K_MAJOR
 from . import convolution_loaders
 from .resources import REALIGNED, rows_in_stage
 from .tile import SLAB_ROWS
@@ -67,7 +67,7 @@ class Access:
         k_major = not factor.is_column_major
         if isinstance(factor, MappedRows):
             return cls(k_major, None, FULL_ALIGNMENT, Form.MAPPED)
-        if isinstance(factor, Patches):
+        if isinstance(factor, Im2col):
             if convolution_loaders.suits_im2col(factor):
                 return cls(k_major, form=Form.IM2COL, axes=len(factor.taps))
             return cls(k_major, None, factor.word_bytes, Form.GATHER, len(factor.taps))
@@ -117,9 +117,9 @@ class Access:
 
 def is_readable(factor: Operand, precision: str) -> bool:
     """Patches and mapped rows have no copy, so they must suit wgmma as they are. Only TMA rounds to tf32."""
-    if not isinstance(factor, Patches | MappedRows) or factor.dtype is not float32 or precision != "tf32":
+    if not isinstance(factor, Im2col | MappedRows) or factor.dtype is not float32 or precision != "tf32":
         return True
-    return isinstance(factor, Patches) and not factor.is_column_major and convolution_loaders.suits_im2col(factor)
+    return isinstance(factor, Im2col) and not factor.is_column_major and convolution_loaders.suits_im2col(factor)
 
 
 @dataclass(frozen=True)
@@ -150,12 +150,12 @@ class Loader:
         operand = f"OperandTile<{self.dtype.size}, {self.extent}, {self.major}>"
         boxes, word_bytes = f"{operand}, Sharers<Blocks, {self.is_b:d}>, {self.box_rows}", self.access.word_bytes
         patches = f"{self.access.axes}, {self.of_planes:d}"
-        gather = f"DealOf<{operand}, {word_bytes}>, {self.dtype.size}, {self.access.k_major:d}"
+        gather = f"ThreadMapOf<{operand}, {word_bytes}>, {self.dtype.size}, {self.access.k_major:d}"
         match self.access.form:
             case Form.IM2COL:
                 return f"Im2colLoader<{boxes}, {patches}>"
             case Form.GATHER:
-                return f"GatherLoader<{operand}, Patches<{gather}, {patches}>>"
+                return f"GatherLoader<{operand}, Im2col<{gather}, {patches}>>"
             case Form.PICKED:
                 return f"GatherLoader<{operand}, PickedLines<{gather}>>"
             case Form.MAPPED:
@@ -171,7 +171,7 @@ class Loader:
     def pack(self, part: Operand) -> Argument:
         if isinstance(part, MappedRows):
             return part.pack_for_gather()
-        if isinstance(part, Patches):
+        if isinstance(part, Im2col):
             return (
                 part.pack_for_gather()
                 if self.access.word_bytes

@@ -1,22 +1,22 @@
 // A consumer's walk along K, in two kinds. `begin` calls `started` once the first stage is under way and
-// `each_step(steps_left)` while the tensor cores are busy. The sums are complete only after `end`.
+// `each_step(steps_left)` while the tensor cores are busy. The accumulators are complete only after `end`.
 #pragma once
 
-#include "common/planes.cuh"
 #include "sm90/mma.cuh"
+#include "transform/bf16x3.cuh"
 
 namespace cutlass_ops::sm90 {
 
-// The tensor cores keep the sums from the first step to the last.
+// The tensor cores keep the accumulators from the first step to the last.
 struct RunningSum {
   static constexpr int kStagesPerStep = 1;
 
   template <class Mma, class Pipeline, class Started, class EachStep>
-  static CUTLASS_OPS_INLINE void begin(typename Mma::Sums& sums, Mma const& mma, Pipeline& pipeline, int steps,
-                                       Started started, EachStep each_step) {
-    // The first step stands apart so that the compiler can see that the last tile's sums are dead.
+  static CUTLASS_OPS_INLINE void begin(typename Mma::Accumulators& accumulators, Mma const& mma, Pipeline& pipeline,
+                                       int steps, Started started, EachStep each_step) {
+    // The first step stands apart so that the compiler can see that the last tile's accumulators are dead.
     pipeline.wait_until_full();
-    mma.start(sums, pipeline.stage(), false);
+    mma.start(accumulators, pipeline.stage(), false);
     started();
 #pragma unroll 1
     for (int steps_left = steps - 1;; --steps_left) {
@@ -24,15 +24,16 @@ struct RunningSum {
       each_step(steps_left);
       if (steps_left == 0) break;
       pipeline.wait_until_full();
-      mma.start(sums, pipeline.stage(), true);
+      mma.start(accumulators, pipeline.stage(), true);
       cute::warpgroup_wait<1>();
       pipeline.release(1);
     }
   }
 
-  template <class Sums, class Pipeline> static CUTLASS_OPS_INLINE void end(Sums& sums, Pipeline& pipeline) {
+  template <class Accumulators, class Pipeline>
+  static CUTLASS_OPS_INLINE void end(Accumulators& accumulators, Pipeline& pipeline) {
     cute::warpgroup_wait<0>();
-    for (auto& slab : sums) fence(slab);
+    for (auto& slab : accumulators) fence(slab);
     pipeline.release(1);
   }
 };
@@ -44,9 +45,10 @@ template <bool kOfPlanes> struct StepwiseSum {
   static constexpr int kStagesPerStep = kOfPlanes ? planes::kCount : 1;
 
   template <class Mma, class Pipeline, class Started, class EachStep>
-  static CUTLASS_OPS_INLINE void begin(typename Mma::Sums& sums, Mma const& mma, Pipeline& pipeline, int steps,
-                                       Started started, EachStep each_step) {
-    static_for<Mma::kSlabs>([&](auto slab) { static_for<Mma::kSumsPerSlab>([&](auto i) { sums[slab][i] = 0; }); });
+  static CUTLASS_OPS_INLINE void begin(typename Mma::Accumulators& accumulators, Mma const& mma, Pipeline& pipeline,
+                                       int steps, Started started, EachStep each_step) {
+    static_for<Mma::kSlabs>(
+        [&](auto slab) { static_for<Mma::kSumsPerSlab>([&](auto i) { accumulators[slab][i] = 0; }); });
     started();
 #pragma unroll 1
     for (int steps_left = steps - 1; steps_left >= 0; --steps_left) {
@@ -71,13 +73,14 @@ template <bool kOfPlanes> struct StepwiseSum {
           if (slab == Mma::kSlabs - 1) pipeline.release(kStagesPerStep - plane);
         });
         fence(partial);
-        static_for<Mma::kSumsPerSlab>([&](auto i) { sums[slab][i] += partial[i]; });
-        fence(sums[slab]);  // or the additions sink below the next slab's product, which then needs more registers
+        static_for<Mma::kSumsPerSlab>([&](auto i) { accumulators[slab][i] += partial[i]; });
+        // Without this the additions sink below the next slab's product, which then needs more registers.
+        fence(accumulators[slab]);
       });
     }
   }
 
-  template <class Sums, class Pipeline> static CUTLASS_OPS_INLINE void end(Sums&, Pipeline&) {}
+  template <class Accumulators, class Pipeline> static CUTLASS_OPS_INLINE void end(Accumulators&, Pipeline&) {}
 };
 
 }  // namespace cutlass_ops::sm90

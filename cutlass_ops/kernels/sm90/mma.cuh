@@ -9,32 +9,32 @@ CUTLASS_OPS_INLINE float& as_register(float& sum) { return sum; }
 CUTLASS_OPS_INLINE uint32_t& as_register(int& sum) { return reinterpret_cast<uint32_t&>(sum); }
 
 // Stops the compiler from moving a use of these registers past a wgmma, or past the wait for one.
-template <class Sum, int kCount> CUTLASS_OPS_INLINE void fence(Sum (&sums)[kCount]) {
-  static_for<kCount>([&](auto i) { cute::warpgroup_fence_operand(as_register(sums[i])); });
+template <class Sum, int kCount> CUTLASS_OPS_INLINE void fence(Sum (&accumulators)[kCount]) {
+  static_for<kCount>([&](auto i) { cute::warpgroup_fence_operand(as_register(accumulators[i])); });
 }
 
 // Atom is one of CuTe's wgmma atoms of 64 x N by 32 bytes of K, with both operands in shared memory.
 template <class Tile, class Atom, class OperandA, class OperandB> class Mma {
  public:
-  using Sums = typename Tile::Sums;
+  using Accumulators = typename Tile::Accumulators;
   static constexpr int kSlabs = Tile::kSlabs, kSumsPerSlab = Tile::kGroups * 4;
 
   // The tiles of successive stages follow each other from `a` and from `b`.
   CUTLASS_OPS_INLINE Mma(char const* a, char const* b, int consumer)
       : a_(descriptor_unit(a) + consumer * Tile::kSlabs * kSlabBytes / 16), b_(descriptor_unit(b)) {}
 
-  // Returns at once. Unless `accumulate`, the product replaces the sums.
-  CUTLASS_OPS_INLINE void start(Sums& sums, int stage, bool accumulate) const {
+  // Returns at once. Unless `accumulate`, the product replaces the accumulators.
+  CUTLASS_OPS_INLINE void start(Accumulators& accumulators, int stage, bool accumulate) const {
     cute::warpgroup_arrive();
     static_for<kAtomsPerStage>([&](auto k) {
-      static_for<kSlabs>([&](auto slab) { issue(sums[slab], slab, stage, stage, k, accumulate || k > 0); });
+      static_for<kSlabs>([&](auto slab) { issue(accumulators[slab], slab, stage, stage, k, accumulate || k > 0); });
     });
     cute::warpgroup_commit_batch();
   }
 
   // For a caller that forms its own batches.
-  CUTLASS_OPS_INLINE void issue_slab(float* sums, int slab, int stage_a, int stage_b, bool accumulate) const {
-    static_for<kAtomsPerStage>([&](auto k) { issue(sums, slab, stage_a, stage_b, k, accumulate || k > 0); });
+  CUTLASS_OPS_INLINE void issue_slab(float* accumulators, int slab, int stage_a, int stage_b, bool accumulate) const {
+    static_for<kAtomsPerStage>([&](auto k) { issue(accumulators, slab, stage_a, stage_b, k, accumulate || k > 0); });
   }
 
  private:
@@ -56,17 +56,17 @@ template <class Tile, class Atom, class OperandA, class OperandB> class Mma {
     return descriptor;
   }
 
-  CUTLASS_OPS_INLINE void issue(typename Tile::Sum* sums, int slab, int stage_a, int stage_b, int k,
+  CUTLASS_OPS_INLINE void issue(typename Tile::Sum* accumulators, int slab, int stage_a, int stage_b, int k,
                                 bool accumulate) const {
     uint32_t const a = a_ + stage_a * (OperandA::kBytes / 16), b = b_ + stage_b * (OperandB::kBytes / 16);
-    fma(describe<OperandA>(a + slab * kSlabBytes / 16, k), describe<OperandB>(b, k), sums, accumulate,
+    fma(describe<OperandA>(a + slab * kSlabBytes / 16, k), describe<OperandB>(b, k), accumulators, accumulate,
         cute::make_index_sequence<kSumsPerSlab>{});
   }
 
   template <size_t... kIndex>
-  static CUTLASS_OPS_INLINE void fma(uint64_t a, uint64_t b, typename Tile::Sum* sums, bool accumulate,
+  static CUTLASS_OPS_INLINE void fma(uint64_t a, uint64_t b, typename Tile::Sum* accumulators, bool accumulate,
                                      cute::index_sequence<kIndex...>) {
-    Atom::fma(a, b, as_register(sums[kIndex])..., cute::SM90::GMMA::ScaleOut(accumulate));
+    Atom::fma(a, b, as_register(accumulators[kIndex])..., cute::SM90::GMMA::ScaleOut(accumulate));
   }
 
   uint32_t a_, b_;

@@ -110,7 +110,7 @@ def _register_split(tile: Tile, traits: Traits) -> tuple[int, int]:
 
 
 def _working_registers(tile: Tile, traits: Traits) -> int:
-    """What a consumer needs besides its sums, for addresses and addends. The least with which ptxas never spills."""
+    """The fewest registers besides the accumulators with which a consumer never spills."""
     if traits.rounds_early:
         return 56 if tile.consumers == 3 else 40
     return 48 if traits.finishes_early and tile.n <= 128 else 72
@@ -123,7 +123,7 @@ def resources(tile: Tile, traits: Traits) -> Resources:
     threads, blocks_per_sm = WARP_GROUP_THREADS * (tile.consumers + 1), 1 + tile.half
     slabs = tile.m // SLAB_ROWS // tile.consumers
 
-    # Narrow pieces spread a cluster's sums over more of its blocks. Others take 16 registers a thread.
+    # Narrow pieces spread a cluster's accumulators over more of its blocks. Others take 16 registers a thread.
     piece_columns = 16 if tile.cluster_k > 1 else 64 if traits.rounds_early else 32
     piece_columns = min(piece_columns, 1 << (tile.n - 1).bit_length())
     pieces = slabs * ceil_div(tile.n, piece_columns)
@@ -134,7 +134,7 @@ def resources(tile: Tile, traits: Traits) -> Resources:
     working = _working_registers(tile, traits) + _SCALE_REGISTERS * traits.scaled + _PLACE_REGISTERS * traits.uneven
     in_main_loop = partial_sums + _MAIN_LOOP_REGISTERS + _PLACE_REGISTERS * (traits.uneven and tile.half)
     if beside_sums < max(working, in_main_loop):
-        raise ValueError("its sums do not fit in the registers")
+        raise ValueError("its accumulators do not fit in the registers")
     spare = max(0, beside_sums - working - partial_sums)  # held pieces are written during the main loop
     held = 0 if tile.cluster_k > 1 else min(pieces, spare // 16 if traits.rounds_early else spare // 24)
 

@@ -5,13 +5,13 @@ import functools
 from ...problems.gpu import Gpu
 from ...runtime.launch import Kernel
 from ..arithmetic import Arithmetic
-from ..common.planes import gate_source
 from ..product_launches import Order
 from ..program import kernel_source
+from ..transform.bf16x3 import gate_source
+from .collective_epilogue import CollectiveEpilogue
 from .loaders import Loader
 from .resources import Resources
 from .tile import Tile
-from .writer import Writer
 
 _SOURCE = """#include "sm90/kernel.cuh"
 using namespace cutlass_ops;
@@ -22,10 +22,10 @@ using Shape = Tile<{tile.m}, {tile.n}, {tile.consumers}, Blocks, {arithmetic.sum
 using Atom = cute::SM90::GMMA::{atom};
 using A = {a.cpp};
 using B = {b.cpp};
-using Finish = {writer.epilogue.cpp};
-using Vectors = {writer.vectors_cpp};
+using Finish = {collective.epilogue.cpp};
+using Vectors = {collective.vectors_cpp};
 using Order = {order.cpp};
-using Out = Writer<Shape, Order, Finish, Vectors, {writer.early:d}, {writer.transposed:d},
+using Out = CollectiveEpilogue<Shape, Order, Finish, Vectors, {collective.early:d}, {collective.transposed:d},
                    {needs.piece_columns}, {needs.held_pieces}>;
 using Budget = Registers<{needs.producer_registers}, {needs.consumer_registers}>;
 using Gemm = Kernel<Shape, {needs.stages}, Budget, Atom, {main_loop}, A, B, Out>;
@@ -48,9 +48,16 @@ def _atom(tile: Tile, arithmetic: Arithmetic, a: Loader, b: Loader) -> str:
 
 @functools.cache
 def kernel(
-    tile: Tile, arithmetic: Arithmetic, a: Loader, b: Loader, writer: Writer, needs: Resources, gpu: Gpu, order: Order
+    tile: Tile,
+    arithmetic: Arithmetic,
+    a: Loader,
+    b: Loader,
+    collective: CollectiveEpilogue,
+    needs: Resources,
+    gpu: Gpu,
+    order: Order,
 ) -> Kernel:
-    name = f"sm90_gemm{order.label}_{arithmetic}_{tile.name}_{a.label}_{b.label}_to_{writer.label}"
+    name = f"sm90_gemm{order.label}_{arithmetic}_{tile.name}_{a.label}_{b.label}_to_{collective.label}"
     text = _SOURCE.format(
         name=name,
         tile=tile,
@@ -60,7 +67,7 @@ def kernel(
         gate=gate_source(arithmetic.of_planes, arithmetic),
         a=a,
         b=b,
-        writer=writer,
+        collective=collective,
         needs=needs,
         order=order,
         blocks_per_sm=1 + tile.half,

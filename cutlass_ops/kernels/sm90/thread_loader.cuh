@@ -12,7 +12,7 @@ struct ThreadLoaderParams {
   int lines, positions;
 };
 
-// Deals a tile out to the threads: each takes the same chunk of every kRowsPerPass-th row.
+// Maps a tile to the threads: each takes the same chunk of every kRowsPerPass-th row.
 template <class Operand_, int kChunkBytes> class ChunkedLoader {
  public:
   using Operand = Operand_;

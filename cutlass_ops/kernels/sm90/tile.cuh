@@ -1,7 +1,7 @@
 // The shapes that the parts of a Hopper kernel agree on.
 #pragma once
 
-#include "common/scheduler.cuh"
+#include "scheduler/scheduler.cuh"
 #include "sm90/cutlass.cuh"
 
 namespace cutlass_ops::sm90 {
@@ -49,19 +49,19 @@ template <class Cluster, bool kAlongM> struct Sharers {
   }
 };
 
-// A block's share of the product. Each consumer warp group holds kSlabs slabs of 64 x kN sums.
+// A block's share of the product. Each consumer warp group holds kSlabs slabs of 64 x kN accumulators.
 template <int kM_, int kN_, int kConsumers_, class Cluster_, class Sum_> struct Tile {
   using Cluster = Cluster_;
   using Sum = Sum_;
   static constexpr int kM = kM_, kN = kN_, kConsumers = kConsumers_;
   static constexpr int kSlabs = kM / kSlabRows / kConsumers;
 
-  // In each group of 8 columns a thread has 4 sums: two neighbours, and the two 8 rows below.
+  // In each group of 8 columns a thread has 4 accumulators: two neighbours, and the two 8 rows below.
   static constexpr int kGroups = kN / 8;
-  using Sums = Sum[kSlabs][kGroups * 4];
+  using Accumulators = Sum[kSlabs][kGroups * 4];
 };
 
-// Sums leave the registers in pieces: kColumns columns of one slab. A slab's last may be narrower.
+// Accumulators leave the registers in pieces: kColumns columns of one slab. A slab's last may be narrower.
 template <class Tile, int kColumns_> struct Pieces {
   static constexpr int kColumns = kColumns_, kGroups = kColumns / 8;
   static constexpr int kPerSlab = ceil_div(Tile::kN, kColumns), kCount = Tile::kSlabs * kPerSlab;

@@ -1,8 +1,8 @@
 // Scales and a bias that are vectors along the tile's rows or its columns. They are applied while the
-// sums are still in registers, from a few values fetched once per tile.
+// accumulators are still in registers, from a few values fetched once per tile.
 #pragma once
 
-#include "common/epilogue.cuh"
+#include "epilogue/epilogue.cuh"
 #include "sm90/tile.cuh"
 
 namespace cutlass_ops::sm90 {
@@ -25,7 +25,7 @@ template <class Tile, class Element, bool kAlongColumns, bool kTransposed> class
     });
   }
 
-  // What belongs to this thread's four sums in a group of columns. The whole warp must call it.
+  // What belongs to this thread's four accumulators in a group of columns. The whole warp must call it.
   CUTLASS_OPS_INLINE float4 of(int slab, int group) const {
     if constexpr (kAlongColumns) {
       int const holder = group % 4 * 8 + threadIdx.x % 4 * 2;

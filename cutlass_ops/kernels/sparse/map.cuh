@@ -1,7 +1,7 @@
 // Builds the map of a sparse convolution. A thread takes a row of coordinates. sparse_maps.py has the layout.
 #pragma once
 
-#include "common/sparse_schedules.cuh"
+#include "scheduler/sparse_schedules.cuh"
 #include "sparse/sort.cuh"
 
 namespace cutlass_ops::sparse {

@@ -11,12 +11,12 @@ import numpy as np
 
 from ...kernels.architectures import architecture_of
 from ...kernels.common.overlap import slowest
-from ...kernels.common.patches import axes_of
 from ...kernels.common.primitives import ceil_div, is_vectorised
-from ...kernels.common.reduce import Workspace, add_reduction
-from ...kernels.common.tensors import channels_last_copy
 from ...kernels.conv.direct_kernels import DirectWork, Strip
+from ...kernels.gather.im2col import axes_of
 from ...kernels.program import Program
+from ...kernels.transform.reduce import Workspace, add_reduction
+from ...kernels.transform.tensors import channels_last_copy
 from ...problems.arrays import FULL_ALIGNMENT, Operand
 from ...problems.convolution import Convolution, Role, as_rows_of_pixels, spatial
 from ...problems.gpu import Gpu

@@ -4,11 +4,11 @@ from dataclasses import dataclass, replace
 
 from ...kernels.architectures import HOPPER
 from ...kernels.arithmetic import STAGE_BYTES
-from ...kernels.common import planes
-from ...kernels.common.patches import Patches
 from ...kernels.common.primitives import round_up
-from ...kernels.common.tensors import channels_last_copy
+from ...kernels.gather.im2col import Im2col
 from ...kernels.program import Program
+from ...kernels.transform import bf16x3
+from ...kernels.transform.tensors import channels_last_copy
 from ...problems.arrays import FULL_ALIGNMENT, Operand
 from ...problems.convolution import Convolution, Window, as_rows_of_pixels, spatial
 from ...problems.dtypes import DType, float32, float64
@@ -39,7 +39,7 @@ def _in_whole_words(channels: int, dtype: DType) -> int:
 def _depth(channels: int, dtype: DType, convolution: Convolution, gpu: Gpu) -> int:
     """Planes and TMA need a tap to fill whole stages, which is worth some zeros."""
     if dtype is float32 and convolution.precision == "full":
-        stage, most_growth = planes.DEPTH, 2.0
+        stage, most_growth = bf16x3.DEPTH, 2.0
     elif gpu.capability == HOPPER and dtype is not float64 and convolution.groups == 1:
         stage, most_growth = STAGE_BYTES // dtype.size, 4 / 3
     else:
@@ -80,6 +80,4 @@ class Reading:
         if is_pointwise and not pixels.folds and depth == image.positions:
             return pixels
         # Saying so keeps a lone position from looking like a broadcast.
-        return Patches.of(
-            replace(image, strides=(*image.strides[:-1], image.dtype.size)), outputs, taps, windows, depth
-        )
+        return Im2col.of(replace(image, strides=(*image.strides[:-1], image.dtype.size)), outputs, taps, windows, depth)

@@ -4,10 +4,10 @@ import functools
 import math
 from collections.abc import Iterator
 
-from ...kernels.common.epilogue import in_memory_order
-from ...kernels.common.reduce import add_reduction
-from ...kernels.common.repack import readable_input
+from ...kernels.epilogue.epilogue import in_memory_order
 from ...kernels.program import Program
+from ...kernels.transform.reduce import add_reduction
+from ...kernels.transform.repack import readable_input
 from ...problems.arrays import Operand
 from ...problems.convolution import Convolution, Role, as_rows_of_pixels, as_rows_of_taps, spatial
 from ...problems.epilogue import Epilogue

@@ -7,12 +7,12 @@ import math
 from collections.abc import Iterator
 from dataclasses import replace
 
-from ...kernels.common.convert import embedded
-from ...kernels.common.patches import Taps
 from ...kernels.common.primitives import ceil_div, round_up
-from ...kernels.common.reduce import Workspace, add_reduction
-from ...kernels.common.tensors import channels_last_copy, with_pitch
+from ...kernels.gather.im2col import Taps
 from ...kernels.program import Program
+from ...kernels.transform.convert import embedded
+from ...kernels.transform.reduce import Workspace, add_reduction
+from ...kernels.transform.tensors import channels_last_copy, with_pitch
 from ...problems.arrays import Operand, dense_strides
 from ...problems.convolution import FIRST_SPATIAL, Convolution, Role, as_rows_of_pixels, as_rows_of_taps, spatial
 from ...problems.dtypes import DType, bfloat16

@@ -7,11 +7,11 @@ from dataclasses import replace
 
 from ... import settings
 from ...kernels.architectures import HOPPER
-from ...kernels.common.convert import converted
-from ...kernels.common.groups import ListedProblem
 from ...kernels.common.primitives import round_up
-from ...kernels.common.repack import readable_input, repack
 from ...kernels.program import Program
+from ...kernels.scheduler.groups import ListedProblem
+from ...kernels.transform.convert import converted
+from ...kernels.transform.repack import readable_input, repack
 from ...problems.arrays import FULL_ALIGNMENT, Operand
 from ...problems.gpu import Gpu
 from ...problems.groups import ProblemList

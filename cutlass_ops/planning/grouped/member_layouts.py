@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from ...kernels.common.groups import ListedProblem
+from ...kernels.scheduler.groups import ListedProblem
 from ...problems.arrays import FULL_ALIGNMENT, Operand
 from ...problems.dtypes import DType
 from ...problems.epilogue import Epilogue

@@ -7,11 +7,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from ...kernels.common.convert import converted
-from ...kernels.common.reduce import Workspace, add_reduction
-from ...kernels.common.repack import readable_input
-from ...kernels.grouped.offsets import add_offset_check
 from ...kernels.program import Program
+from ...kernels.standalone.offsets import add_offset_check
+from ...kernels.transform.convert import converted
+from ...kernels.transform.reduce import Workspace, add_reduction
+from ...kernels.transform.repack import readable_input
 from ...problems.arrays import Operand
 from ...problems.gpu import Gpu
 from ...problems.groups import RaggedProblem

@@ -1,0 +1,1 @@
+"""What both families apply to their accumulators before they store them."""

@@ -1,0 +1,132 @@
+"""The C++ type and the packed parameters of an epilogue. See epilogue.cuh."""
+
+import math
+from ctypes import c_double, c_float, c_int, c_int64, c_void_p
+from dataclasses import dataclass
+from typing import Any
+
+from ...problems import dtypes
+from ...problems.arrays import Operand
+from ...problems.dtypes import DType
+from ...problems.epilogue import TERMS, Epilogue, Scalars
+from ...runtime.arguments import Address, Argument, Scalar, Struct, pack
+from ..common.primitives import Folds, Strided, folding, is_vectorised, pack_folds, strided
+from ..gather.indices import Indices, pack_picks
+from .repeats import Claims
+
+_ALPHA, _BETA = range(2)
+_WIDEST = 8
+
+
+class EpilogueParams(Struct):
+    cpp_name = "cutlass_ops::EpilogueParams"
+    _fields_ = (
+        ("out", Strided),
+        ("c", Strided),
+        ("bias", Strided),
+        ("split_stride", c_int64),
+        ("alpha", c_float),
+        ("beta", c_float),
+        ("lines", c_int),
+        ("positions", c_int),
+        ("scale_a", Strided),
+        ("scale_b", Strided),
+        ("wide_alpha", c_double * 2),
+        ("wide_beta", c_double * 2),
+        ("out_folds", Folds),
+        ("c_folds", Folds),
+        ("picks", Indices),
+        ("claims", Claims),
+        ("totals", c_void_p),
+        ("slot_stride", c_int64),
+    )
+
+
+def in_memory_order(epilogue: Epilogue) -> Epilogue:
+    return epilogue.transposed if epilogue.out.is_column_major else epilogue
+
+
+def is_fusable(epilogue: Epilogue, sum_type: DType) -> bool:
+    """Whether a product kernel can apply it. They have registers only for values as wide as their sums."""
+    value = dtypes.epilogue_type(sum_type, epilogue.out.dtype)
+    if value.is_integer:
+        return not epilogue.terms
+    narrow = all(term.is_vector or term.dtype.size <= value.size for term in epilogue.terms.values())
+    return narrow and value.size == sum_type.size and not value.is_complex
+
+
+def has_folds(epilogue: Epilogue) -> bool:
+    return bool(epilogue.out.folds or (epilogue.c and epilogue.c.folds))
+
+
+def _term_type(term: Operand | None, width: int) -> str:
+    if term is None:
+        return "Absent"
+    return f"Term<{term.dtype.cpp}, {str(is_vectorised(term, width)).lower()}>"
+
+
+@dataclass(frozen=True)
+class EpilogueType:
+    """What a kernel is compiled for."""
+
+    output: DType
+    value: DType
+    width: int
+    activation: str
+    terms: tuple[str, ...]
+    foldings: tuple[str, ...]
+    """Of out and c, if either has folds."""
+    scatters: bool
+    adds: bool
+
+    @classmethod
+    def of(cls, epilogue: Epilogue, sum_type: DType, widest: int = _WIDEST) -> "EpilogueType":
+        """For an epilogue in memory order."""
+        out, c = epilogue.out, epilogue.c or epilogue.out
+        width = math.gcd(widest, out.vector_bytes // out.dtype.size, c.run_length)
+        terms = tuple(_term_type(epilogue.terms.get(name), width) for name in TERMS)
+        foldings = (folding(out), folding(c)) if has_folds(epilogue) else ()
+        value = dtypes.epilogue_type(sum_type, out.dtype)
+        return cls(
+            out.dtype, value, width, epilogue.activation or "identity", terms, foldings, bool(out.picks), epilogue.adds
+        )
+
+    @property
+    def cpp(self) -> str:
+        types = self.output.cpp, self.value.cpp, str(self.width), f"activation::{self.activation}", *self.terms
+        delivery = f"Delivery<{self.scatters:d}, {self.adds:d}>"
+        return f"Epilogue<{', '.join((*types, delivery, *self.foldings))}>"
+
+    @property
+    def label(self) -> str:
+        words = [f"{self.output}x{self.width}" + "_folded" * bool(self.foldings)]
+        words += ["scattered"] * self.scatters + ["added"] * self.adds
+        words += [name for name, term in zip(TERMS, self.terms, strict=True) if term != "Absent"]
+        return "_".join(words if self.activation == "identity" else [*words, self.activation])
+
+
+def pack_epilogue(part: Epilogue, sum_type: DType, split_stride: int = 0, splits: int = 1) -> Argument:
+    fields: dict[str, Any] = {name: strided(term) for name, term in part.terms.items()}
+    wide = dtypes.epilogue_type(sum_type, part.out.dtype) is not dtypes.float32
+    for name, slot in {"alpha": _ALPHA, **({"beta": _BETA} if part.c else {})}.items():
+        one = (1.0, 0.0) if wide else 1.0
+        fields["wide_" * wide + name] = one if part.scalars is Scalars.ONES else Scalar(slot, wide)
+    if part.repeats:
+        claims, totals, slot_stride = part.repeats
+        fields.update(claims=claims, totals=Address(totals.slot, totals.offset), slot_stride=slot_stride)
+    out = part.out
+    fields.update(
+        picks=pack_picks(out), out_folds=pack_folds(out.folds), c_folds=pack_folds(part.c.folds if part.c else ())
+    )
+    return pack(
+        EpilogueParams,
+        out=strided(out, (splits - 1) * split_stride),
+        split_stride=split_stride,
+        lines=out.lines,
+        positions=out.positions,
+        **fields,
+    )
+
+
+def bytes_moved(part: Epilogue) -> int:
+    return sum(operand.distinct_bytes for operand in (*[part.out] * (1 + part.adds), *part.terms.values()))

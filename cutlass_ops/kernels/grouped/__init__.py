@@ -1,1 +1,0 @@
-"""The kernel that checks the offsets of a grouped product."""

@@ -1,0 +1,57 @@
+"""How an epilogue is divided between registers and stores. See collective_epilogue.cuh."""
+
+from dataclasses import dataclass, replace
+
+from ...problems.arrays import Operand
+from ...problems.dtypes import DType
+from ...problems.epilogue import Epilogue
+from ..epilogue.epilogue import EpilogueType
+
+_CHEAP_ACTIVATIONS = (None, "relu", "leaky_relu")
+"""Any other, unrolled over all of a thread's accumulators, would double the code and its compile time."""
+
+_IN_REGISTERS = ("bias", "scale_a", "scale_b")
+
+
+def is_light(epilogue: Epilogue) -> bool:
+    has_matrix = epilogue.c is not None or (epilogue.bias is not None and not epilogue.bias.is_vector)
+    return not has_matrix and epilogue.activation in _CHEAP_ACTIVATIONS and not epilogue.out.dtype.is_float8
+
+
+def finishes_early(epilogue: Epilogue) -> bool:
+    return is_light(epilogue) and not epilogue.adds_before_rounding
+
+
+def _varies_along_columns(vector: Operand, transposed: bool) -> bool:
+    """If it does not, even if it is one number, it is fetched by rows, which needs no shuffles."""
+    return vector.strides[-2 if transposed else -1] != 0
+
+
+@dataclass(frozen=True)
+class CollectiveEpilogue:
+    epilogue: EpilogueType
+    """Without the terms that are applied in registers."""
+    early: bool
+    transposed: bool
+    """The tile's rows are adjacent in the output."""
+    vectors: tuple[tuple[str, str], ...]
+    """The terms that are, each with its C++ type."""
+
+    @classmethod
+    def of(cls, epilogue: Epilogue, sum_type: DType, transposed: bool) -> "CollectiveEpilogue":
+        """For an epilogue in memory order."""
+        vectors = {
+            name: f"TileVector<Shape, {term.dtype.cpp}, {_varies_along_columns(term, transposed):d}, {transposed:d}>"
+            for name, term in epilogue.terms.items()
+            if name in _IN_REGISTERS and term.is_vector
+        }
+        rest = replace(epilogue, **dict.fromkeys(vectors))  # type: ignore[arg-type]
+        return cls(EpilogueType.of(rest, sum_type), finishes_early(epilogue), transposed, tuple(vectors.items()))
+
+    @property
+    def label(self) -> str:
+        return "_".join(["t_" * self.transposed + self.epilogue.label, *dict(self.vectors)])
+
+    @property
+    def vectors_cpp(self) -> str:
+        return f"TileVectors<{', '.join(dict(self.vectors).get(name, 'Absent') for name in _IN_REGISTERS)}>"

@@ -1,0 +1,63 @@
+// Sums the partial products of split-K in a fixed order and applies the epilogue.
+// It also finishes the epilogues that no product kernel can, and with no partial products serves K = 0.
+#pragma once
+
+#include "epilogue/epilogue.cuh"
+
+namespace cutlass_ops {
+
+struct ReduceParams {
+  Strided partials;
+  Folds partial_folds;
+  int64_t split_stride;
+  VectorGrid grid;
+  int splits;
+  int log2_team;  // a team of threads shares one vector, so that a small output still fills the GPU
+  Pdl pdl;
+  Indices group_ends;  // if there are any, they say which batch index a line has
+};
+
+// Each partial product of int8 operands fits 32 bits, but their total may not.
+template <class Sum> struct TotalOf {
+  using Type = Sum;
+};
+template <> struct TotalOf<int> {
+  using Type = long long;
+};
+
+template <class Sum, class PartialFolding, class Epilogue>
+CUTLASS_OPS_INLINE void reduce(ReduceParams const& params, EpilogueParams const& epilogue) {
+  constexpr int kWidth = Epilogue::kWidth;
+  using Accumulators = Vector<Sum, kWidth>;
+
+  // Neighbouring lanes take neighbouring vectors, for coalescing; a team's members are strided.
+  int const team = 1 << params.log2_team, log2_vectors = 5 - params.log2_team, lane = threadIdx.x % 32;
+  int const member = lane >> log2_vectors;
+  uint64_t const warp = (uint64_t(blockIdx.x) * blockDim.x + threadIdx.x) / 32;
+  uint64_t const index = (warp << log2_vectors) + lane - (member << log2_vectors);
+  bool const inside = index < params.grid.count;
+  Place place = params.grid.place(index, kWidth);
+  char const* partials = params.partials.at(place) + PartialFolding::jumps(params.partial_folds, place);
+  params.pdl.begin();
+
+  Vector<typename TotalOf<Sum>::Type, kWidth> sums = {};
+  if (inside) {
+#pragma unroll 8
+    for (int split = member; split < params.splits; split += team) {
+      Accumulators const partial = *reinterpret_cast<Accumulators const*>(partials + split * params.split_stride);
+      static_for<kWidth>([&](auto i) { sums[i] += partial[i]; });
+    }
+  }
+  for (int distance = 1 << log2_vectors; distance < 32; distance *= 2)
+    static_for<kWidth>([&](auto i) { sums[i] += from_lane_at(distance, sums[i]); });
+  Vector<typename Epilogue::Value, kWidth> scaled;
+  static_for<kWidth>([&](auto i) { scaled[i] = Epilogue::times_alpha(epilogue, sums[i]); });
+
+  if (inside && member == 0) {
+    if (params.group_ends.count) place.inner_batch = params.group_ends.range_of(place.line);
+    Epilogue::store(epilogue, place, scaled, Epilogue::fetch(epilogue, place));
+  }
+  params.pdl.end();
+}
+
+}  // namespace cutlass_ops
