@@ -24,8 +24,6 @@ def handle_of(stream: Any) -> int:
     if hasattr(stream, "__cuda_stream__"):
         protocol = stream.__cuda_stream__
         return canonical((protocol() if callable(protocol) else protocol)[1])
-    if hasattr(stream, "cuda_stream"):  # torch before it had the protocol
-        return canonical(stream.cuda_stream)
     if is_bare_handle(stream):
         return canonical(int(stream))
     raise TypeError(f"stream is {stream!r}; pass a torch or CuPy stream, or a CUDA stream handle")
