@@ -12,7 +12,7 @@ if __name__ == "__main__":
     rows = re.findall(r"^\| (.+) \| (.+) \| ([\d.]+)x \|$", (ROOT / "README.md").read_text(), re.MULTILINE)[::-1]
     labels, speedups = [f"{work} ({peer})" for work, peer, _ in rows], [float(speedup) for *_, speedup in rows]
     matplotlib.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "", "font.size": 9})
-    figure = Figure(figsize=(7.5, 2.6), layout="constrained")
+    figure = Figure(figsize=(8.5, 3.1), layout="constrained")
     axes = figure.subplots()
     bars = axes.barh(labels, speedups, color=["#2a6fb0" if speedup >= 1 else "#c0392b" for speedup in speedups])
     axes.bar_label(bars, [f"{speedup}x" for *_, speedup in rows], padding=6)
