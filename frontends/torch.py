@@ -14,6 +14,7 @@ from torch.autograd import forward_ad
 from ..problems import dtypes
 from ..problems.arrays import ArraySpec, byte_span
 from ..runtime import streams
+from . import transfers
 from .base import Allocator, DeviceBuffer, Frontend, NativeFrontend, Signatures, read_only, spec_of
 from .torch_modes import hidden, is_intercepted, tracer
 
@@ -249,3 +250,9 @@ class SubclassFrontend(TorchFrontend):
 
 
 frontend = TorchFrontend()
+
+
+def host_tensor(array: Any, name: str) -> torch.Tensor:
+    """A copy of another library's array, or of a list, as a CPU tensor."""
+    values = transfers.to_host(array, name)
+    return frontend.adopt(values.astype(values.dtype.newbyteorder("="), order="C"), None)

@@ -21,7 +21,7 @@ _MOST_CHECKED_FLOPS = 2e10
 """Of a forward pass or an input gradient, only so many images are computed in float64."""
 
 
-class LayerContest:
+class ConvComparison:
     """Sets of one layer's tensors, and the same pass over them by this library and by torch."""
 
     def __init__(self, layer: Layer, dtype: str, hint: Hint | None = None) -> None:
@@ -89,7 +89,7 @@ class LayerContest:
 
 def benchmark(layer: Layer, dtype: str, hint: Hint | None) -> Result:
     with failures_explained(layer, dtype):
-        comparison = LayerContest(layer, dtype, hint)
+        comparison = ConvComparison(layer, dtype, hint)
         with comparison.cudnn_at_its_best():
             is_right, sets = comparison.is_right(), comparison.sets
             candidates = {"ours": lambda i: comparison.ours(*sets[i]), "peer": lambda i: comparison.peer(*sets[i])}
@@ -102,7 +102,7 @@ def benchmark(layer: Layer, dtype: str, hint: Hint | None) -> Result:
 
 def host_microseconds(dtype: str) -> dict[str, float]:
     """Host time of a warm call that allocates its result, on arrays whose addresses change every time."""
-    comparison = LayerContest(Layer.square(1, 14, 64, 64, 3), dtype)
+    comparison = ConvComparison(Layer.square(1, 14, 64, 64, 3), dtype)
     candidates = {
         "ours": lambda x, w: conv2d(x, w, padding=1),
         "torch": lambda x, w: functional.conv2d(x, w, padding=1),

@@ -1,4 +1,4 @@
-"""Builds the key under which a call's decisions are cached. Every cache of calls gets its keys here."""
+"""Builds the key under which a call's decisions are cached. Lists of products have their own, in warm_lists.py."""
 
 from collections.abc import Hashable, Sequence
 from typing import Any

@@ -15,8 +15,6 @@ from ..problems.arrays import ArraySpec
 from ..runtime import device as devices
 from ..runtime import streams
 
-__all__ = ["MemoryMap"]
-
 _PAGE_BYTES = 1 << 20
 """Pointers further apart than this do not bring the memory between them across the bus."""
 

@@ -50,8 +50,8 @@ class Bf16x3Family:
         return _LAUNCHES_MICROSECONDS + 1.1e6 * moved / self._gpu.bytes_per_second
 
     def ranked(self, tile: str | None = None, split_k: int | None = None) -> Iterator[tuple[Choice, float]]:
-        partition_rule = self._cutting_microseconds(self.sizes)
-        return ((choice, time + partition_rule) for choice, time in self._products.ranked(tile, split_k))
+        cutting = self._cutting_microseconds(self.sizes)
+        return ((choice, time + cutting) for choice, time in self._products.ranked(tile, split_k))
 
     def checked(self, choice: Choice) -> Choice:
         return self._products.checked(choice)

@@ -71,7 +71,7 @@ class ProgramRunner:
     inspection: Inspection | None = None
 
     def __init__(self, context: DeviceContext) -> None:
-        self._home, self.device, self.stream = context, context.device, streams.canonical(context.current_stream())
+        self._context, self.device, self.stream = context, context.device, streams.canonical(context.current_stream())
         self._owners: list[Any] = []
 
     def __enter__(self) -> Self:
@@ -88,12 +88,12 @@ class ProgramRunner:
 
     def scratch(self, size: int) -> int:
         """It lasts as long as the runner."""
-        owner, address = self._home.scratch_allocator(size)()
+        owner, address = self._context.scratch_allocator(size)()
         self._owners.append(owner)
         return address
 
     def new(self, shape: tuple[int, ...], dtype: DType) -> Held:
-        spec, allocate = _allocator(self._home.frontend, shape, dtype.name, self.device.ordinal)
+        spec, allocate = _allocator(self._context.frontend, shape, dtype.name, self.device.ordinal)
         owner, address = allocate()
         return Held(address, spec, owner)
 

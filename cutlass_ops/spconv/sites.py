@@ -8,10 +8,8 @@ from typing import Any
 
 import torch
 
+from ..frontends.torch_modes import hidden
 from ..sparse import KernelMap
-
-unrecorded = torch._C._DisableTorchDispatch
-"""Hides torch calls from dispatch modes. Selective checkpointing needs the same calls whatever has been cached."""
 
 _SOLE_OWNER = 2
 """The use count of a storage that one tensor has: that tensor, and the Python object that asks."""
@@ -34,7 +32,7 @@ def _with_version_counter(indices: torch.Tensor) -> torch.Tensor:
     It is converted where it lies, so that the caller's own name for it is watched too. If it has views, which would
     go on writing uncounted, the result is a copy.
     """
-    with unrecorded(), torch.inference_mode(False):
+    with hidden(), torch.inference_mode(False):
         storage = indices.untyped_storage()
         if type(indices) is torch.Tensor and torch._C._storage_Use_Count(storage._cdata) == _SOLE_OWNER:
             normal = indices.new_empty(0).set_(storage, indices.storage_offset(), indices.shape, indices.stride())
@@ -53,7 +51,7 @@ def _have_equal_rows(a: torch.Tensor, b: torch.Tensor) -> bool:
         return False
     if (a.data_ptr(), a.stride(), a.dtype) == (b.data_ptr(), b.stride(), b.dtype):
         return True
-    with unrecorded():
+    with hidden():
         return bool((a == b).all())
 
 

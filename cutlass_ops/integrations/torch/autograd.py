@@ -5,14 +5,12 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-import numpy as np
 import torch
 
 from ...dispatch.op import Arguments
-from ...frontends import transfers
 from ...frontends.registry import is_traced
 from ...frontends.to_device import to_device
-from ...frontends.torch import frontend
+from ...frontends.torch import host_tensor
 from .casts import InnerCasts, cast_weight, forget_casts
 from .gradients import RULES
 from .gradients.epilogue import (
@@ -221,8 +219,7 @@ def _on_one_device(arrays: Arguments) -> Arguments:
             return array
         if hasattr(array, "__cuda_array_interface__"):
             return torch.from_dlpack(to_device(array))
-        values = transfers.to_host(array, "an argument")
-        return frontend.adopt(np.array(values, values.dtype.newbyteorder("="), order="C"), None)
+        return host_tensor(array, "an argument")
 
     columns = {name: list(map(as_tensor, own if type(own) is list else [own])) for name, own in arrays.items()}
     tensors = [tensor for column in columns.values() for tensor in column if tensor is not None]

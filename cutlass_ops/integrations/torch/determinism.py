@@ -9,7 +9,7 @@ import torch
 from ...dispatch import dispatcher, index_checks
 from ...dispatch.op import Arguments, IndexCheck
 from ...frontends import transfers
-from ...frontends.torch import frontend
+from ...frontends.torch import host_tensor
 from ...ops.block_update import block_update
 from ...ops.gather_gemm import gather_gemm
 from .gradients.epilogue import wide_dtype
@@ -17,10 +17,7 @@ from .gradients.gathers import places, taken
 
 
 def _beside(out: torch.Tensor, name: str, array: Any) -> torch.Tensor:
-    if not isinstance(array, torch.Tensor):
-        values = transfers.to_host(array, name)
-        array = frontend.adopt(values.astype(values.dtype.newbyteorder("="), order="C"), None)
-    return array.to(out.device)
+    return (array if isinstance(array, torch.Tensor) else host_tensor(array, name)).to(out.device)
 
 
 def _scatter_in_order(arrays: Arguments, keywords: Arguments) -> torch.Tensor:

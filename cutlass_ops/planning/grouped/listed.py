@@ -37,12 +37,12 @@ def can_share(member: Problem) -> bool:
 
 def _readable(program: Program, factor: Operand, precision: str) -> Operand:
     """A factor [1, 1, rows, k] that a family reads where it lies. A family's own copy would be of the stand-in."""
-    size, look = factor.dtype.size, OperandLayout.of_factor(factor)
+    size, layout = factor.dtype.size, OperandLayout.of_factor(factor)
     only_by_tma = size == 1 or (size == 4 and precision == "tf32")
-    can_realign = program.gpu.capability == HOPPER and not settings.forces_portable_family() and look.is_contiguous
-    if only_by_tma and (factor.is_column_major or look.word_bytes < FULL_ALIGNMENT):
+    can_realign = program.gpu.capability == HOPPER and not settings.forces_portable_family() and layout.is_contiguous
+    if only_by_tma and (factor.is_column_major or layout.word_bytes < FULL_ALIGNMENT):
         copy = converted(program, factor, factor.dtype, "tensor cores read this type only in aligned lines along k")
-    elif look.word_bytes < _SMALLEST_WORD and not can_realign:
+    elif layout.word_bytes < _SMALLEST_WORD and not can_realign:
         copy = repack(program, factor, "its lines are not contiguous, or do not start and end on 4 bytes")
     else:
         return factor
