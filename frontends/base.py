@@ -1,14 +1,15 @@
 """What an adapter for an array library does."""
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from ..problems.arrays import ArraySpec, alignment_of, dense_strides
 from ..runtime import device as devices
+from .signatures import Signature
 
 Allocator = Callable[[], tuple[Any, int]]
 """Returns new GPU memory, usable on the library's current stream: its owner and its address."""
@@ -50,17 +51,9 @@ def read_only(name: str, detail: str = "pass a writable array") -> ValueError:
     return ValueError(f"{name} is read-only: {detail}")
 
 
-class Signatures(NamedTuple):
-    addresses: Sequence[int]
-    facts: Sequence[Sequence[Hashable]]
-    """Any number of columns, each with an entry for every array."""
-    storage_ends: Any
-    """The address at which each array's storage ends, if that can have shrunk."""
-
-
 class Frontend:
     integration: str | None = None
-    """Which one is offered the calls with its arrays, for autograd, tracing, lazy arrays or panels.
+    """The name of the dispatch hook that is offered the calls on this library's arrays, as for autograd.
 
     Warm calls are not offered, so `signature` must set apart what the integration would take.
     """
@@ -94,34 +87,42 @@ class Frontend:
     def before_write(self, array: Any, name: str) -> None:
         """Told of each write through a raw pointer, which the library would not notice."""
 
+    def was_modified(self, array: Any) -> bool:
+        """Whether an array may have been changed in place since it was allocated."""
+        return True
+
     def thread_state(self) -> Hashable:
         """The library's modes that can change what a call does. Raises if the call must take the full path."""
         return None
 
-    def signature(self, array: Any) -> tuple[int, tuple[Any, ...]]:
-        """The address, and all else that `describe` depends on, the shape first. It is on the warm path: be quick.
+    def signature(self, array: Any) -> tuple[int, Signature]:
+        """An array's address, and all else that `describe` depends on. It is on the warm path, so it must be quick.
 
         Raises for an array that must take the full path.
         """
-        return 0, ((), self)
-
-    def signatures(self, arrays: Sequence[Any]) -> Signatures:
-        """What `signature` tells of many arrays at once.
-
-        Raises for an array of another library, and for one that the integration may take.
-        """
-        addresses, signatures = zip(*map(self.signature, arrays), strict=True)
-        return Signatures(addresses, [signatures], np.iinfo(np.int64).max)
+        raise LookupError
 
 
-class NativeFrontend(Frontend):
-    """A library with a current stream and an allocator, which its calls use. They can become warm."""
+class AllocatingFrontend(Frontend):
+    """A library that lends a stream and an allocator to the calls on its arrays, so that they can be bound."""
+
+    def stream_getter(self, device: int) -> Callable[[], int]:
+        raise NotImplementedError
+
+    def allocator(self, spec: ArraySpec, device: int) -> Allocator:
+        """An allocator of results, which have no gaps but may have their axes in any order."""
+        raise NotImplementedError
+
+    def scratch_allocator(self, size: int, device: int) -> Allocator:
+        """An allocator of memory whose owner is dropped as soon as the launches are queued."""
+        raise NotImplementedError
+
+
+class NativeFrontend(AllocatingFrontend):
+    """A library whose current stream and device can be changed: torch or CuPy."""
 
     def current_device(self) -> int | None:
         """None if the library has not started CUDA."""
-        raise NotImplementedError
-
-    def stream_getter(self, device: int) -> Callable[[], int]:
         raise NotImplementedError
 
     def current_stream(self, device: int) -> Any:
@@ -134,17 +135,4 @@ class NativeFrontend(Frontend):
 
     def handed_back(self, result: Any, stream: Any, device: int) -> Any:
         """A result that was allocated on another `stream`, whose memory now also outlasts the current stream's work."""
-        raise NotImplementedError
-
-    def allocator(self, spec: ArraySpec, device: int) -> Allocator:
-        """For results, which have no gaps but may have their axes in any order."""
-        raise NotImplementedError
-
-    def allocate_all(self, allocators: Sequence[Any], device: int) -> tuple[Sequence[Any], Sequence[int]]:
-        """The owners and addresses of a result from each of its own allocators for one GPU."""
-        owners, addresses = zip(*[allocate() for allocate in allocators], strict=True)
-        return owners, addresses
-
-    def scratch_allocator(self, size: int, device: int) -> Allocator:
-        """For memory whose owner is dropped as soon as the launches are queued."""
         raise NotImplementedError

@@ -11,6 +11,9 @@ from ..problems.dtypes import BY_NAME
 from ..runtime import device as devices
 from ..runtime import finalisers, memory, streams
 from .base import Allocator, DeviceBuffer, NativeFrontend, spec_of
+from .signatures import Signature, SignatureTable
+
+_signatures = SignatureTable()
 
 
 class _ForeignStream:
@@ -50,9 +53,9 @@ def _on_device(device: int, allocate: Allocator) -> Allocator:
 
 
 class CupyFrontend(NativeFrontend):
-    def signature(self, array: cupy.ndarray) -> tuple[int, tuple[Any, ...]]:
-        data = array.data
-        return data.ptr, (array.shape, array.strides, array.dtype, data.device_id)
+    def signature(self, array: cupy.ndarray) -> tuple[int, Signature]:
+        address = (data := array.data).ptr
+        return address, _signatures[array.shape, array.strides, address % 16, array.dtype, data.device_id]
 
     def describe(self, array: cupy.ndarray, name: str, writable: bool) -> DeviceBuffer:
         address, device = array.data.ptr, array.device.id

@@ -1,6 +1,5 @@
 """GPU memory of our own, for users of numpy alone, and for results whose library offers no allocator."""
 
-import functools
 import math
 import numbers
 from collections.abc import Callable
@@ -9,35 +8,16 @@ from typing import Any, ClassVar
 import numpy as np
 
 from ..problems.arrays import ArraySpec, dense_strides
-from ..problems.dtypes import DType
+from ..problems.dtypes import BY_NAME, DType, int8
 from ..runtime import device as devices
-from ..runtime import finalisers, memory, streams
+from ..runtime import streams
 from . import capsule, registry
-from .base import DeviceBuffer, Frontend, spec_of
-from .readers import Readers
+from .base import AllocatingFrontend, Allocator, DeviceBuffer, spec_of
+from .device_storage import LARGEST_RECYCLED, Lease, Storage
+from .signatures import Signature, SignatureTable
 from .staging import downloaded
 
-_SMALLEST_GIVEN_BACK = 2 << 30
-"""Smaller arrays stay in the pool, since mapping their memory again takes longer than a product."""
-
-
-def _free(device: devices.Device, addresses: range, readers: Readers) -> None:
-    readers.precede(streams.LEGACY)
-    memory.free(addresses.start, streams.LEGACY)
-    if len(addresses) >= _SMALLEST_GIVEN_BACK:
-        memory.give_back(device, len(addresses), streams.LEGACY)
-
-
-class _Storage:
-    """An allocation, which is freed with the last of its views."""
-
-    def __init__(self, device: devices.Device, size: int) -> None:
-        finalisers.run_postponed()
-        with device.active(), streams.outside_any_capture():
-            start = memory.allocate(device, size, streams.LEGACY)
-        self.addresses, self.readers = range(start, start + size), Readers(device.ordinal)
-        free = functools.partial(_free, device, self.addresses, self.readers)
-        finalisers.on_drop(self, device, self.readers.handles, free)
+_signatures = SignatureTable()
 
 
 def _is_basic(index: Any) -> bool:
@@ -53,16 +33,29 @@ class DeviceArray:
 
     __array_priority__ = 100  # so that numpy's `@` defers to ours
     _product: ClassVar[Callable[[Any, Any], Any]]
-    """The package hands it down."""
+    """`gemm`, which the package sets, since this layer cannot import it."""
+
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    dtype: np.dtype
+    _dtype: DType
+    _device: devices.Device
 
     def __init__(
         self, shape: tuple[int, ...], dtype: DType, device: int, strides: tuple[int, ...] | None = None
     ) -> None:
-        self.shape, self.dtype, self._dtype, self._device = shape, dtype.numpy, dtype, devices.device(device)
-        self.strides = dense_strides(shape, dtype.size) if strides is None or 0 in shape else strides
+        vars(self).update(self._layout(shape, dtype, devices.device(device), strides))
         span = self._spec.span
-        self._storage = _Storage(self._device, len(span))
+        self._storage = Storage(self._device, len(span))
         self._address = self._storage.addresses.start - span.start
+
+    @staticmethod
+    def _layout(
+        shape: tuple[int, ...], dtype: DType, device: devices.Device, strides: tuple[int, ...] | None
+    ) -> dict[str, Any]:
+        """The attributes that do not depend on the array's memory."""
+        strides = dense_strides(shape, dtype.size) if strides is None or 0 in shape else strides
+        return {"shape": shape, "strides": strides, "dtype": dtype.numpy, "_dtype": dtype, "_device": device}
 
     @property
     def _spec(self) -> ArraySpec:
@@ -172,13 +165,38 @@ class DeviceArray:
         )
 
 
-class DeviceArrayFrontend(Frontend):
+class DeviceArrayFrontend(AllocatingFrontend):
+    def signature(self, array: DeviceArray) -> tuple[int, Signature]:
+        address = array._address
+        return address, _signatures[array.shape, array.strides, address % 16, array.dtype, array._device]
+
     def describe(self, array: DeviceArray, name: str, writable: bool) -> DeviceBuffer:
         spec = spec_of(array._address, array.shape, array.strides, array._dtype.name, array._dtype.size)
         return DeviceBuffer(array._address, spec, array._device.ordinal, streams.LEGACY, array)
 
     def storage(self, array: DeviceArray, described: Any) -> range:
         return array._storage.addresses
+
+    def stream_getter(self, device: int) -> Callable[[], int]:
+        return lambda: streams.LEGACY
+
+    def allocator(self, spec: ArraySpec, device: int) -> Allocator:
+        dtype, size = BY_NAME[spec.dtype], len(spec.span)
+        if not 0 < size <= LARGEST_RECYCLED:
+            return lambda: ((array := DeviceArray(spec.shape, dtype, device, spec.strides)), array._address)
+        own_device = devices.device(device)
+        layout = DeviceArray._layout(spec.shape, dtype, own_device, spec.strides)
+
+        def allocate() -> tuple[DeviceArray, int]:
+            array, lease = object.__new__(DeviceArray), Lease(own_device, size)
+            address = lease.storage.addresses.start
+            array.__dict__ = {**layout, "_lease": lease, "_storage": lease.storage, "_address": address}
+            return array, address
+
+        return allocate
+
+    def scratch_allocator(self, size: int, device: int) -> Allocator:
+        return self.allocator(ArraySpec.dense((size,), int8), device)
 
 
 frontend = registry.by_type[DeviceArray] = DeviceArrayFrontend()

@@ -10,10 +10,10 @@ _MOST_STREAMS = 64
 
 
 class Readers:
-    """It keeps their streams alive, since the driver cannot be asked whether a handle is still valid."""
+    """The readers of one allocation. It keeps their streams alive, as the driver cannot tell if a handle is valid."""
 
     def __init__(self, device: int) -> None:
-        self._device = device
+        self._device, self.is_empty = device, True
         self._libraries: list[NativeFrontend] = []
         self._streams: dict[int, Any] = {}
 
@@ -24,7 +24,7 @@ class Readers:
 
     def add(self, handle: int = streams.LEGACY) -> None:
         """Notes a stream, and those that are current in torch and CuPy. It needs an active device."""
-        self._libraries = native_frontends_in_use()
+        self._libraries, self.is_empty = native_frontends_in_use(), False
         self._streams.setdefault(streams.on_any_thread(handle), None)
         self._add_current_streams()
         for oldest in list(self._streams)[:-_MOST_STREAMS]:

@@ -11,11 +11,9 @@ _BY_PROTOCOL = {"__dlpack__": "dlpack", "__cuda_array_interface__": "array_inter
 
 by_type: dict[type, Frontend] = {}
 
-TRACER = "torch.compile"
-"""The integration whose compiler reads the caller's Python, and so meets a call before any array is seen."""
-
 
 def is_traced() -> bool:
+    """Whether torch.compile is reading the caller's Python, and so meets a call before any array is seen."""
     return "torch._dynamo" in sys.modules and sys.modules["torch"].compiler.is_dynamo_compiling()
 
 

@@ -1,8 +1,7 @@
 """torch, on the GPU and on the host."""
 
 import functools
-import operator
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable
 from contextlib import AbstractContextManager
 from types import SimpleNamespace
 from typing import Any
@@ -15,7 +14,8 @@ from ..problems import dtypes
 from ..problems.arrays import ArraySpec, byte_span
 from ..runtime import streams
 from . import transfers
-from .base import Allocator, DeviceBuffer, Frontend, NativeFrontend, Signatures, read_only, spec_of
+from .base import Allocator, DeviceBuffer, Frontend, NativeFrontend, read_only, spec_of
+from .signatures import Signature, SignatureTable
 from .torch_modes import hidden, is_intercepted, tracer
 
 _AUTOCAST_DTYPES = frozenset((torch.float32, torch.bfloat16, torch.float16))
@@ -23,9 +23,7 @@ _AUTOCAST_DTYPES = frozenset((torch.float32, torch.bfloat16, torch.float16))
 # What torch.compile's output allocates with. It skips the dispatcher, and half of torch.empty's time.
 _empty_on_current_device = getattr(torch._C._dynamo.guards, "_empty_strided_cuda", None)
 _is_autocasting, _is_deterministic = torch._C._is_any_autocast_enabled, torch._C._get_deterministic_algorithms
-_SHAPE, _DTYPE, _REQUIRES_GRAD, _IS_COMPLEX, _ARGUMENTS = map(
-    operator.attrgetter, ("shape", "dtype", "requires_grad", "is_complex", "args")
-)
+_is_grad_enabled = torch.is_grad_enabled
 
 
 def is_differentiated(tensor: torch.Tensor) -> bool:
@@ -45,7 +43,18 @@ def is_plain(array_type: type[torch.Tensor]) -> bool:
     return is_passive and not has_own_dispatch(array_type)
 
 
-@functools.lru_cache(1 << 14)
+class _TensorSignature(Signature):
+    def __init__(
+        self, shape: tuple[int, ...], strides: tuple[int, ...], misalignment: int, dtype: torch.dtype, *kind: Hashable
+    ) -> None:
+        super().__init__(shape, strides, misalignment, dtype, *kind)
+        self.item_size, self.is_complex = dtype.itemsize, dtype.is_complex
+        self.reach = _reach(shape, strides, dtype)
+
+
+_signatures = SignatureTable(_TensorSignature)
+
+
 def _reach(shape: tuple[int, ...], strides: tuple[int, ...], dtype: torch.dtype) -> int:
     """The bytes from a tensor's address to the end of its last element."""
     return len(byte_span(shape, strides, 1)) * dtype.itemsize
@@ -106,7 +115,7 @@ def _autocast_target(device_type: str) -> torch.dtype | None:
 
 
 def autocast_dtype(tensor: torch.Tensor) -> torch.dtype | None:
-    """What autocast would now turn this factor into, if it would change it."""
+    """What autocast would now turn this operand into, if it would change it."""
     if tensor.dtype not in _AUTOCAST_DTYPES:
         return None
     dtype = _autocast_target("cuda" if tensor.is_cuda else "cpu")
@@ -134,42 +143,29 @@ class TorchFrontend(NativeFrontend):
         return WrapperFrontend() if has_own_dispatch(array_type) else SubclassFrontend()
 
     def thread_state(self) -> Hashable:
-        if is_intercepted():
+        if is_intercepted() or forward_ad._current_level >= 0:
             raise LookupError
-        return _is_deterministic(), _is_autocasting() and (_autocast_target("cuda"), _autocast_target("cpu"))
+        if _is_autocasting():
+            return _is_deterministic(), _autocast_target("cuda"), _autocast_target("cpu")
+        return _is_deterministic()
 
-    def signature(self, array: torch.Tensor) -> tuple[int, tuple[Any, ...]]:
-        address, shape, strides, dtype = array.data_ptr(), array.shape, array.stride(), array.dtype
-        storage = array.untyped_storage()
-        start, reach = storage.data_ptr(), _reach(shape, strides, dtype)
-        if reach and not (start and address + reach <= start + storage.nbytes()):
+    def signature(self, array: torch.Tensor) -> tuple[int, Signature]:
+        address = array.data_ptr()
+        signature = _signatures[
+            array.shape,
+            array.stride(),
+            address % 16,
+            array.dtype,
+            array.is_cuda,  # with the next, quicker to make and to hash than the device
+            array.get_device(),
+            array.requires_grad and _is_grad_enabled(),
+        ]
+        offset = array.storage_offset() * signature.item_size
+        if signature.reach and (address == offset or offset + signature.reach > array.untyped_storage().nbytes()):
+            raise LookupError  # its storage has no memory, or has shrunk
+        if array.is_neg() or (signature.is_complex and array.is_conj()):
             raise LookupError
-        has_sign = array.is_neg() or (dtype.is_complex and array.is_conj())
-        is_recorded = (array.requires_grad or forward_ad._current_level >= 0) and is_differentiated(array)
-        device = array.get_device() if array.is_cuda else array.device  # a number is quicker to make and to hash
-        return address, (shape, strides, dtype, device, has_sign, is_recorded)
-
-    def signatures(self, arrays: Sequence[torch.Tensor]) -> Signatures:
-        """Column by column, so that no Python frame is entered for a tensor."""
-        if is_intercepted() or not all(map(is_plain, set(map(type, arrays)))):
-            raise LookupError
-        types = list(map(_DTYPE, arrays))
-        may_be_differentiated = forward_ad._current_level >= 0 or (
-            torch.is_grad_enabled() and any(map(_REQUIRES_GRAD, arrays))
-        )
-        if (
-            any(map(torch.Tensor.is_neg, arrays))
-            or (any(map(_IS_COMPLEX, set(types))) and any(map(torch.Tensor.is_conj, arrays)))
-            or (may_be_differentiated and any(map(is_differentiated, arrays)))
-            or (_is_autocasting() and any(map(autocast_dtype, arrays)))
-        ):
-            raise LookupError
-        getters = torch.Tensor.data_ptr, _SHAPE, torch.Tensor.stride, torch.Tensor.get_device
-        addresses, shapes, strides, devices = (list(map(getter, arrays)) for getter in getters)
-        storages = list(map(torch.Tensor.untyped_storage, arrays))
-        starts = np.fromiter(map(torch.UntypedStorage.data_ptr, storages), np.int64, len(arrays))
-        sizes = np.fromiter(map(torch.UntypedStorage.nbytes, storages), np.int64, len(arrays))
-        return Signatures(addresses, [shapes, strides, devices, types], starts + sizes * (starts != 0))
+        return address, signature
 
     def describe(self, array: torch.Tensor, name: str, writable: bool) -> np.ndarray | DeviceBuffer:
         if tracing := tracer():
@@ -208,6 +204,9 @@ class TorchFrontend(NativeFrontend):
         elif not torch.is_inference_mode_enabled():
             raise read_only(name, "it is an inference tensor; write to it inside torch.inference_mode()")
 
+    def was_modified(self, array: torch.Tensor) -> bool:
+        return array.is_inference() or array._version > 0
+
     def current_device(self) -> int | None:
         return torch.cuda.current_device() if torch.cuda.is_initialized() else None
 
@@ -231,13 +230,6 @@ class TorchFrontend(NativeFrontend):
         strides = tuple(max(1, stride // spec.item_size) for stride in spec.strides)
         return functools.partial(_empty, spec.shape, strides, getattr(torch, spec.dtype), device)
 
-    def allocate_all(self, allocators: Sequence[Any], device: int) -> tuple[Sequence[Any], Sequence[int]]:
-        if not (_empty_on_current_device and torch._C._cuda_getDevice() == device):
-            return super().allocate_all(allocators, device)
-        shapes, strides, types, _ = zip(*map(_ARGUMENTS, allocators), strict=True)
-        tensors = list(map(_empty_on_current_device, shapes, strides, types))
-        return tensors, list(map(torch.Tensor.data_ptr, tensors))
-
     def scratch_allocator(self, size: int, device: int) -> Allocator:
         return functools.partial(_empty, (size,), (1,), torch.uint8, device)
 
@@ -245,7 +237,7 @@ class TorchFrontend(NativeFrontend):
 class SubclassFrontend(TorchFrontend):
     """Subclasses with ordinary memory and a `__torch_function__`, which has to be offered every call."""
 
-    def signature(self, array: torch.Tensor) -> tuple[int, tuple[Any, ...]]:
+    def signature(self, array: torch.Tensor) -> tuple[int, Signature]:
         raise LookupError
 
 

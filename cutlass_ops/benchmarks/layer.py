@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from ..dispatch.op import Lowered
 from ..ops import conv_lowering
@@ -85,12 +85,13 @@ class Layer:
         dtype, precision = dtype_and_precision(dtype)
         order = (0, 2, 3, 1) if self.memory == "channels_last" else None
         x, w, y = (ArraySpec.dense(shape, dtypes.BY_NAME[dtype], order) for shape in self.shapes)
-        options = conv_lowering.Options(*self.geometry, precision=precision, hint=hint, tile=tile, split_k=split_k)
+        options: dict[str, Any] = dict(zip(("stride", "padding", "dilation", "groups"), self.geometry, strict=True))
+        options |= {"precision": precision, "hint": hint, "tile": tile, "split_k": split_k}
         if self.which_pass == "grad_input":
-            return conv_lowering.grad_input((w, y, None, None), x.shape, *options)
+            return conv_lowering.grad_input((w, y, None, None), x_shape=x.shape, **options)
         if self.which_pass == "grad_weight":
-            return conv_lowering.grad_weight((x, y, None, None), w.shape, *options)
+            return conv_lowering.grad_weight((x, y, None, None), w_shape=w.shape, **options)
         bias = None
         if self.which_pass == "fused":
-            bias, options = ArraySpec.dense((self.outputs,), dtypes.BY_NAME[dtype]), options._replace(activation="relu")
-        return conv_lowering.forward((x, w, None, bias, None), 2, *options)
+            bias, options["activation"] = ArraySpec.dense((self.outputs,), dtypes.BY_NAME[dtype]), "relu"
+        return conv_lowering.forward((x, w, None, bias, None), axes=2, **options)

@@ -48,7 +48,7 @@ def _gpu_timer() -> Iterator[Callable[[Callable[[], object]], float]]:
     with device.active():
         if streams.is_capturing(stream):
             raise ValueError("bench must wait for the GPU, so it cannot be captured in a CUDA graph")
-        head_start = Launcher([delay(_HEAD_START_SECONDS, device.gpu)], device, ())
+        head_start = Launcher([delay(_HEAD_START_SECONDS, device.gpu)], device)
         with memory.temporary(device, 2 * l2_bytes, stream) as filler:
 
             def gpu_seconds(fn: Callable[[], object]) -> float:

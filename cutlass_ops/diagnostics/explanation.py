@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ..dispatch import dispatcher
+from ..dispatch.call import Call
+from ..dispatch.op import OPS
 from ..kernels.architectures import typical_gpu
 from ..planning.plan import Plan, make_plan
 from ..problems.gpu import H100, Gpu
@@ -49,8 +51,8 @@ class Explanation:
         return "\n".join(f"{label:12} {value}" for label, value in rows.items())
 
 
-def intercept(op: Callable[..., Any], *arrays: Any, **keywords: Any) -> dispatcher.Intercepted:
-    if not getattr(op, "__module__", "").startswith(("cutlass_ops.ops.", "cutlass_ops.sparse.convolution")):
+def intercept(op: Callable[..., Any], *arrays: Any, **keywords: Any) -> Call:
+    if not any(op is function for function in OPS):
         raise TypeError(f"op is {op!r}; pass one of this library's functions, such as cutlass_ops.gemm")
     return dispatcher.intercept(op, *arrays, **keywords)
 
@@ -76,5 +78,5 @@ def explain(op: Callable[..., Any], *arrays: Any, arch: str | None = None, **key
     it is for a typical card of that architecture.
     """
     call = intercept(op, *arrays, **keywords)
-    gpu = gpu_for(arch, call.operands.device)
-    return Explanation.of(make_plan(call.lowered.problem, gpu, call.lowered.request), gpu)
+    gpu, lowered = gpu_for(arch, call.operands().device), call.lower()
+    return Explanation.of(make_plan(lowered.problem, gpu, lowered.request), gpu)

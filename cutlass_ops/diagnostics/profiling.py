@@ -65,7 +65,7 @@ class Report:
     def _observe(self, launch: Launch, device: Device, stream: int) -> Iterator[None]:
         if len(self._pending) >= _MOST_PENDING:
             self._collect()
-        Launcher([_head_start(device.gpu)], device, ()).launch((), (), stream)
+        Launcher([_head_start(device.gpu)], device).launch((), (), stream)
         watch = Stopwatch(stream)
         yield
         watch.stop()

@@ -1,33 +1,51 @@
-"""Builds the key under which a call's decisions are cached. Lists of products have their own, in warm_lists.py."""
+"""Builds the one key under which every bound call is found: eager calls, lists, sparse maps and gradients."""
 
-from collections.abc import Hashable, Sequence
+import enum
+import math
+from collections.abc import Iterable, Sequence
 from typing import Any
+
+import numpy as np
 
 from .. import settings
 from ..frontends.registry import by_type
 
-Rows = Sequence[Sequence[int]]
-"""For each array, the numbers of rows that it may have without changing the key."""
+_MOST_NUMBERS = 6
+"""In one option: a pair of paddings for each of three axes."""
+
+Key = tuple[Any, ...]
+"""Each array's signature or None, and then the settings' generation and the modes of the first array's library."""
 
 
-def key_of(facts: Hashable, arrays: Sequence[Any], rows: Rows | None = None) -> tuple[Hashable | None, list[int]]:
-    """The key of a call, and its arrays' addresses. `facts` are whatever else the cached decision depends on.
+def key_of(arrays: Sequence[Any], rows: Iterable[tuple[int, int]] = ()) -> tuple[Key | None, list[int]]:
+    """All that a decision may depend on about some arrays and this thread, and the arrays' addresses.
 
-    The key is None for bad input and for a new type of array, which only the full path can handle.
+    `rows` pairs a slot with a number of rows. If its array has that many, the key leaves the number out.
+    The key is None for bad input, and for arrays that only the full path can handle.
     """
-    addresses: list[int] = []
+    addresses, slot = [0] * len(arrays), 0
     try:
-        parts = [facts, settings.generation, by_type[type(arrays[0])].thread_state()]
+        parts: list[Any] = [*arrays, settings.generation, by_type[type(arrays[0])].thread_state()]
         for array in arrays:
-            if array is None:
-                addresses.append(0)
-                parts.append(None)
-                continue
-            address, signature = by_type[type(array)].signature(array)
-            if rows and len(shape := signature[0]) == 2 and shape[0] in (counts := rows[len(addresses)]):
-                signature = shape[0] == counts[0], shape[0] == counts[-1], shape[1], signature[1:]
-            addresses.append(address)
-            parts += (signature, address % 16 if address else None)
+            if array is not None:
+                addresses[slot], parts[slot] = by_type[type(array)].signature(array)
+            slot += 1
     except Exception:
         return None, addresses
+    for slot, count in rows:
+        if (signature := parts[slot]) and signature.rows == count:
+            parts[slot] = signature.without_rows
     return tuple(parts), addresses
+
+
+def plain(value: Any) -> Any:
+    """An option by its value: lists become tuples, and any library's small arrays become numbers or tuples.
+
+    Calls are bound only under plain options, since a list or an array can change.
+    """
+    if value is None or type(value) in (int, str, bool):
+        return value
+    if isinstance(value, (list, tuple)):
+        return tuple(map(plain, value))
+    is_array = not isinstance(value, (type, np.dtype, enum.Enum)) and hasattr(value, "tolist")
+    return plain(value.tolist()) if is_array and math.prod(getattr(value, "shape", ())) <= _MOST_NUMBERS else value

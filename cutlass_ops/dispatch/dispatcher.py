@@ -1,216 +1,167 @@
-"""The way into every op. A signature seen before costs one key, one dict hit and its launches."""
+"""The way into every op. A call that was seen before costs one key, one dict hit and its launches."""
 
+import collections
 import contextlib
-import functools
 import threading
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any, NamedTuple, Protocol
 
-from ..frontends.registry import TRACER, frontend_of, is_traced
-from .call_keys import Rows, key_of
-from .op import Arguments, Lowered, Op
-from .operands import Operands
+from ..frontends.registry import frontend_of, is_traced
+from .call import Call
+from .call_keys import Key, key_of, plain
+from .op import Arguments, Op, SparseMap
 
-if TYPE_CHECKING:
-    from .warm_calls import WarmCall
-    from .warm_lists import WarmLists
+_MOST_BOUND_CALLS, _MOST_BOUND_LISTS = 1 << 13, 64
 
-DispatchHook = Callable[[Callable[..., Any], Arguments, Arguments], Any]
-"""Given a public function, its arrays and its other keywords, it returns the result, or NotImplemented."""
+
+class Runnable(Protocol):
+    """What serves a key: a BoundCall, or an integration's wrapper of one."""
+
+    def run(
+        self, arrays: Sequence[Any], addresses: list[int], scalars: tuple[complex, ...], stream: Any, kmap: Any
+    ) -> Any:
+        """The call's result. Returns None, having written nothing, if the call needs the full path."""
+
+
+DispatchHook = Callable[[Call], tuple[Any, Runnable | None] | None]
+"""Returns None to decline a call. Otherwise it returns the result, and what can serve the same key again, if any."""
 
 hooks: dict[str, DispatchHook] = {}
 """Dispatch hooks, keyed by the name that a frontend gives as its `integration`. The package fills it."""
 
-Shortcut = Callable[[Sequence[Any], tuple[Any, ...], Sequence[complex], int | None], Any]
-"""Does a hook's work for one signature, given a call's arrays, options and scalars, and its result's rows."""
+tracer_hooks: list[Callable[[Callable[..., Any], Arguments, Arguments], Any]] = []
+"""Holds the function that torch.compile reads in place of a call. The package fills it."""
 
-shortcut_makers: dict[str, Callable[[Op, Sequence[Any], Arguments], Shortcut | None]] = {}
-"""Builders of shortcuts, keyed by integration name. Each runs once for a call signature that its hook has taken."""
-
-Varying = tuple[Hashable, Rows]
-"""For a call that stays warm while its numbers of rows change: what stands for its options in the key, and the rows."""
-
-_MOST_WARM_CALLS = 4096
+_bound: dict[Hashable, Runnable] = {}
+_bound_lists = collections.deque[Hashable]()
 
 
-class _PerThread(threading.local):
-    def __init__(self) -> None:
-        self.warm_calls: dict[Hashable, WarmCall] = {}
-        self.find_warm: Callable[[Hashable], WarmCall | RecordedCall | None] = self.warm_calls.get
-        self.taken_calls: dict[Hashable, str] = {}
-        self.shortcuts: dict[Hashable, Shortcut] = {}
-        self.warm_lists: WarmLists | None = None
+class RecordedCall(NamedTuple):
+    bound: Runnable
+    addresses: list[int]
+    """Of its inputs."""
+    scalars: tuple[complex, ...]
+    kmap: SparseMap | None
+    result: Any
 
 
-_thread = _PerThread()
-
-
-class Intercepted(Exception):
-    """Carries a call out of its op, instead of running it."""
-
-    def __init__(self, op: Op, arrays: Sequence[Any], options: tuple[Any, ...]) -> None:
-        self.op, self.arrays, self.options = op, arrays, options
-
-    @functools.cached_property
-    def operands(self) -> Operands:
-        return Operands(self.op, self.arrays)
-
-    @functools.cached_property
-    def lowered(self) -> Lowered:
-        return self.op.lower(self.operands.specs(), *self.options)
-
-
-INTERCEPT = object()
-"""Passed as `stream`, it makes any op raise Intercepted."""
-
-
-def intercept(function: Callable[..., Any], *arguments: Any, **keywords: Any) -> Intercepted:
-    try:
-        function(*arguments, **{**keywords, "stream": INTERCEPT})
-    except Intercepted as call:
-        return call.with_traceback(None)  # its frames would hold the arrays until the next collection
-    raise AssertionError(f"{function} did not go through the dispatcher")
-
-
-class RecordedCall:
-    """Stands in for a warm call, and notes what it is given."""
-
-    def __init__(self, warm: "WarmCall") -> None:
-        self.warm, self.new_result = warm, None
-
-    def run(
-        self,
-        arrays: Sequence[Any],
-        addresses: list[int],
-        scalars: Sequence[complex],
-        stream: Any,
-        rows: int | None = None,
-    ) -> Any:
-        self.addresses, self.scalars, self.rows = tuple(addresses), scalars, rows
-        result = self.warm.run(arrays, addresses, scalars, stream, rows)
-        self.new_result = result if arrays[-1] is None else None
-        return result
+_recordings: dict[int, list[RecordedCall | None]] = {}
 
 
 @contextlib.contextmanager
 def recording() -> Iterator[list[RecordedCall | None]]:
-    """This thread's calls inside the block, with None for each that was not warm."""
-    calls, find = list[RecordedCall | None](), _thread.find_warm
-
-    def find_and_note(key: Hashable) -> RecordedCall | None:
-        calls.append(RecordedCall(warm) if (warm := _thread.warm_calls.get(key)) else None)
-        return calls[-1]
-
-    _thread.find_warm = find_and_note
+    """Lists this thread's calls inside the block, with None for each that took the full path."""
+    thread = threading.get_ident()
+    outer, _recordings[thread] = _recordings.get(thread), []
     try:
-        yield calls
+        yield _recordings[thread]
     finally:
-        _thread.find_warm = find
+        calls = _recordings.pop(thread)
+        if outer is not None:
+            _recordings[thread] = outer
+            outer += calls
+
+
+def _record(recorded: RecordedCall | None) -> None:
+    _recordings.get(threading.get_ident(), []).append(recorded)
 
 
 def trace(function: Callable[..., Any], arrays: Arguments, keywords: Arguments) -> Any:
-    """For a call that `is_traced`."""
-    return hooks[TRACER](function, arrays, keywords)
+    """Hands a call to the tracer that is reading it."""
+    return tracer_hooks[0](function, arrays, keywords)
+
+
+class Interceptor:
+    """Passed to an op as `stream`, it receives the call, which is then not run."""
+
+    call: Call
+
+
+def intercept(function: Callable[..., Any], *arguments: Any, **keywords: Any) -> Call:
+    """The call that a public function makes of these arguments."""
+    function(*arguments, **{**keywords, "stream": (interceptor := Interceptor())})
+    return interceptor.call
 
 
 def call(
     op: Op,
     arrays: Sequence[Any],
     options: tuple[Any, ...],
-    scalars: Sequence[complex],
+    scalars: tuple[complex, ...],
     stream: Any,
-    varying: Varying | None = None,
+    kmap: SparseMap | None = None,
 ) -> Any:
-    """Runs an op. `options` are the other arguments that the choice of kernel depends on; `scalars` are the rest."""
+    """Runs an op. Its arrays, options and scalars come in the orders that it declares."""
     if is_traced():
-        return trace(op.function, *op.arguments(arrays, options, scalars, stream))
-    if stream is INTERCEPT:
-        raise Intercepted(op, arrays, options)
-    if varying is None:
-        result_rows, (key, addresses) = None, key_of((op, options), arrays)
-    else:
-        facts, rows = varying
-        result_rows = rows[-1][0] if rows[-1] else None
-        # The tests for overlap with `out` need the true sizes.
-        key, addresses = key_of((op, facts, arrays[-1] is None or rows), arrays, rows)
+        return trace(op.function, op.array_arguments(arrays), op.keywords(plain(options), scalars, stream, kmap))
+    if stream is not None and type(stream) is Interceptor:
+        stream.call = Call(op, arrays, plain(options), scalars, None, kmap)
+        return None
+    key, addresses = key_of(arrays) if kmap is None else _key_with_map(op, arrays, kmap)
     try:
-        warm = _thread.find_warm(key)
-    except Exception:  # an option that cannot be hashed or compared, which the full path explains
-        key = warm = None
-    if warm is not None and (result := warm.run(arrays, addresses, scalars, stream, result_rows)) is not None:
+        bound: Runnable | None = _bound[op, options, key]
+    except Exception:  # also for an option that cannot be hashed or compared
+        bound = _find(op, arrays, options := plain(options), key)
+    if bound is not None and (result := bound.run(arrays, addresses, scalars, stream, kmap)) is not None:
+        if _recordings:
+            _record(RecordedCall(bound, addresses[: len(arrays) - 1], scalars, kmap, result))
         return result
-    if stream is None and (shortcut := _thread.shortcuts.get(key)):
-        return shortcut(arrays, options, scalars, result_rows)
-    result, learnt = _full_call(op, arrays, options, scalars, stream, key)
-    if learnt and (varying is None or learnt.serves_any_rows):
-        _remember(_thread.warm_calls, key, learnt)
+    _record(None)
+    result, bound = _full_call(Call(op, arrays, options, scalars, stream, kmap), key)
+    if key and bound:
+        _remember(op, options, key, bound)
     return result
 
 
-def _remember(known: dict[Hashable, Any], key: Hashable | None, decision: Any) -> None:
-    if decision is not None and key is not None:
-        if len(known) >= _MOST_WARM_CALLS:
-            del known[next(iter(known))]
-        known[key] = decision
+def _key_with_map(op: Op, arrays: Sequence[Any], kmap: SparseMap) -> tuple[Key | None, list[int]]:
+    rows = [(slot, getattr(kmap, count)) for slot, count in op.mapped_slots]
+    key, addresses = key_of(arrays, rows)
+    # The tests for overlap with `out` need the true sizes.
+    return key and (key, kmap.layouts, arrays[-1] is None or tuple(rows)), addresses
 
 
-def _hooks_for(op: Op, arrays: Sequence[Any]) -> list[str]:
-    given = ((name, array) for name, array in zip(op.arrays, arrays, strict=True) if array is not None)
-    integrations = {frontend_of(array, name).integration for name, array in given}
-    return [name for name in hooks if name in integrations]
-
-
-def _full_call(
-    op: Op, arrays: Sequence[Any], options: tuple[Any, ...], scalars: Sequence[complex], stream: Any, key: Hashable
-) -> "tuple[Any, WarmCall | None]":
-    known = _thread.taken_calls.get(key)
-    for name in (known,) if known else _hooks_for(op, arrays):
-        given, keywords = op.arguments(arrays, options, scalars, stream)
-        if (result := hooks[name](op.function, given, keywords)) is not NotImplemented:
-            if key and not known:
-                _remember(_thread.taken_calls, key, name)
-                if name in shortcut_makers:
-                    _remember(_thread.shortcuts, key, shortcut_makers[name](op, arrays, keywords))
-            return result, None
-
-    from . import execution, host_panels  # only now, which keeps importing the package quick
-
-    operands = Operands(op, arrays)
-    lowered = op.lower(operands.specs(), *options)
-    if op.partition_rule and not operands.buffers:
-        _, keywords = op.arguments(arrays, options, scalars, stream)
-        if (result := host_panels.in_panels(operands, lowered, keywords)) is not NotImplemented:
-            return result, None
-    return execution.execute(operands, lowered, scalars, stream)
-
-
-def call_list(
-    member_op: Op,
-    list_op: Callable[[int], Op],
-    columns: Sequence[Sequence[Any] | None],
-    options: tuple[Any, ...],
-    scalars: Sequence[complex],
-    stream: Any,
-) -> Any:
-    """`list_op` gives `member_op` for that many members. `columns` has their arrays for each slot, or None."""
-    if is_traced():
-        return call(member_op, columns, options, scalars, stream)
-    if _thread.warm_lists is None:
-        from .warm_lists import WarmLists
-
-        _thread.warm_lists = WarmLists()
+def _find(op: Op, arrays: Sequence[Any], options: tuple[Any, ...], key: Key | None) -> Runnable | None:
+    """Looks again, with plain options. A list of new sizes is bound from what is known of its members."""
     try:
-        known = None if stream is INTERCEPT else _thread.warm_lists.look_up(member_op, columns, options)
-    except Exception:  # as in `call`
-        known = None
-    if known and (results := known.run(member_op, columns[-1], scalars, stream)) is not None:
-        return results
+        bound = _bound.get((op, options, key))
+    except Exception:  # a bad option, which the full path explains
+        return None
+    if key and op.member and not bound:
+        from . import list_calls
 
-    op = list_op(len(columns[0] or ()))
-    arrays = [array for column in columns for array in column or [None] * len(op.output_slots)]
-    if not (known and known.is_new):
-        return call(op, arrays, options, scalars, stream)
-    results, warm = _full_call(op, arrays, options, scalars, stream, None)
-    if warm is not None:
-        known.learn(warm)
-    return results
+        if bound := list_calls.bind(op, arrays, options, key):
+            _remember(op, options, key, bound)
+    return bound
+
+
+def _remember(op: Op, options: tuple[Any, ...], key: Key, bound: Runnable) -> None:
+    if len(_bound) >= _MOST_BOUND_CALLS:
+        _bound.clear()
+    with contextlib.suppress(TypeError):  # an option that cannot be hashed
+        _bound[op, options, key] = bound
+        if op.member:  # their sizes may never repeat, and must not crowd out the other calls
+            _bound_lists.append((op, options, key))
+            if len(_bound_lists) > _MOST_BOUND_LISTS:
+                _bound.pop(_bound_lists.popleft(), None)
+
+
+def _full_call(call: Call, key: Key | None) -> tuple[Any, Runnable | None]:
+    op = call.op
+    given = ((name, array) for name, array in zip(op.arrays, call.arrays, strict=True) if array is not None)
+    integrations = {frontend_of(array, name).integration for name, array in given}
+    for name, hook in hooks.items():
+        if name in integrations and (taken := hook(call)):
+            return taken
+
+    from . import execution, host_panels, list_calls  # only now, which keeps importing the package quick
+
+    operands = call.operands()
+    lowered = call.lower(operands.specs())
+    if op.partition and not operands.buffers:
+        result = host_panels.in_panels(operands, lowered, call.keywords())
+        if result is not NotImplemented:
+            return result, None
+    result, bound = execution.execute(operands, lowered, call.scalars, call.stream)
+    if bound and key and op.member:
+        list_calls.learn(op, call.arrays, call.options, key, bound)
+    return result, bound

@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import threading
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any
@@ -11,7 +10,7 @@ import numpy as np
 
 from .. import settings
 from ..frontends import transfers
-from ..frontends.base import DeviceBuffer, NativeFrontend
+from ..frontends.base import AllocatingFrontend, DeviceBuffer, NativeFrontend
 from ..frontends.device_array import DeviceArray
 from ..frontends.registry import frontend_of
 from ..frontends.staging import Staged, new_host_array
@@ -29,15 +28,16 @@ from ..runtime.launch import Launch, Launcher
 from ..tuning import selector
 from ..tuning.selector import Request
 from . import backend, device_reference, index_checks
+from .bound_call import BoundCall
 from .checked_mode import BAND_BYTES, Inspection, is_checking
+from .device_context import DeviceContext
 from .op import IndexCheck, Lowered
 from .operands import Operands
-from .warm_calls import DeviceContext, IndexCheckedCall, WarmCall
 
 _MOST_PLANS = 1024
 
 observers: list[Callable[[Launch, Device, int], AbstractContextManager[None]]] = []
-"""Each is entered around every launch, with its stream. No call becomes warm while there is one."""
+"""Each is entered around every launch, with its stream. No call is bound while there is one."""
 
 
 @functools.lru_cache(_MOST_PLANS)
@@ -45,21 +45,10 @@ def _plan(problem: Job, request: Request, device: Device, may_tune: bool, _gener
     return make_plan(problem, device.gpu, request, device if may_tune else None)
 
 
-class _PerThread(threading.local):
-    def __init__(self) -> None:
-        self.launchers: dict[int, tuple[Plan, Launcher]] = {}
-
-
-_thread = _PerThread()
-
-
-def _launcher(plan: Plan, device: Device, addresses: Sequence[int]) -> Launcher:
-    """Calls on host arrays never become warm, but need not pack their launches again."""
-    if id(plan) not in _thread.launchers:
-        if len(_thread.launchers) >= _MOST_PLANS:
-            _thread.launchers.clear()
-        _thread.launchers[id(plan)] = plan, Launcher(plan.launches, device, addresses)
-    return _thread.launchers[id(plan)][1]
+@functools.lru_cache(_MOST_PLANS)
+def _launcher(plan: Plan, device: Device) -> Launcher:
+    """Calls on host arrays are never bound, but need not pack their launches again."""
+    return Launcher(plan.launches, device)
 
 
 def _read_slots(job: Job) -> set[int]:
@@ -96,7 +85,7 @@ def _with_results(
     return results, places
 
 
-def _on_host(operands: Operands, lowered: Lowered, scalars: Sequence[complex], inspection: Inspection | None) -> Any:
+def _on_host(operands: Operands, lowered: Lowered, scalars: tuple[complex, ...], inspection: Inspection | None) -> Any:
     job = lowered.problem
     backend.warn_if_unasked()
     if lowered.request.tile is not None:
@@ -121,12 +110,12 @@ def launch_observed(
     launches: Sequence[Launch],
     device: Device,
     addresses: Sequence[int],
-    scalars: Sequence[complex],
+    scalars: tuple[complex, ...],
     stream: int,
     inspection: Inspection | None,
 ) -> None:
     for launch in launches:
-        launcher = Launcher([launch], device, addresses)
+        launcher = Launcher([launch], device)
         with contextlib.ExitStack() as watching:
             if inspection:
                 watching.enter_context(inspection.watching(launch, stream))
@@ -159,7 +148,7 @@ class _DeviceCall:
         if _checks_indices(self._lowered, self._operands):
             index_checks.refuse_under_capture(self._stream)
 
-    def run(self, scalars: Sequence[complex]) -> tuple[Any, WarmCall | None]:
+    def run(self, scalars: tuple[complex, ...]) -> tuple[Any, BoundCall | None]:
         operands, job, stream, inspection = self._operands, self._lowered.problem, self._stream, self._inspection
         on_reference, wants_tuning = backend.uses_reference(), selector.is_autotuning()
         others = {buffer.stream for buffer in operands.buffers.values()}
@@ -193,7 +182,7 @@ class _DeviceCall:
                 results, self._given_stream, operands.arrays
             )
         is_final = not (observers or (capturing and wants_tuning))
-        return operands.returned(results), self._warm(plan, launcher) if plan and launcher and is_final else None
+        return operands.returned(results), self._bound(plan, launcher) if plan and launcher and is_final else None
 
     def _enter_arrays(self) -> tuple[list[Any], list[int]]:
         """The outputs, and every slot's device address, all checked and ready for use on the call's stream."""
@@ -243,28 +232,40 @@ class _DeviceCall:
         self._stack.callback(owners.clear)
         return owners[1]
 
-    def _launch(self, plan: Plan, addresses: list[int], scalars: Sequence[complex], observed: bool) -> Launcher | None:
+    def _launch(
+        self, plan: Plan, addresses: list[int], scalars: tuple[complex, ...], observed: bool
+    ) -> Launcher | None:
         if not observed:
-            launcher = _launcher(plan, self._device, addresses)
+            launcher = _launcher(plan, self._device)
             launcher.launch(addresses, scalars, self._stream)
             return launcher
         launch_observed(plan.launches, self._device, addresses, scalars, self._stream, self._inspection)
         return None
 
-    def _warm(self, plan: Plan, launcher: Launcher) -> WarmCall | None:
-        operands, problem = self._operands, self._lowered.problem
-        if not self._native or not operands.are_all_in_place_in(self._native):
+    def _bound(self, plan: Plan, launcher: Launcher) -> BoundCall | None:
+        operands, lowered = self._operands, self._lowered
+        op, frontend, problem = operands.op, operands.frontends[operands.lead], lowered.problem
+        if not isinstance(frontend, AllocatingFrontend) or not operands.are_all_in_place_in(frontend):
             return None
-        if any(operand.overlaps_out for operand in problem.inputs):
+        if any(operand.overlaps_out for operand in problem.inputs) or (op.mapped_rows and not problem.serves_any_rows):
             return None
-        kind = IndexCheckedCall if _checks_indices(self._lowered, operands) else WarmCall
-        return kind(DeviceContext(self._native, self._device), operands, plan, launcher, self._lowered)
+        context = DeviceContext(frontend, self._device)
+        return BoundCall(
+            op,
+            context,
+            plan,
+            launcher.launch,
+            lowered.results,
+            [frontend.allocator(spec, self._device.ordinal) for spec in lowered.results],
+            operands.footprints if any(slot in operands.buffers for slot in operands.outputs) else None,
+            index_checks.DeviceIndexCheck(problem, context) if _checks_indices(lowered, operands) else None,
+        )
 
 
 def execute(
-    operands: Operands, lowered: Lowered, scalars: Sequence[complex], stream: Any
-) -> tuple[Any, WarmCall | None]:
-    """The result, and if there can be one, a faster way to repeat the call."""
+    operands: Operands, lowered: Lowered, scalars: tuple[complex, ...], stream: Any
+) -> tuple[Any, BoundCall | None]:
+    """Runs a call, and returns its result and the BoundCall that repeats it, if there can be one."""
     if stream is not None:
         streams.handle_of(stream)  # the reference refuses a bad one too
     inspection = Inspection(operands) if is_checking() else None

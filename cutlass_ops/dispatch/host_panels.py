@@ -157,11 +157,7 @@ def _summed(panels: _Panels, partition: Partition, function: Any, arrays: Argume
 def in_panels(operands: Operands, lowered: Lowered, keywords: Arguments) -> Any:
     """The result of a call on host arrays, or NotImplemented if it is better made whole."""
     op, specs, (result,) = operands.op, operands.specs(), lowered.results
-    if (
-        not op.partition_rule
-        or _thread.is_lane
-        or sum(len(spec.span) for spec in (*specs, result) if spec) < _SMALLEST_CALL
-    ):
+    if not op.partition or _thread.is_lane or sum(len(spec.span) for spec in (*specs, result) if spec) < _SMALLEST_CALL:
         return NotImplemented
     partition = Partition(op, specs, lowered)
     if (steps := _steps(partition)) == partition.extents:
@@ -180,7 +176,7 @@ def in_panels(operands: Operands, lowered: Lowered, keywords: Arguments) -> Any:
             _into(panels, op.function, arrays, keywords, out)
         else:
             total = _summed(panels, partition, op.function, arrays, keywords)
-            finish_sum(op.partition_rule.gemm, total, {**arrays, "out": out}, {**keywords, "out_dtype": result.dtype})
+            finish_sum(op.partition.gemm, total, {**arrays, "out": out}, {**keywords, "out_dtype": result.dtype})
     if given is not None and out is not given:
         given[...] = out
     return operands.returned([out if given is None else operands.arrays[-1]])

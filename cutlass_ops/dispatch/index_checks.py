@@ -1,14 +1,17 @@
-"""Checks the values of a call's indices, on the host."""
+"""Checks the values of a call's indices: on the host, which names a bad one, or on the GPU, which is quicker."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from ..kernels.standalone.index_check import Found, index_check_program
 from ..problems.arrays import Operand
 from ..problems.blocks import BlockUpdate
 from ..problems.groups import RaggedProblem
 from ..problems.jobs import Job, Work
-from ..runtime import streams
+from ..runtime import mailbox, memory, streams
+from ..runtime.launch import Launcher
+from .device_context import DeviceContext
 
 Reader = Callable[[Operand], np.ndarray]
 
@@ -78,3 +81,31 @@ def verify(job: Job, read: Reader) -> None:
     elif isinstance(job, Work):
         for operand in (job.a, job.b, job.out):
             _check_picks(operand, read, allows_repeats=operand is not job.out or job.epilogue.adds)
+
+
+class DeviceIndexCheck:
+    """A kernel that looks for a bad index, and writes its verdict to host memory."""
+
+    def __init__(self, job: Job, context: DeviceContext) -> None:
+        program = index_check_program(job, context.device.gpu)
+        self._context, self._launcher = context, Launcher(program.launches, context.device)
+        self._zeroed_bytes = program.scratch_bytes
+        self._allocate_zeroed = context.scratch_allocator(self._zeroed_bytes)
+
+    def start(self, addresses: Sequence[int]) -> Callable[[], bool]:
+        """Queues the check. The function that it returns waits for it, and says whether an index is bad."""
+        device, stream, zeroed = self._context.device, self._context.current_stream(), 0
+        with device.active():
+            refuse_under_capture(stream)
+            if self._zeroed_bytes:
+                _owner, zeroed = self._allocate_zeroed()
+                memory.fill(zeroed, 0, self._zeroed_bytes, stream)
+            verdict = mailbox.borrow(device)
+            self._launcher.launch([*addresses, verdict.address, zeroed], (), stream)
+            verdict.seal(stream)
+
+        def is_bad() -> bool:
+            with device.active():
+                return bool(verdict.read(Found()).is_bad)
+
+        return is_bad

@@ -48,18 +48,39 @@ def sharing_memory(addresses: np.ndarray, ranges: np.ndarray, specs: Sequence[Ar
     return _sharing_elements(tuple((addresses - starts[0] + 1).clip(1).tolist()), tuple(specs))
 
 
+def bounds_of(specs: Sequence[ArraySpec | None]) -> np.ndarray:
+    """For each array, the [start, stop] of its bytes relative to its address."""
+    spans = (spec.span if spec else range(0) for spec in specs)
+    return np.array([(span.start, span.stop) for span in spans], np.int64)
+
+
 class Footprints:
     """The bytes that each slot of a call covers.
 
     `specs` has None for an absent array. A twin is an input that may be the very same elements as the output that
-    it maps to.
+    it maps to. A caller that has the `bounds_of` the specs already may pass them.
     """
 
-    def __init__(self, specs: Sequence[ArraySpec | None], outputs: range, twins: dict[int, int]) -> None:
-        spans = [spec.span if spec else range(0) for spec in specs]
-        self._spans, self._outputs, self._twins = spans, outputs, twins
+    def __init__(
+        self,
+        specs: Sequence[ArraySpec | None],
+        outputs: range,
+        twins: dict[int, int],
+        bounds: np.ndarray | None = None,
+    ) -> None:
+        self._outputs, self._twins = outputs, twins
         self._written = {slot: spec for slot in outputs if (spec := specs[slot])}
-        self._bounds = np.array([(span.start, span.stop) for span in spans], np.int64)
+        self._bounds = bounds_of(specs) if bounds is None else bounds
+        self._quick_tests = self._tests_of_one_output() if len(outputs) == 1 else None
+
+    def overlap(self, addresses: Sequence[int]) -> bool:
+        """Whether an output overlaps an input or another output."""
+        if self._quick_tests is None:
+            return bool(self.overlapping_slots(addresses) or self.outputs_sharing_memory(addresses))
+        for slot, low, high, harmless in self._quick_tests:
+            if low < (distance := addresses[slot] - addresses[-1]) < high and distance != harmless:
+                return True
+        return False
 
     def overlapping_slots(self, addresses: Sequence[int]) -> list[int]:
         ranges, first_output = self._bounds + np.array(addresses, np.int64)[:, None], self._outputs.start
@@ -74,12 +95,11 @@ class Footprints:
         pair = sharing_memory(own, self._bounds[slots] + own[:, None], list(self._written.values()))
         return pair and (slots[pair[0]], slots[pair[1]])
 
-    def quick_tests(self) -> list[tuple[int, int, int, int | None]]:
-        """For a single output: a slot overlaps it if the difference of their addresses lies strictly between
-        the next two numbers, and is not the last."""
-        *inputs, out = self._spans
+    def _tests_of_one_output(self) -> list[tuple[int, int, int, int | None]]:
+        """For each input: its slot, the bounds of the distances at which it overlaps, and one that is harmless."""
+        *inputs, (out_start, out_stop) = self._bounds.tolist()
         return [
-            (slot, out.start - span.stop, out.stop - span.start, 0 if slot in self._twins else None)
-            for slot, span in enumerate(inputs)
-            if span and out
+            (slot, out_start - stop, out_stop - start, 0 if slot in self._twins else None)
+            for slot, (start, stop) in enumerate(inputs)
+            if start < stop and out_start < out_stop
         ]

@@ -10,21 +10,19 @@ from ..problems.arrays import ArraySpec
 from ..problems.jobs import Work
 from .op import SUMMED, Arguments, Lowered, Op
 
-_AFTER_THE_SUM = "c", "bias"
-
 
 class Partition:
     """`axes` has a label for each axis of each array and of "out", or None where all pieces take all of it."""
 
     def __init__(self, op: Op, specs: Sequence[ArraySpec | None], lowered: Lowered) -> None:
-        assert op.partition_rule
+        assert op.partition
         assert isinstance(lowered.problem, Work)
-        (self.result,), job = lowered.results, lowered.problem
+        (self.result,), job, self._biases = lowered.results, lowered.problem, op.biases
         self.specs = {name: spec for name, spec in zip(op.arrays, (*specs[:-1], self.result), strict=True) if spec}
-        labels = op.partition_rule.labels({name: len(spec.shape) for name, spec in self.specs.items()})
+        labels = op.partition.labels({name: len(spec.shape) for name, spec in self.specs.items()})
         sides = {name: list(zip(labels[name], spec.shape, strict=True)) for name, spec in self.specs.items()}
-        factors = [side for name in op.arrays[:2] for side in sides[name] if side[0] == SUMMED]
-        self.extents = {label: extent for label, extent in (*sides["out"], *factors) if label}
+        summed = [side for name in op.operands for side in sides[name] if side[0] == SUMMED]
+        self.extents = {label: extent for label, extent in (*sides["out"], *summed) if label}
         self.axes = {
             name: tuple(label if label and self.extents.get(label) == extent else None for label, extent in own)
             for name, own in sides.items()
@@ -36,9 +34,10 @@ class Partition:
         self.sum_dtype = dtypes.epilogue_type(sum_type, dtypes.BY_NAME[self.result.dtype])
 
     def without_epilogue(self, arrays: Arguments, keywords: Arguments) -> tuple[Arguments, Arguments]:
-        """For pieces along the sum, which give terms of it."""
-        factors = {name: array for name, array in arrays.items() if name not in (*_AFTER_THE_SUM, "out")}
-        return factors, {**keywords, "activation": None, "out_dtype": self.sum_dtype.name}
+        """The arguments of a piece along the sum, which gives a partial sum."""
+        kept = {name: array for name, array in arrays.items() if name not in (*self._biases, "out")}
+        keywords = {name: None if name == "activation" else value for name, value in keywords.items()}
+        return kept, {**keywords, "out_dtype": self.sum_dtype.name}
 
 
 def call_piece(function: Callable[..., Any], arrays: Arguments, keywords: Arguments) -> Any:
@@ -51,7 +50,7 @@ def finish_sum(gemm: Callable[..., Any], total: Any, arrays: Arguments, keywords
     """Applies the epilogue once, as that of a product with nothing to multiply. `keywords` name the result's dtype."""
     shape, dtype = total.shape, np.int8 if total.dtype.kind == "i" else total.dtype
     a, b = np.empty((*shape[:-1], 0), dtype), np.empty((0, *shape[-1:]), dtype)
-    kept = {name: keywords[name] for name in ("beta", "activation", "out_dtype")}
+    kept = {name: keywords[name] for name in ("beta", "activation", "out_dtype") if name in keywords}
     if "bias" in arrays:  # a call has room for only two terms
         total = gemm(a, b, c=total, bias=arrays["bias"], out_dtype=total.dtype)
     return gemm(a, b, bias=total, c=arrays.get("c"), out=arrays.get("out"), **kept)

@@ -1,4 +1,4 @@
-"""What takes a call over, and calls the public functions back. Each is imported when it is first needed."""
+"""The dispatch hooks of Dask and torch, which take a call over and call the op back. Each is imported on first use."""
 
 import contextlib
 import functools
@@ -9,20 +9,17 @@ from typing import Any
 import wrapt
 
 from ..dispatch import dispatcher
+from ..dispatch.call import Call
 from ..dispatch.op import Arguments
 from ..frontends import DeviceArray
-from ..frontends.registry import TRACER
 from ..ops.gemm import gemm
 
 _MODULES = {"dask": "dask", "torch": "torch.calls"}
 
 
-def _first_call(name: str, function: Callable[..., Any], arrays: Arguments, keywords: Arguments) -> Any:
-    module = importlib.import_module(f".{_MODULES[name]}", __name__)
-    dispatcher.hooks[name] = module.take_over
-    if hasattr(module, "shortcut"):
-        dispatcher.shortcut_makers[name] = module.shortcut
-    return module.take_over(function, arrays, keywords)
+def _first_call(name: str, call: Call) -> Any:
+    hook = dispatcher.hooks[name] = importlib.import_module(f".{_MODULES[name]}", __name__).take_over
+    return hook(call)
 
 
 def _traced(function: Callable[..., Any], arrays: Arguments, keywords: Arguments) -> Any:
@@ -39,5 +36,6 @@ def _register_operators(torch: Any) -> None:
 
 def register() -> None:
     DeviceArray._product = gemm
-    dispatcher.hooks.update({name: functools.partial(_first_call, name) for name in _MODULES}, **{TRACER: _traced})
+    dispatcher.hooks.update({name: functools.partial(_first_call, name) for name in _MODULES})
+    dispatcher.tracer_hooks.append(_traced)
     wrapt.register_post_import_hook(_register_operators, "torch")

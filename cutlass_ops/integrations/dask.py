@@ -12,7 +12,7 @@ import dask.array
 import numpy as np
 from dask.array.utils import meta_from_array
 
-from ..dispatch import dispatcher
+from ..dispatch.call import Call
 from ..dispatch.op import SUMMED, Arguments
 from ..dispatch.partition import Partition, call_piece, finish_sum
 from ..frontends import transfers
@@ -159,25 +159,30 @@ class _Graph:
         )
 
 
-def take_over(function: Callable[..., Any], arrays: Arguments, keywords: Arguments) -> Any:
-    if (call := dispatcher.intercept(function, **arrays, **keywords)).op.partition_rule is None:
-        return NotImplemented
+def take_over(call: Call) -> tuple[Any, None] | None:
+    return (_lazy_result(call), None) if call.op.partition else None
+
+
+def _lazy_result(call: Call) -> Any:
+    function, arrays, keywords = call.op.function, call.array_arguments(), call.keywords()
     if "out" in arrays or keywords["stream"] is not None:
         raise ValueError("a call with Dask arrays only builds a graph, so it takes neither out= nor stream=")
     arrays = {name: _lazy(name, array) for name, array in arrays.items()}
     specs = [_spec(arrays.get(name)) for name in call.op.arrays]
-    partition = Partition(call.op, specs, call.op.lower(specs, *call.options))
+    partition = Partition(call.op, specs, call.lower(specs))
     graph, dtype = _Graph(partition, arrays), partition.result.dtype
     if 0 in partition.result.shape:
         return graph.empty_result()
     if not graph.cuts_the_sum:
         return graph.mapped(functools.partial(_piece, function, tuple(arrays), keywords), graph.arrays, dtype)
 
-    factors, own = partition.without_epilogue(graph.arrays, keywords)
-    terms = graph.mapped(functools.partial(_term, function, tuple(factors), own), factors, own["out_dtype"], (SUMMED,))
+    operands, own = partition.without_epilogue(graph.arrays, keywords)
+    terms = graph.mapped(
+        functools.partial(_term, function, tuple(operands), own), operands, own["out_dtype"], (SUMMED,)
+    )
     total = terms.sum(axis=0, dtype=terms.dtype)
-    after = {name: array for name, array in graph.arrays.items() if name not in factors}
-    if not after and keywords["activation"] is None and dtype == own["out_dtype"]:
+    after = {name: array for name, array in graph.arrays.items() if name not in operands}
+    if not after and keywords.get("activation") is None and dtype == own["out_dtype"]:
         return total
     finish = functools.partial(_finished, tuple(after), {**keywords, "out_dtype": dtype})
     return graph.mapped(finish, after, dtype, total=total)

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from ..dispatch import dispatcher
-from ..dispatch.op import IndexCheck, Lowered, Op
+from ..dispatch.op import ArrayRole, IndexCheck, Lowered, Op, register
+from ..frontends.registry import is_traced
 from ..problems.arrays import ArraySpec, Operand
 from ..problems.blocks import BlockUpdate, matrix_count
 from ..tuning.selector import Request
@@ -37,7 +38,7 @@ def block_update(
             such a block is left out.
         stream: as for `gemm`.
     """
-    if dispatcher.is_traced():  # here, as the tracer cannot follow a cache
+    if is_traced():  # here, as the tracer cannot follow a cache
         given = dict(zip(("weights", "blocks", *_INDICES), (weights, blocks, weight_indices, rows, cols), strict=True))
         dispatcher.trace(block_update, given, {"alpha": alpha, "check_indices": check_indices, "stream": stream})
         return
@@ -103,7 +104,15 @@ def _lower(
 
 @functools.lru_cache(64)
 def _op(blocks: int | None, weights: int | None) -> Op:
+    """The op for lists of these lengths. None stands for one array with three axes."""
     outputs = lists.slot_names("weights", weights)
-    names = *lists.slot_names("blocks", blocks), *_INDICES, *outputs
-    lower = functools.partial(_lower, names)
-    return Op(block_update, names, lower, ("alpha", "check_indices"), listed_outputs=len(outputs))
+    roles = {
+        **dict.fromkeys(lists.slot_names("blocks", blocks), ArrayRole.BIAS),
+        **dict.fromkeys(_INDICES, ArrayRole.INDEX),
+        **dict.fromkeys(outputs, ArrayRole.OUTPUT),
+    }
+    lower, options = functools.partial(_lower, tuple(roles)), ("check_indices", "alpha_is_complex")
+    return Op(block_update, roles, lower, options, scalars=("alpha",), listed_outputs=len(outputs))
+
+
+register(_op(None, None))

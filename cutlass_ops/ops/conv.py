@@ -1,49 +1,21 @@
 """Convolutions, their transposes and their gradients."""
 
-import contextlib
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from ..dispatch import dispatcher
-from ..dispatch.op import SUMMED, Labels, Op, PartitionRule
+from ..dispatch.op import SUMMED, Arguments, ArrayRole, Labels, Lowered, Op, PartitionRule, register
 from ..tuning.hints import Hint
 from . import conv_lowering as lowering
-from .conv_geometry import LAYOUTS, plain
+from . import gradients
+from .conv_geometry import LAYOUTS, is_channels_last, whole_numbers
 from .gemm import gemm
+from .gradients import Array, ArrayLibrary
 from .scalars import classified
 
 Steps = int | Sequence[int]
 Padding = int | str | Sequence[int | Sequence[int]]
-
-_SHARED_OPTIONS = lowering.Options._fields[:-2]
-
-_plain_options: set[tuple[Any, ...]] = set()
-"""Options known to hold only values. A tensor hashes by identity, so a look-up never finds one here."""
-_MOST_PLAIN_OPTIONS = 4096
-
-
-def _call(op: Op, arrays: tuple[Any, ...], options: tuple[Any, ...], alpha: Any, beta: Any, stream: Any) -> Any:
-    alpha, beta, scalars = classified(alpha, beta, arrays[2])
-    if is_traced := dispatcher.is_traced():
-        is_new = True
-    else:
-        try:
-            is_new = options not in _plain_options
-        except TypeError:  # a list or a numpy array
-            is_new = True
-    if is_new:  # a warm call's key must hold values, since lists and arrays can change
-        options = plain(options)
-    result = dispatcher.call(op, arrays, (*options, beta != 0, scalars), (alpha, beta), stream)
-    if is_new and not is_traced:
-        _note_plain(options)
-    return result
-
-
-def _note_plain(options: tuple[Any, ...]) -> None:
-    if len(_plain_options) >= _MOST_PLAIN_OPTIONS:
-        _plain_options.clear()
-    with contextlib.suppress(TypeError):  # a tracer's symbolic size
-        _plain_options.add(options)
 
 
 def _labels(ranks: dict[str, int]) -> Labels:
@@ -54,11 +26,71 @@ def _labels(ranks: dict[str, int]) -> Labels:
     return {name: (firsts[name], *(None,) * rank)[:rank] for name, rank in ranks.items()}
 
 
-def _op(function: Callable[..., Any], arrays: tuple[str, ...], lower: Callable[..., Any], *own: str) -> Op:
-    """`own` names the options before the shared ones. The number of axes is no argument, and has an empty name."""
-    return Op(
-        function, arrays, lower, ("alpha", "beta", *own, *_SHARED_OPTIONS), partition_rule=PartitionRule(_labels, gemm)
-    )
+def _op(
+    function: Callable[..., Any],
+    arrays: dict[str, ArrayRole],
+    lower: Callable[..., Lowered],
+    gradient: Callable[..., Array],
+    *own_options: str,
+) -> Op:
+    options = *own_options, *lowering.Options._fields
+    return register(Op(function, arrays, lower, options, partition=PartitionRule(_labels, gemm), gradient=gradient))
+
+
+def _third(name: str, x: Array, w: Array, y: Array, call: Arguments, keywords: Arguments) -> Array:
+    """Computes one of an image x, a filter w and a result y from the other two, and its own shape.
+
+    The convolution and its two gradients each do that, so the gradient for an operand of any is another of the three.
+    """
+    geometry = call["stride"], call["padding"], call["dilation"], call["groups"]
+    keywords = {**keywords, "layout": call["layout"], "flip": call["flip"]}
+    if name == "x":
+        return conv_grad_input(x.shape, w, y, *geometry, hint=Hint.BACKWARD_INPUT, **keywords)
+    if name == "w":
+        return conv_grad_weight(x, w.shape, y, *geometry, hint=Hint.BACKWARD_WEIGHT, **keywords)
+    return (conv1d, conv2d, conv3d)[w.ndim - 3](x, w, None, *geometry, hint=Hint.BACKWARD_INPUT, **keywords)
+
+
+def _bias_gradient(xp: ArrayLibrary, name: str, grad: Array, call: Arguments) -> Array:
+    axes = call["w"].ndim - 2
+    is_across = name == "bias" and not is_channels_last(call["layout"], axes)
+    return gradients.bias_gradient(xp, name, xp.moveaxis(grad, -1 - axes, -1) if is_across else grad, call)
+
+
+def _forward_gradient(xp: ArrayLibrary, name: str, grad: Array, call: Arguments) -> Array:
+    if name in ("c", "bias"):
+        return _bias_gradient(xp, name, grad, call)
+    keywords = gradients.operand_keywords(xp, name, grad, call)
+    return gradients.real_if_real(xp, _third(name, call["x"], call["w"], grad, call, keywords), call[name])
+
+
+def _transposed_gradient(xp: ArrayLibrary, name: str, grad: Array, call: Arguments) -> Array:
+    if name in ("c", "bias"):
+        return _bias_gradient(xp, name, grad, call)
+    x, w, keywords = call["x"], call["w"], gradients.operand_keywords(xp, name, grad, call)
+    extras, strides = (whole_numbers(key, call[key], w.ndim - 2, 0) for key in ("output_padding", "stride"))
+    # An output_padding of a stride or more makes room for pixels that x does not have.
+    added = [extra // stride for extra, stride in zip(extras, strides, strict=True)]
+    added += [0] * is_channels_last(call["layout"], w.ndim - 2)
+    if name == "w":
+        whole = xp.pad(x, [0] * (x.ndim - len(added)) + added) if any(added) else x
+        return gradients.real_if_real(xp, _third("w", grad.conj(), w, whole.conj(), call, keywords), w)
+    total = _third("y", grad, w.conj(), x, call, keywords)
+    return gradients.real_if_real(xp, total[tuple(map(slice, x.shape))] if any(added) else total, x)
+
+
+def _grad_input_gradient(xp: ArrayLibrary, name: str, grad: Array, call: Arguments) -> Array:
+    if name == "c":
+        return gradients.bias_gradient(xp, name, grad, call)
+    keywords = gradients.operand_keywords(xp, name, grad, call, is_conjugated=name == "w")
+    return gradients.real_if_real(xp, _third(name, grad, call["w"], call["grad_out"], call, keywords), call[name])
+
+
+def _grad_weight_gradient(xp: ArrayLibrary, name: str, grad: Array, call: Arguments) -> Array:
+    if name == "c":
+        return gradients.bias_gradient(xp, name, grad, call)
+    keywords = gradients.operand_keywords(xp, name, grad, call, is_conjugated=name == "x")
+    return gradients.real_if_real(xp, _third(name, call["x"], grad, call["grad_out"], call, keywords), call[name])
 
 
 def _convolution(axes: int) -> Callable[..., Any]:
@@ -102,25 +134,13 @@ def _convolution(axes: int) -> Callable[..., Any]:
         Returns:
             `out`, or a new array whose channels are last in memory if those of x are.
         """
-        options = (
-            axes,
-            stride,
-            padding,
-            dilation,
-            groups,
-            layout,
-            flip,
-            activation,
-            out_dtype,
-            precision,
-            hint,
-            tile,
-            split_k,
-        )
-        return _call(op, (x, w, c, bias, out), options, alpha, beta, stream)
+        scalars, reads_c, kind = classified(alpha, beta, c)
+        geometry = stride, padding, dilation, groups, layout, flip
+        options = *geometry, activation, out_dtype, precision, hint, tile, split_k, reads_c, kind
+        return dispatcher.call(op, (x, w, c, bias, out), options, scalars, stream)
 
     conv.__name__ = conv.__qualname__ = f"conv{axes}d"
-    op = _op(conv, lowering.FORWARD_ARRAYS, lowering.forward, "")
+    op = _op(conv, lowering.FORWARD_ARRAYS, functools.partial(lowering.forward, axes=axes), _forward_gradient)
     return conv
 
 
@@ -154,24 +174,14 @@ def _transposed_convolution(axes: int) -> Callable[..., Any]:
         w is [channels of x, output channels / groups, *taps]. `padding` is cut off the result, and
         `output_padding` lengthens its far ends. The rest is as for the convolution.
         """
-        options = (
-            stride,
-            padding,
-            dilation,
-            groups,
-            layout,
-            flip,
-            activation,
-            out_dtype,
-            precision,
-            hint,
-            tile,
-            split_k,
-        )
-        return _call(op, (x, w, c, bias, out), (axes, output_padding, *options), alpha, beta, stream)
+        scalars, reads_c, kind = classified(alpha, beta, c)
+        geometry = output_padding, stride, padding, dilation, groups, layout, flip
+        options = *geometry, activation, out_dtype, precision, hint, tile, split_k, reads_c, kind
+        return dispatcher.call(op, (x, w, c, bias, out), options, scalars, stream)
 
     conv_transpose.__name__ = conv_transpose.__qualname__ = f"conv_transpose{axes}d"
-    op = _op(conv_transpose, lowering.FORWARD_ARRAYS, lowering.transposed, "", "output_padding")
+    lower = functools.partial(lowering.transposed, axes=axes)
+    op = _op(conv_transpose, lowering.FORWARD_ARRAYS, lower, _transposed_gradient, "output_padding")
     return conv_transpose
 
 
@@ -206,8 +216,10 @@ def conv_grad_input(
 
     A complex w is conjugated, as in torch. The result's channels are last in memory if those of grad_out are.
     """
-    options = (stride, padding, dilation, groups, layout, flip, activation, out_dtype, precision, hint, tile, split_k)
-    return _call(_GRAD_INPUT, (w, grad_out, c, out), (x_shape, *options), alpha, beta, stream)
+    scalars, reads_c, kind = classified(alpha, beta, c)
+    geometry = x_shape, stride, padding, dilation, groups, layout, flip
+    options = *geometry, activation, out_dtype, precision, hint, tile, split_k, reads_c, kind
+    return dispatcher.call(_GRAD_INPUT, (w, grad_out, c, out), options, scalars, stream)
 
 
 def conv_grad_weight(
@@ -237,9 +249,13 @@ def conv_grad_weight(
 
     A complex x is conjugated, as in torch. The result's channels are last in memory if those of x are.
     """
-    options = (stride, padding, dilation, groups, layout, flip, activation, out_dtype, precision, hint, tile, split_k)
-    return _call(_GRAD_WEIGHT, (x, grad_out, c, out), (w_shape, *options), alpha, beta, stream)
+    scalars, reads_c, kind = classified(alpha, beta, c)
+    geometry = w_shape, stride, padding, dilation, groups, layout, flip
+    options = *geometry, activation, out_dtype, precision, hint, tile, split_k, reads_c, kind
+    return dispatcher.call(_GRAD_WEIGHT, (x, grad_out, c, out), options, scalars, stream)
 
 
-_GRAD_INPUT = _op(conv_grad_input, lowering.GRAD_INPUT_ARRAYS, lowering.grad_input, "x_shape")
-_GRAD_WEIGHT = _op(conv_grad_weight, lowering.GRAD_WEIGHT_ARRAYS, lowering.grad_weight, "w_shape")
+_GRAD_INPUT = _op(conv_grad_input, lowering.GRAD_INPUT_ARRAYS, lowering.grad_input, _grad_input_gradient, "x_shape")
+_GRAD_WEIGHT = _op(
+    conv_grad_weight, lowering.GRAD_WEIGHT_ARRAYS, lowering.grad_weight, _grad_weight_gradient, "w_shape"
+)

@@ -1,6 +1,5 @@
 """Checks a convolution's layout, stride, padding, dilation and groups, and works out its sizes."""
 
-import enum
 import math
 import numbers
 from collections.abc import Sequence
@@ -9,12 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from ..dispatch.call_keys import plain
 from ..problems.convolution import Window
 
 LAYOUTS = {1: ("NCW", "NWC"), 2: ("NCHW", "NHWC"), 3: ("NCDHW", "NDHWC")}
 _LARGEST_STEP = 1 << 24
-_MOST_NUMBERS = 6
-"""In one option: a pair of paddings for each of three axes."""
 _MOST_PIXELS, _MOST_PER_FILTER = 1 << 30, 1 << 27
 
 
@@ -23,16 +21,6 @@ def is_channels_last(layout: Any, axes: int) -> bool:
     if layout is not None and not (isinstance(layout, str) and layout in (first, last)):
         raise ValueError(f"layout is {layout!r}, and for {axes} spatial axes must be {first!r}, {last!r} or None")
     return layout == last
-
-
-def plain(value: Any) -> Any:
-    """An option by its value: lists become tuples, and any library's small arrays become numbers or tuples."""
-    if value is None or type(value) in (int, str, bool):
-        return value
-    if isinstance(value, (list, tuple)):
-        return tuple(map(plain, value))
-    is_array = not isinstance(value, (type, np.dtype, enum.Enum)) and hasattr(value, "tolist")
-    return plain(value.tolist()) if is_array and math.prod(getattr(value, "shape", ())) <= _MOST_NUMBERS else value
 
 
 def _is_sequence(value: Any) -> bool:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
-from ..dispatch.op import Lowered
+from ..dispatch.op import ArrayRole, Lowered
 from ..problems.arrays import ArraySpec, Operand
 from ..problems.convolution import FIRST_SPATIAL, Convolution, Role, spatial
 from ..problems.epilogue import Epilogue, Scalars
@@ -16,7 +16,7 @@ Shape = tuple[int, ...]
 
 
 class Options(NamedTuple):
-    """What all of these ops take, besides arrays."""
+    """The options that the convolutions and their gradients share."""
 
     stride: Any = 1
     padding: Any = 0
@@ -91,7 +91,7 @@ def _without_idle_axes(convolution: Convolution) -> Convolution:
     return replace(convolution, windows=tuple(convolution.windows[axis] for axis in kept))
 
 
-class _Call:
+class _ConvChecks:
     """One call's filter, geometry and groups, checked. Its methods check the rest."""
 
     def __init__(
@@ -180,20 +180,26 @@ class _Call:
         return Lowered(pointwise.as_product(convolution) or convolution, (result,), request)
 
 
-FORWARD_ARRAYS = ("x", "w", "c", "bias", "out")
-GRAD_INPUT_ARRAYS = ("w", "grad_out", "c", "out")
-GRAD_WEIGHT_ARRAYS = ("x", "grad_out", "c", "out")
+_EPILOGUE = {"c": ArrayRole.BIAS, "out": ArrayRole.OUTPUT}
+FORWARD_ARRAYS = {
+    "x": ArrayRole.OPERAND,
+    "w": ArrayRole.WEIGHT,
+    "c": ArrayRole.BIAS,
+    "bias": ArrayRole.BIAS,
+} | _EPILOGUE
+GRAD_INPUT_ARRAYS = {"w": ArrayRole.WEIGHT, "grad_out": ArrayRole.OPERAND} | _EPILOGUE
+GRAD_WEIGHT_ARRAYS = {"x": ArrayRole.OPERAND, "grad_out": ArrayRole.OPERAND} | _EPILOGUE
 
 
-def forward(specs: Sequence[Any], axes: int, *options: Any) -> Lowered:
+def forward(specs: Sequence[Any], *, axes: int, **options: Any) -> Lowered:
     x, w = _given("x", specs[0]), _given("w", specs[1])
-    call = _Call(dict(zip(FORWARD_ARRAYS, specs, strict=True)), Options(*options), "w", w.shape, axes)
+    call = _ConvChecks(dict(zip(FORWARD_ARRAYS, specs, strict=True)), Options(**options), "w", w.shape, axes)
     return call.lowered(Role.FORWARD, ("x", "w"), call.output_shape("x", x.shape), like="x", is_gradient=False)
 
 
-def transposed(specs: Sequence[Any], axes: int, output_padding: Any, *options: Any) -> Lowered:
+def transposed(specs: Sequence[Any], *, axes: int, output_padding: Any, **options: Any) -> Lowered:
     x, w = _given("x", specs[0]), _given("w", specs[1])
-    call = _Call(dict(zip(FORWARD_ARRAYS, specs, strict=True)), Options(*options), "w", w.shape, axes)
+    call = _ConvChecks(dict(zip(FORWARD_ARRAYS, specs, strict=True)), Options(**options), "w", w.shape, axes)
     batch, sides = call.image("x", x.shape, call.outputs)
     shape = call.axes.theirs(
         (batch, *call.geometry.transposed_outputs(sides, output_padding), call.inputs), len(x.shape)
@@ -201,15 +207,15 @@ def transposed(specs: Sequence[Any], axes: int, output_padding: Any, *options: A
     return call.lowered(Role.GRAD_INPUT, ("x", "w"), shape, like="x", is_gradient=False)
 
 
-def grad_input(specs: Sequence[Any], x_shape: Any, *options: Any) -> Lowered:
+def grad_input(specs: Sequence[Any], *, x_shape: Any, **options: Any) -> Lowered:
     shape, w = conv_geometry.shape("x_shape", x_shape), _given("w", specs[0])
-    call = _Call(dict(zip(GRAD_INPUT_ARRAYS, specs, strict=True)), Options(*options), "w", w.shape, None)
+    call = _ConvChecks(dict(zip(GRAD_INPUT_ARRAYS, specs, strict=True)), Options(**options), "w", w.shape, None)
     call.check_gradient("x", shape)
     return call.lowered(Role.GRAD_INPUT, ("grad_out", "w"), shape, like="grad_out", is_gradient=True)
 
 
-def grad_weight(specs: Sequence[Any], w_shape: Any, *options: Any) -> Lowered:
+def grad_weight(specs: Sequence[Any], *, w_shape: Any, **options: Any) -> Lowered:
     shape, x = conv_geometry.shape("w_shape", w_shape), _given("x", specs[0])
-    call = _Call(dict(zip(GRAD_WEIGHT_ARRAYS, specs, strict=True)), Options(*options), "w", shape, None)
+    call = _ConvChecks(dict(zip(GRAD_WEIGHT_ARRAYS, specs, strict=True)), Options(**options), "w", shape, None)
     call.check_gradient("x", x.shape)
     return call.lowered(Role.GRAD_WEIGHT, ("grad_out", "x"), shape, like="x", is_gradient=True)

@@ -1,20 +1,33 @@
-"""The matrix product."""
+"""The matrix product: its function, its lowering, its partition and its gradients."""
 
 import itertools
+import math
 from collections.abc import Sequence
 from typing import Any
 
 from ..dispatch import dispatcher
-from ..dispatch.op import SUMMED, Labels, Lowered, Op, PartitionRule
+from ..dispatch.op import SUMMED, Arguments, ArrayRole, Labels, Lowered, Op, PartitionRule, register
 from ..problems.arrays import ArraySpec, Operand
 from ..problems.epilogue import Epilogue, Scalars
 from ..problems.jobs import Problem
 from ..tuning.hints import Hint
-from . import batching, checks
+from . import batching, checks, gradients
+from .gradients import Array, ArrayLibrary
 from .scalars import classified, with_scales
 
-ARRAYS = ("a", "b", "c", "bias", "scale_a", "scale_b", "out")
-KEYWORDS = ("alpha", "beta", "activation", "out_dtype", "precision", "hint", "tile", "split_k")
+ROLES = {
+    "a": ArrayRole.OPERAND,
+    "b": ArrayRole.OPERAND,
+    "c": ArrayRole.BIAS,
+    "bias": ArrayRole.BIAS,
+    "scale_a": ArrayRole.SCALE,
+    "scale_b": ArrayRole.SCALE,
+    "out": ArrayRole.OUTPUT,
+}
+ARRAYS = tuple(ROLES)
+OPTIONS = ("activation", "out_dtype", "precision", "hint", "tile", "split_k", "reads_c", "scalars")
+"""Those of every op that has an epilogue."""
+GRADIENT_HINTS = {"a": Hint.BACKWARD_INPUT, "b": Hint.BACKWARD_WEIGHT}
 
 
 def gemm(
@@ -48,10 +61,10 @@ def gemm(
         alpha, beta: numbers.
         activation: "relu", "gelu", "gelu_tanh", "silu", "sigmoid", "tanh" or "leaky_relu".
         out: where to put the result. It may be a strided view, and may overlap an input.
-        out_dtype: the default is out's dtype, or else the factors'. float8 gives bfloat16, and int8 gives
+        out_dtype: the default is out's dtype, or else the operands'. float8 gives bfloat16, and int8 gives
             int32, or float32 once a scale or an epilogue is used.
         precision: for float32 and complex64. "full" is as accurate as plain multiply-adds by any method,
-            "fma" uses nothing else, and "tf32" rounds the factors to 11 bits.
+            "fma" uses nothing else, and "tf32" rounds the operands to 11 bits.
         hint: which size changes between calls, so that tuning results are kept accordingly.
         tile, split_k: pin the selector's choice, as `explain` reports it.
         stream: a stream to run on instead of the array library's current one.
@@ -60,30 +73,31 @@ def gemm(
         `out`, or a new array in the library and on the device of the first device operand. With
         host operands only, it is in the library of `a`.
     """
-    alpha, beta, scalars = classified(alpha, beta, c)
+    scalars, reads_c, kind = classified(alpha, beta, c)
     if scale_a is not None or scale_b is not None:
-        alpha, scalars, scale_a, scale_b = with_scales(alpha, scalars, scale_a, scale_b)
-    options = (activation, out_dtype, precision, hint, tile, split_k, beta != 0, scalars)
-    return dispatcher.call(_GEMM, (a, b, c, bias, scale_a, scale_b, out), options, (alpha, beta), stream)
+        scalars, kind, scale_a, scale_b = with_scales(scalars, kind, scale_a, scale_b)
+    options = activation, out_dtype, precision, hint, tile, split_k, reads_c, kind
+    return dispatcher.call(_GEMM, (a, b, c, bias, scale_a, scale_b, out), options, scalars, stream)
 
 
-def _as_matrix(name: str, factor: ArraySpec | None, new_axis: int) -> ArraySpec:
+def _as_matrix(name: str, spec: ArraySpec | None, new_axis: int) -> ArraySpec:
     """A vector gains an axis, as in numpy.matmul."""
-    if factor is None:
+    if spec is None:
         raise TypeError(f"{name} is None, not an array")
-    if not factor.shape:
+    if not spec.shape:
         raise ValueError(f"{name} has no axes, and a matrix product needs at least one; use alpha to scale")
-    checks.extents(name, factor)
-    if len(factor.shape) > 1:
-        return factor
-    shape, strides = [*factor.shape], [*factor.strides]
+    checks.extents(name, spec)
+    if len(spec.shape) > 1:
+        return spec
+    shape, strides = [*spec.shape], [*spec.strides]
     shape.insert(new_axis, 1)
     strides.insert(new_axis, 0)
-    return factor._replace(shape=tuple(shape), strides=tuple(strides))
+    return spec._replace(shape=tuple(shape), strides=tuple(strides))
 
 
 def lower(
     specs: Sequence[Any],
+    *,
     activation: Any = None,
     out_dtype: Any = None,
     precision: Any = "full",
@@ -101,16 +115,15 @@ def lower(
     shapes = f"a has shape {given_a.shape} and b has shape {given_b.shape}"
     if k != b_k:
         raise ValueError(f"{shapes}, but their inner sizes must be equal: {k} is not {b_k}")
-    pairs = list(
-        itertools.zip_longest(a_batch[::-1], b_batch[::-1], fillvalue=1)
-    )  # not by numpy: sizes may be symbolic
+    # Not by numpy, since a tracer's sizes may be symbolic.
+    pairs = list(itertools.zip_longest(a_batch[::-1], b_batch[::-1], fillvalue=1))
     if any(1 not in pair and pair[0] != pair[1] for pair in pairs):
         raise ValueError(f"{shapes}, whose batch axes do not broadcast")
     batch = tuple(other if own == 1 else own for own, other in pairs[::-1])
     has_m, has_n = len(given_a.shape) > 1, len(given_b.shape) > 1
     result_shape = (*batch, *(m,) * has_m, *(n,) * has_n)
 
-    def factor(name: str, spec: ArraySpec) -> Operand:
+    def operand(name: str, spec: ArraySpec) -> Operand:
         shape = (*batch, *spec.shape[-2:])
         return checks.operand(ARRAYS, name, spec, shape, checks.broadcast_strides(name, spec, shape))
 
@@ -133,7 +146,7 @@ def lower(
     result = checks.result_spec(out, out_dtype, result_shape, default)
     epilogue = Epilogue(like_result("out", result), c if reads_c else None, bias, *scales, activation, scalars)
     checks.result_can_hold(epilogue, product)
-    problem = batching.simplify(Problem(factor("a", a), factor("b", b), epilogue, checks.precision(precision)))
+    problem = batching.simplify(Problem(operand("a", a), operand("b", b), epilogue, checks.precision(precision)))
     return Lowered(problem, (result,), checks.request(hint, tile, split_k))
 
 
@@ -145,4 +158,67 @@ def _labels(ranks: dict[str, int]) -> Labels:
     return {name: tuple(own.get(name, [*batch, *m, *n])[::-1][:rank][::-1]) for name, rank in ranks.items()}
 
 
-_GEMM = Op(gemm, ARRAYS, lower, KEYWORDS, partition_rule=PartitionRule(_labels, gemm))
+def scales_of(call: Arguments) -> Arguments:
+    """A call's scale arrays, shaped to broadcast to its result."""
+    given = {name: call[name] for name in ("scale_a", "scale_b") if name in call}
+    return {name: own[:, None] if name == "scale_a" and own.ndim == 1 else own for name, own in given.items()}
+
+
+def scaled(xp: ArrayLibrary, grad: Array, scales: Arguments, without: str = "") -> Array:
+    """A gradient times the scales, in float32 or wider, since a small scale would flush 16 bits to zero."""
+    for name, scale in scales.items():
+        if name != without:
+            grad = gradients.in_wide_dtype(xp, grad) * gradients.without_float8(xp, scale).conj()
+    return grad
+
+
+def with_late_scales(xp: ArrayLibrary, grad: Array, scales: Arguments) -> tuple[Array, Arguments]:
+    """The gradient and the scale arguments for an operand's gradient. A lone real number can wait for the epilogue."""
+    late = {
+        name: own.reshape(())
+        for name, own in scales.items()
+        if math.prod(own.shape) == 1 and not xp.is_complex(own.dtype)
+    }
+    return scaled(xp, grad, {name: own for name, own in scales.items() if name not in late}), late
+
+
+def unscaled_keywords(xp: ArrayLibrary, grad: Array, call: Arguments) -> Arguments:
+    """The keywords that give alpha * a @ b again, which a scale's gradient needs and the forward call never stored."""
+    return {"alpha": call["alpha"], "precision": call["precision"], "out_dtype": gradients.wide_dtype(xp, grad.dtype)}
+
+
+def gradient_operands(xp: ArrayLibrary, name: str, a: Array, b: Array, grad: Array) -> tuple[Array, Array, bool]:
+    """The two matrices whose product is an operand's gradient, and whether that product is its transpose.
+
+    That is so for a transposed weight, whose gradient then needs no copy.
+    """
+    if name == "a":
+        return grad, b.conj().mT, False
+    if b.ndim == 2 and grad.ndim > 2:
+        a, grad = (own.reshape((math.prod(own.shape[:-1]), own.shape[-1])) for own in (a, grad))
+    return (grad.mT, a.conj(), True) if xp.is_column_major(b) else (a.conj().mT, grad, False)
+
+
+def gradient(xp: ArrayLibrary, name: str, grad: Array, call: Arguments) -> Array:
+    if name in _GEMM.biases:
+        return gradients.bias_gradient(xp, name, grad, call)
+    a, b, own, scales = call["a"], call["b"], call[name], scales_of(call)
+    if b.ndim == 1:
+        b, grad = b[:, None], grad[..., None]
+    if a.ndim == 1:
+        a, grad = a[None], grad[..., None, :]
+    if name in scales:
+        total = scaled(xp, gemm(a, b, **unscaled_keywords(xp, grad, call)).conj() * grad, scales, without=name)
+        return gradients.real_if_real(xp, gradients.summed_to(xp, scales[name].shape, total), own).reshape(own.shape)
+
+    grad, late = with_late_scales(xp, grad, scales)
+    (left, right, is_transposed), shape = gradient_operands(xp, name, a, b, grad), (a if name == "a" else b).shape
+    keywords = gradients.operand_keywords(xp, name, grad, call)
+    if keywords["out_dtype"] is not None and max(left.ndim, right.ndim) > 2 and shape[:-2] != grad.shape[:-2]:
+        keywords["out_dtype"] = gradients.wide_dtype(xp, keywords["out_dtype"])  # its batches are still to be added up
+    total = gemm(left, right, hint=GRADIENT_HINTS[name], **late, **keywords)
+    total = gradients.summed_to(xp, shape, total.mT if is_transposed else total)
+    return gradients.real_if_real(xp, total.reshape(own.shape) if own.ndim == 1 else total, own)
+
+
+_GEMM = register(Op(gemm, ROLES, lower, OPTIONS, partition=PartitionRule(_labels, gemm), gradient=gradient))

@@ -1,21 +1,27 @@
 """Many matrix products of different sizes in one launch."""
 
 import functools
+import itertools
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 from ..dispatch import dispatcher
-from ..dispatch.op import IndexCheck, Lowered, Op
+from ..dispatch.op import Arguments, ArrayRole, IndexCheck, Lowered, Op, register
+from ..frontends.registry import is_traced
 from ..problems.arrays import ArraySpec, Operand
 from ..problems.epilogue import Epilogue, Scalars
 from ..problems.groups import ProblemList, RaggedProblem
 from ..problems.jobs import Problem
 from ..tuning.hints import Hint
-from . import checks, gemm, lists
+from . import checks, gemm, gradients, lists
+from .gradients import Array, ArrayLibrary
 from .scalars import classified, with_scales
 
-_RAGGED_ARRAYS = (*gemm.ARRAYS[:-1], "offsets", "out")
+_RAGGED_ROLES = {name: role for name, role in gemm.ROLES.items() if name != "out"}
+_RAGGED_ROLES |= {"offsets": ArrayRole.INDEX, "out": ArrayRole.OUTPUT}
+_RAGGED_ARRAYS = tuple(_RAGGED_ROLES)
 
 
 def grouped_gemm(
@@ -53,17 +59,21 @@ def grouped_gemm(
     Returns:
         A list of results, or with `offsets` one array [M, N].
     """
-    alpha, beta, scalars = classified(alpha, beta, c)
+    scalars, reads_c, kind = classified(alpha, beta, c)
     if scale_a is not None or scale_b is not None:
-        alpha, scalars, scale_a, scale_b = with_scales(alpha, scalars, scale_a, scale_b)
-    options = (activation, out_dtype, precision, hint, tile, split_k, beta != 0, scalars)
+        scalars, kind, scale_a, scale_b = with_scales(scalars, kind, scale_a, scale_b)
+    options = activation, out_dtype, precision, hint, tile, split_k, reads_c, kind
     inputs = a, b, c, bias, scale_a, scale_b
     if offsets is not None:
-        return dispatcher.call(_RAGGED, (*inputs, checks.as_indices(offsets), out), options, (alpha, beta), stream)
+        return dispatcher.call(_RAGGED, (*inputs, checks.as_indices(offsets), out), options, scalars, stream)
     columns = _columns(*inputs, out)
-    if not a and stream is not dispatcher.INTERCEPT:
+    if not a and type(stream) is not dispatcher.Interceptor:
         return []
-    return dispatcher.call_list(_MEMBER, _list_op, columns, options, (alpha, beta), stream)
+    if is_traced():  # the tracer cannot follow a cache, and takes each list as one argument
+        return dispatcher.call(_MEMBER, columns, options, scalars, stream)
+    absent = [None] * len(a)
+    arrays = list(itertools.chain.from_iterable([column or absent for column in columns]))
+    return dispatcher.call(_list_op(len(a)), arrays, options, scalars, stream)
 
 
 def _columns(*arguments: Any) -> list[Sequence[Any] | None]:
@@ -83,31 +93,32 @@ def _columns(*arguments: Any) -> list[Sequence[Any] | None]:
     return columns
 
 
-def _lower_member(specs: Sequence[Any], *options: Any) -> Lowered:
+def _lower_member(specs: Sequence[Any], **options: Any) -> Lowered:
     checks.matrix("a", specs[0]), checks.matrix("b", specs[1])
-    return gemm.lower(specs, *options)
+    return gemm.lower(specs, **options)
 
 
-def _lower_list(specs: Sequence[Any], *options: Any) -> Lowered:
+def _lower_list(specs: Sequence[Any], **options: Any) -> Lowered:
     def in_own_slot(operand: Operand, index: int) -> Operand:
         return replace(operand, slot=operand.slot * count + index)
 
     count, members, results = len(specs) // len(gemm.ARRAYS), [], list[ArraySpec]()
     for index in range(count):
         try:
-            lowered = _lower_member(specs[index::count], *options)
+            lowered = _lower_member(specs[index::count], **options)
         except (TypeError, ValueError) as error:
             raise type(error)(f"group {index}: {error}") from None
         assert isinstance(lowered.problem, Problem)
         members.append(lowered.problem.map(functools.partial(in_own_slot, index=index)))
         results += lowered.results
-    return Lowered(ProblemList(tuple(members)), tuple(results), checks.request(*options[3:6]))
+    request = checks.request(options["hint"], options["tile"], options["split_k"])
+    return Lowered(ProblemList(tuple(members)), tuple(results), request)
 
 
 @functools.lru_cache(64)
 def _list_op(count: int) -> Op:
-    names = tuple(slot for name in gemm.ARRAYS for slot in lists.slot_names(name, count))
-    return Op(grouped_gemm, names, _lower_list, gemm.KEYWORDS, listed_outputs=count)
+    roles = {slot: role for name, role in gemm.ROLES.items() for slot in lists.slot_names(name, count)}
+    return Op(grouped_gemm, roles, _lower_list, gemm.OPTIONS, listed_outputs=count, member=_MEMBER)
 
 
 def _per_group(name: str, spec: ArraySpec, shape: tuple[int, int, int]) -> tuple[int, ...]:
@@ -137,8 +148,9 @@ def _ragged_shape(a: ArraySpec, b: ArraySpec | None, ends: Operand) -> tuple[int
     return groups, rows, columns
 
 
-def lower_ragged(
+def _lower_ragged(
     specs: Sequence[Any],
+    *,
     activation: Any = None,
     out_dtype: Any = None,
     precision: Any = "full",
@@ -158,8 +170,8 @@ def lower_ragged(
     def shared(name: str, spec: ArraySpec, sides: tuple[int, ...] = shape[1:]) -> Operand:
         return operand(name, spec, (0, *checks.broadcast_strides(name, spec, sides)), (shape[0], *sides))
 
-    factors = shared("a", a, a.shape), operand("b", b, checks.broadcast_strides("b", b, b.shape), b.shape)
-    product = checks.product_dtype(factors[0].dtype, factors[1].dtype)
+    operands = shared("a", a, a.shape), operand("b", b, checks.broadcast_strides("b", b, b.shape), b.shape)
+    product = checks.product_dtype(operands[0].dtype, operands[1].dtype)
     terms = (
         c and shared("c", c),
         bias and operand("bias", bias, _per_group("bias", bias, shape)),
@@ -171,9 +183,76 @@ def lower_ragged(
     )
     epilogue = Epilogue(shared("out", result), terms[0] if reads_c else None, *terms[1:], activation, scalars)
     checks.result_can_hold(epilogue, product)
-    problem = RaggedProblem(*factors, epilogue, checks.precision(precision), ends=ends)
+    problem = RaggedProblem(*operands, epilogue, checks.precision(precision), ends=ends)
     return Lowered(problem, (result,), checks.request(hint, tile, split_k), IndexCheck.ON_HOST)
 
 
-_RAGGED = Op(grouped_gemm, _RAGGED_ARRAYS, lower_ragged, gemm.KEYWORDS)
-_MEMBER = Op(grouped_gemm, gemm.ARRAYS, _lower_member, gemm.KEYWORDS)
+def _weights_gradient(xp: ArrayLibrary, grad: Array, call: Arguments, late: Arguments) -> Array:
+    left, right, is_transposed = gemm.gradient_operands(xp, "b", call["a"], call["b"], grad)
+    alpha, dtype = gradients.conjugate(call["alpha"]), gradients.gradient_dtype("b", call)
+    if xp.is_complex(grad.dtype) or late or alpha != 1:
+        dtype = gradients.wide_dtype(xp, dtype, grad.dtype)
+    total = xp.grouped_grad_weight(left.mT, right, call["offsets"], dtype, call["precision"])
+    return gradients.times(xp, gemm.scaled(xp, total.mT if is_transposed else total, late), alpha)
+
+
+def _ragged_gradient(xp: ArrayLibrary, name: str, grad: Array, call: Arguments) -> Array:
+    a, b, offsets, own = call["a"], call["b"], call["offsets"], call[name]
+
+    def is_per_group(name: str) -> bool:
+        return name in ("bias", "scale_b") and len(call[name].shape) == 2 and call[name].shape[0] > 1
+
+    def summed_by_group(rows: Array) -> Array:
+        groups, is_bad = xp.groups_of_rows(offsets, grad)
+        return xp.where(is_bad, math.nan, xp.segment_sum(gradients.in_wide_dtype(xp, rows), groups, b.shape[0]))
+
+    if name in _RAGGED.biases:
+        return gradients.bias_gradient(xp, name, summed_by_group(grad) if is_per_group(name) else grad, call)
+    given = gemm.scales_of(call)
+    scales = {key: own[xp.groups_of_rows(offsets, grad)[0]] if is_per_group(key) else own for key, own in given.items()}
+    if name in scales:
+        unscaled = grouped_gemm(a, b, offsets=offsets, **gemm.unscaled_keywords(xp, grad, call))
+        total = gemm.scaled(xp, unscaled.conj() * grad, scales, without=name)
+        total = gradients.summed_to(xp, given[name].shape, summed_by_group(total) if is_per_group(name) else total)
+        return gradients.real_if_real(xp, total, own).reshape(own.shape)
+    grad, late = gemm.with_late_scales(xp, grad, scales)
+    if name == "b":
+        return gradients.real_if_real(xp, _weights_gradient(xp, grad, call, late), b)
+    keywords = gradients.operand_keywords(xp, name, grad, call) | late
+    total = grouped_gemm(grad, b.conj().mT, offsets=offsets, hint=Hint.BACKWARD_INPUT, **keywords)
+    return gradients.real_if_real(xp, total, a)
+
+
+def _list_gradients(xp: ArrayLibrary, name: str, members: Sequence[tuple[Array, Arguments]]) -> list[Array]:
+    """One array's gradient for each member, given its gradient and its call. The operands' take one launch."""
+    if name not in _MEMBER.operands or not members:
+        return [gemm.gradient(xp, name, *member) for member in members]
+    products = [
+        gemm.gradient_operands(xp, name, call["a"], call["b"], gemm.scaled(xp, grad, gemm.scales_of(call)))
+        for grad, call in members
+    ]
+    (lefts, rights, are_transposed), calls = zip(*products, strict=True), [call for _, call in members]
+    wanted = {gradients.gradient_dtype(name, call) for call in calls}
+    if any(xp.is_complex(matrix.dtype) for matrix in (*lefts, *rights)):
+        dtype = None
+    else:
+        dtype = wanted.pop() if len(wanted) == 1 else gradients.wide_dtype(xp, *wanted)
+    alpha, precision, hint = gradients.conjugate(calls[0]["alpha"]), calls[0]["precision"], gemm.GRADIENT_HINTS[name]
+    totals = grouped_gemm(lefts, rights, alpha=alpha, precision=precision, out_dtype=dtype, hint=hint)
+    return [
+        gradients.real_if_real(xp, total.mT if is_transposed else total, call[name])
+        for total, is_transposed, call in zip(totals, are_transposed, calls, strict=True)
+    ]
+
+
+_MEMBER = Op(grouped_gemm, gemm.ROLES, _lower_member, gemm.OPTIONS)
+_RAGGED = register(
+    Op(
+        grouped_gemm,
+        _RAGGED_ROLES,
+        _lower_ragged,
+        gemm.OPTIONS,
+        gradient=_ragged_gradient,
+        list_gradient=_list_gradients,
+    )
+)

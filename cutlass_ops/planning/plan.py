@@ -19,7 +19,7 @@ from .planners import planner_for, program_without_product
 from .tuning_harness import scratch_harness
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Plan:
     launches: tuple[Launch, ...]
     scratch_bytes: int

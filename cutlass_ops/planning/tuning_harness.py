@@ -127,7 +127,7 @@ class ScratchHarness:
         if (needed := max((program.scratch_bytes for program in programs.values()), default=0)) > self._scratch_bytes:
             self._scratch, self._scratch_bytes = self._allocate(needed), needed
         for choice, program in programs.items():
-            self._launchers[choice] = Launcher(program.launches, self._device, self._addresses(0))
+            self._launchers[choice] = Launcher(program.launches, self._device)
 
     def measure(self, choices: Sequence[Choice], calls: int, rounds: int) -> list[list[float]]:
         def work(choice: Choice) -> None:

@@ -45,7 +45,7 @@ class Job:
 
     @property
     def serves_any_rows(self) -> bool:
-        """Whether its launches also suit arrays with other numbers of rows: see dispatch.call_with_rows."""
+        """Whether its launches also suit arrays with other numbers of rows, so that one BoundCall serves them all."""
         return False
 
 

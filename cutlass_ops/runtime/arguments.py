@@ -7,6 +7,8 @@ from typing import Any, ClassVar
 
 from .tensor_map import TensorMap
 
+_ANY_ADDRESS = 1 << 12
+
 
 class Struct(ctypes.Structure):
     """Mirrors the C++ struct `cpp_name`, field for field. The tests compare the two layouts."""
@@ -48,6 +50,16 @@ class Argument:
     data: bytes
     patched: tuple[tuple[int, PatchedArgument], ...]
     """Each with its offset into the data."""
+
+    def with_tensor_maps(self) -> "Argument":
+        """Encodes the tensor maps, after which each is patched like any pointer. It needs an active device."""
+        data, patched = bytearray(self.data), []
+        for offset, patch in self.patched:
+            if isinstance(patch, MappedTensor):
+                encoded = patch.tensor_map.encode(_ANY_ADDRESS)
+                data[offset : offset + len(encoded)] = encoded
+            patched.append((offset, patch.address if isinstance(patch, MappedTensor) else patch))
+        return Argument(bytes(data), tuple(patched))
 
 
 def joined(parts: Iterable[Argument], alignment: int = 1) -> Argument:

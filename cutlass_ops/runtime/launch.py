@@ -1,14 +1,15 @@
-"""Launches: described once, packed once per thread, and then only patched."""
+"""Kernel launches, whose arguments are packed once and then only patched."""
 
 import ctypes
 import functools
+import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from . import streams
-from .arguments import Address, Argument, MappedTensor, Scalar
+from .arguments import Address, Argument, Scalar, joined
 from .device import Device
 from .driver import call, cu, failure, raw_function
 from .jit import kernel_cache
@@ -71,88 +72,96 @@ def _configuration(launch: Launch, device: Device) -> Any:
     return config
 
 
+class _ArgumentBuffer:
+    """One copy of the packed arguments and configurations of some launches, for one thread at a time to patch."""
+
+    def __init__(self, launches: Sequence[Launch], device: Device, packed: bytes, offsets: Sequence[int]) -> None:
+        memory = ctypes.create_string_buffer(len(packed) + _ARGUMENT_ALIGNMENT)
+        skipped = -ctypes.addressof(memory) % _ARGUMENT_ALIGNMENT
+        self.data = memoryview(memory).cast("B")[skipped : skipped + len(packed)]
+        self.data[:] = packed
+        self.words, self.floats, self.doubles = self.data.cast("Q"), self.data.cast("f"), self.data.cast("d")
+        self.context, self.stream = ctypes.c_void_p(), 0
+        self.scalars: tuple[complex, ...] | None = None
+        self.context_address = ctypes.byref(self.context)
+        self._configs = [_configuration(launch, device) for launch in launches]
+        pointers = (ctypes.addressof(memory) + skipped + offset for offset in offsets)
+        self.calls = [
+            (
+                ctypes.c_void_p(config.getPtr()),
+                ctypes.c_void_p(_load(launch.kernel, device)),
+                (ctypes.c_void_p * len(launch.arguments))(*itertools.islice(pointers, len(launch.arguments))),
+            )
+            for config, launch in zip(self._configs, launches, strict=True)
+        ]
+
+    def use_stream(self, stream: int) -> None:
+        self.stream = stream
+        for config in self._configs:
+            config.hStream = stream
+
+
 class Launcher:
-    """Runs a sequence of launches. It patches its own buffers, so it belongs to one thread.
+    """Runs a sequence of launches with a call's addresses and scalars patched in. Any thread may use it."""
 
-    `addresses` are those of a first call: a tensor map cannot be encoded without one.
-    """
-
-    def __init__(self, launches: Sequence[Launch], device: Device, addresses: Sequence[int]) -> None:
-        self._device = device
+    def __init__(self, launches: Sequence[Launch], device: Device) -> None:
+        self._launches, self._device, self._context = launches, device, device.context
         self._launch_kernel = raw_function("cuLaunchKernelEx", may_block=True)
         self._get_context = raw_function("cuCtxGetCurrent")
-        self._context = ctypes.c_void_p()
-        self._context_address = ctypes.byref(self._context)
-        self._stream = 0
 
-        size = sum(len(argument.data) + _ARGUMENT_ALIGNMENT for launch in launches for argument in launch.arguments)
-        self._buffer = (ctypes.c_uint64 * (size // 8 + 1))()
-        self._used = 0
-        self._first_sizes = [len(argument.data) for launch in launches[:1] for argument in launch.arguments]
-        as_bytes = memoryview(self._buffer).cast("B")
-        self._words, self._floats, self._doubles = as_bytes.cast("Q"), as_bytes.cast("f"), as_bytes.cast("d")
-        self._pointers: list[tuple[int, int, int]] = []
-        self._scalars: list[tuple[int, int]] = []
-        self._wide_scalars: list[tuple[int, int]] = []
-
-        self._configs = [_configuration(launch, device) for launch in launches]
+        arguments = [argument for launch in launches for argument in launch.arguments]
+        sizes = (len(argument.data) + -len(argument.data) % _ARGUMENT_ALIGNMENT for argument in arguments)
+        self._offsets = list(itertools.accumulate(sizes, initial=0))
         with device.active():
-            self._calls = [
-                (
-                    ctypes.c_void_p(config.getPtr()),
-                    ctypes.c_void_p(_load(launch.kernel, device)),
-                    self._place_all(launch.arguments, addresses),
-                )
-                for config, launch in zip(self._configs, launches, strict=True)
-            ]
+            packed = joined(arguments, _ARGUMENT_ALIGNMENT).with_tensor_maps()
+        self._packed = packed.data
+        self._pointers = [(at // 8, own.slot, own.offset) for at, own in packed.patched if isinstance(own, Address)]
+        scalars = [(at, patch) for at, patch in packed.patched if isinstance(patch, Scalar)]
+        self._floats = [(at // 4, scalar.slot) for at, scalar in scalars if not scalar.wide]
+        self._complex_doubles = [(at // 8, scalar.slot) for at, scalar in scalars if scalar.wide]
+        self._spare_buffers = [self._new_buffer()]
 
-    def _place_all(self, arguments: Sequence[Argument], addresses: Sequence[int]) -> Any:
-        return (ctypes.c_void_p * len(arguments))(*(self._place(argument, addresses) for argument in arguments))
+    def _new_buffer(self) -> _ArgumentBuffer:
+        return _ArgumentBuffer(self._launches, self._device, self._packed, self._offsets)
 
-    def _place(self, argument: Argument, addresses: Sequence[int]) -> int:
-        base = ctypes.addressof(self._buffer)
-        start = self._used + -(base + self._used) % _ARGUMENT_ALIGNMENT
-        self._used = start + len(argument.data)
-        ctypes.memmove(base + start, argument.data, len(argument.data))
-        for offset, patch in argument.patched:
-            at = start + offset
-            match patch:
-                case Address(slot, shift):
-                    self._pointers.append((at // 8, slot, shift))
-                case Scalar(slot, wide=True):
-                    self._wide_scalars.append((at // 8, slot))
-                case Scalar(slot):
-                    self._scalars.append((at // 4, slot))
-                case MappedTensor(Address(slot, shift), tensor_map):
-                    encoded = tensor_map.encode(addresses[slot] + shift)
-                    ctypes.memmove(base + at, encoded, len(encoded))
-                    self._pointers.append((at // 8, slot, shift))
-        return base + start
-
-    def packed(self, index: int) -> memoryview:
-        """An argument of the first launch, for a caller that rewrites it between launches."""
-        start = self._calls[0][2][index] - ctypes.addressof(self._buffer)
-        return memoryview(self._buffer).cast("B")[start : start + self._first_sizes[index]]
-
-    def launch(self, addresses: Sequence[int], scalars: Sequence[complex], stream: int) -> None:
-        if status := self._get_context(self._context_address):
+    def launch(
+        self,
+        addresses: Sequence[int],
+        scalars: tuple[complex, ...],
+        stream: int,
+        replacement: tuple[int, bytes] | None = None,
+    ) -> None:
+        """Queues the launches. `replacement` is the number of an argument, and bytes to write over its start."""
+        try:
+            buffer = self._spare_buffers.pop()
+        except IndexError:  # another thread is inside the driver with it
+            buffer = self._new_buffer()
+        if status := self._get_context(buffer.context_address):
             raise failure("cuCtxGetCurrent", status)
-        if self._context.value != self._device.context:
+        if buffer.context.value != self._context:
+            self._spare_buffers.append(buffer)
             with self._device.active():
-                self.launch(addresses, scalars, stream)
+                self.launch(addresses, scalars, stream, replacement)
             return
 
-        words, floats = self._words, self._floats
+        words = buffer.words
         for index, slot, shift in self._pointers:
             words[index] = addresses[slot] + shift
-        for index, slot in self._scalars:
-            floats[index] = scalars[slot].real
-        for index, slot in self._wide_scalars:
-            self._doubles[index], self._doubles[index + 1] = scalars[slot].real, scalars[slot].imag
-        if stream != self._stream:
-            self._stream = stream
-            for config in self._configs:
-                config.hStream = stream
-        for config, function, arguments in self._calls:
+        if scalars is not buffer.scalars:
+            self._patch_scalars(buffer, scalars)
+        if replacement:
+            start, data = self._offsets[replacement[0]], replacement[1]
+            buffer.data[start : start + len(data)] = data
+        if stream != buffer.stream:
+            buffer.use_stream(stream)
+        for config, function, arguments in buffer.calls:
             if status := self._launch_kernel(config, function, arguments, None):
                 raise failure("cuLaunchKernelEx", status)
+        self._spare_buffers.append(buffer)
+
+    def _patch_scalars(self, buffer: _ArgumentBuffer, scalars: tuple[complex, ...]) -> None:
+        floats, doubles, buffer.scalars = buffer.floats, buffer.doubles, scalars
+        for index, slot in self._floats:
+            floats[index] = scalars[slot].real
+        for index, slot in self._complex_doubles:
+            doubles[index], doubles[index + 1] = scalars[slot].real, scalars[slot].imag

@@ -5,37 +5,25 @@ from collections.abc import Callable
 from typing import Any
 
 from ..dispatch import dispatcher
-from ..dispatch.call_keys import Rows
-from ..dispatch.op import Op
+from ..dispatch.op import Arguments, Op, register
+from ..ops import gemm, gradients
+from ..ops.gradients import Array, ArrayLibrary
 from ..ops.scalars import classified
 from ..problems.convolution import Role
 from ..tuning.hints import Hint
 from . import lowering
 from .kernel_map import KernelMap
 
-_USUAL_HINTS = {
-    Role.FORWARD: Hint.FORWARD,
-    Role.GRAD_INPUT: Hint.BACKWARD_INPUT,
-    Role.GRAD_WEIGHT: Hint.BACKWARD_WEIGHT,
-}
 
-
-def _call(role: Role, arrays: tuple[Any, ...], kmap: Any, options: tuple[Any, ...], *rest: Any) -> Any:
-    """`arrays` are the two factors, c, bias and out."""
+def _call(op: Op, usual_hint: Hint, arrays: tuple[Any, ...], kmap: Any, keywords: tuple[Any, ...]) -> Any:
     if not isinstance(kmap, KernelMap):
         raise TypeError(f"kmap is of type {type(kmap).__name__}; pass what cutlass_ops.sparse.build_map returns")
-    (*inputs, out), (hint, alpha, beta, stream) = arrays, rest
-    alpha, beta, scalars = classified(alpha, beta, arrays[2])
-    links, layout, flips = kmap._backward if role is Role.GRAD_INPUT else kmap._forward
-    options = (*options, _USUAL_HINTS[role] if hint is None else hint, beta != 0, scalars)
-    ins, outs = (kmap.in_count,), (kmap.out_count,)
-    rows: Rows
-    if role is Role.GRAD_WEIGHT:
-        rows = ins, outs, (), (), (), ()
-    else:
-        rows = (ins, (), outs, (), (), outs) if role is Role.FORWARD else ((), outs, ins, (), (), ins)
-    varying = (kmap.kernel_size, layout, flips, options), rows
-    return dispatcher.call(_OPS[role], (*inputs, links, out), (kmap, *options), (alpha, beta), stream, varying)
+    first, second, c, bias, out = arrays
+    alpha, beta, activation, out_dtype, precision, hint, tile, split_k, stream = keywords
+    scalars, reads_c, kind = classified(alpha, beta, c)
+    options = activation, out_dtype, precision, usual_hint if hint is None else hint, tile, split_k, reads_c, kind
+    links = (kmap._backward if op is _GRAD_INPUT else kmap._forward).links
+    return dispatcher.call(op, (first, second, c, bias, links, out), options, scalars, stream, kmap)
 
 
 def conv(
@@ -69,8 +57,8 @@ def conv(
     Returns:
         `out`, or a new array [len(kmap.out_coords), C_out].
     """
-    options = activation, out_dtype, precision, tile, split_k
-    return _call(Role.FORWARD, (features, weight, c, bias, out), kmap, options, hint, alpha, beta, stream)
+    keywords = alpha, beta, activation, out_dtype, precision, hint, tile, split_k, stream
+    return _call(_FORWARD, Hint.FORWARD, (features, weight, c, bias, out), kmap, keywords)
 
 
 def conv_grad_input(
@@ -91,8 +79,8 @@ def conv_grad_input(
     stream: Any = None,
 ) -> Any:
     """The gradient for the features of `conv` with this map, given the gradient for its result."""
-    options = activation, out_dtype, precision, tile, split_k
-    return _call(Role.GRAD_INPUT, (weight, grad_out, c, None, out), kmap, options, hint, alpha, beta, stream)
+    keywords = alpha, beta, activation, out_dtype, precision, hint, tile, split_k, stream
+    return _call(_GRAD_INPUT, Hint.BACKWARD_INPUT, (weight, grad_out, c, None, out), kmap, keywords)
 
 
 def conv_grad_weight(
@@ -113,17 +101,31 @@ def conv_grad_weight(
     stream: Any = None,
 ) -> Any:
     """The gradient for the weight of `conv` with this map, given the gradient for its result."""
-    options = activation, out_dtype, precision, tile, split_k
-    return _call(Role.GRAD_WEIGHT, (features, grad_out, c, None, out), kmap, options, hint, alpha, beta, stream)
+    keywords = alpha, beta, activation, out_dtype, precision, hint, tile, split_k, stream
+    return _call(_GRAD_WEIGHT, Hint.BACKWARD_WEIGHT, (features, grad_out, c, None, out), kmap, keywords)
 
 
-def _op(function: Callable[..., Any], role: Role) -> Op:
-    keywords = "alpha", "beta", "kmap", *lowering.Options._fields[:-2]
-    return Op(function, lowering.ARRAYS[role], functools.partial(lowering.lower, role), keywords, derived="links")
+def _gradient(xp: ArrayLibrary, name: str, grad: Array, call: Arguments) -> Array:
+    """The gradient rule of all three functions. The array that a call lacks is the one that it computed."""
+    if name in ("c", "bias"):
+        return gradients.bias_gradient(xp, name, grad, call)
+    if xp.is_complex(grad.dtype):  # the operands are real, and get only its real part
+        grad, call = gradients.times(xp, grad, gradients.conjugate(call["alpha"])).real, {**call, "alpha": 1}
+    x, w, y = call.get("features", grad), call.get("weight", grad), call.get("grad_out", grad)
+    keywords = gradients.operand_keywords(xp, name, grad, call)
+    if name == "features":
+        return conv_grad_input(w, y, call["kmap"], **keywords)
+    if name == "weight":
+        return conv_grad_weight(x, y, call["kmap"], **keywords)
+    return conv(x, w, call["kmap"], **keywords)
 
 
-_OPS = {
-    Role.FORWARD: _op(conv, Role.FORWARD),
-    Role.GRAD_INPUT: _op(conv_grad_input, Role.GRAD_INPUT),
-    Role.GRAD_WEIGHT: _op(conv_grad_weight, Role.GRAD_WEIGHT),
-}
+def _op(function: Callable[..., Any], role: Role, **rows: str) -> Op:
+    lower = functools.partial(lowering.lower, role)
+    return register(Op(function, lowering.ARRAYS[role], lower, gemm.OPTIONS, gradient=_gradient, mapped_rows=rows))
+
+
+_IN, _OUT = "in_count", "out_count"
+_FORWARD = _op(conv, Role.FORWARD, features=_IN, c=_OUT, out=_OUT)
+_GRAD_INPUT = _op(conv_grad_input, Role.GRAD_INPUT, grad_out=_OUT, c=_IN, out=_IN)
+_GRAD_WEIGHT = _op(conv_grad_weight, Role.GRAD_WEIGHT, features=_IN, grad_out=_OUT)

@@ -7,11 +7,11 @@ from typing import Any, Protocol
 import numpy as np
 
 from ..dispatch import backend
+from ..dispatch.call_keys import plain
 from ..dispatch.op import Op
 from ..dispatch.operands import Operands
 from ..frontends import DeviceArray, transfers
 from ..ops import checks
-from ..ops.conv_geometry import plain
 from ..problems import dtypes
 from ..problems.dtypes import DType
 

@@ -1,5 +1,6 @@
 """What build_map returns."""
 
+from collections.abc import Hashable
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -41,6 +42,16 @@ class KernelMap:
         exchanged = {f"{own}_{end}": getattr(self, f"{other}_{end}") for own, other in _SIDES for end in ends}
         kind = self.kind.removeprefix(_INVERSE) if self.kind.startswith(_INVERSE) else _INVERSE + self.kind
         return replace(self, kind=kind, _forward=self._backward, _backward=self._forward, **exchanged)
+
+    @property
+    def layouts(self) -> Hashable:
+        """All that the choice of a convolution's kernels depends on."""
+        return self.kernel_size, self._forward[1:], self._backward[1:]
+
+    @property
+    def links(self) -> tuple[Any, Any]:
+        """The arrays that the kernels read, forwards and backwards."""
+        return self._forward.links, self._backward.links
 
     def _part(self, name: str) -> Any:
         part = self._forward.layout.parts[name]

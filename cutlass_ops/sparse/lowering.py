@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from ..dispatch.op import Lowered
+from ..dispatch.op import ArrayRole, Lowered
 from ..ops import checks
 from ..problems import dtypes
 from ..problems.arrays import ArraySpec, Operand
@@ -12,30 +12,31 @@ from ..problems.epilogue import Epilogue, Scalars
 from ..problems.sparse_maps import SparseConvolution
 from .kernel_map import KernelMap
 
-_FACTORS = {
-    Role.FORWARD: ("features", "weight"),
-    Role.GRAD_INPUT: ("weight", "grad_out"),
-    Role.GRAD_WEIGHT: ("features", "grad_out"),
+_OPERANDS = {
+    Role.FORWARD: {"features": ArrayRole.OPERAND, "weight": ArrayRole.WEIGHT},
+    Role.GRAD_INPUT: {"weight": ArrayRole.WEIGHT, "grad_out": ArrayRole.OPERAND},
+    Role.GRAD_WEIGHT: {"features": ArrayRole.OPERAND, "grad_out": ArrayRole.OPERAND},
 }
-ARRAYS = {role: (*factors, "c", "bias", "links", "out") for role, factors in _FACTORS.items()}
+_OTHERS = {"c": ArrayRole.BIAS, "bias": ArrayRole.BIAS, "links": ArrayRole.MAP, "out": ArrayRole.OUTPUT}
+ARRAYS = {role: operands | _OTHERS for role, operands in _OPERANDS.items()}
 _FLOATS = dtypes.float16, dtypes.bfloat16, dtypes.float32, dtypes.float64
 _MOST_PER_FILTER = 1 << 27
 
 
-class Options(NamedTuple):
+class SparseOptions(NamedTuple):
     activation: Any
     out_dtype: Any
     precision: Any
+    hint: Any
     tile: Any
     split_k: Any
-    hint: Any
     reads_c: bool
     scalars: Scalars
 
 
-class _Call:
+class _SparseChecks:
     def __init__(self, role: Role, specs: Sequence[Any], kmap: KernelMap) -> None:
-        self._names, self._kmap, self.specs = ARRAYS[role], kmap, dict(zip(ARRAYS[role], specs, strict=True))
+        self._names, self._kmap, self.specs = tuple(ARRAYS[role]), kmap, dict(zip(ARRAYS[role], specs, strict=True))
         self._flips = (kmap._backward if role is Role.GRAD_INPUT else kmap._forward).flips
 
     def operand(self, name: str, spec: ArraySpec, shape: tuple[int, ...]) -> Operand:
@@ -75,8 +76,8 @@ class _Call:
         return self.as_filter(self.operand("weight", spec, spec.shape))
 
 
-def _factors(role: Role, call: _Call, kmap: KernelMap) -> tuple[Operand, Operand, tuple[int, ...]]:
-    """And the result's shape."""
+def _operands(role: Role, call: _SparseChecks, kmap: KernelMap) -> tuple[Operand, Operand, tuple[int, ...]]:
+    """The product's two operands, and the result's shape."""
     if role is Role.GRAD_WEIGHT:
         features, gradient = call.rows("features"), call.rows("grad_out")
         return gradient, features, (gradient.positions, *kmap.kernel_size, features.positions)
@@ -87,13 +88,15 @@ def _factors(role: Role, call: _Call, kmap: KernelMap) -> tuple[Operand, Operand
     return gradient, weight.swapped(1, -1), (kmap.in_count, weight.positions)
 
 
-def lower(role: Role, specs: Sequence[Any], kmap: KernelMap, *given: Any) -> Lowered:
-    call, options = _Call(role, specs, kmap), Options(*given)
-    a, b, shape = _factors(role, call, kmap)
+def lower(role: Role, specs: Sequence[Any], *, kmap: KernelMap, **given: Any) -> Lowered:
+    call, options = _SparseChecks(role, specs, kmap), SparseOptions(**given)
+    a, b, shape = _operands(role, call, kmap)
     layout = (kmap._backward if role is Role.GRAD_INPUT else kmap._forward).layout
-    for factor in (a, b):
-        if factor.dtype not in _FLOATS:
-            raise TypeError(f"{factor.name} has dtype {factor.dtype}; cast it to float16, bfloat16, float32 or float64")
+    for operand in (a, b):
+        if operand.dtype not in _FLOATS:
+            raise TypeError(
+                f"{operand.name} has dtype {operand.dtype}; cast it to float16, bfloat16, float32 or float64"
+            )
     if (channels := max(a.positions, shape[-1])) * layout.taps > _MOST_PER_FILTER:
         raise ValueError(
             f"there are {channels} channels and {layout.taps} taps, and the limit of their product is 2^27"

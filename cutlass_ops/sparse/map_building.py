@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 from ..dispatch import backend
 from ..dispatch.call_keys import key_of
 from ..dispatch.checked_mode import Inspection, is_checking
+from ..dispatch.device_context import DeviceContext
 from ..dispatch.operands import Operands
-from ..dispatch.warm_calls import DeviceContext
 from ..frontends import transfers
 from ..kernels.sparse import map as programs
 from ..kernels.sparse.map import Sites
@@ -122,8 +122,8 @@ def _signature(coords: Any, geometry: Geometry) -> tuple[int, Hashable]:
         capacity = capacity_for(rows := coords.shape[0])
     except (AttributeError, IndexError, TypeError):  # bad input or a traced size, which the checks explain
         return 0, None
-    key, addresses = key_of((geometry, capacity), [coords], [(rows,)])
-    return addresses[0] if key else 0, key
+    key, addresses = key_of([coords], [(0, rows)])
+    return addresses[0], key and (geometry, capacity, key)
 
 
 def build_again(coords: Any, geometry: Geometry, are_checked: bool) -> Built | None:

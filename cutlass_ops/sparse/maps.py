@@ -11,6 +11,7 @@ from ..dispatch import dispatcher
 from ..dispatch.op import Op
 from ..dispatch.operands import Operands
 from ..frontends import transfers
+from ..frontends.registry import is_traced
 from ..ops import checks, conv_geometry
 from ..problems.sparse_maps import Geometry, Rule
 from . import map_building
@@ -110,7 +111,7 @@ def _check_coords(operands: Operands, geometry: Geometry) -> None:
 
 def map_of(coords: Any, geometry: Geometry, are_checked: bool = False) -> KernelMap:
     """Coordinates that `are_checked`, by an earlier map, spare a submanifold map its wait for the GPU."""
-    if dispatcher.is_traced():
+    if is_traced():
         return dispatcher.trace(map_of, {"coords": coords}, {"geometry": geometry, "are_checked": are_checked})
     if not (built := map_building.build_again(coords, geometry, are_checked)):
         coords = np.array(coords) if isinstance(coords, list | tuple) else coords

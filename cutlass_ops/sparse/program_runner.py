@@ -3,7 +3,6 @@
 import contextlib
 import ctypes
 import functools
-import threading
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any, NamedTuple, Self
 
@@ -11,9 +10,9 @@ import numpy as np
 
 from ..dispatch import execution
 from ..dispatch.checked_mode import Inspection, is_checking
+from ..dispatch.device_context import DeviceContext
 from ..dispatch.operands import Operands
-from ..dispatch.warm_calls import DeviceContext
-from ..frontends.base import Allocator, DeviceBuffer, NativeFrontend
+from ..frontends.base import AllocatingFrontend, Allocator, DeviceBuffer, NativeFrontend
 from ..frontends.device_array import DeviceArray
 from ..frontends.registry import frontend_of
 from ..kernels.program import Program
@@ -38,23 +37,17 @@ def _program(planning: Planning, gpu: Gpu, facts: tuple[Hashable, ...]) -> Progr
 
 @functools.lru_cache(_MOST_PROGRAMS)
 def _allocator(
-    frontend: NativeFrontend, shape: tuple[int, ...], dtype: str, device: int
+    frontend: AllocatingFrontend, shape: tuple[int, ...], dtype: str, device: int
 ) -> tuple[ArraySpec, Allocator]:
     spec = ArraySpec.dense(shape, BY_NAME[dtype])
     return spec, frontend.allocator(spec, device)
 
 
-class _PerThread(threading.local):
-    def __init__(self) -> None:
-        self.launcher = functools.lru_cache(_MOST_PROGRAMS)(self._launcher)
-
-    @staticmethod
-    def _launcher(planning: Planning, device: Device, facts: tuple[Hashable, ...]) -> tuple[Launcher, int]:
-        program = _program(planning, device.gpu, facts)
-        return Launcher(program.launches, device, ()), program.scratch_bytes
-
-
-_thread = _PerThread()
+@functools.lru_cache(_MOST_PROGRAMS)
+def _launcher(planning: Planning, device: Device, facts: tuple[Hashable, ...]) -> tuple[Launcher, int]:
+    """A program's launcher, and the size of its scratch memory."""
+    program = _program(planning, device.gpu, facts)
+    return Launcher(program.launches, device), program.scratch_bytes
 
 
 class Held(NamedTuple):
@@ -107,7 +100,7 @@ class ProgramRunner:
         return target
 
     def run(self, planning: Planning, facts: tuple[Hashable, ...], addresses: Sequence[int], *counts: int) -> None:
-        launcher, scratch_bytes = _thread.launcher(planning, self.device, facts)
+        launcher, scratch_bytes = _launcher(planning, self.device, facts)
         addresses = (*addresses, scratch_bytes and self.scratch(scratch_bytes))
         if not (self.inspection or execution.observers):
             launcher.launch(addresses, counts, self.stream)

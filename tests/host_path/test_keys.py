@@ -1,5 +1,7 @@
 """A warm call launches what a cold one would, on its own arrays, whatever was called before."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 import torch
@@ -11,9 +13,10 @@ from support.oracle import BF16, F16, F32
 import cutlass_ops as co
 from cutlass_ops import settings
 from cutlass_ops.dispatch import execution
+from cutlass_ops.dispatch.op import OPS
 
 REPEATS = 5
-"""Enough for a gradient to be replayed."""
+"""Enough for a gradient to be bound."""
 
 
 def launches_of(call):
@@ -134,10 +137,14 @@ def test_autocast_to_another_dtype_is_another_key():
     assert_as_when_cold([call, *(torch.autocast("cpu", dtype)(call) for dtype in (torch.float16, torch.bfloat16))])
 
 
-def test_gradients_are_replayed_without_their_rules(monkeypatch):
-    call = gradients(DENSE["conv2d"], None)
+LINEAR = DENSE["gemm"]._replace(shapes=((2, 24, 16), (32, 16)), ours=lambda x, w, at: co.gemm(x, w.T))
+
+
+@pytest.mark.parametrize("form", [LINEAR, DENSE["conv2d"], FORMS["sparse conv"]], ids=["linear", "conv", "sparse"])
+def test_bound_gradients_run_without_their_rules(form, monkeypatch):
+    call = gradients(form, indices_in(torch.as_tensor))
     expected = [launches_of(call) for _ in range(REPEATS)][-1]
-    monkeypatch.setattr("cutlass_ops.integrations.torch.autograd._by_rule", None)
+    monkeypatch.setattr("cutlass_ops.integrations.torch.autograd._by_rule", lambda *_: pytest.fail("a rule ran"))
     assert launches_of(call) == expected
 
 
@@ -153,7 +160,7 @@ def test_a_storage_that_has_shrunk_is_refused_by_a_warm_call(size, is_listed):
         call()
 
 
-def test_a_saved_weight_that_was_freed_is_not_replayed():
+def test_a_saved_weight_that_was_freed_is_refused_by_a_bound_gradient():
     for turn in range(REPEATS):
         x, w = (torch.ones(shape, requires_grad=True) for shape in ((2, 8, 5, 5), (8, 8, 3, 3)))
         result = co.conv2d(x, w)
@@ -178,3 +185,42 @@ def test_a_dispatch_mode_sees_a_call_that_was_warm():
         with Watcher():
             assert launches_of(call) == expected
         assert seen.count("cutlass_ops") == count
+
+
+def test_a_call_that_one_thread_has_bound_serves_all(monkeypatch):
+    def launched(_):
+        a = put(np.ones((64, 64), F16))
+        return a, co.gemm(a, a)
+
+    launched(0)
+    monkeypatch.setattr(execution, "execute", None)
+    gpu.launches.clear()
+    with ThreadPoolExecutor(8) as pool:
+        expected = [{a.data.ptr, result.data.ptr} for a, result in list(pool.map(launched, range(200)))]
+    assert sorted(map(sorted, expected)) == sorted(sorted(set(launch.pointers)) for launch in gpu.launches)
+
+
+def test_a_list_that_needs_gradients_is_not_served_by_one_that_did_not():
+    a = torch.ones(16, 16)
+    for rows in (0, 16, 24):
+        for _ in range(2):
+            assert not co.grouped_gemm([a, torch.ones(rows, 16)], [a, a])[1].requires_grad
+        assert co.grouped_gemm([a, torch.ones(rows, 16, requires_grad=True)], [a, a])[1].requires_grad
+
+
+def test_a_rule_that_changes_its_result_in_place_is_run_every_time(monkeypatch):
+    rule = OPS[co.gemm].gradient
+    monkeypatch.setattr(OPS[co.gemm], "gradient", lambda *call: rule(*call).add_(1))
+    for _ in range(REPEATS):
+        assert [own.unique().tolist() for own in gradients(DENSE["gemm"], None)()] == [[1], [1]]
+
+
+def test_device_arrays_take_the_warm_path(monkeypatch):
+    a = co.to_device(np.ones((64, 72), F16))
+    calls = [lambda: a @ a.T, lambda: a[:, 1:65] @ a[:, :64], lambda: co.gemm(a[:, :64], a, alpha=2)]
+    assert_as_when_cold(calls)
+    monkeypatch.setattr(execution, "execute", None)
+    results = [call() for call in calls * 3]
+    assert [own.shape for own in results[:3]] == [(64, 64), (64, 64), (64, 72)]
+    assert all(own._address in launch.pointers for own, launch in zip(results, gpu.launches[-9:], strict=True))
+    assert len({own._address for own in results}) == len(results)

@@ -1,5 +1,7 @@
 """When memory of our own is freed, who is waited for, and what crosses the bus."""
 
+import gc
+
 import numpy as np
 import pytest
 import torch
@@ -123,3 +125,39 @@ def test_staging_buffers_stay_under_their_cap_and_are_reused(megabytes, buffers,
         ]
     assert rounds[0] == rounds[1]
     assert len(rounds[0]) == len(gpu.pinned) == buffers
+
+
+def test_a_small_result_is_recycled_once_its_views_are_gone_unless_it_was_exported():
+    a = co.to_device(np.ones((40, 40), F16))
+    view = [a @ a for _ in range(2)][1][:8]
+    address = address_of(view)
+    assert address_of(a @ a) != address
+    del view
+    result = a @ a
+    assert address_of(result) == address
+    reader, block = Stream(non_blocking=True), gpu.block_at(address)
+    result.__dlpack__(stream=reader.ptr)
+    gpu.work(reader.ptr, "the reader's kernel", address)
+    del result
+    gc.collect()
+    assert block.is_free
+
+
+def test_a_recycled_result_in_a_garbage_cycle_keeps_its_memory():
+    a = co.to_device(np.ones((48, 48), F16))
+    cycle = [a @ a for _ in range(2)]
+    cycle.append(cycle)
+    block = gpu.block_at(address_of(cycle[1]))
+    del cycle
+    gc.collect()
+    assert gpu.block_at(address_of(a @ a)) is block
+    assert not block.is_free
+
+
+def test_recycled_memory_is_bounded():
+    a, used = co.to_device(np.ones((400, 8), F16)), []
+    for rows in range(200, 100, -1):
+        results = [a[:rows] @ a[:8] for _ in range(6)]
+        del results
+        used.append(gpu.pool_bytes()[1])
+    assert used[-1] < used[50]

@@ -172,7 +172,7 @@ cupy.cuda = types.SimpleNamespace(
 
 
 class PosingFrontend(TorchFrontend):
-    """Treats CPU tensors as lying on GPU 0, so that the real signatures, shortcuts and replays run."""
+    """Treats CPU tensors as lying on GPU 0, so that the real signatures and bound gradients run."""
 
     def describe(self, array, name, writable):
         on_host = super().describe(array, name, writable)
@@ -189,16 +189,14 @@ class PosingFrontend(TorchFrontend):
         strides = [max(1, stride // spec.item_size) for stride in spec.strides]
         return functools.partial(self._zeros, spec.shape, strides, getattr(torch, spec.dtype))
 
-    def allocate_all(self, allocators, device):
-        return tuple(zip(*[allocate() for allocate in allocators], strict=True))
-
     def scratch_allocator(self, size, device):
         return functools.partial(self._zeros, (size,), (1,), torch.uint8)
 
     @staticmethod
     def _zeros(shape, strides, dtype):
         with torch._C._DisableTorchDispatch():
-            tensor = torch.empty_strided(shape, strides, dtype=dtype).zero_()
+            tensor = torch.empty_strided(shape, strides, dtype=dtype)
+            tensor.data.zero_()  # which leaves its version at 0
         return tensor, tensor.data_ptr()
 
 

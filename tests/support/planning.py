@@ -3,7 +3,6 @@
 import functools
 
 from cutlass_ops.dispatch import backend
-from cutlass_ops.dispatch.operands import Operands
 from cutlass_ops.frontends.base import address_and_spec
 from cutlass_ops.frontends.registry import frontend_of
 from cutlass_ops.planning.plan import make_plan
@@ -15,14 +14,14 @@ def _plan(problem, request):
     make_plan(problem, H100, request)
 
 
-def _plan_both_ways(op, arrays, options):
+def _plan_both_ways(call):
     """As uploaded, which closes gaps, and as though the arrays lay on the GPU just as they lie on the host."""
-    operands = Operands(op, arrays)
-    uploaded = op.lower(operands.specs(), *options)
+    operands = call.operands()
+    uploaded = call.lower(operands.specs())
     _plan(uploaded.problem, uploaded.request)
     specs = [None if own is None else address_and_spec(own)[1] for own in operands.described]
     try:
-        in_place = op.lower(specs, *options)
+        in_place = call.lower(specs)
     except ValueError:  # such as an out whose elements are not aligned, which only an upload mends
         return
     _plan(in_place.problem, in_place.request._replace(tile=None))
@@ -40,10 +39,10 @@ def _can_be_described(op, arrays):
 
 
 def with_planning(full_call):
-    def planned(op, arrays, options, *rest):
-        result = full_call(op, arrays, options, *rest)
-        if backend.uses_reference() and _can_be_described(op, arrays):
-            _plan_both_ways(op, arrays, options)
+    def planned(call, key):
+        result = full_call(call, key)
+        if backend.uses_reference() and _can_be_described(call.op, call.arrays):
+            _plan_both_ways(call)
         return result
 
     return planned

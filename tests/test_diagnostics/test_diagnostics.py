@@ -54,7 +54,7 @@ def test_a_shared_matrix_makes_a_batch_one_product():
         for shape in ((3000, 64), (30, 100, 1, 64))
     )
     assert flat == batched
-    problem = intercept(co.gemm, empty(30, 100, 1, 64), empty(64, 32)).lowered.problem
+    problem = intercept(co.gemm, empty(30, 100, 1, 64), empty(64, 32)).lower().problem
     assert problem.sizes == (1, 3000, 32, 64)
 
 

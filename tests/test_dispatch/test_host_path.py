@@ -19,16 +19,32 @@ chosen = ["-x", "-k", planted[-1]] if planted else []
 sys.exit(pytest.main(["--fake-driver", "-q", "-p", "no:cacheprovider", *chosen]))
 """
 
+_ANY_OPTIONS = "{(key[0], key[2]): own for key, own in _bound.items()}[op, key]"
+
 FAULTS = {
-    "a key without the options": ("dispatch.dispatcher", "call", "key_of((op, options), ", "key_of(op, ", "keys"),
-    "a key without the alignment": ("dispatch.call_keys", "key_of", "address % 16 if", "0 if", "keys"),
-    "a key without the dtype": ("frontends.torch", "TorchFrontend.signature", "dtype, device,", "device,", "hooks"),
+    "a key without the options": ("dispatch.dispatcher", "call", "_bound[op, options, key]", _ANY_OPTIONS, "keys"),
+    "a key without the alignment": ("frontends.cupy", "CupyFrontend.signature", "address % 16", "0", "keys"),
+    "a key without the dtype": ("frontends.torch", "TorchFrontend.signature", "array.dtype", "torch.half", "hooks"),
     "a key without the modes": (
         "dispatch.call_keys",
         "key_of",
         ", by_type[type(arrays[0])].thread_state()",
         "",
         "keys",
+    ),
+    "scalars that are not patched": (
+        "runtime.launch",
+        "Launcher.launch",
+        "scalars is not buffer.scalars",
+        "buffer.scalars is None",
+        "keys",
+    ),
+    "an exported result that is recycled": (
+        "frontends.device_storage",
+        "Lease.__del__",
+        "storage.readers.is_empty",
+        "True",
+        "recycled",
     ),
     "a pointer that is not patched": (
         "runtime.launch",
@@ -41,10 +57,10 @@ FAULTS = {
     "no join before a call": ("runtime.streams", "joined", "order(other, stream)", "pass", "streams"),
     "no join after a call": ("runtime.streams", "joined", "order(stream, other)", "pass", "streams"),
     "warm scratch that is dropped early": (
-        "dispatch.warm_calls",
-        "WarmCall.run",
-        "_scratch, address = self._new_scratch()",
-        "address = self._new_scratch()[1]",
+        "dispatch.bound_call",
+        "BoundCall.run",
+        "_scratch, address = allocate()",
+        "address = allocate()[1]",
         "scratch",
     ),
     "cold scratch that is dropped early": (

@@ -314,8 +314,9 @@ def test_an_integration_can_take_a_call_over_and_call_back(monkeypatch):
     class LazyFrontend(Frontend):
         integration = "lazy"
 
-    def take_over(function, arrays, keywords):
-        return Lazy(lambda: function(**{**arrays, "b": arrays["b"].compute()}, **keywords))
+    def take_over(call):
+        arrays = call.array_arguments()
+        return Lazy(lambda: call.op.function(**{**arrays, "b": arrays["b"].compute()}, **call.keywords())), None
 
     monkeypatch.setitem(registry.by_type, Lazy, LazyFrontend())
     monkeypatch.setitem(dispatcher.hooks, "lazy", take_over)

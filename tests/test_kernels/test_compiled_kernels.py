@@ -67,7 +67,7 @@ def test_tile_compiles_cleanly(tile):
     "sizes", [(4096, 4096, 4096), (4095, 4095, 4095), (128, 128, 65536), (16, 4096, 4096), (1, 4095, 4095)]
 )
 def test_what_the_model_picks_compiles_cleanly(sizes):
-    lowered = Shape(*sizes).lowered("bfloat16")
+    lowered = Shape(*sizes).lower()("bfloat16")
     assert_clean(make_plan(lowered.problem, H100, lowered.request))
 
 
@@ -108,7 +108,7 @@ LAYERS = {
 @pytest.mark.parametrize("name", LAYERS)
 @pytest.mark.parametrize(("capability", "dtype"), [((9, 0), "bfloat16"), ((9, 0), "float32"), ((8, 0), "float16")])
 def test_convolutions_compile_cleanly(capability, dtype, name, which_pass):
-    lowered = replace(LAYERS[name], which_pass=which_pass).lowered(dtype)
+    lowered = replace(LAYERS[name], which_pass=which_pass).lower()(dtype)
     assert_clean(make_plan(lowered.problem, typical_gpu(capability), lowered.request))
 
 
@@ -128,7 +128,7 @@ def indexed_calls(dtype):
 @pytest.mark.parametrize(("capability", "dtype"), [((9, 0), "float16"), ((9, 0), "float32"), ((8, 0), "float16")])
 def test_indexed_ops_compile_cleanly(capability, dtype, name):
     (op, arrays, keywords), gpu = indexed_calls(dtype)[name], typical_gpu(capability)
-    lowered = intercept(op, *arrays, **keywords).lowered
+    lowered = intercept(op, *arrays, **keywords).lower()
     assert_clean(make_plan(lowered.problem, gpu, lowered.request))
     if lowered.index_check is IndexCheck.ALWAYS:
         assert_clean(index_check_program(lowered.problem, gpu))
@@ -139,7 +139,7 @@ def test_sparse_convolutions_compile_cleanly(capability, dtype):
     kmap = co.sparse.build_map(np.argwhere(np.ones((1, 200, 200))), (200, 200), 3)
     x, w = np.empty((40_000, 128), dtype), np.empty((128, 3, 3, 128), dtype)
     for op, *factors in ((co.sparse.conv, x, w), (co.sparse.conv_grad_input, w, x), (co.sparse.conv_grad_weight, x, x)):
-        lowered = intercept(op, *factors, kmap).lowered
+        lowered = intercept(op, *factors, kmap).lower()
         assert_clean(make_plan(lowered.problem, typical_gpu(capability), lowered.request))
 
 
@@ -162,7 +162,9 @@ def test_activation_compiles_cleanly_in_the_largest_tile(activation):
     square, wide = (
         ArraySpec((512, 512), (512 * size, size), name, size) for name, size in (("float16", 2), ("float32", 4))
     )
-    lowered = gemm.lower((square, square, wide, wide, None, None, None), activation, tile="128x256_m2", split_k=1)
+    lowered = gemm.lower(
+        (square, square, wide, wide, None, None, None), activation=activation, tile="128x256_m2", split_k=1
+    )
     assert_clean(make_plan(lowered.problem, H100, lowered.request))
 
 
@@ -172,7 +174,7 @@ def test_the_delay_kernel_compiles_cleanly():
 
 def edited_kernel(old, new, activation=None):
     square = ArraySpec((512, 512), (1024, 2), "float16", 2)
-    lowered = gemm.lower((square, square, *[None] * 5), activation, tile="128x256", split_k=1)
+    lowered = gemm.lower((square, square, *[None] * 5), activation=activation, tile="128x256", split_k=1)
     source = make_plan(lowered.problem, H100, lowered.request).launches[0].kernel.source
     assert old in source.text
     return replace(source, text=source.text.replace(old, new))

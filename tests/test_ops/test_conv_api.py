@@ -261,7 +261,7 @@ def test_real_values_in_float32_with_an_activation(random, groups, activation):
 def test_a_strided_input_gradient_multiplies_no_zeros():
     w, grad_out = np.ones((64, 3, 3, 64), F16), np.ones((4, 16, 16, 64), F16)
     call = intercept(co.conv_grad_input, (4, 32, 32, 64), w, grad_out, 2, 1, layout="NHWC")
-    launches = make_plan(call.lowered.problem, H100, call.lowered.request).launches
+    launches = make_plan(call.lower().problem, H100, call.lower().request).launches
     assert sum(launch.flops for launch in launches) == 2 * grad_out.size * 9 * 64
 
 

@@ -45,7 +45,7 @@ def run(library, a, b, **keywords):
 
 
 def result_dtype(a, b, **keywords):
-    return intercept(co.gemm, np.ones((2, 2), a), np.ones((2, 2), b), **keywords).lowered.problem.out.dtype.numpy
+    return intercept(co.gemm, np.ones((2, 2), a), np.ones((2, 2), b), **keywords).lower().problem.out.dtype.numpy
 
 
 @pytest.mark.parametrize("dtype", RESULTS, ids=str)

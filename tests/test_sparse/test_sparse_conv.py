@@ -104,9 +104,8 @@ def test_launches_do_not_depend_on_the_number_of_rows(dtype, channels):
         x, w = np.ones((rows, channels), dtype), np.ones((channels, 3, 3, channels), dtype)
         calls = (co.sparse.conv, x, w, x), (co.sparse.conv_grad_input, w, x, x), (co.sparse.conv_grad_weight, x, x, w)
         for op, a, b, c in calls:
-            with pytest.raises(dispatcher.Intercepted) as call:
-                op(a, b, kmap, c=c, stream=dispatcher.INTERCEPT)
-            for launch in make_plan(call.value.lowered.problem, H100, call.value.lowered.request).launches:
+            lowered = dispatcher.intercept(op, a, b, kmap, c=c).lower()
+            for launch in make_plan(lowered.problem, H100, lowered.request).launches:
                 yield launch.kernel, launch.blocks, [argument.data for argument in launch.arguments]
 
     assert list(launches(800)) == list(launches(1000))

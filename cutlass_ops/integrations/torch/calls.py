@@ -1,18 +1,22 @@
 """Takes over the calls on torch tensors that are autocast, differentiated, traced or seen by a mode or a subclass."""
 
-from collections.abc import Callable, Iterator, Sequence
+import functools
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
 
-from ...dispatch.op import Arguments, Op
+from ...dispatch import dispatcher
+from ...dispatch.bound_gradients import BoundGradients
+from ...dispatch.call import Call
+from ...dispatch.dispatcher import Runnable
+from ...dispatch.op import OPS, Arguments
 from ...frontends.torch import check_storage, has_own_dispatch, is_differentiated, is_plain
 from ...frontends.torch_modes import hidden, is_intercepted, records_above_autograd, tracer
 from . import operators
-from .autograd import Call, differentiated, record
+from .autograd import ForwardCall, differentiated, record
 from .casts import autocast_operands, casts_of, is_cast_inside
 from .determinism import in_fixed_order
-from .replay import Replays
 
 
 def _tensors_in(arrays: Arguments) -> Iterator[tuple[str, torch.Tensor]]:
@@ -21,71 +25,97 @@ def _tensors_in(arrays: Arguments) -> Iterator[tuple[str, torch.Tensor]]:
         yield from ((own_name, own) for own_name, own in named if isinstance(own, torch.Tensor))
 
 
-def take_over(function: Callable[..., Any], arrays: Arguments, keywords: Arguments) -> Any:
+def take_over(call: Call) -> tuple[Any, Runnable | None] | None:
+    """The dispatch hook for torch's tensors."""
+    result = _result(call)
+    if result is NotImplemented:
+        return None
+    tensors = [own for own in call.arrays if own is not None]
+    has_one_new_result = call.op.listed_outputs is None and call.arrays[-1] is None
+    if has_one_new_result and all(map(_is_plain_tensor, tensors)) and len({own.device for own in tensors}) == 1:
+        return result, None if is_intercepted() else _BoundHook(call)
+    return result, None
+
+
+def _is_plain_tensor(array: Any) -> bool:
+    return isinstance(array, torch.Tensor) and is_plain(type(array))
+
+
+def _result(call: Call) -> Any:
+    """The result of a call, or NotImplemented if torch has no part in it."""
+    function, arrays, keywords = call.op.function, call.array_arguments(), call.keywords()
     if records_above_autograd():
         return operators.as_operator(function, arrays, keywords)
-    tensors = dict(_tensors_in(arrays))
+    op, tensors = OPS[function], dict(_tensors_in(arrays))
     types = set(map(type, tensors.values()))
     if not (is_wrapped := any(map(has_own_dispatch, types))):
         for name, tensor in tensors.items():
             check_storage(tensor, name)  # before a cast reads it
     if any(map(is_differentiated, tensors.values())):
-        inner = {name: dtype for name, dtype in casts_of(arrays).items() if is_cast_inside(name, arrays[name])}
-        outer = autocast_operands({name: own for name, own in arrays.items() if name not in inner})
-        return differentiated(function, arrays | outer, keywords, tuple(inner.items()))
+        inner = {name: dtype for name, dtype in casts_of(op, arrays).items() if is_cast_inside(op, name, arrays[name])}
+        outer = autocast_operands(op, {name: own for name, own in arrays.items() if name not in inner})
+        return differentiated(op, arrays | outer, keywords, tuple(inner.items()))
 
-    arrays.update(cast := autocast_operands(arrays))
+    arrays.update(cast := autocast_operands(op, arrays))
     is_watched = is_intercepted() or not all(map(is_plain, types))
     if is_wrapped or tracer() or (is_watched and operators.has_operator(function, arrays, keywords)):
         return operators.as_operator(function, arrays, keywords)
     if cast or is_intercepted():
         with hidden():
             return function(**arrays, **keywords)
-    return (
-        in_fixed_order(function, arrays, keywords) if torch.are_deterministic_algorithms_enabled() else NotImplemented
-    )
+    if torch.are_deterministic_algorithms_enabled():
+        return in_fixed_order(call, arrays, keywords)
+    return NotImplemented
 
 
-class _Shortcut:
-    """`take_over`, with all that follows from the signature decided."""
+class _BoundHook:
+    """Repeats what the hook did for a call that is autocast or differentiated, with all that its key decides known."""
 
-    def __init__(self, op: Op, arrays: Sequence[Any]) -> None:
-        self._op, self._replays = op, Replays()
-        self._call: Call | None = None
-        self._scalars: Sequence[complex] = ()
-        given = {
-            name: own for name, own in zip(op.arrays, arrays, strict=True) if own is not None and name != op.derived
-        }
-        self._names, self._slots = tuple(given), list(map(op.arrays.index, given))
-        self._is_differentiated = any(map(is_differentiated, given.values()))
-        self._casts = [(self._names.index(name), name, dtype) for name, dtype in casts_of(given).items()]
+    def __init__(self, call: Call) -> None:
+        op, given = call.op, call.array_arguments()
+        self._op, self._options, self._names = op, call.options, tuple(given)
+        self._slots = list(map(op.arrays.index, given))
+        self._casts = [(op.arrays.index(name), name, dtype) for name, dtype in casts_of(op, given).items()]
+        self._gradients = BoundGradients() if any(map(is_differentiated, given.values())) else None
+        self._forward: Runnable | None = None
+        self._last: tuple[Any, ForwardCall] | None = None
 
-    def __call__(
-        self, arrays: Sequence[Any], options: tuple[Any, ...], scalars: Sequence[complex], rows: int | None
+    def run(
+        self, arrays: Sequence[Any], addresses: list[int], scalars: tuple[complex, ...], stream: Any, kmap: Any
     ) -> Any:
-        tensors, inner = list(map(arrays.__getitem__, self._slots)), []
-        for place, name, dtype in self._casts:
-            if self._is_differentiated and is_cast_inside(name, tensors[place]):
-                inner.append((name, dtype))
-            else:
-                tensors[place] = tensors[place].to(dtype)
-        if not (call := self._call) or scalars != self._scalars or tuple(inner) != call.inner_casts:
-            keywords = self._op.named(options, scalars, None)
-            call = Call(self._op.function, keywords, self._names, tuple(inner), self._replays, rows)
-            if not self._op.derived:  # such an option, a sparse map, changes within a signature and holds memory
-                self._call, self._scalars = call, scalars
-        if self._is_differentiated:
-            return record(call, *tensors)
-        return call.run(dict(zip(self._names, tensors, strict=True)))
+        if stream is not None:
+            return None
+        op, inner_casts = self._op, []
+        if self._casts:
+            arrays = list(arrays)
+            for slot, name, dtype in self._casts:
+                if self._gradients and is_cast_inside(op, name, arrays[slot]):
+                    inner_casts.append((name, dtype))
+                else:
+                    arrays[slot] = arrays[slot].to(dtype)
+        if not self._gradients:
+            return dispatcher.call(op, arrays, self._options, scalars, None, kmap)
 
+        if (last := self._last) and last[0] == (scalars, inner_casts):
+            call = last[1]
+        else:
+            keywords = op.keywords(self._options, scalars, None, kmap)
+            call = ForwardCall(op, keywords, self._names, tuple(inner_casts), self._gradients)
+            if kmap is None:  # a map changes within a key, and holds memory
+                self._last = (scalars, inner_casts), call
+        compute = functools.partial(self._compute, arrays, addresses, scalars, kmap)
+        return record(call, compute, *map(arrays.__getitem__, self._slots))
 
-def _is_plain(array: Any) -> bool:
-    return isinstance(array, torch.Tensor) and is_plain(type(array)) and not (array.is_neg() or array.is_conj())
-
-
-def shortcut(op: Op, arrays: Sequence[Any], keywords: Arguments) -> _Shortcut | None:
-    """For a call with one new result, on plain tensors that all lie on one device."""
-    if op.listed_outputs is not None or arrays[-1] is not None:
-        return None
-    given = [own for own in arrays if own is not None]
-    return _Shortcut(op, arrays) if all(map(_is_plain, given)) and len({own.device for own in given}) == 1 else None
+    def _compute(
+        self, arrays: Sequence[Any], addresses: list[int], scalars: tuple[complex, ...], kmap: Any, tensors: Arguments
+    ) -> Any:
+        """Runs the forward call, with grad mode off. Casts are not the arrays of the key, so they get their own."""
+        if self._casts:
+            arrays = list(map(tensors.get, self._op.arrays, arrays))
+            return dispatcher.call(self._op, arrays, self._options, scalars, None, kmap)
+        if self._forward and (result := self._forward.run(arrays, addresses, scalars, None, kmap)) is not None:
+            return result
+        with dispatcher.recording() as calls:
+            result = dispatcher.call(self._op, arrays, self._options, scalars, None, kmap)
+        self._forward = calls[0].bound if calls[0] else None
+        return result

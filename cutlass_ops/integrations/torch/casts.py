@@ -6,12 +6,9 @@ from typing import Any
 
 import torch
 
-from ...dispatch.op import Arguments
+from ...dispatch.op import Arguments, Op
 from ...frontends.torch import autocast_dtype, is_plain
 from ...frontends.torch_modes import hidden, tracer
-
-_FILTERS = frozenset(("w", "weight"))
-_OPERANDS = _FILTERS | {"a", "b", "x", "features", "grad_out"}
 
 InnerCasts = tuple[tuple[str, torch.dtype], ...]
 """The operands that a differentiated call casts itself, with their new dtypes."""
@@ -26,33 +23,33 @@ def _cast(given: Any) -> Any:
     return given.to(dtype) if dtype else given
 
 
-def casts_of(arrays: Arguments) -> dict[str, torch.dtype]:
+def casts_of(op: Op, arrays: Arguments) -> dict[str, torch.dtype]:
     """The tensors that autocast changes, and into what. As in torch, it leaves a call with `out` alone."""
     if "out" in arrays or not torch._C._is_any_autocast_enabled():
         return {}
-    tensors = ((name, own) for name, own in arrays.items() if name in _OPERANDS and isinstance(own, torch.Tensor))
+    tensors = ((name, own) for name, own in arrays.items() if name in op.operands and isinstance(own, torch.Tensor))
     return {name: dtype for name, own in tensors if (dtype := autocast_dtype(own))}
 
 
-def autocast_operands(arrays: Arguments) -> Arguments:
+def autocast_operands(op: Op, arrays: Arguments) -> Arguments:
     """Cast copies of the operands that autocast changes, lists included."""
     if "out" in arrays or not torch._C._is_any_autocast_enabled():
         return {}
-    return {name: cast for name, old in arrays.items() if name in _OPERANDS and (cast := _cast(old)) is not old}
+    return {name: cast for name, old in arrays.items() if name in op.operands and (cast := _cast(old)) is not old}
 
 
 def _is_parameter(tensor: torch.Tensor) -> bool:
-    """Or a view of one, such as a transposed weight."""
+    """Whether a tensor is a parameter or a view of one, such as a transposed weight."""
     root = tensor if tensor._base is None else tensor._base
     return root.is_leaf and root.requires_grad
 
 
-def is_cast_inside(name: str, tensor: torch.Tensor) -> bool:
+def is_cast_inside(op: Op, name: str, tensor: torch.Tensor) -> bool:
     """Whether a differentiated call casts an operand itself, which spares its gradient a rounding and a cast back.
 
     The call must then keep the original, so that is only for weights, which live on anyway.
     """
-    return name in _FILTERS or _is_parameter(tensor)
+    return name in op.weights or _is_parameter(tensor)
 
 
 class _Casts(dict[Hashable, tuple[torch.Tensor, torch.Tensor]]):

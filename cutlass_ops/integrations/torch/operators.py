@@ -5,13 +5,14 @@ a whole operator, so the calls that a CUDA graph can hold and those that it cann
 """
 
 import inspect
+import itertools
 from collections.abc import Callable
 from typing import Any
 
 import torch
 
 from ...dispatch import dispatcher
-from ...dispatch.op import Arguments
+from ...dispatch.op import OPS, Arguments, Op
 from ...frontends.torch import has_own_dispatch, is_differentiated, is_plain
 from ...frontends.torch_modes import hidden, tracer
 from ...ops.block_update import block_update
@@ -19,9 +20,9 @@ from ...ops.grouped_gemm import grouped_gemm
 from ...problems import dtypes
 from ...problems.arrays import ArraySpec
 from ...sparse import convolution
+from . import array_library  # noqa: F401, as exported programs may name its operator
 from .casts import autocast_operands
-from .gradients import RULES
-from .schemas import KINDS, SCALARS, decoded_scalar, encoded_scalars, is_number, map_from
+from .schemas import SCALARS, SCHEMA_TYPES, decoded_scalar, encoded_scalars, is_number, map_from
 
 _LISTED = {grouped_gemm: ("a", "b", "c", "bias", "scale_a", "scale_b", "out"), block_update: ("weights", "blocks")}
 _WRITTEN = "out", "weights"
@@ -61,7 +62,8 @@ def _untraced(method: Callable[..., Any]) -> Callable[..., Any]:
 
 
 class _Operator:
-    def __init__(self, function: Callable[..., Any], is_listed: bool, writes: bool, variant: str) -> None:
+    def __init__(self, op: Op, is_listed: bool, writes: bool, variant: str) -> None:
+        self._op, function = op, op.function
         self._function, self._writes, self._listed = function, writes, _LISTED[function] if is_listed else ()
         self._name, self._variant = _name(function, is_listed, writes, variant), variant
         given = inspect.signature(function).parameters
@@ -77,10 +79,10 @@ class _Operator:
 
     def _declared(self, parameter: inspect.Parameter) -> str:
         name, is_required = parameter.name, self._is_required(parameter)
-        if name in KINDS and not (self._variant == _DYNAMIC and name in SCALARS):
-            value = None if is_required else KINDS[name].encode(parameter.default)
+        if name in SCHEMA_TYPES and not (self._variant == _DYNAMIC and name in SCALARS):
+            value = None if is_required else SCHEMA_TYPES[name].encode(parameter.default)
             text = f'"{value}"' if isinstance(value, str) else value
-            return f"{KINDS[name].type} {name}" + ("" if is_required else f"={text}")
+            return f"{SCHEMA_TYPES[name].type} {name}" + ("" if is_required else f"={text}")
         kind = ("Tensor(a!)" if name in _WRITTEN else "Tensor") + "[]" * (name in self._listed or parameter is _LINKS)
         return f"{kind} {name}" if is_required else f"{kind}? {name}=None"
 
@@ -104,8 +106,8 @@ class _Operator:
         for name, value in self._named(values).items():
             if name in SCALARS and self._variant == _DYNAMIC:
                 arguments[name] = decoded_scalar(value, has_own_dispatch(type(value)) or bool(tracer()))
-            elif name in KINDS:
-                arguments[name] = KINDS[name].decode(value)
+            elif name in SCHEMA_TYPES:
+                arguments[name] = SCHEMA_TYPES[name].decode(value)
             elif self._function is block_update and name in self._listed:
                 arguments[name] = value[0] if len(value) == 1 and value[0].ndim == 3 else value
             else:
@@ -130,7 +132,7 @@ class _Operator:
 
     def _with_autocast(self, *values: Any) -> Any:
         named = self._named(values)
-        named.update(autocast_operands(named))
+        named.update(autocast_operands(self._op, named))
         with torch._C._DisableAutocast():
             return self._operator(*named.values())
 
@@ -148,7 +150,7 @@ class _Operator:
                 dtype=getattr(torch, spec.dtype),
                 device=device,
             )
-            for spec in call.op.lower(list(map(_spec, call.arrays)), *call.options).results
+            for spec in call.lower(list(map(_spec, call.arrays))).results
         ]
         return results if self._listed else results[0]
 
@@ -167,7 +169,7 @@ def _number_scales(arrays: Arguments) -> Arguments:
 
 
 def has_operator(function: Callable[..., Any], arrays: Arguments, keywords: Arguments) -> bool:
-    if function.__module__ not in _MODULES or keywords["stream"] is not None:
+    if function not in OPS or keywords["stream"] is not None:
         return False
     scales = _number_scales(arrays)
     members = _members([own for name, own in arrays.items() if name not in scales]) + _links_of(keywords)
@@ -193,7 +195,7 @@ def as_operator(function: Callable[..., Any], arrays: Arguments, keywords: Argum
     is_listed, writes = function is block_update or _is_list(arrays.get("a")), "out" in arrays or "weights" in arrays
     if writes and torch.jit.is_tracing():
         raise TypeError(f"torch.jit.trace would drop what {function.__name__} writes in place; use torch.export")
-    values = {name: KINDS[name].encode(value) for name, value in keywords.items() if name != "stream"}
+    values = {name: SCHEMA_TYPES[name].encode(value) for name, value in keywords.items() if name != "stream"}
     scalars, is_scaled = encoded_scalars(keywords, scales)
     values.update(scalars)
     if is_scaled and _has_integer_result(arrays, keywords):
@@ -204,7 +206,7 @@ def as_operator(function: Callable[..., Any], arrays: Arguments, keywords: Argum
     if "kmap" in values:
         values["links"] = _links_of(keywords)
 
-    variant = _DYNAMIC if isinstance(values["alpha"], torch.Tensor) else ""
+    variant = _DYNAMIC if isinstance(values.get("alpha"), torch.Tensor) else ""
     if not variant and not values.get("check_indices", True):
         variant = _UNCHECKED
         del values["check_indices"]
@@ -224,15 +226,17 @@ def traced(function: Callable[..., Any], arrays: Arguments, keywords: Arguments)
     return _eagerly(function, arrays, keywords)
 
 
-def _register(function: Callable[..., Any], is_listed: bool, writes: bool) -> None:
-    has_checks = "check_indices" in inspect.signature(function).parameters
-    for variant in ("", _DYNAMIC, *[_UNCHECKED] * has_checks):
-        _Operator(function, is_listed, writes, variant).register()
+def _register(op: Op) -> None:
+    """Registers an operator for each form in which the op can be called."""
+    parameters = inspect.signature(op.function).parameters
+    variants = ["", *[_DYNAMIC] * ("alpha" in parameters), *[_UNCHECKED] * ("check_indices" in parameters)]
+    if op.function is block_update:
+        listings, writings = [True], [True]
+    else:
+        listings, writings = [False, *[True] * (op.function in _LISTED)], [False, *[True] * ("out" in parameters)]
+    for is_listed, writes, variant in itertools.product(listings, writings, variants):
+        _Operator(op, is_listed, writes, variant).register()
 
 
-_MODULES = {function.__module__ for function in (*RULES, block_update)}
-for _writes in (False, True):
-    for _function in RULES:
-        _register(_function, False, _writes)
-    _register(grouped_gemm, True, _writes)
-_register(block_update, True, True)
+for _op in OPS.values():
+    _register(_op)

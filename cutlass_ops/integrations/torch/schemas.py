@@ -55,7 +55,7 @@ def map_from(numbers: Sequence[int], links: Sequence[torch.Tensor]) -> KernelMap
     return KernelMap("", kernel_size, (), (), (), None, (), ins, None, (), outs, *both)
 
 
-class Kind(NamedTuple):
+class SchemaType(NamedTuple):
     """A keyword's type in a schema, and its conversions to and from that."""
 
     type: str
@@ -63,19 +63,19 @@ class Kind(NamedTuple):
     decode: Callable[[Any], Any] = _same
 
 
-KINDS = {
-    **dict.fromkeys(SCALARS, Kind("Scalar")),
-    **dict.fromkeys(("x_shape", "w_shape"), Kind("SymInt[]", list, tuple)),
-    **dict.fromkeys(("stride", "dilation", "output_padding"), Kind("int[]", _steps, tuple)),
-    **dict.fromkeys(("flip", "trans_a", "accumulate", "check_indices"), Kind("bool", bool)),
-    **dict.fromkeys(("layout", "activation", "tile"), Kind("str?")),
-    "padding": Kind("str", _literal, functools.lru_cache(256)(ast.literal_eval)),
-    "groups": Kind("int"),
-    "split_k": Kind("int?"),
-    "precision": Kind("str"),
-    "out_dtype": Kind("ScalarType?", _torch_dtype),
-    "hint": Kind("int?", lambda hint: None if hint is None else hint.value, lambda value: value and Hint(value)),
-    "kmap": Kind("int[]", _map_as_numbers),
+SCHEMA_TYPES = {
+    **dict.fromkeys(SCALARS, SchemaType("Scalar")),
+    **dict.fromkeys(("x_shape", "w_shape"), SchemaType("SymInt[]", list, tuple)),
+    **dict.fromkeys(("stride", "dilation", "output_padding"), SchemaType("int[]", _steps, tuple)),
+    **dict.fromkeys(("flip", "trans_a", "accumulate", "check_indices"), SchemaType("bool", bool)),
+    **dict.fromkeys(("layout", "activation", "tile"), SchemaType("str?")),
+    "padding": SchemaType("str", _literal, functools.lru_cache(256)(ast.literal_eval)),
+    "groups": SchemaType("int"),
+    "split_k": SchemaType("int?"),
+    "precision": SchemaType("str"),
+    "out_dtype": SchemaType("ScalarType?", _torch_dtype),
+    "hint": SchemaType("int?", lambda hint: None if hint is None else hint.value, lambda value: value and Hint(value)),
+    "kmap": SchemaType("int[]", _map_as_numbers),
 }
 
 
@@ -112,7 +112,7 @@ def encoded_scalars(keywords: Arguments, scales: Arguments) -> tuple[Arguments, 
     given = {name: keywords[name] for name in SCALARS if name in keywords} | scales
     is_constant = all(_is_constant(value) for value in given.values())
     scalars = {name: value if is_constant else _as_tensor(name, value) for name, value in given.items()}
-    is_scaled = len(scales) > 0 or not is_constant or type(scalars["alpha"]) is UnitScale
+    is_scaled = len(scales) > 0 or not is_constant or type(scalars.get("alpha")) is UnitScale
     for name in scales:
         scalars["alpha"] = scalars["alpha"] * scalars.pop(name)
     return scalars, is_scaled

@@ -8,10 +8,10 @@ from support.tensors import DEVICES, assert_same_gradients, indices_on, leaves
 from torch.nn import functional
 
 import cutlass_ops as co
-from cutlass_ops.integrations.torch.replay import Replay
+from cutlass_ops.integrations.torch import autograd
 
 REPEATS = 5
-"""The last two are replays."""
+"""The last two run bound gradients."""
 
 pytestmark = pytest.mark.parametrize("device", DEVICES)
 
@@ -57,7 +57,7 @@ def test_saved_tensors_may_come_back_in_another_layout(device):
         assert_exact_gradients(result, lambda x, w: functional.conv2d(x, w).relu(), (x, w), grad.detach())
 
 
-def test_second_derivatives_after_replays(device):
+def test_second_derivatives_after_bound_gradients(device):
     for order in [1] * REPEATS + [2]:
         assert_same_gradients(co.conv2d, functional.conv2d, leaves(device, (2, 8, 5, 5), (8, 8, 3, 3)), order=order)
 
@@ -83,12 +83,16 @@ def test_sparse_layers_of_other_kinds_and_numbers_of_rows(device):
         assert [own.tolist() for own in found] == [own.tolist() for own in expected.values()]
 
 
-def test_only_warm_calls_are_replayed(device, monkeypatch):
-    results, result = [], Replay.result
-    monkeypatch.setattr(
-        Replay, "result", lambda self, name, *rest: results.append(self.steps.get(name)) or result(self, name, *rest)
-    )
+def test_a_linear_layers_gradients_are_right_in_any_layout(device):
+    for shape in [(24, 16)] * REPEATS + [(2, 12, 16)] * REPEATS + [(16,)] * REPEATS:
+        x, w, bias, grad = integers(device, shape, (32, 16), (32,), (*shape[:-1], 32))
+        assert_exact_gradients(co.gemm(x, w.T, bias=bias), functional.linear, (x, w, bias), grad.detach())
+
+
+def test_only_gradients_on_the_gpu_are_bound(device, monkeypatch):
+    names, by_rule = [], autograd._by_rule
+    monkeypatch.setattr(autograd, "_by_rule", lambda *call: names.append(call[-1]) or by_rule(*call))
     for _ in range(REPEATS):
-        results.clear()
+        names.clear()
         co.conv2d(*integers(device, (2, 8, 5, 5), (8, 8, 3, 3))).square().sum().backward()
-    assert list(map(bool, results)) == [device == "cuda"] * 3
+    assert names == ([] if device == "cuda" else ["x", "w"])

@@ -1,0 +1,74 @@
+"""torch as the `ArrayLibrary` of the gradient rules, which ops/gradients.py documents."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from ...dispatch.index_checks import check_offsets
+from ...ops.gradients import ArrayLibrary
+from ...ops.grouped_gemm import grouped_gemm
+from ...tuning.hints import Hint
+from . import activations
+
+
+@torch.library.custom_op("cutlass_ops::grouped_grad_weight", mutates_args=(), tags=(torch.Tag.cudagraph_unsafe,))
+def _grouped_grad_weight(left: Tensor, right: Tensor, ends: Tensor, dtype: torch.dtype, precision: str) -> Tensor:
+    """left[group].T @ right[group] for each group. It reads the ends back, so it cannot be traced into."""
+    check_offsets(bounds := np.array(ends.tolist(), np.int64), len(left))
+    sizes = np.diff(bounds, prepend=0, append=len(left)).tolist()
+    total = _new_weights(left, right, ends, dtype, precision)
+    lefts, rights = left.T.split(sizes, dim=1)[:-1], right.split(sizes)[:-1]
+    grouped_gemm(lefts, rights, out=total.unbind(), precision=precision, hint=Hint.BACKWARD_WEIGHT)
+    return total
+
+
+def _new_weights(left: Tensor, right: Tensor, ends: Tensor, dtype: torch.dtype, precision: str) -> Tensor:
+    return left.new_empty((ends.shape[0], left.shape[1], right.shape[1]), dtype=dtype)
+
+
+_grouped_grad_weight.register_fake(_new_weights)
+
+
+class _Torch:
+    float32, bfloat16 = torch.float32, torch.bfloat16
+    promote_types, where = staticmethod(torch.promote_types), staticmethod(torch.where)
+    moveaxis, broadcast_to = staticmethod(torch.movedim), staticmethod(torch.broadcast_to)
+    activation_gradient = staticmethod(activations.from_input)
+
+    def is_complex(self, dtype: torch.dtype) -> bool:
+        return dtype.is_complex
+
+    def astype(self, x: Tensor, dtype: torch.dtype) -> Tensor:
+        return x.to(dtype)
+
+    def zeros(self, shape: Sequence[int], dtype: torch.dtype, like: Tensor) -> Tensor:
+        return like.new_zeros(shape, dtype=dtype)
+
+    def sum(self, x: Tensor, axes: Sequence[int], dtype: torch.dtype | None) -> Tensor:
+        return x.sum(axes, dtype=dtype)
+
+    def pad(self, x: Tensor, after: Sequence[int]) -> Tensor:
+        return functional.pad(x, [width for count in after[::-1] for width in (0, count)])
+
+    def segment_sum(self, rows: Tensor, segments: Tensor, count: int) -> Tensor:
+        return rows.new_zeros((count, rows.shape[1])).index_add(0, segments, rows)
+
+    def is_column_major(self, x: Tensor) -> bool:
+        return x.stride(-2) == 1 != x.stride(-1)
+
+    def groups_of_rows(self, offsets: Tensor, like: Tensor) -> tuple[Tensor, Tensor]:
+        ends, rows = offsets.to(like.device, torch.int64).contiguous(), like.shape[0]
+        bounds = functional.pad(functional.pad(ends, (1, 0)), (0, 1), value=rows)
+        groups = torch.searchsorted(ends[:-1], torch.arange(rows, device=ends.device), right=True)
+        return groups, (bounds.diff() < 0).any()
+
+    def grouped_grad_weight(
+        self, left: Tensor, right: Tensor, offsets: Tensor, dtype: torch.dtype, precision: str
+    ) -> Tensor:
+        return _grouped_grad_weight(left, right, offsets, dtype, precision)
+
+
+xp: ArrayLibrary = _Torch()

@@ -1,0 +1,60 @@
+"""The GPU memory behind DeviceArrays, which is allocated and freed on the legacy default stream."""
+
+import collections
+import functools
+from typing import ClassVar
+
+from ..runtime import finalisers, memory, streams
+from ..runtime.device import Device
+from .readers import Readers
+
+_SMALLEST_GIVEN_BACK = 2 << 30
+"""Smaller arrays stay in the pool, since mapping their memory again takes longer than a product."""
+LARGEST_RECYCLED, _RECYCLED_SIZES, _SPARES_PER_SIZE = 4 << 20, 32, 2
+
+
+def _free(device: Device, addresses: range, readers: Readers) -> None:
+    readers.precede(streams.LEGACY)
+    memory.free(addresses.start, streams.LEGACY)
+    if len(addresses) >= _SMALLEST_GIVEN_BACK:
+        memory.give_back(device, len(addresses), streams.LEGACY)
+
+
+class Storage:
+    """An allocation, which is freed with the last of its views."""
+
+    def __init__(self, device: Device, size: int) -> None:
+        finalisers.run_postponed()
+        with device.active(), streams.outside_any_capture():
+            start = memory.allocate(device, size, streams.LEGACY)
+        self.addresses, self.readers = range(start, start + size), Readers(device.ordinal)
+        free = functools.partial(_free, device, self.addresses, self.readers)
+        finalisers.on_drop(self, device, self.readers.handles, free)
+
+
+@functools.lru_cache(_RECYCLED_SIZES)
+def _spares(_device: Device, _size: int) -> collections.deque[Storage]:
+    return collections.deque(maxlen=_SPARES_PER_SIZE)
+
+
+class Lease:
+    """Holds a small storage, and hands it on to a later result. The driver's pool takes longer than a launch."""
+
+    __slots__ = ("_spares", "storage")
+
+    _leased: ClassVar[set[Storage]] = set()
+    """Keeps them reachable: in a garbage cycle, a storage would be freed before its lease could hand it on."""
+
+    def __init__(self, device: Device, size: int) -> None:
+        self._spares = _spares(device, size)
+        try:
+            self.storage = self._spares.pop()
+        except IndexError:
+            self.storage = Storage(device, size)
+        self._leased.add(self.storage)
+
+    def __del__(self) -> None:
+        if storage := getattr(self, "storage", None):  # the allocation may have failed
+            self._leased.discard(storage)
+            if storage.readers.is_empty:
+                self._spares.append(storage)
