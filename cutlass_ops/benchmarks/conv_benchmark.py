@@ -11,10 +11,11 @@ from torch.nn import functional
 from .. import conv2d, conv_grad_input, conv_grad_weight, explain
 from ..problems import dtypes
 from ..tuning.hints import Hint
-from .gemm_benchmark import failures_explained, gpu_microseconds, median_host_microseconds, set_count
+from .gemm_benchmark import failures_explained
 from .layer import Layer
-from .results import Result
+from .results import ShapeResult
 from .shape import dtype_and_precision
+from .timing import Candidate, gpu_microseconds, host_microseconds, set_count
 
 _DTYPES = ("float16", "bfloat16", "float32", "float64")
 _MOST_CHECKED_FLOPS = 2e10
@@ -87,7 +88,7 @@ class ConvComparison:
         return bool(near_exact and (result - self.peer(x, w, y)).abs().max() <= typical / 4)
 
 
-def benchmark(layer: Layer, dtype: str, hint: Hint | None) -> Result:
+def benchmark(layer: Layer, dtype: str, hint: Hint | None) -> ShapeResult:
     with failures_explained(layer, dtype):
         comparison = ConvComparison(layer, dtype, hint)
         with comparison.cudnn_at_its_best():
@@ -97,15 +98,16 @@ def benchmark(layer: Layer, dtype: str, hint: Hint | None) -> Result:
     x, w, y = sets[0]
     plan = comparison.ours(x, w, y, run=explain)
     aligned = layer.is_aligned(comparison.item_size)
-    return Result(layer, aligned, ours, peer, is_right, str(plan.tile), plan.split_k, str(plan.chosen_by))
+    return ShapeResult(layer, aligned, ours, peer, is_right, str(plan.tile), plan.split_k, str(plan.chosen_by))
 
 
-def host_microseconds(dtype: str) -> dict[str, float]:
+def warm_call_microseconds(dtype: str) -> dict[str, float]:
     """Host time of a warm call that allocates its result, on arrays whose addresses change every time."""
     comparison = ConvComparison(Layer.square(1, 14, 64, 64, 3), dtype)
-    candidates = {
-        "ours": lambda x, w: conv2d(x, w, padding=1),
-        "torch": lambda x, w: functional.conv2d(x, w, padding=1),
+    x, w, _ = zip(*comparison.sets * 3, strict=True)
+    candidates: dict[str, Candidate] = {
+        "ours": lambda i: conv2d(x[i], w[i], padding=1),
+        "torch": lambda i: functional.conv2d(x[i], w[i], padding=1),
     }
     with comparison.cudnn_at_its_best():
-        return median_host_microseconds(candidates, [(x, w) for x, w, _ in comparison.sets] * 6)
+        return host_microseconds(candidates, len(x))

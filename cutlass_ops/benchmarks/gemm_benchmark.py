@@ -2,9 +2,7 @@
 
 import contextlib
 import functools
-import statistics
-import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -13,51 +11,12 @@ from .. import CudaError, explain, gemm
 from ..problems import dtypes
 from ..tuning.hints import Hint
 from .peers import LIBRARIES, GemmComparison
-from .results import Result
+from .results import ShapeResult
 from .shape import Shape, dtype_and_precision
+from .timing import Candidate, gpu_microseconds, host_microseconds, set_count
 
-_ROUNDS, _FEWEST_CALLS, _MOST_SETS = 7, 8, 32
-_CHECKED_ROWS = 128
+_CHECKED_ROWS, _BURST = 128, 100
 _NAN_BYTE = 0xFF
-
-Candidate = Callable[[int], object]
-
-
-@functools.cache
-def _side_stream() -> Any:
-    return torch.cuda.Stream()
-
-
-def gpu_microseconds(candidates: dict[str, Candidate], sets: int) -> dict[str, float]:
-    """Median time per call of each `candidate(i)`, for i in range(sets), replayed as graphs in turn."""
-    graphs, calls = {}, max(sets, _FEWEST_CALLS)
-    torch.cuda.synchronize()
-    with torch.cuda.stream(_side_stream()):
-        for name, candidate in candidates.items():
-            candidate(0)
-            graphs[name] = torch.cuda.CUDAGraph()
-            graphs[name].capture_begin(capture_error_mode="thread_local")  # other threads may be using CUDA
-            for call in range(calls):
-                candidate(call % sets)
-            graphs[name].capture_end()
-
-        names = list(candidates)
-        times: dict[str, list[float]] = {name: [] for name in names}
-        for turn in range(_ROUNDS):
-            for name in names[turn % len(names) :] + names[: turn % len(names)]:  # a cool GPU favours the first
-                start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
-                graphs[name].replay()
-                start.record()
-                graphs[name].replay()
-                end.record()
-                end.synchronize()
-                times[name].append(start.elapsed_time(end) * 1e3 / calls)
-    return {name: statistics.median(samples) for name, samples in times.items()}
-
-
-def set_count(set_bytes: int) -> int:
-    """Enough sets of inputs to overflow L2, unless they are small."""
-    return max(2, min(_MOST_SETS, 3 * torch.cuda.get_device_properties().L2_cache_size // set_bytes + 1))
 
 
 @contextlib.contextmanager
@@ -100,7 +59,7 @@ def _is_right(a: Any, b: Any, result: Any, comparison: GemmComparison) -> bool:
     return bool(near_exact and (result - comparison.peer(a, b)).abs().max() <= apart)
 
 
-def benchmark(shape: Shape, dtype: str, hint: Hint | None) -> Result:
+def benchmark(shape: Shape, dtype: str, hint: Hint | None) -> ShapeResult:
     comparison = GemmComparison(dtype)
     with failures_explained(shape, dtype):
         a, b, out = operands(shape, comparison)
@@ -116,7 +75,7 @@ def benchmark(shape: Shape, dtype: str, hint: Hint | None) -> Result:
     candidates.update({library: functools.partial(peer, library) for library in LIBRARIES})
     times = gpu_microseconds(candidates, len(a))
     plan = explain(gemm, a[0], b[0], **keywords)
-    return Result(
+    return ShapeResult(
         shape,
         aligned=shape.is_aligned(comparison.dtype.size),
         microseconds=times["ours"],
@@ -128,23 +87,10 @@ def benchmark(shape: Shape, dtype: str, hint: Hint | None) -> Result:
     )
 
 
-def host_microseconds(dtype: str) -> dict[str, float]:
+def warm_call_microseconds(dtype: str) -> dict[str, float]:
     """Host time of a warm call that allocates its result, on arrays whose addresses change every time."""
     name = dtype_and_precision(dtype)[0]
     own = getattr(torch, name if dtypes.BY_NAME[name].size > 1 else "bfloat16")  # `@` takes no 8-bit type
-    pairs = [torch.randn(2, 256, 256, dtype=own, device="cuda").unbind() for _ in range(200)]
-    return median_host_microseconds({"ours": lambda a, b: gemm(a, b), "torch": lambda a, b: a @ b}, pairs)
-
-
-def median_host_microseconds(
-    candidates: dict[str, Callable[[Any, Any], Any]], pairs: Sequence[Any]
-) -> dict[str, float]:
-    times: dict[str, list[float]] = {name: [] for name in candidates}
-    for _ in range(21):
-        for name, candidate in candidates.items():
-            torch.cuda.synchronize()
-            start = time.perf_counter()
-            for a, b in pairs:
-                candidate(a, b)
-            times[name].append((time.perf_counter() - start) * 1e6 / len(pairs))
-    return {name: statistics.median(samples) for name, samples in times.items()}
+    a, b = ([torch.randn(256, 256, dtype=own, device="cuda") for _ in range(_BURST)] for _ in range(2))
+    candidates: dict[str, Candidate] = {"ours": lambda i: gemm(a[i], b[i]), "torch": lambda i: a[i] @ b[i]}
+    return host_microseconds(candidates, len(a))

@@ -1,4 +1,4 @@
-"""A benchmark's results, as a table, as JSON and as a plot."""
+"""The results of benchmarked shapes as a table, JSON or a plot, and the JSON format that all suites share."""
 
 import dataclasses
 import io
@@ -15,9 +15,14 @@ from .shape import Shape
 FORMAT, VERSION = "cutlass-ops-bench", 1
 _SLOW_SPEEDUP = 0.95
 
+Summary = dict[str, dict[str, float]]
+"""The count, geometric mean and worst of the speed-ups, by the name of their group."""
+
 
 @dataclass(frozen=True)
-class Result:
+class ShapeResult:
+    """The GPU time of one shape beside its peer's. The fields are keys of the released JSON."""
+
     shape: Shape | Layer
     aligned: bool
     microseconds: float
@@ -32,7 +37,27 @@ class Result:
         return self.peer_microseconds / self.microseconds
 
 
-def summary(results: Sequence[Result]) -> dict[str, dict[str, float]]:
+def summary_of(speedups: dict[str, list[float]]) -> Summary:
+    return {
+        name: {"shapes": len(ratios), "geometric_mean": statistics.geometric_mean(ratios), "worst": min(ratios)}
+        for name, ratios in speedups.items()
+        if ratios
+    }
+
+
+def summary_lines(summary: Summary) -> list[str]:
+    return [
+        f"{name}: geometric mean {group['geometric_mean']:.3f}x, worst {group['worst']:.2f}x, of {group['shapes']}"
+        for name, group in summary.items()
+    ]
+
+
+def json_document(context: dict[str, Any], summary: Summary, rows: list[dict[str, Any]]) -> bytes:
+    document = {"format": FORMAT, "version": VERSION, **context, "summary": summary, "results": rows}
+    return json.dumps(document, indent=1).encode() + b"\n"
+
+
+def _summary(results: Sequence[ShapeResult]) -> Summary:
     groups = {
         "all": [result.speedup for result in results],
         "aligned": [result.speedup for result in results if result.aligned],
@@ -40,14 +65,10 @@ def summary(results: Sequence[Result]) -> dict[str, dict[str, float]]:
     }
     if isinstance(results[0].shape, Layer):
         groups = {name: [r.speedup for r in results if getattr(r.shape, "which_pass", None) == name] for name in PASSES}
-    return {
-        name: {"shapes": len(ratios), "geometric_mean": statistics.geometric_mean(ratios), "worst": min(ratios)}
-        for name, ratios in groups.items()
-        if ratios
-    }
+    return summary_of(groups)
 
 
-def as_text(results: Sequence[Result]) -> str:
+def as_text(results: Sequence[ShapeResult]) -> str:
     shape = results[0].shape
     headings = (
         shape.heading,
@@ -73,23 +94,18 @@ def as_text(results: Sequence[Result]) -> str:
         for r in results
     ]
     red = {index for index, r in enumerate(results) if r.speedup < _SLOW_SPEEDUP or not r.is_right}
-    totals = [
-        f"{name}: geometric mean {group['geometric_mean']:.3f}x, worst {group['worst']:.2f}x, of {group['shapes']}"
-        for name, group in summary(results).items()
-    ]
-    return "\n".join([table_as_text(headings, rows, red), "", *totals])
+    return "\n".join([table_as_text(headings, rows, red), "", *summary_lines(_summary(results))])
 
 
-def as_json(results: Sequence[Result], context: dict[str, Any]) -> bytes:
+def as_json(results: Sequence[ShapeResult], context: dict[str, Any]) -> bytes:
     rows = [{**dataclasses.asdict(result), "speedup": result.speedup} for result in results]
     for row, result in zip(rows, results, strict=True):
         row[f"{result.shape.peer.lower()}_microseconds"] = row.pop("peer_microseconds")
-    document = {"format": FORMAT, "version": VERSION, **context, "summary": summary(results), "results": rows}
-    return json.dumps(document, indent=1).encode() + b"\n"
+    return json_document(context, _summary(results), rows)
 
 
-def as_plot(results: Sequence[Result], title: str, file_format: str) -> bytes:
-    """One bar per shape, from the worst to the best."""
+def as_plot(results: Sequence[ShapeResult], title: str, file_format: str) -> bytes:
+    """A bar chart of each shape's speed-up, from the worst to the best."""
     from matplotlib.figure import Figure  # an optional dependency
 
     ordered = sorted(results, key=lambda result: result.speedup)

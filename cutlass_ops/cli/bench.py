@@ -1,4 +1,4 @@
-"""Time shapes beside cuBLAS, cuDNN or spconv, and check the results. Needs a GPU and torch."""
+"""Time shapes or a suite beside cuBLAS, cuDNN, spconv or CuPy, and check the results. Needs a GPU and torch."""
 
 import argparse
 import importlib.util
@@ -10,20 +10,21 @@ from rich.console import Console
 from rich.progress import track
 
 from .. import __version__, settings
-from ..benchmarks import results
+from ..benchmarks import measurements, results
 from ..benchmarks.layer import Layer
+from ..benchmarks.shape_tuning import tune_shape
+from ..benchmarks.workload import Workload, WorkloadInputs
 from ..dispatch import backend
 from ..runtime.device import current_device
-from . import outputs, shapes, sparse_bench
-from .tune import tune_shape
+from . import outputs, shapes, workloads
 
 _PLOT_FORMATS = ("png", "svg", "pdf")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    shapes.add_arguments(parser, "sparse")
+    shapes.add_arguments(parser, with_workloads=True)
     parser.add_argument(
-        "--voxels", type=Path, metavar="FILE.npz", help="for the sparse suite (default: a generated surface)"
+        "--voxels", type=Path, metavar="FILE.npz", help="for the sparse suites (default: a generated surface)"
     )
     parser.add_argument("--tune", action="store_true", help="tune each shape first, as `tune` does")
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write the results here")
@@ -49,40 +50,58 @@ def _check_outputs(options: argparse.Namespace) -> None:
         _require("matplotlib", "--plot")
 
 
-def _prepare(options: argparse.Namespace, peer: str) -> tuple[str, dict[str, Any]]:
-    """Returns the report's title, and the same facts for its JSON."""
+def _prepare(options: argparse.Namespace, dtype: str) -> tuple[str, dict[str, Any]]:
+    """Checks that a benchmark can run, and returns the report's title and the same facts for its JSON."""
     _check_outputs(options)
     gpu = current_device().gpu
     if backend.uses_reference():
         raise ValueError(f"bench times GPU kernels; unset {settings.BACKEND}")
-    _require("torch", f"reaching {peer}")
+    _require("torch", "bench")
     os.environ.setdefault("TORCH_CPP_LOG_LEVEL", "ERROR")  # choosing between its cuBLAS interfaces logs a warning
     import torch
 
     if not torch.cuda.is_available():
         raise ValueError(f"torch {torch.__version__} cannot use the GPU; install a CUDA 13 build of it")
-    context = {"gpu": gpu.name, "dtype": options.dtype, "cutlass_ops": __version__, "torch": torch.__version__}
-    return f"{gpu.name}, {options.dtype}, torch {torch.__version__}", context
+    context = {"gpu": gpu.name, "dtype": dtype or None, "cutlass_ops": __version__, "torch": torch.__version__}
+    return ", ".join(filter(None, (gpu.name, dtype, f"torch {torch.__version__}"))), context
 
 
-def run(options: argparse.Namespace) -> int:
-    if "sparse" in options.suite or options.voxels:
-        return sparse_bench.run(options, sparse_bench.chosen_voxels(options), *_prepare(options, "spconv"))
-    chosen, hint = shapes.chosen(options, default_suite="quick"), shapes.hint(options)
+def _run_workload(options: argparse.Namespace, name: str, workload: Workload, inputs: WorkloadInputs) -> int:
+    title, context = _prepare(options, inputs.dtype)
+    context["suite"] = name
+    if inputs.voxels:
+        context["voxels"] = len(inputs.voxels.indices)
+    rows = []
+    try:
+        # There is no progress bar, since its thread would compete with the calls that the host's clock times.
+        for row in workload.measure(inputs):
+            rows.append(row)
+    finally:
+        if rows:  # a suite takes minutes, so a failure or Ctrl-C still shows what was measured
+            print(f"{title}\n\n{measurements.as_text(rows, workload.heading.format(**context))}")
+    if workload.without_peers and all(len(row.figures) == 1 for row in rows):
+        print(workload.without_peers)
+    if options.json:
+        outputs.write(options.json, measurements.as_json(rows, context))
+    return 1 if any(row.is_wrong for row in rows) else 0
+
+
+def _run_shapes(options: argparse.Namespace) -> int:
+    chosen, dtype, hint = shapes.chosen(options, default_suite="quick"), shapes.dtype(options), shapes.hint(options)
     if len(set(map(type, chosen))) > 1:
         raise ValueError("products and convolutions have different peers; bench them one after the other")
-    title, context = _prepare(options, chosen[0].peer)
+    title, context = _prepare(options, dtype)
     from ..benchmarks import conv_benchmark, gemm_benchmark
 
     of_layers = isinstance(chosen[0], Layer)
     suite: Any = conv_benchmark if of_layers else gemm_benchmark
 
     for shape in chosen if options.tune else ():
-        tune_shape(shape, options.dtype, hint, current_device())
+        tune_shape(shape, dtype, hint)
     console = Console(stderr=True)
     progress = track(chosen, "timing", console=console, transient=True, disable=not console.is_terminal)
-    found = [suite.benchmark(shape, options.dtype, hint) for shape in progress]
-    host = suite.host_microseconds(options.dtype)
+    found = [suite.benchmark(shape, dtype, hint) for shape in progress]
+    host = suite.warm_call_microseconds(dtype)
 
     print(f"{title}\n\n{results.as_text(found)}")
     call = "conv2d" if of_layers else "a @ b"
@@ -92,3 +111,9 @@ def run(options: argparse.Namespace) -> int:
     if options.plot:
         outputs.write(options.plot, results.as_plot(found, title, options.plot.suffix.lower()[1:]))
     return 0 if all(result.is_right for result in found) else 1
+
+
+def run(options: argparse.Namespace) -> int:
+    if chosen := workloads.chosen(options):
+        return _run_workload(options, *chosen)
+    return _run_shapes(options)

@@ -18,9 +18,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> int:
     gpu, paragraphs = gpu_for(options.arch), []
     for shape in shapes.chosen(options):
-        lowered = shape.lowered(options.dtype, shapes.hint(options), options.tile, options.split_k)
+        lowered = shape.lowered(shapes.dtype(options), shapes.hint(options), options.tile, options.split_k)
         explanation = Explanation.of(make_plan(lowered.problem, gpu, lowered.request), gpu)
-        paragraphs.append(f"{'problem':12} {shape}, {options.dtype}\n{explanation}")
+        paragraphs.append(f"{'problem':12} {shape}, {shapes.dtype(options)}\n{explanation}")
         if options.source:
             paragraphs.append(explanation.source)
     print("\n\n".join(paragraphs))

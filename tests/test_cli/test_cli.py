@@ -10,7 +10,7 @@ from support.pretend_tuning import tuned
 from support.processes import finish, start
 from support.sparse_cases import Case
 
-from cutlass_ops.benchmarks import results, sparse_benchmark
+from cutlass_ops.benchmarks import results, sparse_suite
 from cutlass_ops.benchmarks.layer import PASSES
 from cutlass_ops.benchmarks.shape import Shape
 from cutlass_ops.benchmarks.voxels import read_voxels
@@ -91,7 +91,18 @@ def test_explain_convolutions(command):
         (("bench", "--plot", "plot.bmp"), "must end in .png"),
         (("cache", "export", "."), "is a folder"),
         (("bench", "--suite", "sparse", "--suite", "quick"), "takes no other shapes"),
-        (("bench", "--suite", "sparse", "--dtype", "int8"), "runs only in float16"),
+        (("bench", "--suite", "sparse", "--dtype", "int8"), "runs only in bfloat16, float16, float32"),
+        (("bench", "--suite", "sparse", "--hint", "forward"), "takes no --hint; its options are --dtype, --json, --v"),
+        (("bench", "--suite", "sparse", "--plot", "plot.png"), "takes no --plot"),
+        (("bench", "--suite", "host", "--suite", "sparse"), "takes no other shapes or suites"),
+        (("bench", "--suite", "host", "--batch", 2), "the host suite takes no --batch"),
+        (("bench", "--suite", "host", "--pass", "fused"), "takes no --pass"),
+        (("bench", "--suite", "host", "--tune"), "takes no --tune"),
+        (("bench", "--suite", "host", "--voxels", "absent.npz"), "takes no --voxels"),
+        (("bench", "--batch", 2), "--batch is for M N K alone"),
+        (("explain", "--suite", "quick", "--a-layout", "row"), "--a-layout is for M N K alone"),
+        (("tune", 8, 8, 8, "--shapes", "absent.csv", "--b-layout", "column"), "takes the column b_layout"),
+        (("explain", 8, 8, 8, "--memory", "channels_first"), "--memory is for convolutions"),
         (("bench", "--voxels", "absent.npz"), "No such file"),
         (("bench", "--voxels", __file__), "is no .npz file"),
     ],
@@ -201,9 +212,9 @@ class TestCache:
 
 def test_results_as_table_json_and_plot():
     found = [
-        results.Result(Shape(1000, 1000, 1000), True, 4.0, 8.0, True, "128x64", 1, "model"),
-        results.Result(Shape(8, 8, 8), True, 2.0, 1.0, False, "64x8", 1, "model"),
-        results.Result(Shape(9, 9, 9), False, 1.0, 8.0, True, "64x16", 1, "model"),
+        results.ShapeResult(Shape(1000, 1000, 1000), True, 4.0, 8.0, True, "128x64", 1, "model"),
+        results.ShapeResult(Shape(8, 8, 8), True, 2.0, 1.0, False, "64x8", 1, "model"),
+        results.ShapeResult(Shape(9, 9, 9), False, 1.0, 8.0, True, "64x16", 1, "model"),
     ]
     text, document = results.as_text(found), json.loads(results.as_json(found, {"gpu": "G"}))
     assert text.splitlines()[1].split()[6:10] == ["4.0", "8.0", "2.00x", "500"]
@@ -253,8 +264,8 @@ def test_bench_convolutions(command, tmp_path):
 
 @pytest.mark.gpu
 def test_bench_sparse_layers_and_networks(command, tmp_path, monkeypatch):
-    monkeypatch.setattr(sparse_benchmark, "CHANNELS", (16,))
-    monkeypatch.setattr(sparse_benchmark, "PEERS", {})
+    monkeypatch.setattr(sparse_suite, "CHANNELS", (16,))
+    monkeypatch.setattr(sparse_suite, "PEERS", {})
     case = Case(sides=(24, 40, 40))
     np.savez(tmp_path / "voxels.npz", indices=case.sites, spatial_shape=case.sides)
     command("bench", "--voxels", tmp_path / "voxels.npz", "--json", tmp_path / "out.json")

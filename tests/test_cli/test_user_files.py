@@ -12,7 +12,8 @@ import pytest
 from support.pretend_tuning import tuned
 from support.processes import finish, start_script
 
-from cutlass_ops.benchmarks import gemm_benchmark, results, sparse_benchmark
+from cutlass_ops.benchmarks import gemm_benchmark, results, sparse_suite
+from cutlass_ops.benchmarks.measurements import OURS, Measurement
 from cutlass_ops.cli import bench
 from cutlass_ops.cli.main import main
 from cutlass_ops.kernels.standalone.delay import delay
@@ -176,13 +177,14 @@ WRITERS = {
 class TestEveryOutput:
     @pytest.fixture(autouse=True)
     def timings_without_a_gpu(self, monkeypatch):
-        monkeypatch.setattr(bench, "_prepare", lambda options, peer: bench._check_outputs(options) or ("title", {}))
+        monkeypatch.setattr(bench, "_prepare", lambda options, dtype: bench._check_outputs(options) or ("title", {}))
         monkeypatch.setattr(
-            gemm_benchmark, "benchmark", lambda shape, *_: results.Result(shape, True, 1, 2, True, "64x8", 1, "model")
+            gemm_benchmark,
+            "benchmark",
+            lambda shape, *_: results.ShapeResult(shape, True, 1, 2, True, "64x8", 1, "model"),
         )
-        monkeypatch.setattr(gemm_benchmark, "host_microseconds", lambda dtype: {"ours": 1, "torch": 1})
-        row = SimpleNamespace(title="layer", unit="us", figures={}, ratio=None, is_right=True, _asdict=dict)
-        monkeypatch.setattr(sparse_benchmark, "SparseBenchmark", lambda *_: SimpleNamespace(rows=lambda: [row]))
+        monkeypatch.setattr(gemm_benchmark, "warm_call_microseconds", lambda dtype: {"ours": 1, "torch": 1})
+        monkeypatch.setattr(sparse_suite, "measure", lambda inputs: [Measurement("layer", "us", {OURS: 1}, True)])
 
     @pytest.fixture
     def path(self, tmp_path):

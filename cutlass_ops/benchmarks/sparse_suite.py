@@ -1,47 +1,31 @@
-"""Times sparse layers and networks beside the peers that are installed. docs/performance.md gives the method."""
+"""The `sparse` suite: sparse layers and networks beside the peers that are installed."""
 
 import contextlib
 import copy
 import functools
 import importlib
-import statistics
-import time
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
-from torch.autograd import DeviceType
 
+from .. import autotune
 from .. import spconv as own_package
 from . import sparse_models
+from .measurements import OURS, Measurement
+from .timing import Candidate, peak_mebibytes, profiled_microseconds, whole_microseconds
 from .voxels import Voxels
+from .workload import WorkloadInputs
 
-OURS = "cutlass_ops"
 PEERS = {"spconv": "spconv.pytorch", "spconv-triton": "spconv_triton.pytorch"}
 CHANNELS = (16, 32, 64, 128, 256)
 _NETWORKS = {"detection backbone": (sparse_models.detection_backbone, 4), "U-Net": (sparse_models.u_net, 6)}
-_ROUNDS, _CALLS, _CHECKED_ROWS = 5, 10, 256
+_CHECKED_ROWS = 256
 _ALLOWED_APART = 1e-3
-"""Of two packages' float32 networks, as a share of each tensor's norm."""
-
-Work = Callable[[], object]
+"""How far two packages' float32 networks may differ, as a share of each tensor's norm."""
 
 
-class Row(NamedTuple):
-    title: str
-    unit: str
-    figures: dict[str, float]
-    """By package."""
-    is_right: bool
-
-    @property
-    def ratio(self) -> float | None:
-        """The best peer's figure over ours."""
-        peers = [figure for name, figure in self.figures.items() if name != OURS]
-        return min(peers) / self.figures[OURS] if peers else None
-
-
-def installed_packages() -> dict[str, Any]:
+def _installed_packages() -> dict[str, Any]:
     packages = {OURS: own_package}
     for name, module in PEERS.items():
         with contextlib.suppress(ImportError):
@@ -49,37 +33,21 @@ def installed_packages() -> dict[str, Any]:
     return packages
 
 
-def _whole_microseconds(candidates: dict[str, Work]) -> dict[str, float]:
-    """Of calls one after another, until the GPU has finished."""
-    times: dict[str, list[float]] = {name: [] for name in candidates}
-    for _ in range(_ROUNDS):
-        for name, work in candidates.items():
-            work(), torch.cuda.synchronize()
-            start = time.perf_counter()
-            for _ in range(_CALLS):
-                work()
-            torch.cuda.synchronize()
-            times[name].append((time.perf_counter() - start) * 1e6 / _CALLS)
-    return {name: statistics.median(samples) for name, samples in times.items()}
-
-
-def _kernel_microseconds(work: Work) -> float:
-    """By torch's profiler, since the peers cannot be captured in a graph."""
-    work()
-    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profiler:
-        for _ in range(_CALLS):
-            torch.cuda.synchronize(), work()
-        torch.cuda.synchronize()
-    return sum(event.device_time for event in profiler.events() if event.device_type == DeviceType.CUDA) / _CALLS
-
-
-def _peak_mebibytes(work: Work) -> float:
-    torch.cuda.reset_peak_memory_stats()
-    before, _ = torch.cuda.memory_allocated(), work()
-    return (torch.cuda.max_memory_allocated() - before) / 2**20
+def rows_are_right(sites: Any, features: Any, weight: Any, out_sites: Any, result: Any, stride: int) -> bool:
+    """Checks some rows of a 3x3x3 layer against float64, with neighbours that are found by comparing coordinates."""
+    exact, rows = [], torch.linspace(0, len(out_sites) - 1, _CHECKED_ROWS, dtype=torch.float64).long().tolist()
+    weight = weight.double()
+    for site in out_sites[rows]:
+        taps = sites[:, 1:] - site[1:] * stride + 1
+        is_near = ((taps >= 0) & (taps < 3)).all(dim=1) & (sites[:, 0] == site[0])
+        exact.append((weight[(slice(None), *taps[is_near].T)] * features[is_near]).sum(dim=(1, 2)))
+    expected = torch.stack(exact)
+    return bool((result[rows] - expected).abs().max() <= 8 * torch.finfo(features.dtype).eps * expected.abs().max())
 
 
 class SparseBenchmark:
+    """The same sparse layers and networks in each package, on one set of voxels."""
+
     def __init__(self, voxels: Voxels, dtype: str, packages: dict[str, Any]) -> None:
         self._voxels, self._dtype, self._packages = voxels, getattr(torch, dtype), packages
         self._indices, self._batch_size = torch.as_tensor(voxels.indices, device="cuda"), voxels.batch_size
@@ -96,19 +64,10 @@ class SparseBenchmark:
         return modules
 
     def _is_right(self, layer: Any, features: Any, stride: int) -> bool:
-        """Some rows against float64, with neighbours that are found by comparing coordinates."""
-        result, weight = layer(self._tensor(OURS, features)), layer.weight.double()
-        exact, rows = [], torch.linspace(0, len(result.indices) - 1, _CHECKED_ROWS).long().tolist()
-        for site in result.indices[rows]:
-            taps = self._indices[:, 1:] - site[1:] * stride + 1
-            is_near = ((taps >= 0) & (taps < 3)).all(dim=1) & (self._indices[:, 0] == site[0])
-            exact.append((weight[(slice(None), *taps[is_near].T)] * features[is_near]).sum(dim=(1, 2)))
-        expected = torch.stack(exact)
-        return bool(
-            (result.features[rows] - expected).abs().max() <= 8 * torch.finfo(self._dtype).eps * expected.abs().max()
-        )
+        result = layer(self._tensor(OURS, features))
+        return rows_are_right(self._indices, features, layer.weight, result.indices, result.features, stride)
 
-    def layer_rows(self, channels: int, of_kernels: bool) -> Iterator[Row]:
+    def layer_rows(self, channels: int, of_kernels: bool) -> Iterator[Measurement]:
         features, keywords = (
             torch.randn(len(self._indices), channels, dtype=self._dtype, device="cuda"),
             {"bias": False, "fp32_accum": True},
@@ -117,8 +76,8 @@ class SparseBenchmark:
         halving = self._alike(lambda own: own.SparseConv3d(channels, channels, 3, 2, 1, **keywords), self._dtype)
         maps = {name: layer(self._tensor(name, features)).indice_dict for name, layer in same.items()}
 
-        def runs(layers: dict[str, Any], given: Any = features, kept: Any = None) -> dict[str, Work]:
-            def run(name: str) -> Any:
+        def runs(layers: dict[str, Any], given: Any = features, kept: Any = None) -> dict[str, Candidate]:
+            def run(name: str, _: int) -> Any:
                 result = layers[name](self._tensor(name, given, kept and kept[name])).features
                 return given.requires_grad and torch.autograd.grad(result, (given, layers[name].weight), features)
 
@@ -128,22 +87,24 @@ class SparseBenchmark:
             is_right = self._is_right(same[OURS], features, 1)
             if of_kernels:
                 measured = {
-                    "forward, kernels": {name: _kernel_microseconds(run) for name, run in runs(same, kept=maps).items()}
+                    "forward, kernels": {
+                        name: profiled_microseconds(run) for name, run in runs(same, kept=maps).items()
+                    }
                 }
             else:
                 is_right &= self._is_right(halving[OURS], features, 2)
                 measured = {
-                    "forward": _whole_microseconds(runs(same, kept=maps)),
-                    "map + forward": _whole_microseconds(runs(same)),
-                    "map + forward, stride 2": _whole_microseconds(runs(halving)),
+                    "forward": whole_microseconds(runs(same, kept=maps)),
+                    "map + forward": whole_microseconds(runs(same)),
+                    "map + forward, stride 2": whole_microseconds(runs(halving)),
                 }
         if not of_kernels:
-            measured["forward + backward"] = _whole_microseconds(runs(same, features.clone().requires_grad_(), maps))
+            measured["forward + backward"] = whole_microseconds(runs(same, features.clone().requires_grad_(), maps))
         for what, times in measured.items():
-            yield Row(f"{channels} channels, {what}", "us", times, is_right)
+            yield Measurement(f"{channels} channels, {what}", "us", times, is_right)
 
     def _outputs_and_gradients(self, name: str, network: Any, features: Any) -> list[Any]:
-        """With the output's rows sorted, as each package has an order of its own.
+        """A network's output and gradients, with the output's rows sorted, as each package has its own order.
 
         SiLU stands in for ReLU, whose gradient jumps where rounding changes a sign.
         """
@@ -156,7 +117,7 @@ class SparseBenchmark:
         gradients = torch.autograd.grad(result.features.sin().sum(), list(network.parameters()))
         return [result.features.detach()[order], *gradients]
 
-    def network_rows(self, title: str) -> Iterator[Row]:
+    def network_rows(self, title: str) -> Iterator[Measurement]:
         build, inputs = _NETWORKS[title]
         networks = self._alike(lambda package: build(package, inputs), torch.float32)
         if "spconv" in networks:
@@ -172,19 +133,30 @@ class SparseBenchmark:
             name: torch.optim.SGD(network.parameters(), 1e-4, fused=True) for name, network in networks.items()
         }
 
-        def step(name: str) -> None:
+        def step(name: str, _: int) -> None:
             with torch.autocast("cuda", self._dtype, enabled=self._dtype.itemsize == 2):
                 loss = networks[name](self._tensor(name, features)).features.square().mean()
             loss.backward(), optimisers[name].step(), optimisers[name].zero_grad()
 
-        steps: dict[str, Work] = {name: functools.partial(step, name) for name in networks}
-        yield Row(f"{title}, training step", "us", _whole_microseconds(steps), agree)
-        yield Row(f"{title}, peak memory", "MiB", {name: _peak_mebibytes(work) for name, work in steps.items()}, agree)
+        steps: dict[str, Candidate] = {name: functools.partial(step, name) for name in networks}
+        yield Measurement(f"{title}, training step", "us", whole_microseconds(steps), agree)
+        yield Measurement(
+            f"{title}, peak memory", "MiB", {name: peak_mebibytes(work) for name, work in steps.items()}, agree
+        )
 
-    def rows(self) -> Iterator[Row]:
+    def rows(self) -> Iterator[Measurement]:
         for channels in CHANNELS:
             yield from self.layer_rows(channels, of_kernels=False)
         for title in _NETWORKS:
             yield from self.network_rows(title)
         for channels in CHANNELS:  # last, since every launch is slower once the profiler has run
             yield from self.layer_rows(channels, of_kernels=True)
+
+
+def measure(inputs: WorkloadInputs) -> Iterator[Measurement]:
+    assert inputs.voxels
+    packages = _installed_packages()
+    if inputs.dtype == "bfloat16":
+        packages.pop("spconv", None)  # it has no such kernels
+    with autotune() if inputs.tune else contextlib.nullcontext():
+        yield from SparseBenchmark(inputs.voxels, inputs.dtype, packages).rows()
