@@ -1,6 +1,5 @@
 """Splits a CSV file into rows, whatever its encoding, and finds quotes that would swallow rows."""
 
-import codecs
 import csv
 import io
 from collections.abc import Iterator
@@ -9,23 +8,25 @@ from typing import NamedTuple
 
 
 class Row(NamedTuple):
+    """One record of a CSV file."""
+
     number: int
-    """Of its first line, from 1."""
+    """The number of the row's first line, from 1."""
     cells: list[str]
     lines: list[str]
-    """As in the file. There are several if a quoted cell holds a line break."""
+    """The row's lines, as in the file. There are several if a quoted cell holds a line break."""
 
 
 def read_text(path: Path) -> str:
+    from bs4 import UnicodeDammit  # slow to import, and most commands read no file
+
     data = path.read_bytes()
+    if not data:
+        raise ValueError(f"{path} is empty")
     if data.startswith(b"PK\x03\x04"):
         raise ValueError(f"{path} is a workbook or an archive; save it as CSV")
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return data.decode("utf-16", errors="replace")
-    try:
-        return data.decode("utf-8-sig")
-    except UnicodeDecodeError:
-        return data.decode("cp1252", errors="replace")
+    # Latin-1 takes any bytes, so the result never depends on which statistical detector is installed.
+    return UnicodeDammit(data, user_encodings=["utf-8", "windows-1252", "latin-1"]).unicode_markup or ""
 
 
 def rows_of(text: str, delimiter: str) -> Iterator[Row]:

@@ -27,6 +27,8 @@ SAVED_AS = {
     "byte-order mark and CRLF": "\ufeffm,n,k\r\n1760,16,512\r\n35,8457,2048\r\n",
     "CR": "m,n,k\r1760,16,512\r35,8457,2048\r",
     "UTF-16": "m\tn\tk\r\n1760\t16\t512\r\n35\t8457\t2048\r\n".encode("utf-16"),
+    "UTF-16, big-endian": "\ufeffm;n;k\n1\xa0760;16;512\n35;8457;2048\n".encode("utf-16-be"),
+    "bytes that Windows-1252 lacks": b"note;m;n;k\n\x81\x8d;1\xa0760;16;512\n;35;8457;2048\n",
     "Windows-1252": "Gr\xf6\xdfe;m;n;k\na;1760;16;512\nb;35;8457;2048\n".encode("cp1252"),
     "UTF-8 that looks like Windows-1252": "note;m;n;k\n\u20ac;1\xa0760;16;512\n\u20ac;35;8457;2048\n",
     "Windows-1252 in numbers": "m;n;k\n1\xa0760;16;512\n35;8\u2019457;2048\n".encode("cp1252"),
@@ -42,8 +44,9 @@ SAVED_AS = {
 
 
 @pytest.mark.parametrize("content", SAVED_AS.values(), ids=SAVED_AS)
-def test_the_same_shapes_however_saved(read, content):
+def test_the_same_shapes_however_saved(read, caplog, content):
     assert read(content) == EXPECTED
+    assert not caplog.records
 
 
 @pytest.mark.parametrize("name", ["sum", "Sum", "average", "total"])
@@ -117,7 +120,8 @@ def test_convolutions(read):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        ("", "no line is a header"),
+        ("", "is empty"),
+        ("\n", "no line is a header"),
         ("1,2,3\n", "no line is a header"),
         ("m,n\n1,2\n", "no line is a header with the columns m, n and k"),
         ("m,n,k\n", "line 1: there are no shapes"),
