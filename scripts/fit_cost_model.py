@@ -1,19 +1,21 @@
-"""Fits the Hopper cost model to the output of measure_tiles.py, or checks it on such output. Needs no GPU.
+"""Fits the Hopper cost model to the JSON of `cutlass-ops bench --suite tiles`, or checks it on that. Needs no GPU.
 
-python scripts/fit_cost_model.py fit timings.jsonl ...
-python scripts/fit_cost_model.py check other-timings.jsonl
+python scripts/fit_cost_model.py fit timings.json ...
+python scripts/fit_cost_model.py check other-timings.json
 """
 
 import argparse
 import json
 from pathlib import Path
 from types import SimpleNamespace
+from typing import Any
 
 import numpy as np
-from measure_tiles import problem_of
 from scipy.optimize import least_squares
 
 from cutlass_ops.benchmarks.shape import Shape
+from cutlass_ops.benchmarks.tile_suite import problem_of
+from cutlass_ops.cli import outputs
 from cutlass_ops.kernels.arithmetic import Arithmetic
 from cutlass_ops.kernels.sm90 import cost
 from cutlass_ops.kernels.sm90.family import HopperFamily
@@ -22,14 +24,24 @@ from cutlass_ops.problems.jobs import Sizes
 from cutlass_ops.tuning.choice import Choice
 
 LEVEL_WEIGHT = 0.3
-"""Of an error that all tiles of a problem share. It does not change which tile is chosen."""
+"""The weight of an error that all tiles of a problem share, which does not change which tile is chosen."""
+
+
+def read_problems(path: Path) -> list[dict[str, Any]]:
+    """The timed problems of the suite's JSON, or of a file with one on each line, as version 0.1 wrote them."""
+    text = path.read_text()
+    if text.startswith('{"gpu"'):
+        return [json.loads(line) for line in text.splitlines()]
+    if (document := json.loads(text)).get("suite") != "tiles":
+        raise SystemExit(f"{path} is not from cutlass-ops bench --suite tiles")
+    return [row["details"] for row in document["results"]]
 
 
 class Sample:
     """All timings as flat arrays, so that one call of the model predicts them all."""
 
     def __init__(self, paths: list[Path]) -> None:
-        self.lines = [json.loads(line) for path in paths for line in path.read_text().splitlines()]
+        self.lines = [line for path in paths for line in read_problems(path)]
         facts, splits, sizes, gpus = [], [], [], []
         for line in self.lines:
             gpu = Gpu(**{**line["gpu"], "capability": tuple(line["gpu"]["capability"])})
@@ -57,7 +69,7 @@ class Sample:
 
 
 def fit(sample: Sample, start: SimpleNamespace) -> SimpleNamespace:
-    """Coefficients stay positive. Tiles near the best count most, since only they are ever chosen."""
+    """Fits positive coefficients. Tiles near the best count most, since only they are ever chosen."""
     names, first = list(vars(start)), np.log(np.maximum(list(vars(start).values()), 1e-4))
     weights = (sample.best[sample.problem] / sample.measured) ** 2.5
 
@@ -82,7 +94,7 @@ def main() -> None:
     if options.action == "fit":
         coefficients = fit(sample, coefficients)
         rounded = {name: float(f"{value:.4g}") for name, value in vars(coefficients).items()}
-        cost.COEFFICIENTS_FILE.write_text(json.dumps(rounded, indent=1) + "\n")
+        outputs.write(cost.COEFFICIENTS_FILE, json.dumps(rounded, indent=1).encode() + b"\n")
     regrets, errors = sample.regrets(coefficients), np.abs(sample.errors(coefficients))
     print(f"{len(regrets)} problems, {len(errors)} timings, median error of a prediction {np.median(errors):.1%}")
     print(

@@ -3,9 +3,9 @@
 python scripts/make_table.py tuning/tables/h100.json
 """
 
+import argparse
 import dataclasses
 import itertools
-import sys
 from pathlib import Path
 
 from cutlass_ops.benchmarks.shape import Shape
@@ -16,14 +16,17 @@ from cutlass_ops.runtime.device import current_device
 from cutlass_ops.tuning import profiler, records
 
 ROWS, WIDTHS = (8, 16, 32, 64, 128, 256, 512, 1024), (1024, 2048, 4096, 8192)
-"""With more rows the cost model is as good as a measurement."""
+"""The grid's m, and its n and k. With more rows the cost model is as good as a measurement."""
 
 KEPT_TIMINGS = 8
 
 
 def main() -> None:
-    (output,), device, table = sys.argv[1:], current_device(), []
-    outputs.check_writable(Path(output))
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("output", type=Path)
+    output = parser.parse_args().output
+    outputs.check_writable(output)
+    device, table = current_device(), []
     for m, n, k, layout in itertools.product(ROWS, WIDTHS, WIDTHS, ("row", "column")):
         shape = Shape(m, n, k, b_layout=layout)
         problem = shape.lowered("bfloat16").problem
@@ -36,7 +39,7 @@ def main() -> None:
             record,
             dataclasses.replace(record, kind=planner_for(shape.lowered("float16").problem, device.gpu).kind),
         ]
-    outputs.write(Path(output), records.dump(table))
+    outputs.write(output, records.dump(table))
 
 
 if __name__ == "__main__":

@@ -1,10 +1,13 @@
 """Draws docs/speed.svg from the README's table of speed-ups. Needs matplotlib."""
 
+import io
 import re
 from pathlib import Path
 
 import matplotlib
 from matplotlib.figure import Figure
+
+from cutlass_ops.cli import outputs
 
 ROOT = Path(__file__).parents[1]
 
@@ -19,4 +22,6 @@ if __name__ == "__main__":
     axes.axvline(1, color="black", linewidth=0.8)
     axes.set(xlabel="speed-up over the peer, on an H100", xlim=(0, 1.12 * max(speedups)))
     axes.spines[["top", "right"]].set_visible(False)
-    figure.savefig(ROOT / "docs/speed.svg", metadata={"Date": None, "Creator": None})
+    picture = io.BytesIO()
+    figure.savefig(picture, format="svg", metadata={"Date": None, "Creator": None})
+    outputs.write(ROOT / "docs/speed.svg", picture.getvalue())

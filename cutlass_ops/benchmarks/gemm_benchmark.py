@@ -2,7 +2,7 @@
 
 import contextlib
 import functools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
@@ -59,6 +59,13 @@ def _is_right(a: Any, b: Any, result: Any, comparison: GemmComparison) -> bool:
     return bool(near_exact and (result - comparison.peer(a, b)).abs().max() <= apart)
 
 
+def beside_cublas(ours: Candidate, peer: Callable[[str, int], object], sets: int) -> tuple[float, float]:
+    """The GPU microseconds of `ours`, and of `peer(library, set)` with the faster of cuBLAS and cuBLASLt."""
+    peers = {library: functools.partial(peer, library) for library in LIBRARIES}
+    times = gpu_microseconds({"ours": ours, **peers}, sets)
+    return times.pop("ours"), min(times.values())
+
+
 def benchmark(shape: Shape, dtype: str, hint: Hint | None) -> ShapeResult:
     comparison = GemmComparison(dtype)
     with failures_explained(shape, dtype):
@@ -68,18 +75,15 @@ def benchmark(shape: Shape, dtype: str, hint: Hint | None) -> ShapeResult:
         gemm(a[0], b[0], **keywords)
         is_right = _is_right(a[0], b[0], out, comparison)
 
-    def peer(library: str, i: int) -> None:
-        comparison.peer(a[i], b[i], out, library)
-
-    candidates: dict[str, Candidate] = {"ours": lambda i: gemm(a[i], b[i], **keywords)}
-    candidates.update({library: functools.partial(peer, library) for library in LIBRARIES})
-    times = gpu_microseconds(candidates, len(a))
+    ours, peer = beside_cublas(
+        lambda i: gemm(a[i], b[i], **keywords), lambda library, i: comparison.peer(a[i], b[i], out, library), len(a)
+    )
     plan = explain(gemm, a[0], b[0], **keywords)
     return ShapeResult(
         shape,
         aligned=shape.is_aligned(comparison.dtype.size),
-        microseconds=times["ours"],
-        peer_microseconds=min(times[library] for library in LIBRARIES),
+        microseconds=ours,
+        peer_microseconds=peer,
         is_right=is_right,
         tile=str(plan.tile),
         split_k=plan.split_k,

@@ -2,11 +2,11 @@
 
 import dataclasses
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from ..diagnostics.tables import table_as_text
-from .results import Summary, json_document, summary_lines, summary_of
+from .results import SLOW_SPEEDUP, ShapeResult, Summary, json_document, summary_lines, summary_of
 
 OURS = "cutlass_ops"
 _FORMATS = {"s": ".2f", "ms": ".2f", "relative error": ".1e"}
@@ -21,6 +21,7 @@ class Measurement:
         is_right: whether our result passed its check, or None if the work has no result.
         group: rows with the same group are also summarised together.
         note: further facts for the reader, such as the tile.
+        details: further facts for the JSON alone.
     """
 
     title: str
@@ -29,6 +30,14 @@ class Measurement:
     is_right: bool | None
     group: str = ""
     note: str = ""
+    details: dict[str, Any] = field(default_factory=dict)
+
+    @classmethod
+    def of_shape(cls, result: ShapeResult, title: str, group: str = "") -> "Measurement":
+        figures = {OURS: result.microseconds, result.shape.peer: result.peer_microseconds}
+        speed = f"{result.shape.flops / result.microseconds / 1e6:.0f} TFLOP/s"
+        note = f"{speed}, {result.tile} / {result.split_k} by {result.chosen_by}"
+        return cls(title, "us", figures, result.is_right, group, note)
 
     @property
     def ratio(self) -> float | None:
@@ -65,7 +74,7 @@ def as_text(rows: Sequence[Measurement], heading: str) -> str:
         )
         for row in rows
     ]
-    red = {index for index, row in enumerate(rows) if row.is_wrong or (row.ratio or 1) < 1}
+    red = {index for index, row in enumerate(rows) if row.is_wrong or (row.ratio or 1) < SLOW_SPEEDUP}
     table = table_as_text((heading, *packages, "best peer / ours", "result", *["note"] * has_notes), cells, red)
     return "\n\n".join(filter(None, (table, "\n".join(summary_lines(_summary(rows))))))
 

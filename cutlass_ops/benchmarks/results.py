@@ -13,7 +13,8 @@ from .layer import PASSES, Layer
 from .shape import Shape
 
 FORMAT, VERSION = "cutlass-ops-bench", 1
-_SLOW_SPEEDUP = 0.95
+SLOW_SPEEDUP = 0.95
+"""The speed-up below which a row is shown in red."""
 
 Summary = dict[str, dict[str, float]]
 """The count, geometric mean and worst of the speed-ups, by the name of their group."""
@@ -93,7 +94,7 @@ def as_text(results: Sequence[ShapeResult]) -> str:
         )
         for r in results
     ]
-    red = {index for index, r in enumerate(results) if r.speedup < _SLOW_SPEEDUP or not r.is_right}
+    red = {index for index, r in enumerate(results) if r.speedup < SLOW_SPEEDUP or not r.is_right}
     return "\n".join([table_as_text(headings, rows, red), "", *summary_lines(_summary(results))])
 
 

@@ -13,7 +13,7 @@ from .. import autotune
 from .. import spconv as own_package
 from . import sparse_models
 from .measurements import OURS, Measurement
-from .timing import Candidate, peak_mebibytes, profiled_microseconds, whole_microseconds
+from .timing import Candidate, peak_mebibytes, profiled_microseconds, wall_microseconds
 from .voxels import Voxels
 from .workload import WorkloadInputs
 
@@ -94,12 +94,12 @@ class SparseBenchmark:
             else:
                 is_right &= self._is_right(halving[OURS], features, 2)
                 measured = {
-                    "forward": whole_microseconds(runs(same, kept=maps)),
-                    "map + forward": whole_microseconds(runs(same)),
-                    "map + forward, stride 2": whole_microseconds(runs(halving)),
+                    "forward": wall_microseconds(runs(same, kept=maps)),
+                    "map + forward": wall_microseconds(runs(same)),
+                    "map + forward, stride 2": wall_microseconds(runs(halving)),
                 }
         if not of_kernels:
-            measured["forward + backward"] = whole_microseconds(runs(same, features.clone().requires_grad_(), maps))
+            measured["forward + backward"] = wall_microseconds(runs(same, features.clone().requires_grad_(), maps))
         for what, times in measured.items():
             yield Measurement(f"{channels} channels, {what}", "us", times, is_right)
 
@@ -139,7 +139,7 @@ class SparseBenchmark:
             loss.backward(), optimisers[name].step(), optimisers[name].zero_grad()
 
         steps: dict[str, Candidate] = {name: functools.partial(step, name) for name in networks}
-        yield Measurement(f"{title}, training step", "us", whole_microseconds(steps), agree)
+        yield Measurement(f"{title}, training step", "us", wall_microseconds(steps), agree)
         yield Measurement(
             f"{title}, peak memory", "MiB", {name: peak_mebibytes(work) for name, work in steps.items()}, agree
         )

@@ -80,6 +80,21 @@ SUITES: dict[str, Sequence[Shape | Layer] | Workload] = {
         ("--voxels", "--tune"),
         "no peer is installed for this dtype: spconv has float16 and float32, and spconv-triton also bfloat16",
     ),
+    "sparse-scaling": Workload(
+        "sparse_scaling_suite", "64 channels, 3x3x3", ("float16", "bfloat16", "float32"), ("--voxels",)
+    ),
+    "epilogues": Workload("epilogue_suite", "m x n x k, epilogue", ("bfloat16", "float16")),
+    "dtypes": Workload("dtype_suite", "dtype, m x n x k"),
+    "accuracy": Workload("accuracy_suite", "m x n x k, inputs, precision", ("float32",)),
+    "convolutions": Workload("conv_suite", f"layers, {Layer.heading}", options=("--shapes", "--tune")),
+    "indexed": Workload("indexed_suite", "gathers, groups and blocks"),
+    "transfers": Workload(
+        "transfer_suite", "numpy to numpy", ("float32",), without_peers="CuPy is the peer: pip install cupy-cuda13x"
+    ),
+    "startup": Workload("startup_suite", "in a new process"),
+    "tiles": Workload(
+        "tile_suite", "m x n x k", ("bfloat16",), ("--seed", "--problems", "--extra-tiles", "--misaligned")
+    ),
 }
 
 

@@ -16,11 +16,11 @@ Candidate = Callable[[int], object]
 
 
 def set_count(set_bytes: int) -> int:
-    """Enough sets of inputs to overflow L2, unless they are small."""
+    """How many sets of inputs to cycle through: enough to overflow L2, unless they are small."""
     return max(2, min(_MOST_SETS, 3 * torch.cuda.get_device_properties().L2_cache_size // set_bytes + 1))
 
 
-def _medians_in_turn(names: list[str], sample: Callable[[str], float], rounds: int) -> dict[str, float]:
+def _interleaved_medians(names: list[str], sample: Callable[[str], float], rounds: int) -> dict[str, float]:
     samples: dict[str, list[float]] = {name: [] for name in names}
     for turn in range(rounds):
         for name in names[turn % len(names) :] + names[: turn % len(names)]:  # a cool GPU favours the first
@@ -35,7 +35,8 @@ def _side_stream() -> "torch.cuda.Stream":
 
 def gpu_microseconds(candidates: Mapping[str, Candidate], sets: int) -> dict[str, float]:
     """The median GPU time of a call of each candidate, from CUDA graphs that cycle through the sets of inputs."""
-    graphs, calls = {}, max(sets, _FEWEST_GRAPH_CALLS)
+    graphs: dict[str, torch.cuda.CUDAGraph] = {}
+    calls = max(sets, _FEWEST_GRAPH_CALLS)
 
     def sample(name: str) -> float:
         start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
@@ -55,7 +56,7 @@ def gpu_microseconds(candidates: Mapping[str, Candidate], sets: int) -> dict[str
             for call in range(calls):
                 candidate(call % sets)
             graphs[name].capture_end()
-        return _medians_in_turn(list(candidates), sample, _ROUNDS)
+        return _interleaved_medians(list(candidates), sample, _ROUNDS)
 
 
 def _clock_microseconds(
@@ -74,7 +75,7 @@ def _clock_microseconds(
             torch.cuda.synchronize()
         return (time.perf_counter() - start) * 1e6 / calls
 
-    return _medians_in_turn(list(candidates), sample, rounds)
+    return _interleaved_medians(list(candidates), sample, rounds)
 
 
 def host_microseconds(candidates: Mapping[str, Candidate], sets: int) -> dict[str, float]:
@@ -86,7 +87,7 @@ def host_microseconds(candidates: Mapping[str, Candidate], sets: int) -> dict[st
     return _clock_microseconds(candidates, sets, sets, _HOST_ROUNDS, waits_for_gpu=False)
 
 
-def whole_microseconds(candidates: Mapping[str, Candidate], sets: int = 1, calls: int = 10) -> dict[str, float]:
+def wall_microseconds(candidates: Mapping[str, Candidate], sets: int = 1, calls: int = 10) -> dict[str, float]:
     """The median time of a call of each candidate, over several calls in a row until the GPU has finished."""
     return _clock_microseconds(candidates, sets, calls, _ROUNDS, waits_for_gpu=True)
 

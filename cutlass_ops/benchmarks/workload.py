@@ -17,6 +17,10 @@ class WorkloadInputs:
     tune: bool = False
     voxels: Voxels | None = None
     layers: Sequence[Layer] = ()
+    seed: int = 0
+    problems: int = 300
+    extra_tiles: int = 16
+    misaligned: float = 0.08
 
 
 @dataclass(frozen=True)

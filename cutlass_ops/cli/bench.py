@@ -23,12 +23,10 @@ _PLOT_FORMATS = ("png", "svg", "pdf")
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     shapes.add_arguments(parser, with_workloads=True)
-    parser.add_argument(
-        "--voxels", type=Path, metavar="FILE.npz", help="for the sparse suites (default: a generated surface)"
-    )
     parser.add_argument("--tune", action="store_true", help="tune each shape first, as `tune` does")
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write the results here")
     parser.add_argument("--plot", type=Path, metavar="FILE", help="draw the speed-up per shape (.png, .svg or .pdf)")
+    workloads.add_arguments(parser)
 
 
 def _require(package: str, purpose: str) -> None:
@@ -71,11 +69,15 @@ def _run_workload(options: argparse.Namespace, name: str, workload: Workload, in
     context["suite"] = name
     if inputs.voxels:
         context["voxels"] = len(inputs.voxels.indices)
+    import torch
+
     rows = []
     try:
         # There is no progress bar, since its thread would compete with the calls that the host's clock times.
         for row in workload.measure(inputs):
             rows.append(row)
+    except torch.OutOfMemoryError:
+        raise ValueError(f"the {name} suite does not fit in the GPU's memory") from None
     finally:
         if rows:  # a suite takes minutes, so a failure or Ctrl-C still shows what was measured
             print(f"{title}\n\n{measurements.as_text(rows, workload.heading.format(**context))}")
