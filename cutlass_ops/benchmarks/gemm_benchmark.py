@@ -47,16 +47,16 @@ def operands(shape: Shape, comparison: GemmComparison) -> tuple[list[Any], list[
 
 
 def _is_right(a: Any, b: Any, result: Any, comparison: GemmComparison) -> bool:
-    """A sample of rows against float64, and every element against cuBLAS."""
+    """Checks a sample of rows against float64, and every element against cuBLAS."""
     rows = torch.linspace(0, a.shape[-2] - 1, min(_CHECKED_ROWS, a.shape[-2]), dtype=torch.float64).long().cuda()
     wide = torch.complex128 if comparison.dtype.is_complex else torch.float64
     exact = a.to(wide)[..., rows, :] @ b.to(wide)
     allowed = comparison.allowed_error(exact, a.shape[-1])
     near_exact = ((result[..., rows, :] - exact).abs() <= allowed).all()
-    apart = 4 * torch.as_tensor(allowed).max()
-    if comparison.dtype.size == 2:  # cuBLAS may round partial sums to 16 bits
-        apart = 16 * torch.finfo(result.dtype).eps * a.shape[-1] ** 0.5
-    return bool(near_exact and (result - comparison.peer(a, b)).abs().max() <= apart)
+    allowed_difference = 4 * torch.as_tensor(allowed).max()
+    if result.dtype.itemsize == 2:  # cuBLAS may round partial sums to 16 bits
+        allowed_difference = 16 * torch.finfo(result.dtype).eps * a.shape[-1] ** 0.5
+    return bool(near_exact and (result - comparison.peer(a, b)).abs().max() <= allowed_difference)
 
 
 def beside_cublas(ours: Candidate, peer: Callable[[str, int], object], sets: int) -> tuple[float, float]:
