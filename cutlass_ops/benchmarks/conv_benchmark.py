@@ -19,7 +19,7 @@ from .timing import Candidate, gpu_microseconds, host_microseconds, set_count
 
 _DTYPES = ("float16", "bfloat16", "float32", "float64")
 _MOST_CHECKED_FLOPS = 2e10
-"""Of a forward pass or an input gradient, only so many images are computed in float64."""
+"""Limits how many images of a forward pass or an input gradient are checked in float64."""
 
 
 class ConvComparison:
@@ -37,15 +37,15 @@ class ConvComparison:
             return torch.empty(shape, dtype=getattr(torch, name), device="cuda", memory_format=memory).normal_()
 
         read_bytes = self.item_size * sum(math.prod(shape) for i, shape in enumerate(layer.shapes) if i != unread)
-        only_its_shape = random(layer.shapes[unread])
+        placeholder = random(layer.shapes[unread])
         self.sets = [
-            [only_its_shape if i == unread else random(shape) for i, shape in enumerate(layer.shapes)]
+            [placeholder if i == unread else random(shape) for i, shape in enumerate(layer.shapes)]
             for _ in range(set_count(read_bytes))
         ]
         self._bias = torch.randn(layer.outputs, dtype=getattr(torch, name), device="cuda")
 
     @contextlib.contextmanager
-    def cudnn_at_its_best(self) -> Iterator[None]:
+    def cudnn_benchmark_mode(self) -> Iterator[None]:
         with torch.backends.cudnn.flags(enabled=True, benchmark=True, allow_tf32=self._precision == "tf32"):
             yield
 
@@ -73,7 +73,7 @@ class ConvComparison:
         ]
 
     def is_right(self) -> bool:
-        """Some images, or all of a weight gradient, against float64; and every element against torch's."""
+        """Checks some images, or all of a weight gradient, against float64; and every element against torch's."""
         layer, (x, w, y) = self._layer, self.sets[0]
         result, of_filter = self.ours(x, w, y), layer.which_pass == "grad_weight"
         images = (
@@ -82,8 +82,8 @@ class ConvComparison:
         with torch.backends.cudnn.flags(enabled=False):
             exact = self.peer(x[images].double(), w.double(), y[images].double())
         eps, typical = torch.finfo(result.dtype).eps, exact.square().mean().sqrt()
-        summing = 2**-8 if self._precision == "tf32" else eps / 4 if self.item_size == 2 else 128 * eps
-        near_exact = ((result[images] - exact).abs() <= eps * exact.abs() + summing * typical).all()
+        accumulation = 2**-8 if self._precision == "tf32" else eps / 4 if self.item_size == 2 else 128 * eps
+        near_exact = ((result[images] - exact).abs() <= eps * exact.abs() + accumulation * typical).all()
         # cuDNN may use Winograd's method or round partial sums, so this only shows that no part is amiss.
         return bool(near_exact and (result - self.peer(x, w, y)).abs().max() <= typical / 4)
 
@@ -91,7 +91,7 @@ class ConvComparison:
 def benchmark(layer: Layer, dtype: str, hint: Hint | None) -> ShapeResult:
     with failures_explained(layer, dtype):
         comparison = ConvComparison(layer, dtype, hint)
-        with comparison.cudnn_at_its_best():
+        with comparison.cudnn_benchmark_mode():
             is_right, sets = comparison.is_right(), comparison.sets
             candidates = {"ours": lambda i: comparison.ours(*sets[i]), "peer": lambda i: comparison.peer(*sets[i])}
             ours, peer = gpu_microseconds(candidates, len(sets)).values()
@@ -109,5 +109,5 @@ def warm_call_microseconds(dtype: str) -> dict[str, float]:
         "ours": lambda i: conv2d(x[i], w[i], padding=1),
         "torch": lambda i: functional.conv2d(x[i], w[i], padding=1),
     }
-    with comparison.cudnn_at_its_best():
+    with comparison.cudnn_benchmark_mode():
         return host_microseconds(candidates, len(x))

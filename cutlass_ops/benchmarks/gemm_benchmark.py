@@ -21,6 +21,7 @@ _NAN_BYTE = 0xFF
 
 @contextlib.contextmanager
 def failures_explained(shape: object, dtype: str) -> Iterator[None]:
+    """Turns a lack of memory, or a peer's refusal, into a ValueError that names the shape."""
     try:
         yield
     except torch.OutOfMemoryError:
@@ -32,17 +33,17 @@ def failures_explained(shape: object, dtype: str) -> Iterator[None]:
 
 
 def operands(shape: Shape, comparison: GemmComparison) -> tuple[list[Any], list[Any], Any]:
-    """Sets of factors, and one result."""
+    """Random sets of the operands A and B, and one array for the result."""
     batch = (shape.batch,) if shape.batch > 1 else ()
     sets = set_count(shape.batch * (shape.m + shape.n) * shape.k * comparison.dtype.size)
 
-    def factor(rows: int, columns: int, layout: str) -> Any:
+    def operand(rows: int, columns: int, layout: str) -> Any:
         if layout == "row":
             return comparison.random(*batch, rows, columns)
         return comparison.random(*batch, columns, rows).mT
 
-    a = [factor(shape.m, shape.k, shape.a_layout) for _ in range(sets)]
-    b = [factor(shape.k, shape.n, shape.b_layout) for _ in range(sets)]
+    a = [operand(shape.m, shape.k, shape.a_layout) for _ in range(sets)]
+    b = [operand(shape.k, shape.n, shape.b_layout) for _ in range(sets)]
     return a, b, torch.empty(*batch, shape.m, shape.n, dtype=comparison.result_dtype, device="cuda")
 
 

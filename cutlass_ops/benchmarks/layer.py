@@ -13,7 +13,7 @@ from ..tuning.hints import Hint
 from .shape import dtype_and_precision
 
 PASSES = ("forward", "fused", "grad_input", "grad_weight")
-"""`fused` is the forward pass with a bias and ReLU."""
+"""The choices of `--pass`. `fused` is the forward pass with a bias and ReLU."""
 MEMORY_ORDERS = ("channels_last", "channels_first")
 
 Pair = tuple[int, int]
@@ -22,7 +22,7 @@ _Shape = tuple[int, ...]
 
 @dataclass(frozen=True)
 class Layer:
-    """Pairs give the height first."""
+    """One pass of a 2-D convolution. Pairs give the height first. The fields are keys of the released JSON."""
 
     peer: ClassVar[str] = "cuDNN"
     heading: ClassVar[str] = "batch x height x width, channels, taps / stride"
@@ -43,7 +43,7 @@ class Layer:
     def square(
         cls, batch: int, side: int, inputs: int, outputs: int, taps: int, stride: int = 1, groups: int = 1
     ) -> "Layer":
-        """Padded by half its filter."""
+        """A layer with a square image and filter, padded by half the filter."""
         return cls(
             batch, (side, side), inputs, outputs, (taps, taps), (stride, stride), (taps // 2,) * 2, groups=groups
         )
@@ -56,12 +56,12 @@ class Layer:
 
     @property
     def geometry(self) -> tuple[Pair, Pair, Pair, int]:
-        """The arguments after the arrays, in torch's order."""
+        """The stride, padding, dilation and groups, in the order that `conv2d` takes them."""
         return self.stride, self.padding, self.dilation, self.groups
 
     @property
     def shapes(self) -> tuple[_Shape, _Shape, _Shape]:
-        """Of x, w and the forward result. Raises ValueError if the layer is impossible."""
+        """The shapes of x, w and the forward result. Raises ValueError if the layer is impossible."""
         if self.inputs % self.groups or self.outputs % self.groups:
             raise ValueError(f"{self.inputs} and {self.outputs} channels do not both divide into {self.groups} groups")
         per_group = self.inputs // self.groups
@@ -81,7 +81,7 @@ class Layer:
     def lowered(
         self, dtype: str, hint: Hint | None = None, tile: str | None = None, split_k: int | None = None
     ) -> Lowered:
-        """As the op would lower it, with no array allocated."""
+        """Lowers the layer as its op would, with no array allocated."""
         dtype, precision = dtype_and_precision(dtype)
         order = (0, 2, 3, 1) if self.memory == "channels_last" else None
         x, w, y = (ArraySpec.dense(shape, dtypes.BY_NAME[dtype], order) for shape in self.shapes)

@@ -26,7 +26,7 @@ def _settings(library: str, allow_tf32: bool) -> Iterator[None]:
 
 
 class GemmComparison:
-    """`keywords` make gemm do what `peer` does."""
+    """A product in one dtype by cuBLAS, and the `keywords` that make `gemm` compute the same."""
 
     def __init__(self, name: str) -> None:
         dtype, self.precision = dtype_and_precision(name)
@@ -54,9 +54,11 @@ class GemmComparison:
             return torch._scaled_mm(a.contiguous(), b.mT.contiguous().mT, *scales, out_dtype=torch.bfloat16, out=out)
 
     def allowed_error(self, exact: Any, k: int) -> Any:
-        """For factors from `random`."""
+        """The error that each element may have against float64, for operands from `random`."""
         if self.dtype.is_integer:
             return 0
         eps = torch.finfo(self.result_dtype).eps
-        summing = 2**-8 if self.precision == "tf32" else eps / 4 if self.dtype.size <= 2 else 4 * eps * (8 + k**0.5)
-        return eps * exact.abs() + (summing + 2**-9 * self.dtype.is_float8) * k**0.5
+        accumulation = (
+            2**-8 if self.precision == "tf32" else eps / 4 if self.dtype.size <= 2 else 4 * eps * (8 + k**0.5)
+        )
+        return eps * exact.abs() + (accumulation + 2**-9 * self.dtype.is_float8) * k**0.5

@@ -10,7 +10,7 @@ from ..problems.arrays import ArraySpec
 from ..tuning.hints import Hint
 
 DTYPES = (*(dtype.name for dtype in dtypes.FACTORS), "tf32", "fma")
-"""The last two are float32, at that precision."""
+"""The choices of `--dtype`. tf32 and fma are float32 at that precision."""
 
 
 def dtype_and_precision(name: str) -> tuple[str, str]:
@@ -19,7 +19,7 @@ def dtype_and_precision(name: str) -> tuple[str, str]:
 
 @dataclass(frozen=True)
 class Shape:
-    """`batch` products of m x k and k x n, each factor "row"-major or "column"-major, with no padding."""
+    """`batch` products of m x k and k x n, each operand "row"-major or "column"-major, with no padding."""
 
     peer: ClassVar[str] = "cuBLAS"
     heading: ClassVar[str] = "m x n x k"
@@ -40,21 +40,21 @@ class Shape:
         return 2 * self.batch * self.m * self.n * self.k
 
     def is_aligned(self, item_size: int) -> bool:
-        """Whether the lines of both factors and of the result all start on 16 bytes."""
+        """Whether the leading dimensions of both operands and of the result are multiples of 16 bytes."""
         pitches = self.k if self.a_layout == "row" else self.m, self.n if self.b_layout == "row" else self.k, self.n
         return all(pitch * item_size % 16 == 0 for pitch in pitches)
 
     def lowered(
         self, dtype: str, hint: Hint | None = None, tile: str | None = None, split_k: int | None = None
     ) -> Lowered:
-        """As `gemm` would lower it, with no array allocated. `dtype` is one of DTYPES."""
+        """Lowers the product as `gemm` would, with no array allocated. `dtype` is one of DTYPES."""
         dtype, precision = dtype_and_precision(dtype)
 
-        def factor(rows: int, columns: int, layout: str) -> ArraySpec:
+        def operand(rows: int, columns: int, layout: str) -> ArraySpec:
             spec = ArraySpec.dense((self.batch, rows, columns), dtypes.BY_NAME[dtype])
             if layout == "row":
                 return spec
             return spec._replace(strides=(spec.strides[0], spec.item_size, rows * spec.item_size))
 
-        specs = factor(self.m, self.k, self.a_layout), factor(self.k, self.n, self.b_layout), *[None] * 5
+        specs = operand(self.m, self.k, self.a_layout), operand(self.k, self.n, self.b_layout), *[None] * 5
         return gemm.lower(specs, precision=precision, hint=hint, tile=tile, split_k=split_k)

@@ -15,7 +15,7 @@ _BLAS_FLAGS = ("a_t", "b_t")
 _LAYOUTS = ("a_layout", "b_layout")
 _LAYER_SIZES = ("n", "c", "h", "w", "k", "filter_h", "filter_w")
 _LAYER_STEPS = {"stride": 1, "pad": 0, "dilation": 1}
-"""With their defaults. Each is a column, or two that end in _h and _w."""
+"""A convolution's optional steps, with their defaults. Each is a column, or two that end in _h and _w."""
 _STEP_COLUMNS = tuple(name + axis for name in _LAYER_STEPS for axis in ("", "_h", "_w"))
 _PRODUCT_COLUMNS = (*_SIZES, "batch", *_LAYOUTS, *_BLAS_FLAGS)
 _LAYER_COLUMNS = (*_LAYER_SIZES, *_STEP_COLUMNS, "groups")
@@ -96,7 +96,7 @@ def _shape(names: list[str], row: list[str]) -> Shape | Layer:
     m, n, k = (_size(name, cells[name]) for name in _SIZES)
     batch = _size("batch", cells.get("batch", "1"))
     if cells.keys() & _BLAS_FLAGS:
-        # BLAS is column-major: its product is our transposed one, with the factors exchanged.
+        # BLAS is column-major: its product is our transposed one, with the operands exchanged.
         a_t, b_t = (_layout(name, cells, _FLAG_WORDS, "0 or 1") for name in _BLAS_FLAGS)
         return Shape(n, m, k, b_t, a_t, batch)
     a_layout, b_layout = (_layout(name, cells, _LAYOUT_WORDS, "row or column") for name in _LAYOUTS)

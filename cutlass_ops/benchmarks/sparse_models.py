@@ -1,4 +1,4 @@
-"""Two networks, written once for any package with spconv's interface."""
+"""Two sparse networks, written once for any package with spconv's interface."""
 
 from typing import Any
 
@@ -15,7 +15,7 @@ def _submanifold(spconv: Any, inputs: int, outputs: int, key: str, taps: int = 3
 
 
 def detection_backbone(spconv: Any, inputs: int) -> Any:
-    """After SECOND: three halvings, and then one of the height alone."""
+    """A LiDAR detection backbone after SECOND: three layers of stride 2, then one that halves only the height."""
     blocks = [_submanifold(spconv, width, 16, "level 0") for width in (inputs, 16)]
     for level, (before, width) in enumerate(((16, 32), (32, 64), (64, 64)), 1):
         blocks.append(_block(spconv, spconv.SparseConv3d(before, width, 3, 2, 1, bias=False, fp32_accum=True)))

@@ -21,7 +21,7 @@ PEERS = {"spconv": "spconv.pytorch", "spconv-triton": "spconv_triton.pytorch"}
 CHANNELS = (16, 32, 64, 128, 256)
 _NETWORKS = {"detection backbone": (sparse_models.detection_backbone, 4), "U-Net": (sparse_models.u_net, 6)}
 _CHECKED_ROWS = 256
-_ALLOWED_APART = 1e-3
+_ALLOWED_DIFFERENCE = 1e-3
 """How far two packages' float32 networks may differ, as a share of each tensor's norm."""
 
 
@@ -56,8 +56,8 @@ class SparseBenchmark:
         given = features, self._indices, self._voxels.spatial_shape, self._batch_size
         return self._packages[name].SparseConvTensor(*given, indice_dict=maps)
 
-    def _alike(self, build: Callable[[Any], Any], dtype: Any) -> dict[str, Any]:
-        """A module of each package, with the same weights."""
+    def _in_each_package(self, build: Callable[[Any], Any], dtype: Any) -> dict[str, Any]:
+        """Builds the same module in each package, with the same weights."""
         modules = {name: build(package).to("cuda", dtype) for name, package in self._packages.items()}
         for module in modules.values():
             module.load_state_dict(modules[OURS].state_dict())
@@ -72,8 +72,12 @@ class SparseBenchmark:
             torch.randn(len(self._indices), channels, dtype=self._dtype, device="cuda"),
             {"bias": False, "fp32_accum": True},
         )
-        same = self._alike(lambda own: own.SubMConv3d(channels, channels, 3, indice_key="key", **keywords), self._dtype)
-        halving = self._alike(lambda own: own.SparseConv3d(channels, channels, 3, 2, 1, **keywords), self._dtype)
+        same = self._in_each_package(
+            lambda own: own.SubMConv3d(channels, channels, 3, indice_key="key", **keywords), self._dtype
+        )
+        halving = self._in_each_package(
+            lambda own: own.SparseConv3d(channels, channels, 3, 2, 1, **keywords), self._dtype
+        )
         maps = {name: layer(self._tensor(name, features)).indice_dict for name, layer in same.items()}
 
         def runs(layers: dict[str, Any], given: Any = features, kept: Any = None) -> dict[str, Candidate]:
@@ -119,13 +123,13 @@ class SparseBenchmark:
 
     def network_rows(self, title: str) -> Iterator[Measurement]:
         build, inputs = _NETWORKS[title]
-        networks = self._alike(lambda package: build(package, inputs), torch.float32)
+        networks = self._in_each_package(lambda package: build(package, inputs), torch.float32)
         if "spconv" in networks:
             networks.pop("spconv-triton", None)  # it would tune for minutes, and is the slower on networks
         features = torch.randn(len(self._indices), inputs, device="cuda")
         found = [self._outputs_and_gradients(name, network, features) for name, network in networks.items()]
         agree = all(
-            ours.shape == other.shape and (ours - other).norm() <= _ALLOWED_APART * other.norm()
+            ours.shape == other.shape and (ours - other).norm() <= _ALLOWED_DIFFERENCE * other.norm()
             for peer in found[1:]
             for ours, other in zip(found[0], peer, strict=True)
         ) and all(ours.isfinite().all() for ours in found[0])

@@ -1,4 +1,4 @@
-"""The voxels that the sparse suite runs on: a generated surface, or those of a file."""
+"""The voxels that the sparse suites run on: a generated surface, or those of a file."""
 
 import textwrap
 from pathlib import Path
@@ -10,8 +10,10 @@ _SIDE, _HEIGHT, _SHARE_SEEN = 512, 64, 0.45
 
 
 class Voxels(NamedTuple):
+    """The occupied sites of a batch of 3-D grids."""
+
     indices: np.ndarray
-    """int32 [N, 4], with the batch first."""
+    """The coordinates, as int32 [N, 4] with the batch first."""
     spatial_shape: list[int]
 
     @property
@@ -20,7 +22,7 @@ class Voxels(NamedTuple):
 
 
 def generated_surface() -> Voxels:
-    """Hills, of which a scanner has seen nearly half."""
+    """The default voxels: a hilly surface, of which a scanner has seen nearly half."""
     y, x = np.nonzero(np.random.default_rng(0).random((_SIDE, _SIDE)) < _SHARE_SEEN)
     z = _HEIGHT * (0.5 + 0.25 * np.sin(x / 23) * np.cos(y / 31) + 0.2 * np.sin((x + y) / 57))
     return Voxels(np.stack([0 * x, z, y, x], axis=1).astype(np.int32), [_HEIGHT, _SIDE, _SIDE])

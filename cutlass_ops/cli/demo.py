@@ -18,7 +18,7 @@ _CHECKED_ROWS, _TIMED_CALLS = 64, 5
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    """It takes none."""
+    """`demo` takes no arguments."""
 
 
 def _show(label: str, text: object) -> None:

@@ -18,7 +18,7 @@ from ..tuning import store
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    """It takes none."""
+    """`doctor` takes no arguments."""
 
 
 def _driver() -> str:
