@@ -6,7 +6,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Protocol
 
+from ..problems.arrays import SCRATCH_SLOT
 from ..problems.gpu import Gpu
+from ..runtime.arguments import Address
 from ..runtime.jit.compiler import KernelSource
 from ..runtime.launch import Launch
 from ..tuning.choice import Choice, ChoiceSpace
@@ -40,6 +42,10 @@ class Program:
         self._in_use += size + -size % _SCRATCH_ALIGNMENT
         self.scratch_bytes = max(self.scratch_bytes, self._in_use)
         return offset
+
+    def reserve_address(self, size: int) -> Address:
+        """Returns a kernel's pointer to `size` fresh bytes of scratch memory."""
+        return Address(SCRATCH_SLOT, self.reserve(size), range(size))
 
     @contextlib.contextmanager
     def scratch_scope(self) -> Iterator[None]:

@@ -66,8 +66,8 @@ class Bf16x3Family:
     def workspace_splits(self, choice: Choice) -> int:
         return self._products.workspace_splits(choice)
 
-    def readable_factors(self, program: Program) -> tuple[Operand, Operand]:
-        return bf16x3.split(program, self._problem.a, self._problem.b.transposed)[:2]
+    def add_most_copies(self, program: Program) -> None:
+        bf16x3.split(program, self._problem.a, self._problem.b.transposed)
 
     def add(self, program: Program, choice: Choice, target: Target) -> None:
         products, gate = self._on_planes(program)

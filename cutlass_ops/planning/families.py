@@ -88,7 +88,7 @@ class Families:
         return times
 
     def add_most_copies(self, program: Program) -> None:
-        self._unasked[0].readable_factors(program)
+        self._unasked[0].add_most_copies(program)
 
     def add(self, program: Program, choice: Choice) -> None:
         """For a choice that was made for a like product. If this one is laid out differently, the model chooses."""

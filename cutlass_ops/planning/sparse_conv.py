@@ -13,7 +13,7 @@ from ..kernels.sparse.pairs import LONGEST_STEP, listed_pairs
 from ..kernels.transform import bf16x3, reduce
 from ..kernels.transform.convert import converted
 from ..kernels.transform.reduce import LARGEST_WORKSPACE, Workspace
-from ..kernels.transform.repack import readable_input, with_aligned_elements
+from ..kernels.transform.repack import readable_input, with_aligned_elements, with_line_padding
 from ..problems.arrays import FULL_ALIGNMENT, Operand
 from ..problems.convolution import Role, as_rows_of_taps
 from ..problems.dtypes import DType, float32
@@ -45,8 +45,7 @@ def _features(program: Program, job: SparseConvolution, given: Operand, which: s
         reason = "its rows are not contiguous, or do not start and end on 16 bytes"
     else:
         return rows
-    copy = converted(program, rows, dtype, reason)
-    return replace(copy, shape=(*copy.shape[:-1], round_up(copy.positions, FULL_ALIGNMENT // dtype.size)))
+    return with_line_padding(converted(program, rows, dtype, reason))
 
 
 def _depth(channels: int, dtype: DType, precision: str) -> int:

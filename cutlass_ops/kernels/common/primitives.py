@@ -8,6 +8,9 @@ from ...problems.arrays import FULL_ALIGNMENT, Operand
 from ...runtime.arguments import Address, Argument, Struct, joined, pack
 from ..program import Program
 
+SMALLEST_CP_ASYNC = 4
+"""The fewest bytes that one cp.async moves."""
+
 
 def ceil_div(value: int, divisor: int) -> int:
     return -(-value // divisor)

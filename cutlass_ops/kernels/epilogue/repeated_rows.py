@@ -17,7 +17,7 @@ from ..common.primitives import Strided, ceil_div, round_up, strided
 from ..gather.indices import Indices, pack_picks
 from ..program import Program, kernel_source
 from ..transform.repack import with_aligned_elements
-from .repeats import Claims, reserve, reserve_claims
+from .repeats import Claims, reserve_claims
 
 _THREADS, _BLOCKS_PER_SM = 256, 4
 _WIDEST = 8
@@ -58,13 +58,13 @@ def totalling_repeats(program: Program, part: Problem) -> Iterator[Problem]:
         return
     out, gpu = with_aligned_elements(program, part.out), program.gpu
     slots, slot_stride = min(out.lines // 2, part.out.picks.limit), round_up(out.positions, _WIDEST) * float32.size
-    claims, totals = reserve_claims(program, part.out.picks.limit), reserve(program, slots * slot_stride)
+    claims, totals = reserve_claims(program, part.out.picks.limit), program.reserve_address(slots * slot_stride)
     params = pack(
         RowParams,
         claims=claims,
         picks=pack_picks(out),
         out=strided(out),
-        rows=reserve(program, 4 * slots),
+        rows=program.reserve_address(4 * slots),
         totals=totals,
         slot_stride=slot_stride,
         positions=out.positions,

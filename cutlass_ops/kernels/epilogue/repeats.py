@@ -2,8 +2,7 @@
 
 from ctypes import c_void_p
 
-from ...problems.arrays import SCRATCH_SLOT
-from ...runtime.arguments import Address, Argument, Struct, pack
+from ...runtime.arguments import Argument, Struct, pack
 from ..program import Program
 
 
@@ -12,9 +11,5 @@ class Claims(Struct):
     _fields_ = (("table", c_void_p), ("slot_count", c_void_p))
 
 
-def reserve(program: Program, size: int) -> Address:
-    return Address(SCRATCH_SLOT, program.reserve(size), range(size))
-
-
 def reserve_claims(program: Program, targets: int) -> Argument:
-    return pack(Claims, table=reserve(program, 4 * targets), slot_count=reserve(program, 4))
+    return pack(Claims, table=program.reserve_address(4 * targets), slot_count=program.reserve_address(4))

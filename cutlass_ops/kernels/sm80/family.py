@@ -15,18 +15,21 @@ from ...tuning.choice import Choice
 from ..arithmetic import Arithmetic
 from ..common.primitives import ceil_div
 from ..epilogue.epilogue import EpilogueType
-from ..family import Target
+from ..family import Target, readable_operands
 from ..gather.im2col import Taps
 from ..product_launches import Side, Tiling, add_product
 from ..program import Program
 from ..scheduler.groups import ListedProblem, is_grouped
 from ..scheduler.schedule import Cluster
-from ..transform.convert import readable_copy
 from ..transform.reduce import LARGEST_WORKSPACE
 from . import cost
 from .loader import Loader
 from .source import kernel, suffix_of
 from .tile import CATALOGUE, Resources, Tile, resources
+
+
+def _obstacle(operand: Operand) -> str | None:
+    return "no loader reads a filter tap by tap" if isinstance(operand, Taps) else Loader.of(operand).obstacle
 
 
 class PortableFamily:
@@ -90,18 +93,13 @@ class PortableFamily:
     def workspace_splits(self, choice: Choice) -> int:
         return choice.split_k
 
-    def readable_factors(self, program: Program) -> tuple[Operand, Operand]:
-        def readable(factor: Operand) -> Operand:
-            if isinstance(factor, Taps):
-                return factor.copied(program)
-            loader = Loader.of(factor)
-            return loader.with_padding(readable_copy(program, factor, loader.obstacle)) if loader.obstacle else factor
-
-        return readable(self._problem.a), readable(self._problem.b.transposed)
+    def add_most_copies(self, program: Program) -> None:
+        readable_operands(program, self._problem, _obstacle)
 
     def add(self, program: Program, choice: Choice, target: Target) -> None:
         tile, arithmetic, gpu = Tile.parse(choice.tile), self._arithmetic, self._gpu
-        rows, columns = self.readable_factors(program)[:: -1 if self._swapped else 1]
+        operands = readable_operands(program, self._problem, _obstacle, pads_lines=True)
+        rows, columns = operands[:: -1 if self._swapped else 1]
         a, b, epilogue = Loader.of(rows), Loader.of(columns), EpilogueType.of(target.epilogue, arithmetic.sum)
         # A kernel that stands by has few blocks, which each take many tiles, so that it is quick to leave.
         stands_by, needs = target.stands_by(arithmetic), self._resources(tile)

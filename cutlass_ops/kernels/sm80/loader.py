@@ -1,18 +1,16 @@
 """How a factor reaches shared memory. See loader.cuh."""
 
 from ctypes import c_int
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from ...problems.arrays import FULL_ALIGNMENT, Operand
 from ...problems.dtypes import DType
 from ...runtime.arguments import Argument, Struct, pack
-from ..common.primitives import Strided, round_up, strided
+from ..common.primitives import SMALLEST_CP_ASYNC, Strided, strided
 from ..gather.im2col import Im2col
 from ..gather.indices import NOT_GATHERABLE, pack_picked_lines
 from ..gather.mapped_rows import MappedRows
 from ..transform.convert import NOT_K_MAJOR
-
-_SMALLEST_WORD = 4  # of cp.async
 
 
 class LoaderParams(Struct):
@@ -44,10 +42,10 @@ class Loader:
             return cls(dtype, True, FULL_ALIGNMENT, NOT_K_MAJOR)
         word_bytes = factor.in_memory_order.vector_bytes
         if factor.picks:
-            if word_bytes < _SMALLEST_WORD:
+            if word_bytes < SMALLEST_CP_ASYNC:
                 return cls(dtype, True, FULL_ALIGNMENT, NOT_GATHERABLE)
             return cls(dtype, k_major, word_bytes, is_picked=True)
-        if word_bytes < _SMALLEST_WORD:
+        if word_bytes < SMALLEST_CP_ASYNC:
             return cls(
                 dtype, k_major, FULL_ALIGNMENT, "its lines are not contiguous, or do not start and end on 4 bytes"
             )
@@ -77,14 +75,6 @@ class Loader:
         if self.is_picked:
             return f"GatherLoader<{operand}, PickedLines<{gather}>>"
         return f"Loader<{operand}, Shape::kThreads, {self.word_bytes}>"
-
-    def with_padding(self, copy: Operand) -> Operand:
-        """A copy's lines go on with zeros to a whole word."""
-        matrix = copy if self.k_major else copy.transposed
-        padded = replace(
-            matrix, shape=(*matrix.shape[:-1], round_up(matrix.positions, self.word_bytes // self.dtype.size))
-        )
-        return padded if self.k_major else padded.transposed
 
     def pack(self, factor: Operand) -> Argument:
         if isinstance(factor, Im2col | MappedRows):

@@ -14,12 +14,10 @@ from ...problems.jobs import Problem, Sizes
 from ...tuning.choice import Choice
 from ..arithmetic import Arithmetic
 from ..common.primitives import ceil_div
-from ..family import Target
-from ..gather.im2col import Taps
+from ..family import Target, readable_operands
 from ..product_launches import Side, Tiling, add_product
 from ..program import Program
 from ..scheduler.schedule import Cluster
-from ..transform.convert import readable_copy
 from ..transform.reduce import LARGEST_WORKSPACE
 from . import cost
 from .catalogue import catalogue
@@ -40,6 +38,11 @@ def _legal(pinned: Tile | None, layout: Layout, uses_workspace: bool) -> tuple[l
             with contextlib.suppress(ValueError):
                 legal[tile] = facts_of(tile, layout, uses_workspace)
     return list(legal), stacked(list(legal.values())) if legal else {}
+
+
+def _obstacle(operand: Operand, in_place: bool = False) -> str | None:
+    access = Access.of(operand)
+    return access.obstacle if access.is_copied(in_place) else None
 
 
 class HopperFamily:
@@ -120,18 +123,8 @@ class HopperFamily:
     def workspace_splits(self, choice: Choice) -> int:
         return choice.split_k // Tile.parse(choice.tile).cluster_k
 
-    def readable_factors(self, program: Program, in_place: bool = False) -> tuple[Operand, Operand]:
-        def readable(factor: Operand) -> Operand:
-            access = Access.of(factor)
-            if not access.is_copied(in_place):
-                return factor
-            return (
-                factor.copied(program)
-                if isinstance(factor, Taps)
-                else readable_copy(program, factor, str(access.obstacle))
-            )
-
-        return readable(self._problem.a), readable(self._problem.b.transposed)
+    def add_most_copies(self, program: Program) -> None:
+        readable_operands(program, self._problem, _obstacle)
 
     def add(self, program: Program, choice: Choice, target: Target) -> None:
         def loader(factor: Operand, extent: int, is_b: bool, sharers: int) -> Loader:
@@ -140,7 +133,8 @@ class HopperFamily:
             return Loader(factor.dtype, extent, access, is_b, sharers, layout.arithmetic.of_planes, layout.listed)
 
         tile, layout, gpu = Tile.parse(choice.tile), self._layout, self._gpu
-        rows, columns = self.readable_factors(program, tile.in_place)[:: -1 if tile.swapped else 1]
+        operands = readable_operands(program, self._problem, functools.partial(_obstacle, in_place=tile.in_place))
+        rows, columns = operands[:: -1 if tile.swapped else 1]
         a, b = loader(rows, tile.m, False, tile.cluster_n), loader(columns, tile.n, True, tile.cluster_m)
         collective = CollectiveEpilogue.of(
             target.epilogue, layout.arithmetic.sum, tile.swapped != layout.out_column_major

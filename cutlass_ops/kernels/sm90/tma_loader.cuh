@@ -1,6 +1,7 @@
 // Loads tiles of an aligned matrix with the tensor memory accelerator. See kernel.cuh for what a loader is.
 #pragma once
 
+#include "common/numbers.cuh"
 #include "sm90/tile.cuh"
 
 namespace cutlass_ops::sm90 {
@@ -61,7 +62,7 @@ class TmaLoader : public BoxLoader<Operand, Params, Sharers, kBoxRows> {
 
   CUTLASS_OPS_INLINE void seek(Work const& work, int first) {
     this->first_ = first;
-    if constexpr (cute::is_same_v<Params, TmaLoaderParams>) {
+    if constexpr (kSame<Params, TmaLoaderParams>) {
       outer_batch_ = work.outer_batch & this->params_->outer_batch_mask;
       inner_batch_ = work.inner_batch & this->params_->inner_batch_mask;
     }

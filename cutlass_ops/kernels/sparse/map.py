@@ -132,7 +132,7 @@ def _add_sort(program: Program, items: Address, capacity: int, bits: int) -> Add
     """Returns where the sorted items lie."""
     per_warp = max(_FEWEST_ITEMS_PER_WARP, round_up(ceil_div(capacity, _MOST_SORTING_BLOCKS * _WARPS), 32))
     threads = ceil_div(capacity, per_warp * _WARPS) * _DIGITS
-    other, counts = (tables.scratch(program, size) for size in (_ITEM_BYTES * capacity, 4 * threads))
+    other, counts = (program.reserve_address(size) for size in (_ITEM_BYTES * capacity, 4 * threads))
     for shift in range(0, bits, _DIGIT_BITS):
         pointers = {"from": items, "to": other, "counts": counts}
         params = pack(SortParams, **pointers, count=Scalar(0, wide=True), items_per_warp=per_warp, shift=shift)
@@ -161,7 +161,7 @@ def linking(gpu: Gpu, targets: Sites, sources: Sites, rule: Rule, layout: LinkLa
         )
 
     program, bits = Program(gpu), ceil_div(layout.taps, layout.taps_per_bit)
-    items = tables.scratch(program, _ITEM_BYTES * layout.targets)
+    items = program.reserve_address(_ITEM_BYTES * layout.targets)
     if layout.targets:
         add_launch(program, "rank_masks", LinkParams, params(items), layout.targets)
         items = _add_sort(program, items, layout.targets, bits)

@@ -4,7 +4,6 @@ import functools
 from ctypes import c_double, c_int, c_int64, c_void_p, sizeof
 from typing import NamedTuple
 
-from ...problems.arrays import SCRATCH_SLOT
 from ...problems.gpu import Gpu
 from ...runtime.arguments import Address, Argument, Scalar, Struct, pack
 from ...runtime.launch import Kernel, Launch
@@ -96,17 +95,13 @@ def add_launch(
     program.launches.append(Launch(_kernel(name, params, threads, program.gpu), ceil_div(count, threads), (packed,)))
 
 
-def scratch(program: Program, size: int) -> Address:
-    return Address(SCRATCH_SLOT, program.reserve(size), range(size))
-
-
 def add_clearing(program: Program, table: TableSpec, *slots: int) -> None:
     add_launch(program, "clear", Table, table.pack(*slots), table.slots + 1)
 
 
 def reserve_scan(program: Program, count: int) -> Argument:
     blocks = ceil_div(count, THREADS)
-    return pack(GridScan, of_blocks=scratch(program, 4 * blocks), blocks=blocks)
+    return pack(GridScan, of_blocks=program.reserve_address(4 * blocks), blocks=blocks)
 
 
 def add_sum_of_blocks(program: Program, scan: Argument) -> None:

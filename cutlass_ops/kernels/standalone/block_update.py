@@ -14,7 +14,7 @@ from ...problems.gpu import Gpu
 from ...runtime.arguments import Address, Argument, Scalar, Struct, joined, pack
 from ...runtime.launch import Kernel, Launch
 from ..common.primitives import Divisor, address_of, ceil_div, divisor
-from ..epilogue.repeats import Claims, reserve, reserve_claims
+from ..epilogue.repeats import Claims, reserve_claims
 from ..gather.indices import Indices, pack_indices
 from ..program import Program, kernel_source
 from ..transform.repack import readable_input
@@ -144,7 +144,7 @@ def _reserve_cells(program: Program, job: BlockUpdate) -> dict[str, Any]:
     cells = sum(map(_cell_count, job.weights))
     reached = (stack.shape[0] * math.prod(side // _CELL_SIDE + 3 for side in stack.shape[1:]) for stack in job.blocks)
     slots = min(cells, sum(reached) // 2)
-    return {"claims": reserve_claims(program, cells), "slots": reserve(program, slots * sizeof(Slot))}
+    return {"claims": reserve_claims(program, cells), "slots": program.reserve_address(slots * sizeof(Slot))}
 
 
 def add_update(program: Program, job: BlockUpdate) -> None:

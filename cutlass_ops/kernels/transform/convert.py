@@ -24,9 +24,9 @@ from ..common.primitives import (
     vector_count,
     vector_grid,
 )
-from ..gather.indices import NOT_GATHERABLE, Indices, pack_picks
+from ..gather.indices import Indices, pack_picks
 from ..program import Program, kernel_source
-from .repack import repack, reserve_copy, without_broadcast_batches
+from .repack import reserve_copy, without_broadcast_batches
 
 NOT_K_MAJOR = "tensor cores read this type only along k"
 
@@ -142,13 +142,6 @@ def converted(program: Program, factor: Operand, dtype: DType, reason: str) -> O
     add_conversion(program, source, target, cast_sink(dtype), factor.positions)
     program.copies.append(f"{factor.name}: {reason}")
     return with_batches_of(factor, target)
-
-
-def readable_copy(program: Program, factor: Operand, obstacle: str) -> Operand:
-    """What any loader can read, of a factor that has this obstacle."""
-    if obstacle in (NOT_K_MAJOR, NOT_GATHERABLE):
-        return converted(program, factor, factor.dtype, obstacle)
-    return repack(program, factor, obstacle)
 
 
 def embedded(program: Program, factor: Operand, dtype: DType, conjugate: bool = False) -> Operand:

@@ -56,6 +56,13 @@ def reserve_copy(program: Program, name: str, dtype: DType, shape: tuple[int, ..
     return Operand(name, SCRATCH_SLOT, dtype, shape, strides, offset=program.reserve(math.prod(shape[:-1]) * pitch))
 
 
+def with_line_padding(copy: Operand) -> Operand:
+    """A scratch copy, with its lines extended over the zeros that pad them to 16 bytes."""
+    lines = copy.in_memory_order
+    padded = replace(lines, shape=(*lines.shape[:-1], round_up(lines.positions, FULL_ALIGNMENT // copy.dtype.size)))
+    return padded.transposed if copy.is_column_major else padded
+
+
 def repack(program: Program, operand: Operand, reason: str) -> Operand:
     """An aligned copy in scratch memory. It keeps its memory order, and batch axes stay broadcast."""
     if operand.is_column_major:

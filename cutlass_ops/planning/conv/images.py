@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 from ...kernels.architectures import HOPPER
 from ...kernels.arithmetic import STAGE_BYTES
-from ...kernels.common.primitives import round_up
+from ...kernels.common.primitives import SMALLEST_CP_ASYNC, round_up
 from ...kernels.gather.im2col import Im2col
 from ...kernels.program import Program
 from ...kernels.transform import bf16x3
@@ -15,7 +15,7 @@ from ...problems.dtypes import DType, float32, float64
 from ...problems.gpu import Gpu
 from ..rewriting import interleaved
 
-_SMALLEST_WORD, _MOST_NARROW_WORDS = 4, 3
+_MOST_NARROW_WORDS = 3
 """A pixel of more narrow words than this is gathered faster from a padded copy."""
 
 
@@ -26,13 +26,13 @@ def _reason_to_copy(image: Operand, dtype: DType) -> str | None:
         return "its channels are not contiguous"
     word_bytes = image.vector_bytes
     words = image.positions * dtype.size // word_bytes
-    if word_bytes < _SMALLEST_WORD or (word_bytes < FULL_ALIGNMENT and words > _MOST_NARROW_WORDS):
+    if word_bytes < SMALLEST_CP_ASYNC or (word_bytes < FULL_ALIGNMENT and words > _MOST_NARROW_WORDS):
         return "its pixels do not start and end on 16 bytes"
     return None
 
 
 def _in_whole_words(channels: int, dtype: DType) -> int:
-    word_bytes = min(FULL_ALIGNMENT, max(_SMALLEST_WORD, 1 << (channels * dtype.size - 1).bit_length()))
+    word_bytes = min(FULL_ALIGNMENT, max(SMALLEST_CP_ASYNC, 1 << (channels * dtype.size - 1).bit_length()))
     return round_up(channels, word_bytes // dtype.size)
 
 

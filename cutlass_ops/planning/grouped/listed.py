@@ -7,11 +7,11 @@ from dataclasses import replace
 
 from ... import settings
 from ...kernels.architectures import HOPPER
-from ...kernels.common.primitives import round_up
+from ...kernels.common.primitives import SMALLEST_CP_ASYNC
 from ...kernels.program import Program
 from ...kernels.scheduler.groups import ListedProblem
 from ...kernels.transform.convert import converted
-from ...kernels.transform.repack import readable_input, repack
+from ...kernels.transform.repack import readable_input, repack, with_line_padding
 from ...problems.arrays import FULL_ALIGNMENT, Operand
 from ...problems.gpu import Gpu
 from ...problems.groups import ProblemList
@@ -21,8 +21,6 @@ from .. import rewriting
 from ..families import Families, ProductPlanner
 from ..planner import GemmPlanner, add_epilogue_alone
 from .member_layouts import OperandLayout, kind_of, stand_in
-
-_SMALLEST_WORD = 4  # of cp.async
 
 
 def oriented(member: Problem) -> Problem:
@@ -42,13 +40,11 @@ def _readable(program: Program, factor: Operand, precision: str) -> Operand:
     can_realign = program.gpu.capability == HOPPER and not settings.forces_portable_family() and layout.is_contiguous
     if only_by_tma and (factor.is_column_major or layout.word_bytes < FULL_ALIGNMENT):
         copy = converted(program, factor, factor.dtype, "tensor cores read this type only in aligned lines along k")
-    elif layout.word_bytes < _SMALLEST_WORD and not can_realign:
+    elif layout.word_bytes < SMALLEST_CP_ASYNC and not can_realign:
         copy = repack(program, factor, "its lines are not contiguous, or do not start and end on 4 bytes")
     else:
         return factor
-    lines = copy.in_memory_order  # they go on with zeros to 16 bytes
-    padded = replace(lines, shape=(*lines.shape[:-1], round_up(lines.positions, FULL_ALIGNMENT // size)))
-    return padded.transposed if copy.is_column_major else padded
+    return with_line_padding(copy)
 
 
 def _shared_launches(program: Program, members: Iterable[Problem]) -> list[ListedProblem]:
