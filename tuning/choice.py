@@ -31,3 +31,9 @@ class ChoiceSpace(Protocol):
 
     def estimate(self, choices: Sequence[Choice], sizes: Sizes) -> np.ndarray:
         """Predicted microseconds of checked choices, on a problem of this kind with the given sizes."""
+
+
+def neighbouring_splits(space: ChoiceSpace, choice: Choice) -> list[Choice]:
+    """The same tile with half and with twice the split of K, where the problem allows another split."""
+    others = (space.checked(choice._replace(split_k=max(1, int(choice.split_k * by)))) for by in (0.5, 2))
+    return [other for other in others if other != choice]

@@ -3,7 +3,7 @@
 import functools
 import heapq
 import operator
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
@@ -42,7 +42,7 @@ class Families:
     """For a real product with two batch axes, factors of a type that has kernels, and a fusable epilogue."""
 
     def __init__(self, problem: Problem, gpu: Gpu) -> None:
-        self._problem, self._gpu, self.sizes = problem, gpu, problem.sizes
+        self.problem, self._gpu, self.sizes = problem, gpu, problem.sizes
         types, is_float32 = _family_types(problem, gpu), problem.a.dtype is float32
         self._pinnable: list[KernelFamily]
         if not is_float32 or problem.precision == "tf32":
@@ -96,8 +96,8 @@ class Families:
             choice = self.checked(choice)
         except ValueError:
             choice = self.favourite
-        family, epilogue = self._owner(choice.tile), in_memory_order(self._problem.epilogue)
-        splits, sum_type = family.workspace_splits(choice), self._problem.sum_type
+        family, epilogue = self._owner(choice.tile), in_memory_order(self.problem.epilogue)
+        splits, sum_type = family.workspace_splits(choice), self.problem.sum_type
         if splits == 1:
             family.add(program, choice, Target(epilogue))
             return
@@ -111,6 +111,14 @@ class ProductPlanner:
 
     def __init__(self, families: ChoiceSpace, prefix: str = "") -> None:
         self._families, self.kind, self.sizes = families, prefix + families.kind, families.sizes
+
+    def _add_products(self, program: Program, products: Iterable[Problem], choice: Choice) -> None:
+        """Adds the launches of each product. As a rule the first is the one whose families were ranked."""
+        for product in products:
+            families = self._families
+            if not (isinstance(families, Families) and families.problem == product):
+                families = Families(product, program.gpu)
+            families.add(program, choice)
 
     def ranked(self, tile: str | None = None, split_k: int | None = None) -> Iterator[tuple[Choice, float]]:
         return self._families.ranked(tile, split_k)

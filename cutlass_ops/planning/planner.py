@@ -1,13 +1,11 @@
 """Plans any matrix product: cuts it into panels, rewrites each, and hands it to a family."""
 
 import functools
-import itertools
 import math
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from ..kernels.common.primitives import ceil_div
 from ..kernels.epilogue.epilogue import in_memory_order
 from ..kernels.epilogue.repeated_rows import totalling_repeats
 from ..kernels.program import Program
@@ -34,18 +32,11 @@ class GemmPlanner(ProductPlanner):
 
     def _rehearse(self, part: Problem, extents: Extents) -> tuple[int, Families]:
         """The scratch memory that panels of these extents need besides split-K, and the first one's families."""
-        rehearsal, found = Program(self._gpu), []
-
-        def multiply(program: Program, panel: Problem) -> None:
-            found.append(Families(panel, self._gpu))
-            found[0].add_most_copies(program)
-
-        def first_slice(block: Problem) -> Iterator[Problem]:
-            return itertools.islice(panels.slices(block, extents.k), 1)
-
-        block = next(panels.blocks(part, extents))
-        rewriting.add_block(rehearsal, block, first_slice, ceil_div(block.sizes.k, extents.k), multiply)
-        return rehearsal.scratch_bytes, found[0]
+        program = Program(self._gpu)
+        products = rewriting.products(program, next(panels.blocks(part, extents)), extents.k)
+        families = Families(next(products), self._gpu)
+        families.add_most_copies(program)
+        return program.scratch_bytes, families
 
     def ranked(self, tile: str | None = None, split_k: int | None = None) -> Iterator[tuple[Choice, float]]:
         return ((choice, self._panel_count * time) for choice, time in self._families.ranked(tile, split_k))
@@ -59,16 +50,11 @@ class GemmPlanner(ProductPlanner):
         return program
 
     def add(self, program: Program, choice: Choice) -> None:
-        def multiply(program: Program, panel: Problem) -> None:
-            Families(panel, self._gpu).add(program, choice)
-
-        depth = self._extents.k
-        slices, count = functools.partial(panels.slices, depth=depth), ceil_div(self._problem.sizes.k, depth)
         for whole in rewriting.without_overlaps(program, self._problem).parts():
             with totalling_repeats(program, whole) as part:
                 for block in panels.blocks(part, self._extents):
                     with program.scratch_scope():
-                        rewriting.add_block(program, block, slices, count, multiply)
+                        self._add_products(program, rewriting.products(program, block, self._extents.k), choice)
 
 
 def add_epilogue_alone(program: Program, problem: Problem) -> None:

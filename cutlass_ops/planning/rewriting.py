@@ -1,9 +1,11 @@
 """Rewrites a problem into products that a family can compute: real, in one type, with a fusable epilogue."""
 
-from collections.abc import Callable, Iterable
+import contextlib
+from collections.abc import Iterator
 from dataclasses import replace
 
 from ..kernels.architectures import architecture_of
+from ..kernels.common.primitives import ceil_div
 from ..kernels.epilogue import epilogue as epilogues
 from ..kernels.program import Program
 from ..kernels.transform.convert import converted, embedded
@@ -14,8 +16,7 @@ from ..problems.dtypes import DType, float16
 from ..problems.epilogue import Epilogue, Scalars
 from ..problems.gpu import Gpu
 from ..problems.jobs import Problem, Work
-
-Multiply = Callable[[Program, Problem], None]
+from . import panels
 
 
 def without_overlaps(program: Program, problem: Problem) -> Problem:
@@ -66,19 +67,32 @@ def in_kernel_types(program: Program, panel: Problem) -> Problem:
     return replace(panel, a=a, b=b.transposed)
 
 
-def add_block(
-    program: Program, block: Problem, slices: Callable[[Problem], Iterable[Problem]], count: int, multiply: Multiply
-) -> None:
-    """Add the launches for one piece of the result, whose K is cut into `count` slices."""
+@contextlib.contextmanager
+def fused_or_reduced(program: Program, epilogue: Epilogue, sum_type: DType, is_fused: bool) -> Iterator[Epilogue]:
+    """Yields the epilogue for a product kernel: the given one if `is_fused`, and else a store to a workspace.
+
+    The reduction that then applies the given one is added on leaving.
+    """
+    if is_fused:
+        yield epilogue
+        return
+    workspace = Workspace.reserve(program, epilogue.out, sum_type, 1)
+    yield workspace.partial(0, epilogue.out.positions)
+    add_reduction(program, epilogue, sum_type, workspace)
+
+
+def products(program: Program, block: Problem, depth: int) -> Iterator[Problem]:
+    """Yields a product for each `depth` of K in one block of the result, and adds the launches around them."""
+    count = ceil_div(block.sizes.k, depth)
     block = replace(block, epilogue=block.epilogue.map(lambda term: with_aligned_elements(program, term)))
     if block.sum_type.is_complex or count > 1 or not is_fusable(block.epilogue, block.sum_type):
         block = _oriented(block)
     if count == 1 and is_fusable(block.epilogue, block.sum_type):
-        multiply(program, in_kernel_types(program, block))
+        yield in_kernel_types(program, block)
         return
     workspace = Workspace.reserve(program, block.out, block.sum_type, count)
-    for index, panel in enumerate(slices(block)):
+    for index, panel in enumerate(panels.slices(block, depth)):
         with program.scratch_scope():
             partial = workspace.partial(index, block.out.positions)
-            multiply(program, in_kernel_types(program, replace(panel, epilogue=partial)))
+            yield in_kernel_types(program, replace(panel, epilogue=partial))
     add_reduction(program, block.epilogue, block.sum_type, workspace)

@@ -12,7 +12,7 @@ from ..kernels.program import Program
 from ..kernels.sparse.pairs import LONGEST_STEP, listed_pairs
 from ..kernels.transform import bf16x3, reduce
 from ..kernels.transform.convert import converted
-from ..kernels.transform.reduce import LARGEST_WORKSPACE, Workspace
+from ..kernels.transform.reduce import LARGEST_WORKSPACE
 from ..kernels.transform.repack import readable_input, with_aligned_elements, with_line_padding
 from ..problems.arrays import FULL_ALIGNMENT, Operand
 from ..problems.convolution import Role, as_rows_of_taps
@@ -21,11 +21,11 @@ from ..problems.epilogue import Epilogue
 from ..problems.gpu import Gpu
 from ..problems.jobs import Problem
 from ..problems.sparse_maps import SparseConvolution
-from ..tuning.choice import Choice
+from ..tuning.choice import Choice, neighbouring_splits
 from .conv.preparation import readable_tensor
 from .conv.products import filter_matrix
 from .families import Families, ProductPlanner
-from .rewriting import is_fusable
+from .rewriting import fused_or_reduced, is_fusable
 
 _TYPICAL_SHARE_OF_TAPS = 0.5
 """That a tile multiplies."""
@@ -77,13 +77,9 @@ def _over_taps(program: Program, job: SparseConvolution) -> Iterator[Problem]:
     table = replace(job.part_of_links("neighbours"), shape=(taps, places), strides=(4 * places, 4))
     neighbours = Neighbours.of(features, table, job.part_of_links("groups"), job.layout.taps_per_bit, depth)
 
-    epilogue, workspace = _epilogue(program, job), None
-    if not is_fusable(epilogue, job.sum_type):
-        workspace = Workspace.reserve(program, epilogue.out, job.sum_type, 1)
-    own = workspace.partial(0, epilogue.out.positions) if workspace else epilogue
-    yield Problem(neighbours, weights.transposed, own, job.precision)
-    if workspace:
-        reduce.add_reduction(program, epilogue, job.sum_type, workspace)
+    epilogue = _epilogue(program, job)
+    with fused_or_reduced(program, epilogue, job.sum_type, is_fusable(epilogue, job.sum_type)) as own:
+        yield Problem(neighbours, weights.transposed, own, job.precision)
 
 
 def _weight_gradient(program: Program, job: SparseConvolution, slices: int) -> Iterator[Problem]:
@@ -97,13 +93,11 @@ def _weight_gradient(program: Program, job: SparseConvolution, slices: int) -> I
     a = Paired.of(_features(program, job, job.a, "target_rows"), outputs, lists.targets, lists.counts)
     b = Paired.of(_features(program, job, job.b, "source_rows"), inputs, lists.sources, lists.counts)
 
-    epilogue, workspace = _epilogue(program, job), None
-    if any(x.folds for x in (epilogue.out, *epilogue.terms.values())) or not is_fusable(epilogue, job.sum_type):
-        workspace = Workspace.reserve(program, epilogue.out, job.sum_type, 1)
-    own = workspace.partial(0, epilogue.out.positions) if workspace else epilogue
-    yield Problem(a, b.transposed, own.map(by_tap), job.precision)
-    if workspace:
-        reduce.add_reduction(program, epilogue, job.sum_type, workspace)
+    epilogue = _epilogue(program, job)
+    has_folds = any(x.folds for x in (epilogue.out, *epilogue.terms.values()))
+    is_fused = not has_folds and is_fusable(epilogue, job.sum_type)
+    with fused_or_reduced(program, epilogue, job.sum_type, is_fused) as own:
+        yield Problem(a, b.transposed, own.map(by_tap), job.precision)
 
 
 def _products(program: Program, job: SparseConvolution, slices: int) -> Iterator[Problem]:
@@ -131,11 +125,9 @@ class SparsePlanner(ProductPlanner):
         return ((choice, _TYPICAL_SHARE_OF_TAPS * time) for choice, time in super().ranked(tile, slices))
 
     def variants(self, choice: Choice) -> list[Choice]:
-        others = (self.checked(choice._replace(split_k=max(1, int(choice.split_k * by)))) for by in (0.5, 2))
-        return [other for other in others if other != choice]
+        return neighbouring_splits(self, choice)
 
     def build(self, choice: Choice) -> Program:
         program = Program(self._gpu)
-        for product in _products(program, self._job, choice.split_k):
-            Families(product, self._gpu).add(program, choice)
+        self._add_products(program, _products(program, self._job, choice.split_k), choice)
         return program

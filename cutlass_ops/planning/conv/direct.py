@@ -21,7 +21,7 @@ from ...problems.arrays import FULL_ALIGNMENT, Operand
 from ...problems.convolution import Convolution, Role, as_rows_of_pixels, spatial
 from ...problems.gpu import Gpu
 from ...problems.jobs import Sizes
-from ...tuning.choice import Choice
+from ...tuning.choice import Choice, neighbouring_splits
 from .preparation import description, epilogue_of_matrices, images_at_once, phases_side_by_side, readable
 
 _COUNTS = (1, 2, 4, 8)
@@ -98,8 +98,7 @@ class DirectPlanner:
         return choice._replace(split_k=min(choice.split_k, most))
 
     def variants(self, choice: Choice) -> list[Choice]:
-        others = (self.checked(choice._replace(split_k=max(1, int(choice.split_k * by)))) for by in (0.5, 2))
-        return [other for other in others if other != choice]
+        return neighbouring_splits(self, choice)
 
     def _microseconds(self, choice: Choice, sizes: Sizes) -> float:
         """Issue slots, or with few warps their latency. Memory is the same for all strips."""

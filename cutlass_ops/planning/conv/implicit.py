@@ -24,6 +24,5 @@ class ImplicitGemmPlanner(ProductPlanner):
 
     def build(self, choice: Choice) -> Program:
         program = Program(self._gpu)
-        for product in products(program, self._convolution):
-            Families(product, self._gpu).add(program, choice)
+        self._add_products(program, products(program, self._convolution), choice)
         return program

@@ -17,7 +17,7 @@ from ...problems.arrays import Operand, dense_strides
 from ...problems.convolution import FIRST_SPATIAL, Convolution, Role, as_rows_of_pixels, as_rows_of_taps, spatial
 from ...problems.dtypes import DType, bfloat16
 from ...problems.jobs import Problem
-from ..rewriting import interleaved, is_fusable, kernel_types
+from ..rewriting import fused_or_reduced, interleaved, is_fusable, kernel_types
 from .images import Reading
 from .preparation import epilogue_of_matrices, images_at_once, phases_side_by_side, readable
 
@@ -55,13 +55,9 @@ def _over_taps(program: Program, convolution: Convolution) -> Iterator[Problem]:
 
 
 def _finished(program: Program, phase: Convolution, a: Operand, b: Operand) -> Iterator[Problem]:
-    epilogue, workspace = epilogue_of_matrices(phase), None
-    if not is_fusable(epilogue, phase.sum_type):
-        workspace = Workspace.reserve(program, epilogue.out, phase.sum_type, 1)
-    own = workspace.partial(0, epilogue.out.positions) if workspace else epilogue
-    yield Problem(a, b, own.map(interleaved) if phase.sum_type.is_complex else own, phase.precision)
-    if workspace:
-        add_reduction(program, epilogue, phase.sum_type, workspace)
+    epilogue, sum_type = epilogue_of_matrices(phase), phase.sum_type
+    with fused_or_reduced(program, epilogue, sum_type, is_fusable(epilogue, sum_type)) as own:
+        yield Problem(a, b, own.map(interleaved) if sum_type.is_complex else own, phase.precision)
 
 
 def _gradient_matrix(program: Program, gradient: Operand, dtype: DType) -> Operand:

@@ -83,7 +83,7 @@ class ListPlanner(ProductPlanner):
         members = _members(program, self._job)
         for index, listed in enumerate(_shared_launches(program, members)):
             with program.independent(index > 0):
-                Families(listed, self._gpu).add(program, choice)
+                self._add_products(program, [listed], choice)
         for member in members:
             if not member.sizes.k:
                 add_epilogue_alone(program, member)

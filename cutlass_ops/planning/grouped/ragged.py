@@ -76,6 +76,5 @@ class RaggedPlanner(ProductPlanner):
 
     def build(self, choice: Choice) -> Program:
         program = Program(self._gpu)
-        for product in _products(program, self._problem):
-            Families(product, self._gpu).add(program, choice)
+        self._add_products(program, _products(program, self._problem), choice)
         return program
