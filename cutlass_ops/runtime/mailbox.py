@@ -32,11 +32,12 @@ class Mailbox:
 _spare: dict[Device, list[Mailbox]] = collections.defaultdict(list)
 
 
-def borrow(device: Device) -> Mailbox:
-    """It holds zeros."""
+def borrow(device: Device, zeroed: bool = True) -> Mailbox:
+    """Takes a mailbox from the device's pool. Pass `zeroed=False` if a kernel clears it before it is read."""
     try:
         box = _spare[device].pop()
     except IndexError:
         box = Mailbox(device)
-    ctypes.memset(box.address, 0, _BYTES)
+    if zeroed:
+        ctypes.memset(box.address, 0, _BYTES)
     return box

@@ -96,7 +96,8 @@ def _on_gpu(
     Bad ones do the kernels no harm, so the verdict on them is read last, while the GPU works on.
     """
     runner.refuse_capture("build_map")
-    (kind, rule, _, out_sides), verdict = geometry, None if are_checked else mailbox.borrow(runner.device)
+    kind, rule, _, out_sides = geometry
+    verdict = None if are_checked else mailbox.borrow(runner.device, zeroed=False)  # cleared along with the table
     inputs = _Entered(runner, *at, sites, verdict.address if verdict else 0)
     if verdict:
         verdict.seal(runner.stream)
