@@ -8,7 +8,10 @@ import numpy as np
 
 from ..problems.epilogue import Epilogue, Scalars
 
-_erf = np.vectorize(math.erf, otypes=[np.float64])
+
+def _erf(x: np.ndarray) -> np.ndarray:
+    special = importlib.import_module("scipy.special")  # slow to import, and only gelu needs it
+    return special.erf(x, dtype=np.float64)  # in float32, 1 + erf(x) would cancel for negative x
 
 
 def _sigmoid(x: np.ndarray) -> np.ndarray:
