@@ -15,29 +15,26 @@ from support.indexed_cases import Blocks, Gather, Listed, Ragged
 from support.libraries import LIBRARIES
 from support.oracle import C64, E4M3, F16, F32, F64, I8, assert_exact, integers, product
 
-# (m, n, k), which of a and b are column-major, tile, split_k, epilogue
-CALLS = (
-    ((1, 13, 37), "", None, None, ""),
-    ((67, 45, 0), "", None, None, "c"),
-    ((259, 301, 203), "", "128x256_m2", 1, "bias"),
-    ((136, 200, 328), "ab", "192x96_n2_swap", 1, "c"),
-    ((2503, 2501, 72), "b", "128x128", 1, "c"),
-    ((5, 131, 1001), "", "64x8_k4_half_swap_inplace", 4, "bias"),
-    ((131, 67, 333), "b", "128x64_inplace", 1, ""),
-    ((70, 132, 250), "", "64x64_inplace", 3, "c"),
-    ((130, 72, 520), "a", "64x64_m2_k2", 4, "bias"),
-)
-
-# dtype, (m, n, k), which of a and b are column-major, tile. All have row and column scales.
-OTHER_TYPES = (
-    (I8, (3, 5, 20), "", None),
-    (E4M3, (3, 5, 20), "", None),
-    (E4M3, (257, 72, 136), "a", None),
-    (F32, (67, 45, 131), "", "64x64"),
-    (F32, (67, 45, 131), "ab", "32x32_fma"),
-    (F64, (1, 37, 131), "b", None),
-    (C64, (35, 21, 67), "a", "64x64_portable"),
-    (F16, (67, 46, 130), "", "64x64_portable"),
+SCALES = "scale_a scale_b"
+# dtype, (m, n, k), which of a and b are column-major, tile, split_k, the epilogue's arrays
+PRODUCTS = (
+    (F16, (1, 13, 37), "", None, None, ""),
+    (F16, (67, 45, 0), "", None, None, "c"),
+    (F16, (259, 301, 203), "", "128x256_m2", 1, "bias"),
+    (F16, (136, 200, 328), "ab", "192x96_n2_swap", 1, "c"),
+    (F16, (2503, 2501, 72), "b", "128x128", 1, "c"),
+    (F16, (5, 131, 1001), "", "64x8_k4_half_swap_inplace", 4, "bias"),
+    (F16, (131, 67, 333), "b", "128x64_inplace", 1, ""),
+    (F16, (70, 132, 250), "", "64x64_inplace", 3, "c"),
+    (F16, (130, 72, 520), "a", "64x64_m2_k2", 4, "bias"),
+    (I8, (3, 5, 20), "", None, None, SCALES),
+    (E4M3, (3, 5, 20), "", None, None, SCALES),
+    (E4M3, (257, 72, 136), "a", None, None, SCALES),
+    (F32, (67, 45, 131), "", "64x64", None, SCALES),
+    (F32, (67, 45, 131), "ab", "32x32_fma", None, SCALES),
+    (F64, (1, 37, 131), "b", None, None, SCALES),
+    (C64, (35, 21, 67), "a", "64x64_portable", None, SCALES),
+    (F16, (67, 46, 130), "", "64x64_portable", None, SCALES),
 )
 
 
@@ -76,21 +73,14 @@ def products(library):
     """Each result, with what it should be."""
     random = np.random.default_rng(0)
 
-    def run(values, column_major, **keywords):
+    for dtype, (m, n, k), column_major, tile, split_k, terms in PRODUCTS:
+        values = {"a": integers(random, (m, k), dtype), "b": integers(random, (k, n), dtype)}
+        shapes = {"c": (m, n), "bias": n, "scale_a": m, "scale_b": n}
+        values.update({name: integers(random, shapes[name], F32) for name in terms.split()})
         arrays = {
             name: library.put(x.T).T if name in set(column_major) else library.put(x) for name, x in values.items()
         }
-        return library.get(co.gemm(**arrays, **keywords)), product(**values)
-
-    for (m, n, k), column_major, tile, split_k, addend in CALLS:
-        values = {"a": integers(random, (m, k)), "b": integers(random, (k, n))}
-        if addend:
-            values[addend] = integers(random, (m, n) if addend == "c" else n, F32)
-        yield run(values, column_major, tile=own_tile(tile), split_k=split_k)
-    for dtype, (m, n, k), column_major, tile in OTHER_TYPES:
-        values = {"a": integers(random, (m, k), dtype), "b": integers(random, (k, n), dtype)}
-        values.update(scale_a=integers(random, m, F32), scale_b=integers(random, n, F32))
-        yield run(values, column_major, tile=own_tile(tile))
+        yield library.get(co.gemm(**arrays, tile=own_tile(tile), split_k=split_k)), product(**values)
 
 
 def convolutions(library):
