@@ -1,4 +1,4 @@
-"""What tuning chooses, and what it needs to be told."""
+"""The choice of tile and split that tuning makes, and the interface that it chooses through."""
 
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple, Protocol
@@ -14,10 +14,10 @@ class Choice(NamedTuple):
 
 
 class ChoiceSpace(Protocol):
-    """The ways to compute one problem."""
+    """The choices for computing one problem, with their predicted times."""
 
     kind: str
-    """All but the sizes that decides which choices are legal and which are fast."""
+    """A key for everything, besides the sizes, that decides which choices are legal and which are fast."""
     sizes: Sizes
 
     def ranked(self, tile: str | None = None, split_k: int | None = None) -> Iterator[tuple[Choice, float]]:
@@ -27,7 +27,7 @@ class ChoiceSpace(Protocol):
         """The choice as it would run on this problem. Raises ValueError if it cannot."""
 
     def variants(self, choice: Choice) -> list[Choice]:
-        """Others that need no further kernel, and that the model cannot tell from this one."""
+        """The choices near this one that need no further kernel, and that the cost model cannot tell from it."""
 
     def estimate(self, choices: Sequence[Choice], sizes: Sizes) -> np.ndarray:
         """Predicted microseconds of checked choices, on a problem of this kind with the given sizes."""

@@ -12,11 +12,11 @@ class Hint(enum.Flag):
     """Says which size changes from call to call. A hint never changes a result's precision."""
 
     FORWARD = enum.auto()
-    """m changes; n and k do not."""
+    """A forward pass: m changes; n and k do not."""
     BACKWARD_INPUT = enum.auto()
-    """m changes; n and k do not."""
+    """An input gradient: m changes; n and k do not."""
     BACKWARD_WEIGHT = enum.auto()
-    """k is long and changes; m and n do not."""
+    """A weight gradient: k is long and changes; m and n do not."""
 
     __hash__ = object.__hash__  # the warm path hashes a hint, and Enum would do that in Python
 
@@ -26,7 +26,7 @@ def _coarse(size: int) -> int:
 
 
 def _fine(size: int) -> int:
-    """Four buckets to an octave, from where the number of waves starts to matter."""
+    """The top of a size's bucket, with four buckets to an octave from where the number of waves starts to matter."""
     if size <= _FINE_BUCKETS_FROM:
         return _coarse(size)
     return size + -size % (_coarse(size) // 8)

@@ -15,7 +15,7 @@ from .hints import Hint
 FAVOURITES = 24
 _FINALISTS, _FINAL_ROUNDS = 4, 6
 _FIRST_PASS_SECONDS, _FINAL_SECONDS = 0.2, 0.3
-"""GPU time to spend. A candidate too slow for its share runs once."""
+"""The GPU time to spend on each pass. A candidate too slow for its share runs once."""
 _MOST_CALLS = 32
 
 Report = Callable[[int, int], None]
@@ -34,7 +34,7 @@ class TuningHarness(Protocol):
 
 
 def shortlist(space: ChoiceSpace, hint: Hint | None) -> dict[Choice, float]:
-    """The favourites, with their predicted microseconds."""
+    """The choices that are worth timing, with their predicted microseconds."""
     choices = dict(itertools.islice(space.ranked(), FAVOURITES))
     if hint and hint & Hint.BACKWARD_WEIGHT:
         for split_k in (1, 2, 4, 8, 16, 32, 64, 128, 256):
@@ -59,7 +59,7 @@ def _progress(title: str) -> Iterator[Callable[[str, int, int], None]]:
 
 
 def _run(harness: TuningHarness, expected: dict[Choice, float], seconds: float, rounds: int) -> dict[Choice, float]:
-    """Median microseconds, fastest first."""
+    """Times some choices, and returns their median microseconds, fastest first."""
     affordable = seconds * 1e6 / sum(expected.values())
     rounds = max(1, min(rounds, int(affordable)))
     calls = max(1, min(_MOST_CALLS, int(affordable / rounds)))

@@ -24,7 +24,7 @@ class Record:
     kind: str
     sizes: Sizes
     timings: tuple[tuple[Choice, float], ...]
-    """Microseconds, the winner first."""
+    """Each measured choice with its microseconds, the winner first."""
 
 
 def _to_json(record: Record) -> dict[str, Any]:
@@ -61,7 +61,7 @@ def dump(records: Iterable[Record]) -> bytes:
 
 
 def load(data: bytes) -> list[Record]:
-    """Raises ValueError, with the cause, unless all of it is well formed."""
+    """Parses stored tuning records. Raises ValueError, with the cause, unless all are well formed."""
     try:
         document = json.loads(data)
         if not isinstance(document, dict) or document.get("format") != FORMAT:

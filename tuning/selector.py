@@ -18,14 +18,14 @@ Measure = Callable[[Hint | None], list[tuple[Choice, float]]]
 """Profiles the problem. Returns microseconds, the winner first, or nothing if it could not."""
 
 _TRUST = 1.15
-"""A neighbour's measurement is followed unless the model expects its tile to be this much slower than its own pick."""
+"""How much slower than its own pick the model may expect a neighbour's measured tile to be, and still follow it."""
 
 _autotune_blocks: list[object] = []
 _measuring = threading.RLock()  # timings taken side by side would disturb each other
 
 
 class Request(NamedTuple):
-    """The caller's say in the choice."""
+    """What the caller asks of the choice: a pinned tile or split, and a hint."""
 
     hint: Hint | None = None
     tile: str | None = None
@@ -40,7 +40,7 @@ class Selection(NamedTuple):
 class _Found(NamedTuple):
     choice: Choice
     is_exact: bool
-    """Measured at these very sizes."""
+    """Whether the choice was measured at these very sizes."""
 
 
 @contextlib.contextmanager
@@ -100,7 +100,7 @@ def tune(space: ChoiceSpace, gpu: Gpu, hint: Hint | None, measure: Measure) -> N
 
 
 def select(space: ChoiceSpace, gpu: Gpu, request: Request, measure: Measure | None = None) -> Selection:
-    """With `measure`, a problem whose bucket has no stored measurement gets one."""
+    """Picks a problem's choice. With `measure`, a problem whose bucket has no stored measurement gets one."""
     hint, tile, split_k = request
     if tile is not None or split_k is not None:
         return Selection(_pinned(space, tile, split_k), "pin")

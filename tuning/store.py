@@ -58,7 +58,7 @@ def _nearest_first(measured: Iterable[Sizes], sizes: Sizes, hint: Hint | None) -
 
 
 def stored(gpu: str, kind: str, sizes: Sizes, hint: Hint | None) -> Iterator[Record]:
-    """The user's records in the same bucket, nearest first."""
+    """The user's tuning records in a problem's bucket, nearest first."""
     matches = filter(None, map(_ENTRY_NAME.fullmatch, folder.names(_group(gpu, kind))))
     names = {Sizes(*map(int, match.groups())): match.string for match in matches}
     nearest = (names[other] for other in _nearest_first(names, sizes, hint))
@@ -75,6 +75,6 @@ def _tables() -> dict[tuple[str, str], dict[Sizes, Record]]:
 
 
 def shipped(gpu: str, kind: str, sizes: Sizes, hint: Hint | None) -> Iterator[Record]:
-    """The shipped records in the same bucket, nearest first."""
+    """The shipped tuning records in a problem's bucket, nearest first."""
     table = _tables().get((gpu, kind), {})
     return (table[other] for other in _nearest_first(table, sizes, hint))

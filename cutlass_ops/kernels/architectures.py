@@ -10,17 +10,17 @@ SHARED_BYTES_RESERVED_PER_BLOCK = 1 << 10
 
 @dataclass(frozen=True)
 class Architecture:
-    """Rates are multiply-adds per SM and cycle, at best."""
+    """The limits of one compute capability. Rates are multiply-adds per SM and cycle, at best."""
 
     shared_bytes: int
-    """Per SM."""
+    """Shared memory per SM."""
     tensor_rate: int
-    """For 16-bit factors."""
+    """The tensor cores' rate for 16-bit operands."""
     float32_rate: int
     float64_rate: int
     has_float8: bool
     portable_share: float = 1
-    """Of the tensor rate, that mma.sync can reach."""
+    """The share of the tensor cores' rate that mma.sync can reach."""
 
 
 _ARCHITECTURES = {
@@ -35,7 +35,7 @@ _ARCHITECTURES = {
     (11, 0): Architecture(228 << 10, 4096, 128, 2, True, 0.25),
 }
 _ANY_LATER = Architecture(100 << 10, 512, 128, 2, True)
-"""sm_120's, which has the least shared memory of any."""
+"""The limits assumed for an unlisted architecture: sm_120's, which has the least shared memory of any."""
 
 _TYPICAL = (
     Gpu("NVIDIA A100-SXM4-80GB", (8, 0), 108, 40 << 20, 2.039e12, 1.41e9),
@@ -52,6 +52,6 @@ def architecture_of(gpu: Gpu) -> Architecture:
 
 
 def typical_gpu(capability: tuple[int, int]) -> Gpu:
-    """For planning without one."""
+    """A representative GPU of a compute capability, for planning on a machine that has none."""
     unlisted = replace(H100, name=f"an sm_{capability[0]}{capability[1]} GPU", capability=capability)
     return next((gpu for gpu in _TYPICAL if gpu.capability == capability), unlisted)

@@ -8,19 +8,19 @@ from .architectures import architecture_of
 from .common.primitives import ceil_div
 
 STAGE_BYTES = 128
-"""Of K, in one pipeline stage of either family."""
+"""The bytes of K in one pipeline stage, in either kernel family."""
 PLANES, _PRODUCTS_OF_PLANES = 3, 6
 
 
 @dataclass(frozen=True)
 class Arithmetic:
-    """`a` and `b` are the types of the factors as the kernel loads them. On tensor cores, float32 means tf32."""
+    """The operand types that a GEMM kernel loads, and how it multiplies them. On tensor cores, float32 means tf32."""
 
     a: DType
     b: DType
     on_tensor_cores: bool = True
     of_planes: bool = False
-    """The factors are the bfloat16 planes of float32 ones: see bf16x3.cuh."""
+    """Whether the operands are the BF16x3 splits of float32 ones: see bf16x3.cuh."""
 
     def __str__(self) -> str:
         if self.of_planes:
@@ -39,12 +39,12 @@ class Arithmetic:
 
     @property
     def sums_stepwise(self) -> bool:
-        """Whether short runs of K are summed apart, which takes a second set of registers."""
+        """Whether short runs of K are accumulated apart, which takes a second set of registers."""
         return self.of_planes or self.a.is_float8 or not self.on_tensor_cores
 
     @property
     def stages_per_step(self) -> int:
-        """Of each factor. A step is the unit in which K is split."""
+        """The pipeline stages of each operand in one step. A step is the unit in which K is split."""
         return PLANES if self.of_planes else 1
 
     @property

@@ -19,25 +19,25 @@ from .transform.repack import repack, with_line_padding
 
 @dataclass(frozen=True)
 class Target:
-    """Where a product kernel puts its sums: through the problem's epilogue, or into the workspace of split-K."""
+    """Where a GEMM kernel stores its accumulators: through the problem's epilogue, or into split-K's workspace."""
 
     epilogue: Epilogue
-    """In memory order."""
+    """The epilogue to apply, in memory order."""
     splits: int = 1
     split_stride: int = 0
     gate: Argument | None = None
-    """With one, the GPU decides whether the kernel works at all."""
+    """The packed BF16x3 gate, if any, by which the GPU decides whether the kernel works at all."""
 
     def stands_by(self, arithmetic: Arithmetic) -> bool:
-        """Whether a kernel works only if the planes do not suffice, and so as a rule does nothing."""
+        """Whether a kernel is the fallback for data that BF16x3 cannot take, and so as a rule does nothing."""
         return self.gate is not None and not arithmetic.of_planes
 
 
 class KernelFamily(ChoiceSpace, Protocol):
-    """One family's tiles, in one arithmetic, for a product that one launch can compute."""
+    """One kernel family's tiles, in one arithmetic, for a product that one launch can compute."""
 
     suffix: str
-    """What sets the names of its tiles apart."""
+    """The ending that sets this family's tile names apart."""
 
     def workspace_splits(self, choice: Choice) -> int:
         """How many partial products go through the workspace. 1 for none."""
@@ -46,7 +46,7 @@ class KernelFamily(ChoiceSpace, Protocol):
         """Adds the operand copies of the most demanding tile, which tells how much scratch memory they take."""
 
     def add(self, program: Program, choice: Choice, target: Target) -> None:
-        """Add the launches, copies included."""
+        """Adds the launches that compute the product with a choice, operand copies included."""
 
 
 def readable_operands(

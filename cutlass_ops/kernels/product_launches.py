@@ -23,14 +23,14 @@ SCHEDULE_ARGUMENT = 2
 
 
 class Order(NamedTuple):
-    """A schedule, as a kernel's name and source have it."""
+    """A tile schedule's label in a kernel's name, and its C++ type."""
 
     label: str = ""
     cpp: str = "Schedule"
 
 
 class Side(NamedTuple):
-    """A factor [outer, inner, rows, k], and its loader's packing."""
+    """An operand [outer, inner, rows, k], and the function that packs its loader's argument."""
 
     factor: Operand
     pack: Callable[[Operand], Argument]
@@ -38,7 +38,7 @@ class Side(NamedTuple):
 
 @dataclass(frozen=True)
 class Tiling:
-    """What a family has decided."""
+    """A kernel family's decisions for one product: the kernel, its operands and its cluster."""
 
     kernel: Callable[[Order], Kernel]
     arithmetic: Arithmetic
@@ -52,7 +52,7 @@ class Tiling:
 
 @dataclass(frozen=True, kw_only=True)
 class ListLaunch(Launch):
-    """It can serve other members too, once they are written into its schedule."""
+    """A grouped GEMM's launch. It can serve other members too, once they are written into its schedule."""
 
     table: Table
     capacity: int
@@ -61,7 +61,7 @@ class ListLaunch(Launch):
 def _launch(
     program: Program, kernel: Kernel, blocks: int, order: Argument, tiling: Tiling, target: Target, *done: Problem
 ) -> Launch:
-    """Every family's kernels take their arguments in this order."""
+    """Builds a GEMM kernel's launch. Every family's kernels take their arguments in this order."""
     arithmetic, gpu = tiling.arithmetic, program.gpu
     loaders = (side.pack(side.factor) for side in (tiling.rows, tiling.columns))
     epilogue = pack_epilogue(target.epilogue, arithmetic.sum, target.split_stride, target.splits)
@@ -88,7 +88,7 @@ def _add_list(program: Program, problem: ListedProblem, tiling: Tiling, target: 
     kernel = tiling.kernel(Order(f"_list{capacity}", f"ListSchedule<A::Params, B::Params, {capacity}>"))
 
     def unread(side: Side, factor: Operand) -> Side:
-        """The table takes the place of the loader's own argument."""
+        """A side whose loader argument is zeros, since the table of members takes its place."""
         return Side(factor, lambda _: Argument(bytes(len(side.pack(factor).data)), ()))
 
     tiling = replace(tiling, rows=unread(tiling.rows, lead.a), columns=unread(tiling.columns, lead.b.transposed))

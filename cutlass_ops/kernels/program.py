@@ -1,4 +1,4 @@
-"""What planning produces."""
+"""Programs, which are the launches and scratch memory of one call, and the planners that build them."""
 
 import contextlib
 from collections.abc import Hashable, Iterator
@@ -49,14 +49,14 @@ class Program:
 
     @contextlib.contextmanager
     def scratch_scope(self) -> Iterator[None]:
-        """What is reserved inside is free again for the launches that are added afterwards."""
+        """A scope whose scratch memory is free again for the launches that are added after it."""
         before = self._in_use, dict(self.made)
         yield
         self._in_use, self.made = before
 
     @contextlib.contextmanager
     def independent(self, is_so: bool = True) -> Iterator[None]:
-        """The first launch that is added inside may run beside the one before it: see Pdl in primitives.cuh."""
+        """A scope whose first launch may run beside the one before it: see Pdl in primitives.cuh."""
         if is_so:
             self._independent = len(self.launches)
         yield
@@ -69,6 +69,6 @@ class Program:
 
 
 class Planner(ChoiceSpace, Protocol):
-    """The ways to compute one problem."""
+    """The choices for computing one problem, and the program that each builds."""
 
     def build(self, choice: Choice) -> Program: ...

@@ -22,13 +22,13 @@ from ..tuning.choice import Choice
 FamilyType = Callable[[Problem, Arithmetic, Gpu], KernelFamily]
 
 _STANDBY_TILE = "64x32_fma"
-"""One for all sizes, so that it is compiled once."""
+"""The fallback kernel's tile. One serves all sizes, so that it is compiled once."""
 _LAUNCHES_MICROSECONDS = 7.5
-"""Of the two kernels that cut the factors, and the one that stands by."""
+"""The launch overhead of the two kernels that split the operands, and of the one that stands by."""
 
 
 def _share_to_cut(factor: Operand) -> float:
-    """Of patches, only the image is cut, and of mapped rows the features."""
+    """The share of an operand that is split: of im2col only the image, and of mapped rows only the features."""
     if isinstance(factor, MappedRows):
         return math.prod(factor.features.shape) / math.prod(factor.shape)
     return math.prod(factor.tensor.shape) / math.prod(factor.shape[1:]) if isinstance(factor, Im2col) else 1

@@ -1,4 +1,4 @@
-"""All the families for one product, offered to tuning as one space of choices."""
+"""All the kernel families for one product, offered to tuning as one space of choices."""
 
 import functools
 import heapq
@@ -26,11 +26,11 @@ from ..tuning.choice import Choice, ChoiceSpace
 from .bf16x3_family import Bf16x3Family, FamilyType
 
 _SHORTEST_K_FOR_PLANES = 128
-"""The error of planes hardly shrinks with K, and that of multiply-adds does. Below this, it may be the smaller."""
+"""The shortest K at which BF16x3 is chosen. Its error hardly shrinks with K, and that of multiply-adds does."""
 
 
 def _family_types(problem: Problem, gpu: Gpu) -> list[FamilyType]:
-    """The preferred one first."""
+    """The kernel families that can compute a problem, the preferred one first."""
     if gpu.capability != HOPPER or problem.a.dtype is float64:  # wgmma has no float64
         return [PortableFamily]
     if not is_readable(problem.a, problem.precision) or not is_readable(problem.b.transposed, problem.precision):
@@ -39,7 +39,10 @@ def _family_types(problem: Problem, gpu: Gpu) -> list[FamilyType]:
 
 
 class Families:
-    """For a real product with two batch axes, factors of a type that has kernels, and a fusable epilogue."""
+    """The kernel families for one product.
+
+    It must be real, with two batch axes, operands of a type that has kernels, and a fusable epilogue.
+    """
 
     def __init__(self, problem: Problem, gpu: Gpu) -> None:
         self.problem, self._gpu, self.sizes = problem, gpu, problem.sizes
@@ -91,7 +94,7 @@ class Families:
         self._unasked[0].add_most_copies(program)
 
     def add(self, program: Program, choice: Choice) -> None:
-        """For a choice that was made for a like product. If this one is laid out differently, the model chooses."""
+        """Adds the launches for a choice made for a like product. If it does not suit this one, the model chooses."""
         try:
             choice = self.checked(choice)
         except ValueError:

@@ -1,4 +1,4 @@
-"""Cuts a product into panels, so that the copies which one of them needs stay small, and its int32 sums short."""
+"""Cuts a product into panels, so that their operand copies stay small and their int32 accumulators cannot wrap."""
 
 import itertools
 import math
@@ -13,7 +13,7 @@ from ..problems.jobs import LONGEST_INT32_SUM, Problem
 LARGEST_COPIES = 1 << 30
 
 _GRAIN = 256
-"""Panels that start on a multiple of this are all aligned alike, and so share their kernels."""
+"""The multiple that panels start on, so that all are aligned alike and share their kernels."""
 
 
 class Extents(NamedTuple):
@@ -32,7 +32,7 @@ class Extents(NamedTuple):
 
 
 def blocks(part: Problem, extents: Extents) -> Iterator[Problem]:
-    """The pieces of the result, each with all of K."""
+    """Yields the blocks of a product's result, each with all of K."""
     starts = (range(0, whole, extent) for whole, extent in zip(part.out.shape, extents, strict=False))
     for corner in itertools.product(*starts):
         a, b, epilogue = part.a, part.b, part.epilogue

@@ -25,7 +25,7 @@ class Plan:
     scratch_bytes: int
     copies: tuple[str, ...]
     selection: Selection | None
-    """None if there is nothing to multiply."""
+    """The chosen tile and split, or None if there is nothing to multiply."""
 
     @classmethod
     def of(cls, program: Program, selection: Selection | None) -> "Plan":
@@ -42,7 +42,7 @@ def _measure(problem: Job, planner: Planner, device: Device, hint: Hint | None) 
 
 
 def make_plan(problem: Job, gpu: Gpu, request: Request, tune_on: Device | None = None) -> Plan:
-    """Needs no GPU unless `tune_on` names one, on which a problem that was not tuned yet is."""
+    """Plans a job. It needs no GPU, unless `tune_on` names one on which to tune a problem that was not tuned yet."""
     if 0 in problem.sizes:
         return Plan.of(program_without_product(problem, gpu), None)
     planner = planner_for(problem, gpu)

@@ -20,7 +20,7 @@ from .panels import Extents
 
 
 class GemmPlanner(ProductPlanner):
-    """Its choices, kind and sizes are those of the first panel, as a family sees it."""
+    """Plans a matrix product. Its choices, kind and sizes are those of the first panel, as a family sees it."""
 
     def __init__(self, problem: Problem, gpu: Gpu) -> None:
         self._problem, self._gpu = problem, gpu

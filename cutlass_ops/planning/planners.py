@@ -50,7 +50,7 @@ def planner_for(job: Job, gpu: Gpu) -> Planner:
 
 
 def program_without_product(job: Job, gpu: Gpu) -> Program:
-    """For a job with a size of 0. An empty result needs no launch, and K = 0 needs only the epilogue."""
+    """The program of a job with a size of 0. An empty result needs no launch, and K = 0 needs only the epilogue."""
     _require_support(gpu)
     program = Program(gpu)
     if all(0 in out.shape for out in job.outputs):

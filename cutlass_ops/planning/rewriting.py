@@ -20,7 +20,7 @@ from . import panels
 
 
 def without_overlaps(program: Program, problem: Problem) -> Problem:
-    """Inputs that overlap the result are copied whole, before any of it is written."""
+    """The same problem with copies of the inputs that overlap its result, made before any of that is written."""
     return problem.map(lambda operand: apart_from_out(program, operand))
 
 
@@ -33,7 +33,7 @@ def is_fusable(epilogue: Epilogue, sum_type: DType) -> bool:
 
 
 def _oriented(block: Problem) -> Problem:
-    """With the result in memory order, unless that makes far the larger of two complex factors the embedded one."""
+    """A block with its result in memory order, unless that would embed far the larger of two complex operands."""
     block = block.transposed if block.out.is_column_major else block
     others = block.a.distinct_bytes + block.out.distinct_bytes
     saves_memory = block.sum_type.is_complex and block.b.distinct_bytes > 2 * others
@@ -41,7 +41,7 @@ def _oriented(block: Problem) -> Problem:
 
 
 def interleaved(operand: Operand) -> Operand:
-    """The parts of complex lines, as real lines of twice the length."""
+    """A complex operand as a real one, with lines of twice the length."""
     real = operand.dtype.real
     shape, strides = (*operand.shape[:-1], 2 * operand.positions), (*operand.strides[:-1], real.size)
     return replace(operand, dtype=real, shape=shape, strides=strides)

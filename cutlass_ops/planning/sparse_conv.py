@@ -28,14 +28,14 @@ from .families import Families, ProductPlanner
 from .rewriting import fused_or_reduced, is_fusable
 
 _TYPICAL_SHARE_OF_TAPS = 0.5
-"""That a tile multiplies."""
+"""The share of a filter's taps that a typical tile multiplies."""
 _SLICES_PER_SM, _FEWEST_STEPS_PER_SLICE = 8, 16
-"""Taps differ widely in their pairs, and only many slices even that out."""
+"""How finely a weight gradient is sliced. Taps differ widely in their pairs, and only many slices even that out."""
 _LARGEST_TILE = 128, 256
 
 
 def _features(program: Program, job: SparseConvolution, given: Operand, which: str) -> Operand:
-    """With rows that start and end on 16 bytes. `which` names the part of the links that lists them."""
+    """Features with rows that start and end on 16 bytes. `which` names the part of the links that lists them."""
     dtype, rows = job.factor_types[0], with_aligned_elements(program, job.picked(given, which))
     if rows.dtype is not dtype:
         reason = f"it is multiplied as {dtype}"
@@ -49,7 +49,7 @@ def _features(program: Program, job: SparseConvolution, given: Operand, which: s
 
 
 def _depth(channels: int, dtype: DType, precision: str) -> int:
-    """Positions per tap: a whole share of a step, or whole steps."""
+    """Positions of K per tap: a whole share of a step, or whole steps."""
     step = STAGE_BYTES // dtype.size
     if channels <= step:
         return 1 << (channels - 1).bit_length()
@@ -57,7 +57,7 @@ def _depth(channels: int, dtype: DType, precision: str) -> int:
 
 
 def _epilogue(program: Program, job: SparseConvolution) -> Epilogue:
-    """Of matrices."""
+    """A sparse convolution's epilogue, over matrices."""
     if job.role is Role.GRAD_WEIGHT:
         return job.epilogue.map(lambda tensor: as_rows_of_taps(readable_tensor(program, tensor)))
     bias = job.epilogue.bias and readable_input(program, job.epilogue.bias).part()
@@ -70,7 +70,7 @@ def add_epilogue_alone(program: Program, job: SparseConvolution) -> None:
 
 
 def _over_taps(program: Program, job: SparseConvolution) -> Iterator[Problem]:
-    """Adds the launches around the one product that it yields."""
+    """Yields the one product of a forward pass or an input gradient, and adds the launches around it."""
     features, (taps, places, _) = _features(program, job, job.a, "source_rows"), job.layout
     depth = _depth(features.positions, features.dtype, job.precision)
     weights = filter_matrix(program, readable_tensor(program, job.b), features.dtype, depth)
@@ -83,7 +83,7 @@ def _over_taps(program: Program, job: SparseConvolution) -> Iterator[Problem]:
 
 
 def _weight_gradient(program: Program, job: SparseConvolution, slices: int) -> Iterator[Problem]:
-    """As `_over_taps`. The taps are the batch."""
+    """Yields the one product of a weight gradient, whose batch is the taps, and adds the launches around it."""
 
     def by_tap(matrix: Operand) -> Operand:
         *_, line, position = matrix.strides
@@ -105,7 +105,7 @@ def _products(program: Program, job: SparseConvolution, slices: int) -> Iterator
 
 
 class SparsePlanner(ProductPlanner):
-    """It chooses for the next power of two of rows, so that a changing number of them needs no new kernel."""
+    """Plans a sparse convolution. It chooses for the next power of two of rows, so other counts need no new kernel."""
 
     def __init__(self, job: SparseConvolution, gpu: Gpu) -> None:
         self._job, self._gpu = job, gpu

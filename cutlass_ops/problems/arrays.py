@@ -10,19 +10,19 @@ from typing import NamedTuple, Self
 from .dtypes import DType
 
 FULL_ALIGNMENT = 16
-"""No kernel gains from more."""
+"""The largest alignment in bytes that any kernel gains from."""
 
 SCRATCH_SLOT = -1
-"""A call supplies one address per array, and then that of its scratch memory."""
+"""The slot of scratch memory. A call supplies one address per array, and then this one."""
 
 
 def alignment_of(*byte_counts: int) -> int:
-    """The largest power of two, up to FULL_ALIGNMENT, that divides them all."""
+    """The largest power of two, up to FULL_ALIGNMENT, that divides all the given numbers."""
     return math.gcd(FULL_ALIGNMENT, *byte_counts)
 
 
 def dense_strides(shape: tuple[int, ...], item_size: int, order: Sequence[int] | None = None) -> tuple[int, ...]:
-    """`order` lists the axes from the outermost in memory to the innermost. The default is C order."""
+    """The strides of a dense array. `order` lists its axes from the outermost in memory, and defaults to C order."""
     order = range(len(shape)) if order is None else order
     strides = {axis: item_size * math.prod(shape[inner] for inner in order[i + 1 :]) for i, axis in enumerate(order)}
     return tuple(strides[axis] for axis in range(len(shape)))
@@ -56,7 +56,7 @@ class ArraySpec(NamedTuple):
 
 
 class Fold(NamedTuple):
-    """After every `period` indices of an axis, its addresses move on by a further `jump` bytes."""
+    """A gap in an axis: after every `period` indices, its addresses move on by a further `jump` bytes."""
 
     period: int
     jump: int
@@ -66,12 +66,12 @@ class Picks(NamedTuple):
     """Which stored lines an operand consists of. An index that is out of range stands for a line of zeros, or none."""
 
     indices: "Operand"
-    """[1, count]"""
+    """The stored line for each line of the operand, as [1, count]."""
     limit: int
     """The number of stored lines."""
     axis: int = -2
     is_trusted: bool = False
-    """They are our own and in range, so a kernel needs no limit, and serves any number of stored lines."""
+    """Whether the indices are our own and in range, so that a kernel needs no limit and serves any number of lines."""
 
 
 @dataclass(frozen=True)
@@ -90,10 +90,10 @@ class Operand:
     offset: int = 0
     overlaps_out: bool = False
     folds: tuple[Fold, ...] = ()
-    """Of an axis that `merged` has made of several. Only epilogues and copies can follow them."""
+    """The gaps in an axis that `merged` has made of several. Only epilogues and copies can follow them."""
     folded_axis: int = -2
     picks: Picks | None = None
-    """With them, the stride of their axis is that of the stored lines."""
+    """The indices that gather the lines, if any. The stride of their axis is then that of the stored lines."""
 
     @property
     def lines(self) -> int:
@@ -146,7 +146,7 @@ class Operand:
         return replace(self, shape=shape, strides=strides)
 
     def merged(self, first: int, last: int) -> Self:
-        """With the axes from `first` to `last`, which counts from the end, as one. Gaps between them become folds."""
+        """This operand with the axes from `first` to `last`, which counts from the end, as one. Gaps become folds."""
         after = len(self.shape) + last + 1
         axes = [axis for axis in zip(self.shape[first:after], self.strides[first:after], strict=True) if axis[0] > 1]
         folds, period = [], 1
@@ -179,7 +179,7 @@ class Operand:
 
     @property
     def line_alignment(self) -> int:
-        """What the address of every line's first element is a multiple of."""
+        """The alignment in bytes of every line's first element."""
         return alignment_of(self.alignment, *self.strides[:-1], *(fold.jump for fold in self.folds))
 
     @property
@@ -205,11 +205,11 @@ class Operand:
 
     @property
     def distinct_bytes(self) -> int:
-        """Its size, counting what is broadcast once."""
+        """The operand's size in bytes, counting what is broadcast once."""
         return self.dtype.size * math.prod(n for n, stride in zip(self.shape, self.strides, strict=True) if stride)
 
     def cut(self, axis: int, start: int, length: int) -> "Operand":
-        """At most `length` indices of one axis."""
+        """A slice of this operand, with at most `length` indices of one axis."""
         return self.sliced(axis, range(start, min(start + length, self.shape[axis])))
 
     def sliced(self, axis: int, indices: range) -> "Operand":
@@ -223,7 +223,7 @@ class Operand:
         return replace(self, shape=tuple(shape), strides=tuple(strides), alignment=alignment, offset=offset)
 
     def part(self, index: tuple[int, ...] = ()) -> "Operand":
-        """With exactly two batch axes. `index` picks along those before them."""
+        """The part of this operand that has exactly two batch axes. `index` picks along those before them."""
         missing = max(0, 4 - len(self.shape))
         shape, strides = (1,) * missing + self.shape, (0,) * missing + self.strides
         offset = self.offset + sum(map(operator.mul, index, strides))

@@ -26,13 +26,13 @@ class BlockUpdate(Job):
 
     @property
     def sizes(self) -> Sizes:
-        """Of the largest block. Nothing is multiplied."""
+        """The sizes of the largest block. Nothing is multiplied."""
         lines, positions = (max((stack.shape[axis] for stack in self.blocks), default=0) for axis in (-2, -1))
         return Sizes(matrix_count(self.blocks), lines, positions, 0)
 
     @property
     def value_type(self) -> dtypes.DType:
-        """What a block is scaled in."""
+        """The dtype that a block is scaled in."""
         return dtypes.narrowest_holding(self.weights[0].dtype.sum, self.blocks[0].dtype)
 
     @property

@@ -12,20 +12,20 @@ from .arrays import Operand
 from .jobs import Sizes, Work
 
 FIRST_SPATIAL = 2
-"""Images are [group, batch, *spatial, channel], and filters [group, output channel, *taps, input channel]."""
+"""The first spatial axis of images [group, batch, *spatial, channel] and filters [group, output, *taps, input]."""
 
 
 class Role(enum.Enum):
     FORWARD = "forward"
-    """a is the image, and b the filter."""
+    """The forward pass: a is the image, and b the filter."""
     GRAD_INPUT = "grad_input"
-    """a is the gradient of the output, and b the filter. It is also the transposed convolution."""
+    """The input gradient, or transposed convolution: a is the gradient of the output, and b the filter."""
     GRAD_WEIGHT = "grad_weight"
-    """a is the gradient of the output, and b the image."""
+    """The weight gradient: a is the gradient of the output, and b the image."""
 
 
 class Window(NamedTuple):
-    """Along one axis, tap t of output i reads the image at i * stride + t * dilation - padding."""
+    """A sliding window along one axis: tap t of output i reads the image at i * stride + t * dilation - padding."""
 
     stride: int = 1
     dilation: int = 1
@@ -41,12 +41,12 @@ def pixel_count(image: Operand) -> int:
 
 
 def as_rows_of_pixels(image: Operand) -> Operand:
-    """The matrices [1, group, pixel, channel]."""
+    """An image as matrices [1, group, pixel, channel]."""
     return image.merged(1, -2).part()
 
 
 def as_rows_of_taps(weights: Operand) -> Operand:
-    """The matrices [1, group, output channel, tap x input channel]."""
+    """A filter as matrices [1, group, output channel, tap x input channel]."""
     return weights.merged(FIRST_SPATIAL, -1).part()
 
 
@@ -57,7 +57,7 @@ class _AxisPhase(NamedTuple):
 
 
 def _axis_phases(window: Window, size: int, taps: int) -> Iterator[_AxisPhase]:
-    """Pixels a stride apart are reached by the same taps, from neighbouring outputs."""
+    """An input gradient's phases along one axis. Pixels a stride apart are reached by the same taps."""
     stride, dilation, padding = window
     shared = math.gcd(stride, dilation)
     last_taps = {(tap * dilation - padding) % stride: tap for tap in range(max(0, taps - stride // shared), taps)}
@@ -81,7 +81,7 @@ class Convolution(Work):
     role: Role
     windows: tuple[Window, ...]
     flips: bool = False
-    """The filter's taps count from its end."""
+    """Whether the filter's taps count from its end."""
     conjugates_b: bool = False
 
     @property
@@ -95,7 +95,7 @@ class Convolution(Work):
 
     @property
     def has_thin_groups(self) -> bool:
-        """Whether the tiles of a matrix product would be nearly empty."""
+        """Whether the groups have so few channels that the tiles of a matrix product would be nearly empty."""
         fewer, more = sorted((self.weights.shape[1], self.weights.positions))
         return more <= (64 if fewer == 1 else 8 if self.groups > 1 else 3)
 
@@ -119,7 +119,7 @@ class Convolution(Work):
         return replace(self, b=flipped(self.b), flips=False)
 
     def batches(self, count: int) -> Iterator["Convolution"]:
-        """With `count` images each. Weight gradients have to be added up."""
+        """Yields this convolution in batches of `count` images. Their weight gradients have to be added up."""
         for start in range(0, self.a.shape[1], count):
             cut = operator.methodcaller("cut", 1, start, count)
             if self.role is Role.GRAD_WEIGHT:

@@ -1,4 +1,4 @@
-"""One row per element type. Names are numpy's, and every array library is translated to them."""
+"""The table of element types. Names are numpy's, and every array library is translated to them."""
 
 import functools
 import importlib
@@ -11,7 +11,7 @@ _INT, _UINT, _FLOAT, _BFLOAT, _COMPLEX, _BOOL, _E4M3, _E5M2 = 0, 1, 2, 4, 5, 6, 
 
 
 def numpy_dtype(name: str) -> np.dtype:
-    """Raises TypeError for a name that numpy cannot know."""
+    """The numpy dtype of a name. Raises TypeError for one that numpy cannot know."""
     if name not in np.sctypeDict:
         importlib.import_module("ml_dtypes")  # only now, as it takes longer to import than all the rest
     return np.dtype(name)
@@ -22,13 +22,13 @@ class DType:
     name: str
     size: int
     digits: int
-    """Significant bits."""
+    """The number of significant bits."""
     top_exponent: int
-    """No value is larger than 2 to this power."""
+    """The power of 2 that no value exceeds."""
     cpp: str
     dlpack_code: int
     atom: str | None = None
-    """Its name in CuTe's MMA atoms."""
+    """The type's name in CuTe's MMA atoms."""
 
     @property
     def numpy(self) -> np.dtype:
@@ -52,11 +52,11 @@ class DType:
 
     @property
     def sum(self) -> "DType":
-        """What products of this type are added up in."""
+        """The dtype that products of this type are accumulated in."""
         return int32 if self.is_integer else self if self.size >= float32.size else float32
 
     def holds(self, other: "DType") -> bool:
-        """Whether it has all of the other's values. As in numpy, float64 counts as holding 64-bit integers."""
+        """Whether this type has all of another's values. As in numpy, float64 counts as holding 64-bit integers."""
         same_kind = self.is_complex >= other.is_complex and self.is_integer <= other.is_integer
         return same_kind and self.digits >= min(other.digits, 53) and self.top_exponent >= other.top_exponent
 
@@ -76,7 +76,7 @@ complex128 = DType("complex128", 16, 53, 1024, "Complex<double>", _COMPLEX)
 int32 = DType("int32", 4, 31, 31, "int", _INT, "S32")
 
 FACTORS = (int8, float8_e4m3fn, float8_e5m2, float16, bfloat16, float32, float64, complex64, complex128)
-"""The types that have kernels, narrowest first."""
+"""The operand types that have kernels, narrowest first."""
 RESULTS = (*FACTORS[1:], int32)
 _ONLY_READ = (
     DType("bool", 1, 1, 0, "bool", _BOOL),
@@ -106,7 +106,7 @@ def promoted(a: DType, b: DType) -> tuple[DType, DType] | None:
 
 
 def epilogue_type(sum_type: DType, result: DType) -> DType:
-    """What an epilogue computes in."""
+    """The dtype that an epilogue computes in."""
     if result.is_integer:
         return result
     return narrowest_holding(float32 if sum_type.is_integer else sum_type, result)

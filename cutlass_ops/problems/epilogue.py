@@ -24,9 +24,9 @@ class Repeats(NamedTuple):
     """Scratch memory in which the additions to a repeated row of a 16-bit result are totalled: see repeats.cuh."""
 
     claims: Any
-    """The packed kernel argument."""
+    """The packed kernel argument that says which slot each repeated row has."""
     totals: Operand
-    """Shaped like the result, with every line at the first slot."""
+    """The slots' totals, shaped like the result, with every line at the first slot."""
     slot_stride: int
 
 
@@ -42,17 +42,17 @@ class Epilogue:
     activation: str | None = None
     scalars: Scalars = Scalars.REAL
     adds: bool = False
-    """The result is added to what `out` holds."""
+    """Whether the result is added to what `out` holds."""
     repeats: Repeats | None = None
 
     @property
     def adds_before_rounding(self) -> bool:
-        """Whether `out` is too narrow for atomic additions, which would round its sums at every step."""
+        """Whether `out` is too narrow for atomic additions, which would round after every one."""
         return self.adds and self.out.dtype.size == 2
 
     @property
     def terms(self) -> dict[str, Operand]:
-        """The arrays that it reads."""
+        """The arrays that the epilogue reads, by name."""
         return {name: term for name in TERMS if (term := getattr(self, name))}
 
     def map(self, change: Callable[[Operand], Operand]) -> "Epilogue":

@@ -16,4 +16,4 @@ class Gpu:
 
 
 H100 = Gpu("NVIDIA H100 80GB HBM3", (9, 0), 132, 50 << 20, 3.352e12, 1.98e9)
-"""Stands in when a plan is wanted on a machine without a GPU."""
+"""The GPU that is planned for on a machine without one."""

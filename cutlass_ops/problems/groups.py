@@ -7,7 +7,7 @@ from .arrays import Operand
 from .jobs import Job, Problem, Sizes
 
 _GRAIN = 16
-"""Elements. Lines of a multiple of this end on 16 bytes in any type."""
+"""A number of elements whose multiples end on 16 bytes in any type."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -15,11 +15,11 @@ class RaggedProblem(Problem):
     """A batch [1, group, ...] that shares a and the result. Each group takes its own range of their rows."""
 
     ends: Operand
-    """Of those ranges, as indices [1, group]. Rows past the last have a product of zero."""
+    """The end of each group's rows, as indices [1, group]. Rows past the last have a product of zero."""
 
     @property
     def sizes(self) -> Sizes:
-        """Of the average group."""
+        """The sizes of the average group."""
         groups, m, n, k = super().sizes
         return Sizes(groups, -(-m // max(groups, 1)), n, k)
 
@@ -44,13 +44,13 @@ class RaggedProblem(Problem):
 
 
 def _rounded(mean: float) -> int:
-    """Up to one of four steps in each doubling."""
+    """Rounds a size up to one of four steps in each doubling."""
     size = max(1, round(mean))
     return size + -size % max(_GRAIN, 1 << max(0, (size - 1).bit_length() - 3))
 
 
 def typical_sizes(all_sizes: Sequence[Sizes]) -> Sizes:
-    """Coarse enough that lists which differ only by chance share their plan."""
+    """The count and mean sizes of a list, so coarse that lists which differ only by chance share their plan."""
     count = len(all_sizes)
     _, *sums = map(sum, zip(*all_sizes, strict=True))
     return Sizes(1 << (count - 1).bit_length(), *(_rounded(total / count) for total in sums))
@@ -58,7 +58,7 @@ def typical_sizes(all_sizes: Sequence[Sizes]) -> Sizes:
 
 @dataclass(frozen=True)
 class ProblemList(Job):
-    """Products with arrays of their own."""
+    """A list of products, each with arrays of its own."""
 
     members: tuple[Problem, ...]
 

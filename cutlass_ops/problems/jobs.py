@@ -12,7 +12,7 @@ from .dtypes import DType, float64, promoted
 from .epilogue import Epilogue
 
 LONGEST_INT32_SUM = 2**17 - 1
-"""Of products of int8 numbers, which reach 2^14 each."""
+"""The longest K that int32 accumulators can take, since products of int8 numbers reach 2^14 each."""
 
 
 class Sizes(NamedTuple):
@@ -23,11 +23,11 @@ class Sizes(NamedTuple):
 
 
 class Job:
-    """What one call does."""
+    """The work of one call, as plain data."""
 
     @property
     def sizes(self) -> Sizes:
-        """Those of the matrix product that it amounts to."""
+        """The sizes of the matrix product that the job amounts to."""
         raise NotImplementedError
 
     @property
@@ -40,24 +40,24 @@ class Job:
 
     @property
     def updates(self) -> bool:
-        """Whether its outputs keep some of what they held."""
+        """Whether the job's outputs keep some of what they held."""
         return False
 
     @property
     def serves_any_rows(self) -> bool:
-        """Whether its launches also suit arrays with other numbers of rows: see dispatch.call_with_rows."""
+        """Whether the job's launches also suit arrays with other numbers of rows: see dispatch.call_with_rows."""
         return False
 
 
 @dataclass(frozen=True)
 class Work(Job):
-    """Two factors, and the epilogue for what they give. A subclass says how they are multiplied."""
+    """Two operands, and the epilogue for their product. A subclass says how they are multiplied."""
 
     a: Operand
     b: Operand
     epilogue: Epilogue
     precision: str = "full"
-    """Of float32 products. Planning may also set "float64", to multiply operands of any real type in that one."""
+    """The precision of float32 products. Planning may also set "float64", to multiply any real operands in that."""
 
     @property
     def out(self) -> Operand:
@@ -78,7 +78,7 @@ class Work(Job):
 
     @property
     def factor_types(self) -> tuple[DType, DType]:
-        """Those that a and b are multiplied in."""
+        """The dtypes that a and b are multiplied in."""
         types = (float64, float64) if self.precision == "float64" else promoted(self.a.dtype, self.b.dtype)
         assert types, "the op refuses such factors"
         return types

@@ -15,7 +15,7 @@ from .jobs import Sizes, Work
 
 MASK_BITS, ROWS_PER_MASK, MASKS_PER_GROUP = 32, 32, 4
 _CAPACITY_GRAIN = 256
-"""Whole tiles of any kernel."""
+"""The multiple that row capacities are rounded up to, which is whole tiles of any kernel."""
 _LOG2_CAPACITIES_PER_DOUBLING = 3
 
 
@@ -24,12 +24,12 @@ def capacity_for(rows: int) -> int:
 
 
 def batch_limit(sides: tuple[int, ...]) -> int:
-    """So that a site's number fits 63 bits."""
+    """The largest batch for which a site's number fits 63 bits."""
     return min(2**31 - 1, (2**63 - 1) // math.prod(sides))
 
 
 class Rule(NamedTuple):
-    """Tap t leads from site i to i * stride + t * dilation - padding, or if it `divides`, the other way."""
+    """How sites link: tap t leads from i to i * stride + t * dilation - padding, or if it `divides`, the other way."""
 
     taps: tuple[int, ...]
     strides: tuple[int, ...]
@@ -43,7 +43,7 @@ class Rule(NamedTuple):
 
     @property
     def most_touched(self) -> int:
-        """By one site."""
+        """The most sites that one site can touch."""
         apart = (s // math.gcd(s, d) if self.divides else 1 for s, d in zip(self.strides, self.dilations, strict=True))
         return math.prod(-(-taps // step) for taps, step in zip(self.taps, apart, strict=True))
 
@@ -51,13 +51,13 @@ class Rule(NamedTuple):
 class Geometry(NamedTuple):
     kind: str
     rule: Rule
-    """From an output to its inputs."""
+    """The rule that leads from an output to its inputs."""
     in_shape: tuple[int, ...]
     out_shape: tuple[int, ...]
 
 
 class LinkLayout(NamedTuple):
-    """One direction of a map is one int32 array, of these parts in turn. What is absent or spare is -1.
+    """The parts of the int32 array that holds one direction of a map, in order. What is absent or spare is -1.
 
     neighbours [tap, place]   the source row of the target at each place
     order [place]             that target's row. Targets are sorted by their masks' ranks in the Gray code
@@ -96,7 +96,7 @@ class LinkLayout(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class SparseConvolution(Work):
-    """Filters are [1, output channel, *taps, input channel], and features [row, channel].
+    """A convolution through a sparse map, of features [row, channel] and filters [1, output, *taps, input].
 
     For a weight gradient, a has the targets' rows, b the sources', and out is the filter. Otherwise a has
     the sources' rows, b is the filter, and out has the targets' rows: an input gradient comes with the
@@ -105,7 +105,7 @@ class SparseConvolution(Work):
 
     role: Role
     links: Operand
-    """[1, length]"""
+    """One direction of the map, as [1, length]: see LinkLayout."""
     layout: LinkLayout
 
     @property
@@ -114,12 +114,12 @@ class SparseConvolution(Work):
 
     @property
     def row_counts(self) -> tuple[int, int]:
-        """Of the targets, and of the sources."""
+        """The number of target rows, and of source rows."""
         return (self.a.lines, self.b.lines) if self.role is Role.GRAD_WEIGHT else (self.out.lines, self.a.lines)
 
     @property
     def sizes(self) -> Sizes:
-        """As if every tap were there."""
+        """The sizes of the matrix product, as if every tap were there."""
         taps, (outputs, *_, inputs) = math.prod(spatial(self.weights)), self.weights.shape[1:]
         if self.role is Role.GRAD_WEIGHT:
             return Sizes(taps, outputs, inputs, self.layout.targets * bool(self.layout.sources))
@@ -131,7 +131,7 @@ class SparseConvolution(Work):
 
     @property
     def serves_any_rows(self) -> bool:
-        """An array whose elements are misaligned is copied as it is, and so for one number of rows."""
+        """Whether the launches suit other numbers of rows. The copy of an array with misaligned elements does not."""
         return all(operand.element_alignment >= operand.dtype.size for operand in self.inputs)
 
     def part_of_links(self, name: str) -> Operand:

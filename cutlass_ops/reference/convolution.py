@@ -1,4 +1,4 @@
-"""The sums of a lowered convolution, tap by tap and phase by phase."""
+"""Computes a lowered convolution in NumPy, tap by tap and phase by phase."""
 
 import itertools
 from collections.abc import Iterator
@@ -19,7 +19,7 @@ def _meeting(window: Window, tap: int, size: int, outputs: int) -> tuple[slice, 
 
 
 def _taps(phase: Convolution, image: np.ndarray, outputs: tuple[int, ...]) -> Iterator[tuple[Slices, Slices, Slices]]:
-    """Indices of each tap in the filter, of its outputs, and of its pixels."""
+    """Yields the indices of each tap in the filter, of its outputs, and of its pixels."""
     both = slice(None), slice(None)
     for tap in itertools.product(*map(range, spatial(phase.weights))):
         at_outputs, at_pixels = zip(*map(_meeting, phase.windows, tap, image.shape[2:], outputs), strict=True)

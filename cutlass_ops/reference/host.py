@@ -27,7 +27,7 @@ def _view(operand: Operand, addresses: Sequence[int]) -> np.ndarray:
 
 
 def _picked(picks: Picks, addresses: Sequence[int]) -> tuple[np.ndarray, np.ndarray]:
-    """Which places have a line, and those lines."""
+    """The places of a gathered operand whose index is in range, and the stored lines that they name."""
     (indices,) = _view(picks.indices, addresses)
     exists = (indices >= 0) & (indices < picks.limit)
     return exists, indices[exists]

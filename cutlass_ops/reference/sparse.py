@@ -42,14 +42,14 @@ def _followed(coordinates: np.ndarray, rule: Rule, sides: tuple[int, ...]) -> It
 
 
 def touched_sites(coordinates: np.ndarray, rule: Rule, sides: tuple[int, ...]) -> np.ndarray:
-    """In the order of the first row, and then tap, that touches each."""
+    """The sites that some rows touch, in the order of the first row, and then tap, that touches each."""
     found, exists = (np.stack(parts, axis=1) for parts in zip(*_followed(coordinates, rule, sides), strict=True))
     _, firsts = np.unique(_keys(found[exists], sides), return_index=True)
     return found[exists][np.sort(firsts)].astype(np.int32)
 
 
 def neighbour_table(targets: np.ndarray, sources: np.ndarray, rule: Rule, sides: tuple[int, ...]) -> np.ndarray:
-    """[tap, target row]. `sides` are the sources'."""
+    """The source row at each [tap, target row]. `sides` are the sources'."""
     keys = _keys(sources, sides)
     rows = np.append(np.argsort(keys), -1)
     keys, table = np.append(keys[rows[:-1]], -1), []
@@ -83,13 +83,13 @@ def links_of(table: np.ndarray, source_count: int, layout: LinkLayout) -> np.nda
 
 
 def table_in(links: np.ndarray, layout: LinkLayout, target_count: int) -> np.ndarray:
-    """The inverse of `links_of`."""
+    """The neighbour table that a map's links hold: the inverse of `links_of`."""
     order = links[layout.parts["order"].start :][:target_count]
     return links[: layout.taps * layout.targets].reshape(layout.taps, layout.targets)[:, np.argsort(order)]
 
 
 def typical_links(job: SparseConvolution) -> np.ndarray:
-    """Like those of a scanned surface: a quarter of the taps, in a few patterns, to rows that are near."""
+    """Made-up links like a scanned surface's: a quarter of the taps, in a few patterns, to rows that are near."""
     random, (targets, sources), taps = np.random.default_rng(0), job.row_counts, job.layout.taps
     patterns = random.random((taps, 64)) < np.linspace(0.1, 0.8, 64)
     is_there = patterns[:, random.integers(64, size=targets)] & (random.random((taps, targets)) < 0.6)

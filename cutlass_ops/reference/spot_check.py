@@ -15,7 +15,7 @@ from .epilogue import finish
 from .sparse import table_in
 
 Reader = Callable[[Operand, np.ndarray], np.ndarray]
-"""An operand's elements at the given byte offsets from its slot's address; or for indices, at the given places."""
+"""Reads an operand's elements at byte offsets from its slot's address; or for indices, at the given places."""
 
 _Index = tuple[Any, ...]
 _Sample = tuple[Work, _Index, np.ndarray, np.ndarray]
@@ -32,7 +32,7 @@ def _chosen(extent: int, depth: int, seed: int) -> np.ndarray:
 
 
 def _values(read: Reader, operand: Operand, index: _Index) -> np.ndarray:
-    """An index of -1 stands for padding. The last matrix or group is taken where the index leaves that open."""
+    """Reads an operand at an index, where -1 is padding. The last matrix or group is taken if the index names none."""
     index = np.broadcast_arrays(*(extent - 1 for extent in operand.shape[: -len(index)]), *index)
     if picks := operand.picks:
         lines, axis = read(picks.indices, index[picks.axis]), picks.axis % len(index)
@@ -92,7 +92,7 @@ def _of_sparse(job: SparseConvolution, read: Reader, links: np.ndarray) -> Itera
 
 
 def _summation_error(work: Work) -> float:
-    """As a share of the sum of magnitudes."""
+    """The error allowed for accumulation, as a share of the sum of magnitudes."""
     factor_type = work.factor_types[0]
     is_coarse = factor_type.is_float8 or (work.precision == "tf32" and factor_type.real.name == "float32")
     return 2**-9 if is_coarse else 2**-17

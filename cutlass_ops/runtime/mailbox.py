@@ -11,7 +11,7 @@ _BYTES = 64
 
 
 class Mailbox:
-    """It needs an active device. Take one with `borrow`, and it goes back when it is read."""
+    """Pinned host memory that kernels write to. `borrow` one with the device active; reading it gives it back."""
 
     def __init__(self, device: Device) -> None:
         flags = cu.CU_MEMHOSTALLOC_PORTABLE | cu.CU_MEMHOSTALLOC_DEVICEMAP
@@ -19,7 +19,7 @@ class Mailbox:
         self._event = call("cuEventCreate", cu.CUevent_flags.CU_EVENT_DISABLE_TIMING)
 
     def seal(self, stream: int) -> None:
-        """Says that all which writes to it is on this stream now."""
+        """Records that every kernel which writes to the mailbox is now queued on this stream."""
         call("cuEventRecord", self._event, stream)
 
     def read(self, target: ctypes.Structure) -> Any:

@@ -1,4 +1,4 @@
-"""The convolution layers."""
+"""The sparse convolution layers, under spconv's names."""
 
 import enum
 import functools
@@ -18,7 +18,7 @@ from .tensor import SparseConvTensor
 
 
 class ConvAlgo(enum.Enum):
-    """Accepted and ignored."""
+    """spconv's choice of algorithm, which is accepted and ignored."""
 
     Native = 0
     MaskImplicitGemm = 1
@@ -26,7 +26,10 @@ class ConvAlgo(enum.Enum):
 
 
 class SparseConvolution(SparseModule):
-    """Its weight is [out_channels, *kernel_size, in_channels]. Sums are always float32 or wider."""
+    """The base of the convolution layers.
+
+    Its weight is [out_channels, *kernel_size, in_channels]. Its accumulators are always float32 or wider.
+    """
 
     def __init__(
         self,
@@ -74,7 +77,7 @@ class SparseConvolution(SparseModule):
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
-        """As torch's dense convolutions do."""
+        """Initialises the weight and bias as torch's dense convolutions do."""
         bound = 1 / math.sqrt(max(1, math.prod(self.weight.shape[1:])))
         for parameter in self.parameters(recurse=False):
             nn.init.uniform_(parameter, -bound, bound)

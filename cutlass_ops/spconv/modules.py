@@ -8,7 +8,7 @@ from .tensor import SparseConvTensor
 
 
 class SparseModule(nn.Module):
-    """SparseSequential hands a subclass the whole sparse tensor, not only its features."""
+    """A module that SparseSequential hands the whole sparse tensor, not only its features."""
 
     def __init__(self, name: str | None = None) -> None:
         super().__init__()
@@ -25,7 +25,10 @@ class Identity(SparseModule):
 
 
 class SparseSequential(SparseModule, nn.Sequential):
-    """Takes modules as nn.Sequential does, or by keyword. Dense ones get the features, even with no rows."""
+    """nn.Sequential for sparse tensors. It also takes modules by keyword.
+
+    Dense modules get the features, even with no rows.
+    """
 
     def __init__(self, *modules: Any, **named: nn.Module) -> None:
         nn.Sequential.__init__(self, *modules)

@@ -13,7 +13,7 @@ from .tensor import SparseConvTensor
 
 
 class _MaxPool(SparseModule):
-    """Inputs that tie for a maximum share its gradient."""
+    """The base of the max pooling layers. Inputs that tie for a maximum share its gradient."""
 
     _axes: int
 

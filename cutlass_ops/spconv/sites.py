@@ -46,7 +46,7 @@ def _with_version_counter(indices: torch.Tensor) -> torch.Tensor:
 
 
 def _have_equal_rows(a: torch.Tensor, b: torch.Tensor) -> bool:
-    """It waits for the GPU, unless the shapes differ or both are views of the same elements."""
+    """Whether two index tensors are equal. Waits for the GPU, unless shapes differ or they view the same elements."""
     if a.shape != b.shape or a.device != b.device:
         return False
     if (a.data_ptr(), a.stride(), a.dtype) == (b.data_ptr(), b.stride(), b.dtype):
@@ -84,7 +84,7 @@ class Sites:
         return indices.is_inference() and self.are_unchanged() and _have_equal_rows(indices, self.indices)
 
     def match(self, current: "Sites") -> bool:
-        """Whether `current`, which is unchanged, has the same sites in the same order."""
+        """Whether `current`, which is unchanged, has the same sites as these, in the same order."""
         if self.origin != current.origin:
             is_same = self.indices is current.indices
             if not (self.are_unchanged() and (is_same or _have_equal_rows(self.indices, current.indices))):

@@ -20,7 +20,7 @@ class _SiteMaps:
     """The submanifold maps of one set of sites, which layers share even without a key. Pickles name this class."""
 
     sites: Sites | None = None
-    """Noted by the first layer."""
+    """The sites that the maps are for, as the first layer noted them."""
 
     def __init__(self, sites: Sites | None = None, checked_in: tuple[int, ...] | None = None) -> None:
         self.sites, self.checked_in = sites, checked_in
@@ -60,7 +60,7 @@ class SparseConvTensor:
 
     @classmethod
     def from_dense(cls, x: torch.Tensor) -> "SparseConvTensor":
-        """Of [batch, *spatial, channels]. A site is active if any of its channels is not zero."""
+        """Converts a dense [batch, *spatial, channels]. A site is active if any of its channels is not zero."""
         is_active = x.ne(0).any(dim=-1)
         return cls(x[is_active], is_active.nonzero().int(), x.shape[1:-1], len(x))
 
@@ -71,13 +71,13 @@ class SparseConvTensor:
         return grid.movedim(-1, 1).contiguous() if channels_first else grid
 
     def replace_feature(self, feature: torch.Tensor) -> "SparseConvTensor":
-        """It shares the indices and the maps. With another number of rows, assign its `indices` next."""
+        """A tensor with other features that shares the indices and maps. With other rows, assign `indices` next."""
         other = object.__new__(type(self))
         vars(other).update(vars(self), features=feature)
         return other
 
     def __add__(self, other: "SparseConvTensor | torch.Tensor") -> "SparseConvTensor":
-        """Two sparse tensors are added by site. Anything else is added to the features."""
+        """Adds another sparse tensor by site, or anything else to the features."""
         if not isinstance(other, SparseConvTensor):
             return self.replace_feature(self.features + other)
         if self.indices is other.indices or self._has_the_sites_of(other):
@@ -101,7 +101,10 @@ class SparseConvTensor:
         return self.indice_dict.get(key)
 
     def check_rows(self) -> None:
-        """`replace_feature` cannot check this, since models assign the indices after it."""
+        """Raises unless each site has one row of features.
+
+        `replace_feature` cannot check this, since models assign the indices after it.
+        """
         if self.features.ndim != 2 or self.features.shape[0] != self.indices.shape[0]:
             raise ValueError(
                 f"features has shape {tuple(self.features.shape)}, but indices has {self.indices.shape[0]} rows; "
@@ -155,7 +158,7 @@ class SparseConvTensor:
         return kmap
 
     def inverse_map_for(self, key: Any) -> LayerMap:
-        """The way back through the layer that has `key`, whose output rows these must be."""
+        """The map that leads back through the layer that has `key`, whose output rows these must be."""
         if not (keyed := self._keyed_map(key)):
             raise ValueError(f"indice_key is {key!r}, but no earlier layer has that key, so none can be inverted")
         if not keyed.out_sites.match(self._own_sites()):

@@ -6,7 +6,7 @@ import torch
 def sum_by_site(
     features: tuple[torch.Tensor, torch.Tensor], indices: tuple[torch.Tensor, torch.Tensor]
 ) -> tuple[torch.Tensor, torch.Tensor]:
-    """The sums and their indices: the first operand's rows, and then the sites that only the second has.
+    """Adds two sparse tensors. Returns features and indices: the first one's rows, then those that only the second has.
 
     It waits for the GPU. If the second operand adds no site, the indices are the first one's own tensor.
     """

@@ -26,7 +26,7 @@ class Divisor(Struct):
 
 
 def divisor(value: int) -> Argument:
-    """Granlund and Montgomery's reciprocal, rounded up, without its implicit top bit."""
+    """Packs a fast divisor: Granlund and Montgomery's reciprocal, rounded up, without its implicit top bit."""
     shift = (value - 1).bit_length()
     return pack(Divisor, value=value, multiplier=(1 << 32 + shift) // value + 1 - (1 << 32), shift=shift)
 
@@ -48,7 +48,7 @@ def address_of(operand: Operand, further_bytes: int = 0) -> Address:
 
 
 def strided(part: Operand, further_bytes: int = 0) -> Argument:
-    """A kernel reaches `further_bytes` past a partial product for the others of its workspace."""
+    """Packs an operand's address and strides. A kernel may reach `further_bytes` past it, for split-K's other parts."""
     outer, inner, line, position = part.strides
     return pack(
         Strided,
@@ -75,13 +75,13 @@ def pack_folds(folds: Iterable[tuple[int, int]]) -> Argument:
 
 
 def folding(part: Operand) -> str:
-    """The C++ type that follows its folds."""
+    """The C++ type that applies an operand's folds to its addresses."""
     axis = ("outer_batch", "inner_batch", "line", "position")[part.folded_axis]
     return f"Folding<{len(part.folds)}, &Place::{axis}>" if part.folds else "Folding<>"
 
 
 def is_vectorised(part: Operand, width: int) -> bool:
-    """Whether `width` positions can be moved at once."""
+    """Whether `width` adjacent elements of an operand can be moved in one access."""
     return part.has_contiguous_lines and part.line_alignment >= min(width * part.dtype.size, FULL_ALIGNMENT)
 
 
@@ -91,7 +91,7 @@ class Pdl(Struct):
 
 
 def pack_pdl(program: Program) -> Argument:
-    """For the launch that is added next."""
+    """Packs the PDL (programmatic dependent launch) argument of the launch that is added next."""
     return pack(Pdl, runs_beside_previous=program.next_is_independent)
 
 

@@ -1,4 +1,4 @@
-"""Sources and arguments of the direct kernels. See direct.cuh."""
+"""Sources and arguments of the direct convolution kernels. See direct.cuh."""
 
 import functools
 import math
@@ -104,7 +104,7 @@ class Strip:
 
     @property
     def reads_filter_along_inputs(self) -> bool:
-        """In a forward pass or an input gradient."""
+        """Whether a forward pass or an input gradient loads the filter in vectors of input channels."""
         return self.channels == 1 and self.inputs > 1
 
     @property
@@ -113,7 +113,7 @@ class Strip:
 
     @property
     def values(self) -> int:
-        """That it holds at once: of pixels, of the filter and of outputs."""
+        """How many values a thread holds at once: of pixels, of the filter and of outputs."""
         of_pixels = self.span * (self.channels if self.is_depthwise else self.inputs)
         return of_pixels + (self.taps * self.inputs + self.outputs) * self.channels
 
@@ -129,11 +129,11 @@ def _kernel(role: str, sum_type: DType, pixel: DType, strip: Strip, parameters: 
 
 @dataclass(frozen=True)
 class DirectWork:
-    """What both kernels walk over. A depthwise convolution is one group, in which each channel reads its own."""
+    """The tensors that both direct kernels walk over. A depthwise convolution is one group, of separate channels."""
 
     image: Operand
     response: Operand
-    """The result, or its gradient."""
+    """The convolution's result, or its gradient."""
     axes: list[Axis]
     strip: Strip
     sum_type: DType
@@ -159,12 +159,12 @@ class DirectWork:
 
     @property
     def runs(self) -> int:
-        """Of taps, that an output needs."""
+        """How many runs of taps one output needs."""
         return self.group_inputs // self.strip.inputs * math.prod(axis.taps for axis in self._in_strips)
 
     @property
     def team(self) -> int:
-        """The lanes that share a strip's inputs, in a forward pass or an input gradient."""
+        """How many lanes share a strip's inputs, in a forward pass or an input gradient."""
         return (
             math.gcd(_LARGEST_TEAM, self.group_inputs // self.strip.inputs)
             if self.strip.reads_filter_along_inputs
@@ -179,7 +179,7 @@ class DirectWork:
 
     @property
     def log2_lanes(self) -> int:
-        """A weight gradient's lanes along the channels read 64 bytes of a pixel, if it has that many."""
+        """Log2 of a weight gradient's lanes along the channels. They read 64 bytes of a pixel, if it has that many."""
         vectors, wanted = self.channels // self.strip.channels, 64 // (self.strip.channels * self.response.dtype.size)
         return (min(vectors, wanted, 32) - 1).bit_length() * self.has_channels_inside
 
@@ -212,7 +212,7 @@ class DirectWork:
         program.launches.append(Launch(kernel, ceil_div(threads, _THREADS), (params, *own), flops, moved, peak))
 
     def add_forward(self, program: Program, weights: Operand, epilogue: Epilogue) -> None:
-        """The epilogue is of rows of pixels."""
+        """Adds the launch of a forward pass or an input gradient, whose epilogue is over rows of pixels."""
         finish = EpilogueType.of(epilogue, self.sum_type, self.strip.channels)
         call = f"forward<Own, {weights.dtype.cpp}, {self.conjugates:d}, {finish.cpp}>(params, own, epilogue)"
         kernel = _kernel("conv", self.sum_type, self.image.dtype, self.strip, _FORWARD_PARAMETERS, call, program.gpu)
@@ -237,7 +237,7 @@ class DirectWork:
         )
 
     def add_weight_gradient(self, program: Program, gradient: Operand, partials: Operand) -> None:
-        """`partials` is [split, group, output channel, tap x input channel]."""
+        """Adds the launch that writes `partials` [split, group, output channel, tap x input channel]."""
         call = f"weight_gradient<Own, {gradient.dtype.cpp}, {self.conjugates:d}>(params, own)"
         kernel = _kernel(
             "grad_weight", self.sum_type, self.image.dtype, self.strip, _GRADIENT_PARAMETERS, call, program.gpu

@@ -1,1 +1,1 @@
-"""What both families apply to their accumulators before they store them."""
+"""Epilogues: what every kernel family applies to its accumulators before it stores them."""

@@ -47,7 +47,7 @@ def in_memory_order(epilogue: Epilogue) -> Epilogue:
 
 
 def is_fusable(epilogue: Epilogue, sum_type: DType) -> bool:
-    """Whether a product kernel can apply it. They have registers only for values as wide as their sums."""
+    """Whether a GEMM kernel can apply an epilogue. It has registers only for values as wide as its accumulators."""
     value = dtypes.epilogue_type(sum_type, epilogue.out.dtype)
     if value.is_integer:
         return not epilogue.terms
@@ -67,7 +67,7 @@ def _term_type(term: Operand | None, width: int) -> str:
 
 @dataclass(frozen=True)
 class EpilogueType:
-    """What a kernel is compiled for."""
+    """The compile-time description of an epilogue."""
 
     output: DType
     value: DType
@@ -75,13 +75,13 @@ class EpilogueType:
     activation: str
     terms: tuple[str, ...]
     foldings: tuple[str, ...]
-    """Of out and c, if either has folds."""
+    """The C++ folding types of out and c, if either has folds."""
     scatters: bool
     adds: bool
 
     @classmethod
     def of(cls, epilogue: Epilogue, sum_type: DType, widest: int = _WIDEST) -> "EpilogueType":
-        """For an epilogue in memory order."""
+        """The compile-time description of an epilogue that is given in memory order."""
         out, c = epilogue.out, epilogue.c or epilogue.out
         width = math.gcd(widest, out.vector_bytes // out.dtype.size, c.run_length)
         terms = tuple(_term_type(epilogue.terms.get(name), width) for name in TERMS)

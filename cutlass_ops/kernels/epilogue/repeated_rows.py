@@ -21,7 +21,7 @@ from .repeats import Claims, reserve_claims
 
 _THREADS, _BLOCKS_PER_SM = 256, 4
 _WIDEST = 8
-"""Positions that an epilogue adds at once."""
+"""The most elements that an epilogue adds at once."""
 
 _SOURCE = """#include "epilogue/repeated_rows.cuh"
 using namespace cutlass_ops::repeated_rows;
@@ -52,7 +52,7 @@ def _kernel(name: str, function: str, gpu: Gpu) -> Kernel:
 
 @contextlib.contextmanager
 def totalling_repeats(program: Program, part: Problem) -> Iterator[Problem]:
-    """Adds the launches round those of a product, which the block adds for the problem that it is given."""
+    """Adds the launches that total repeated rows, around those that the caller adds for the yielded problem."""
     if not (part.epilogue.adds_before_rounding and part.out.picks):
         yield part
         return

@@ -1,4 +1,4 @@
-"""Scratch memory for finding the targets that several additions meet in. repeats.cuh has the method."""
+"""Scratch memory for finding the targets that several additions meet in. repeats.cuh has the algorithm."""
 
 from ctypes import c_void_p
 

@@ -1,4 +1,4 @@
-"""The two factors that make a product a convolution. See im2col.cuh."""
+"""The im2col and filter operands that make a convolution an implicit GEMM. See im2col.cuh."""
 
 import math
 from ctypes import c_int, c_int64, c_void_p
@@ -59,7 +59,7 @@ class Axis:
 
 
 def axes_of(image: Operand, outputs: tuple[int, ...], taps: tuple[int, ...], windows: tuple[Window, ...]) -> list[Axis]:
-    """Innermost first."""
+    """The spatial axes of an image with their windows, innermost first."""
     return list(map(Axis, spatial(image), image.strides[FIRST_SPATIAL:], outputs, taps, windows))[::-1]
 
 
@@ -72,7 +72,7 @@ class Unfolded(Operand):
 
     tensor: Operand
     depth: int
-    """Positions per tap. Those past the tensor's channels are zeros."""
+    """Positions of K per filter tap. Those past the tensor's channels are zeros."""
 
     @staticmethod
     def _fields(tensor: Operand, lines: int, taps: int, depth: int) -> dict[str, Any]:
@@ -87,13 +87,13 @@ class Unfolded(Operand):
 
 @dataclass(frozen=True, kw_only=True)
 class Im2col(Unfolded):
-    """Of an image with contiguous channels. A line is the window of one output pixel."""
+    """The im2col matrix of an image with contiguous channels. A line is the window of one output pixel."""
 
     outputs: tuple[int, ...]
     taps: tuple[int, ...]
     windows: tuple[Window, ...]
     channels: int
-    """The tensor's, unless it holds planes that do not lie along K."""
+    """The number of channels: the tensor's, unless it holds BF16x3 components that do not lie along K."""
 
     @classmethod
     def of(
@@ -134,14 +134,14 @@ class Im2col(Unfolded):
 
 @dataclass(frozen=True, kw_only=True)
 class Taps(Unfolded):
-    """Of a filter whose taps and channels do not make one even axis. A line is an output channel."""
+    """The matrix of a filter whose taps and channels do not make one even axis. A line is an output channel."""
 
     @classmethod
     def of(cls, weights: Operand, depth: int) -> "Taps":
         return cls(**cls._fields(weights, weights.shape[1], math.prod(spatial(weights)), depth))
 
     def copied(self, program: Program, dtype: DType | None = None) -> Operand:
-        """As ordinary matrices."""
+        """A copy of the filter in scratch memory, as ordinary matrices."""
         dtype = dtype or self.dtype
         reason = f"its taps and channels must lie along k, {self.depth} of {dtype} to a tap"
         return as_rows_of_taps(channels_last_copy(program, self.tensor, dtype, self.depth, reason))

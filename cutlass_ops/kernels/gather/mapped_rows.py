@@ -58,9 +58,9 @@ class MappedRows(Operand):
     """Matrices that are only a way to read features through a map. Their strides tell if K is contiguous, no more."""
 
     features: Operand
-    """[1, 1, row, channel], with rows that start and end on 16 bytes."""
+    """The feature matrix [1, 1, row, channel], with rows that start and end on 16 bytes."""
     indices: Operand
-    """[tap, place]"""
+    """The feature row to read at each [tap, place]."""
 
     @property
     def distinct_bytes(self) -> int:
@@ -76,7 +76,7 @@ class MappedRows(Operand):
         raise NotImplementedError
 
     def pack_schedule(self, tiles: Argument, arithmetic: Arithmetic) -> tuple[type[Struct], Argument]:
-        """The schedule that goes with it, around that of its tiles."""
+        """Packs the sparse schedule for this operand, which wraps the schedule of its tiles."""
         raise NotImplementedError
 
     def with_planes(self, planes: Operand, positions: int) -> "MappedRows":
@@ -85,7 +85,7 @@ class MappedRows(Operand):
 
 @dataclass(frozen=True, kw_only=True)
 class Neighbours(MappedRows):
-    """[1, 1, place, tap x depth]. The depth divides a step, or is a whole number of them."""
+    """Each output's neighbours as [1, 1, place, tap x depth]. The depth divides a step, or is whole steps."""
 
     groups: Operand
     taps_per_bit: int
@@ -129,10 +129,10 @@ class Neighbours(MappedRows):
 
 @dataclass(frozen=True, kw_only=True)
 class Paired(MappedRows):
-    """[1, tap, channel, pair]: one side of each tap's pairs, which come in slices of equal room."""
+    """One side of each tap's pairs, as matrices [1, tap, channel, pair]. The pairs come in slices of equal room."""
 
     counts: Operand
-    """[tap, slice]"""
+    """The number of pairs in each [tap, slice]."""
     channels: int
 
     @classmethod

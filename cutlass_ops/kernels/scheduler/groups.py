@@ -1,4 +1,4 @@
-"""The schedules for products of different sizes. See groups.cuh."""
+"""The tile schedules of grouped GEMMs, whose products differ in size. See groups.cuh."""
 
 from collections.abc import Callable, Sequence
 from ctypes import c_int, c_int64, c_void_p
@@ -17,9 +17,9 @@ from .schedule import Cluster
 
 MEMBER_ALIGNMENT = 64
 _TABLE_BYTES = 31 << 10
-"""A kernel's arguments may have 32764 bytes."""
+"""The room for a table of members. A kernel's arguments may have 32764 bytes in all."""
 _SHORT_LIST = 8
-"""Large arguments slow a launch down, so short lists have kernels of their own."""
+"""The capacity of the kernels for short lists, which exist because large arguments slow a launch down."""
 
 
 class RaggedSchedule(Struct):
@@ -53,12 +53,12 @@ class ListedProblem(Problem):
 
 
 def is_grouped(problem: Problem) -> bool:
-    """Whether its tiles differ in their steps, and are neither split nor swapped."""
+    """Whether a problem's tiles differ in their steps, and so are neither split nor swapped."""
     return isinstance(problem, RaggedProblem | ListedProblem) or isinstance(problem.a, Neighbours)
 
 
 def ragged_schedule(program: Program, problem: RaggedProblem, cluster: Cluster, steps: int) -> tuple[int, Argument]:
-    """The most tiles that there can be, and their schedule."""
+    """The most tiles that a ragged problem can have, and their schedule."""
     rows, columns = problem.out.shape[-2:]
     tiles = (rows // cluster.rows + problem.ends.positions + 1) * ceil_div(columns, cluster.columns)
     if tiles >= 2**31:
@@ -74,7 +74,7 @@ def _matrix(operand: Operand) -> Argument:
 
 @dataclass(frozen=True)
 class Table:
-    """How one kernel takes the members of a list."""
+    """Packs the members of a list into the entries that one kernel reads."""
 
     pack_a: Callable[[Operand], Argument]
     pack_b: Callable[[Operand], Argument]

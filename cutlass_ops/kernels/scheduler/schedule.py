@@ -9,7 +9,7 @@ from ..common.primitives import Divisor, Pdl, ceil_div, divisor, pack_pdl
 from ..program import Program
 
 _BAND_ROWS = 2048
-"""About the side of the square of output that one wave of large tiles covers."""
+"""The rows in a band of tiles: about the side of the square of output that one wave of large tiles covers."""
 
 
 class Schedule(Struct):
@@ -31,7 +31,7 @@ class Schedule(Struct):
 
 
 class Cluster(NamedTuple):
-    """The blocks that take a tile together. It may be a single one."""
+    """A thread block cluster: the blocks that take a tile together. It may be a single one."""
 
     rows: int
     columns: int

@@ -23,7 +23,7 @@ _SHARPNESS = 4
 
 
 def _busy_cycles_per_stage(tile: Tile, arithmetic: Arithmetic, gpu: Gpu) -> float:
-    """Those in which one block keeps the others on its SM waiting."""
+    """The cycles per pipeline stage in which one block keeps the others on its SM waiting."""
     rate = arithmetic.rate(gpu)
     if arithmetic.on_tensor_cores and arithmetic.a is not float64:
         rate *= architecture_of(gpu).portable_share
@@ -36,7 +36,7 @@ def _busy_cycles_per_stage(tile: Tile, arithmetic: Arithmetic, gpu: Gpu) -> floa
 
 
 def microseconds(tile: Tile, needs: Resources, splits: int, arithmetic: Arithmetic, sizes: Sizes, gpu: Gpu) -> float:
-    """`sizes.n` is the extent of the tile's columns."""
+    """The predicted time of a portable tile. `sizes.n` is the extent that the tile's columns cover."""
     batch, m, n, k = sizes
     tiles = batch * ceil_div(m, tile.m) * ceil_div(n, tile.n) * splits
     waves = ceil_div(tiles, gpu.sm_count * needs.blocks_per_sm)

@@ -74,7 +74,7 @@ class PortableFamily:
         return np.array([self._microseconds(Tile.parse(tile), split_k, sizes) for tile, split_k in choices])
 
     def _splits(self, tile: Tile) -> set[int]:
-        """Whatever fills the SMs half, once or twice; and a few more, which can even out a last wave."""
+        """The split-K candidates: what fills the SMs half, once or twice, and a few more to even out a last wave."""
         batch, m, n, _ = self._as_tiled(self.sizes)
         slots = self._gpu.sm_count * self._resources(tile).blocks_per_sm
         filling = slots / (batch * ceil_div(m, tile.m) * ceil_div(n, tile.n))

@@ -1,4 +1,4 @@
-"""How a factor reaches shared memory. See loader.cuh."""
+"""How an operand reaches shared memory in the portable family. See loader.cuh."""
 
 from ctypes import c_int
 from dataclasses import dataclass
@@ -20,14 +20,14 @@ class LoaderParams(Struct):
 
 @dataclass(frozen=True)
 class Loader:
-    """For a factor [..., rows, k]. If there is an obstacle, it describes the copy."""
+    """The cp.async loader of an operand [..., rows, k]. If there is an obstacle, it is the loader of the copy."""
 
     dtype: DType
     k_major: bool
     word_bytes: int
     obstacle: str | None = None
     axes: int = 0
-    """Of the image whose patches it gathers. 0 for a matrix."""
+    """The number of spatial axes of an im2col operand, and 0 for a matrix."""
     is_picked: bool = False
     is_mapped: bool = False
 

@@ -1,4 +1,4 @@
-"""Instantiates kernel.cuh for one configuration."""
+"""Generates the source of one portable GEMM kernel, which instantiates kernel.cuh."""
 
 import functools
 

@@ -28,7 +28,7 @@ _THREADS_PER_SM = 256  # which leaves each of them all 255 registers
 
 @dataclass(frozen=True)
 class Tile:
-    """Its columns are the result's contiguous axis."""
+    """A thread block's tile in the portable family. Its columns are the result's contiguous axis."""
 
     m: int
     n: int
@@ -45,7 +45,7 @@ class Tile:
 
     @property
     def warps(self) -> tuple[int, int]:
-        """Along its rows, and along its columns."""
+        """The number of warps along the tile's rows, and along its columns."""
         return _WARPS[self.m, self.n]
 
     @property
@@ -69,7 +69,10 @@ def _stage_bytes(extent: int, k_major: bool, size: int) -> int:
 
 
 def resources(tile: Tile, arithmetic: Arithmetic, k_major: tuple[bool, bool], is_crowded: bool, gpu: Gpu) -> Resources:
-    """Raises ValueError with the reason if the tile cannot be built. Gathers and groups crowd the registers."""
+    """A tile's stages, shared memory and blocks per SM. Raises ValueError with the reason if it cannot be built.
+
+    Gathers and groups crowd the registers.
+    """
     sum_registers = tile.m * tile.n // tile.threads * arithmetic.sum.size // 4 * (1 + arithmetic.sums_stepwise)
     has_large_fragments = arithmetic.a.is_float8 or not arithmetic.on_tensor_cores  # some GPUs widen float8 in them
     if sum_registers > (64 if has_large_fragments or is_crowded else 128):

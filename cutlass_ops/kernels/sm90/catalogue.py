@@ -1,4 +1,4 @@
-"""The tiles that are considered unasked. Any other legal one can be pinned."""
+"""The Hopper tiles that planning and tuning consider. Any other legal one can be pinned."""
 
 import functools
 import itertools
@@ -46,7 +46,7 @@ def _suits(tile: Tile) -> bool:
 
 @functools.cache
 def catalogue() -> tuple[Tile, ...]:
-    """Each can be built for the least demanding layout, but not for every one."""
+    """The default Hopper tiles. Each can be built for the least demanding layout, but not for every one."""
     variants = (
         replace(tile, half=half, swapped=swapped, in_place=in_place)
         for tile in _shapes()

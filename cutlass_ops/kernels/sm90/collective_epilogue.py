@@ -8,7 +8,7 @@ from ...problems.epilogue import Epilogue
 from ..epilogue.epilogue import EpilogueType
 
 _CHEAP_ACTIVATIONS = (None, "relu", "leaky_relu")
-"""Any other, unrolled over all of a thread's accumulators, would double the code and its compile time."""
+"""The activations that are unrolled over a thread's accumulators. Any other would double the code and compile time."""
 
 _IN_REGISTERS = ("bias", "scale_a", "scale_b")
 
@@ -23,23 +23,23 @@ def finishes_early(epilogue: Epilogue) -> bool:
 
 
 def _varies_along_columns(vector: Operand, transposed: bool) -> bool:
-    """If it does not, even if it is one number, it is fetched by rows, which needs no shuffles."""
+    """Whether a vector varies along a tile's columns. Any other is fetched by rows, which needs no shuffles."""
     return vector.strides[-2 if transposed else -1] != 0
 
 
 @dataclass(frozen=True)
 class CollectiveEpilogue:
     epilogue: EpilogueType
-    """Without the terms that are applied in registers."""
+    """The epilogue without the terms that are applied in registers."""
     early: bool
     transposed: bool
-    """The tile's rows are adjacent in the output."""
+    """Whether the tile's rows are adjacent in the output."""
     vectors: tuple[tuple[str, str], ...]
-    """The terms that are, each with its C++ type."""
+    """The terms that are applied in registers, each with its C++ type."""
 
     @classmethod
     def of(cls, epilogue: Epilogue, sum_type: DType, transposed: bool) -> "CollectiveEpilogue":
-        """For an epilogue in memory order."""
+        """Divides an epilogue, given in memory order, between registers and stores."""
         vectors = {
             name: f"TileVector<Shape, {term.dtype.cpp}, {_varies_along_columns(term, transposed):d}, {transposed:d}>"
             for name, term in epilogue.terms.items()

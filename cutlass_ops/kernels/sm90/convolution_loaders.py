@@ -15,7 +15,7 @@ from ..gather.im2col import Axis, Im2col, PatchGeometry, Taps
 
 _LARGEST_STRIDE = 8
 _BITS_PER_AXIS = {1: 16, 2: 8, 3: 5}
-"""Of a corner of the windows' box, and of a tap's offset, by the number of spatial axes."""
+"""The bits that TMA has for a corner of the im2col box, and for a tap's offset, by the number of spatial axes."""
 
 
 class Im2colLoaderParams(Struct):
@@ -36,7 +36,7 @@ class TapLoaderParams(Struct):
 
 
 def _is_mappable(tensor: Operand, axes: range) -> bool:
-    """Whether its lines are aligned, and lie apart along these axes."""
+    """Whether a tensor map can describe a tensor: its lines are aligned, and lie apart along these axes."""
     line_bytes = tensor.positions * tensor.dtype.size
     apart = all(
         tensor.shape[axis] == 1 or line_bytes <= tensor.strides[axis] < tensor_map.STRIDE_LIMIT for axis in axes
@@ -98,7 +98,7 @@ def suits_tap_loader(taps: Taps) -> bool:
 
 
 def pack_taps(taps: Taps, box_rows: int) -> Argument:
-    """All taps lie on one axis of the map, which starts at the lowest and has the stride that they share."""
+    """Packs a filter's tensor map. All taps lie on one axis, which starts at the lowest and has their common stride."""
     weights = _in_memory_order(taps)
     strides = weights.strides[FIRST_SPATIAL:-1]
     unit = math.gcd(*strides) or FULL_ALIGNMENT

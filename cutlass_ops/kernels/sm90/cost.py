@@ -33,7 +33,7 @@ def fitted_coefficients() -> SimpleNamespace:
 
 
 class _Side:
-    """One of the two factors, as the tiles cut it."""
+    """One of the two operands, as the tiles divide it."""
 
     def __init__(self, t: Facts, sizes: Sizes, name: str) -> None:
         is_rows = name == "rows"
@@ -51,12 +51,12 @@ class _Side:
 
     @property
     def lines_per_step(self) -> np.ndarray:
-        """Cache lines of the whole factor."""
+        """The cache lines that one step of K takes from the whole operand."""
         return self._sizes.batch * self.extent * np.minimum(self._sizes.k / _STEP_DEPTH, 1)
 
     @functools.cached_property
     def requests(self) -> np.ndarray:
-        """Per step. An MN-major panel costs one for every k, however few of its columns exist."""
+        """The TMA requests per step. An MN-major panel costs one for every k, however few of its columns exist."""
         return np.minimum(self.stage_rows, np.where(self.k_major, self.extent, _whole_panels(self.extent)))
 
     @functools.cached_property
@@ -66,7 +66,7 @@ class _Side:
         return _straddling(np.where(self.k_major + (self.tiles == 1), pitch, np.gcd(pitch, self.tile.astype(int))))
 
     def edge_cycles(self, c: SimpleNamespace) -> np.ndarray:
-        """TMA fills what is out of bounds more slowly than it loads, which holds up the last tile."""
+        """The cycles that the last tile loses, since TMA fills what is out of bounds more slowly than it loads."""
         missing = np.minimum(
             self.stage_rows, np.maximum(0, (self.tiles - 1) * self.tile + self.stage_rows - self.extent)
         )
@@ -103,7 +103,7 @@ class _Model:
         self.store_straddling = _straddling(np.gcd(line, run.astype(int)))
 
     def step_cycles(self, sharing: np.ndarray) -> np.ndarray:
-        """One pipeline stage of one block, while `sharing` blocks are on its SM."""
+        """The cycles of one pipeline stage of one block, while `sharing` blocks are on its SM."""
         t, c, slabs = self.t, self.c, self.t["m"] / SLAB_ROWS
         multiply = 2 * slabs * t["n"] * t["products"]  # four wgmma of n / 2 cycles per slab
         shared_memory = c.read_per_row * slabs * (SLAB_ROWS + t["n"]) * t["products"]
@@ -127,7 +127,7 @@ class _Model:
         return slowest(c.step_sharpness, sharing * multiply, sharing * shared_memory, loaders * load, latency, issue)
 
     def store_cycles(self) -> np.ndarray:
-        """One tile's way out of the registers."""
+        """The cycles to store one tile's accumulators."""
         t, c = self.t, self.c
         per_byte = c.store_per_byte * (1 + c.store_straddling * self.store_straddling)
         per_element = (
@@ -159,7 +159,7 @@ class _Model:
         return (reading + c.l2_write * self.written_mb) / self.gpu.sm_count
 
     def on_hot_lines(self) -> np.ndarray:
-        """When every block asks for the same few cache lines, their L2 slices serve them one by one."""
+        """The time of L2 slices that serve the same few cache lines to every block, one request at a time."""
         c, time = self.c, np.zeros_like(self.blocks)
         for side in self.sides:
             requests = self.blocks * self.steps * side.requests * (c.hot_aligned + side.straddling) / side.sharers
@@ -181,7 +181,7 @@ class _Model:
         return 1e-3 * slab_steps * (self.c.power_per_column * self.t["n"] + self.c.power_per_slab)
 
     def around_the_kernel(self) -> np.ndarray:
-        """Its launch, the copies before it and the reduction after it."""
+        """The time of a kernel's launch, the copies before it and the reduction after it."""
         t, c = self.t, self.c
         time = c.launch + c.launch_per_consumer * t["consumers"] - c.early_start * t["half"] * (self.fill <= 1)
         time += c.launch_thread_loads * (t["rows_by_0"] < t["m"] + t["column_rows"])
@@ -192,7 +192,7 @@ class _Model:
 
 
 def microseconds(t: Facts, splits: np.ndarray, sizes: Sizes, gpu: Gpu, c: SimpleNamespace | None = None) -> np.ndarray:
-    """`splits` counts the partial products in the workspace, and is 1 without one."""
+    """The predicted time of each tile. `splits` counts the partial products in the workspace, and is 1 without one."""
     model = _Model(t, splits, sizes, gpu, c or fitted_coefficients())
     main_loops, tail = model.on_the_sms()
     limits = main_loops, model.in_l2(), model.on_hot_lines(), model.in_memory(), model.within_the_power_limit()

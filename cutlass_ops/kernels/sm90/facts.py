@@ -17,7 +17,7 @@ Facts = dict[str, np.ndarray]
 
 
 def facts_of(tile: Tile, layout: Layout, uses_workspace: bool) -> dict[str, float]:
-    """All that the model needs besides sizes. Raises ValueError if the tile cannot be built."""
+    """A tile's inputs to the cost model, besides sizes. Raises ValueError if the tile cannot be built."""
     needs, traits = layout.resources(tile, uses_workspace), layout.traits(tile, uses_workspace)
     (rows, columns), arithmetic = layout.factors(tile), layout.arithmetic
     column_rows = rows_in_stage(tile.n, columns.k_major)

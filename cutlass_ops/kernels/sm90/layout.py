@@ -42,7 +42,7 @@ class Layout:
     grouped: bool
     listed: bool
     stored_shares: tuple[float, float]
-    """How much of each factor is in memory. Patches repeat their pixels."""
+    """The share of each operand that is in memory. An im2col matrix repeats its pixels."""
 
     @classmethod
     def of(cls, problem: Problem, arithmetic: Arithmetic) -> "Layout":
@@ -79,7 +79,7 @@ class Layout:
         return bool(self.a.word_bytes or self.b.word_bytes) and not (self.a.form or self.b.form)
 
     def factors(self, tile: Tile) -> tuple[Access, Access]:
-        """Those that the tile's rows and its columns come from."""
+        """The operands that a tile's rows and its columns come from."""
         return (self.b, self.a) if tile.swapped else (self.a, self.b)
 
     def traits(self, tile: Tile, uses_workspace: bool) -> Traits:
@@ -98,7 +98,7 @@ class Layout:
         )
 
     def resources(self, tile: Tile, uses_workspace: bool) -> Resources:
-        """Raises ValueError with the reason if the tile cannot be built."""
+        """A tile's resources in this layout. Raises ValueError with the reason if it cannot be built."""
         if self.grouped and (tile.swapped or not tile.is_persistent):
             raise ValueError("groups take no tile that is swapped, or has a cluster of more than two blocks")
         if self.a.form is Form.MAPPED and tile.cluster_k > 1:

@@ -1,4 +1,4 @@
-"""How a factor reaches shared memory. See the *_loader.cuh files."""
+"""How an operand reaches shared memory in the Hopper family. See the *_loader.cuh files."""
 
 import enum
 import math
@@ -55,12 +55,12 @@ class Access:
 
     k_major: bool
     obstacle: str | None = None
-    """Why TMA cannot read it."""
+    """Why TMA cannot read the operand, or None if it can."""
     word_bytes: int = 0
-    """If TMA cannot but threads can, which for a matrix takes 16-bit elements, how much they can move at once."""
+    """The bytes per load, if threads can read the operand and TMA cannot. A matrix needs 16-bit elements for that."""
     form: Form = Form.MATRIX
     axes: int = 0
-    """Of the image, for patches."""
+    """The number of spatial axes of an im2col operand."""
 
     @classmethod
     def of(cls, factor: Operand) -> "Access":
@@ -105,7 +105,7 @@ class Access:
         return self.form in (Form.GATHER, Form.PICKED, Form.MAPPED)
 
     def word_by_threads(self, in_place: bool) -> int:
-        """0 if TMA loads it, or its copy."""
+        """The bytes per load if threads load the operand, and 0 if TMA loads it or its copy."""
         return self.word_bytes * (in_place or self.is_gathered)
 
     @property
@@ -116,7 +116,10 @@ class Access:
 
 
 def is_readable(factor: Operand, precision: str) -> bool:
-    """Patches and mapped rows have no copy, so they must suit wgmma as they are. Only TMA rounds to tf32."""
+    """Whether the Hopper family can read an operand, or a copy of it.
+
+    Im2col and mapped rows have no copy, so they must suit wgmma as they are. Only TMA rounds to tf32.
+    """
     if not isinstance(factor, Im2col | MappedRows) or factor.dtype is not float32 or precision != "tf32":
         return True
     return isinstance(factor, Im2col) and not factor.is_column_major and convolution_loaders.suits_im2col(factor)

@@ -35,12 +35,12 @@ class Traits:
     scaled: bool = False
     arithmetic: Arithmetic = _SIXTEEN_BIT
     uneven: bool = False
-    """The place of a result takes more than strides to find: folds, indices or a group."""
+    """Whether the place of a result takes more than strides to find: folds, indices or a group."""
     gathers_columns: bool = False
     maps_rows: bool = False
-    """Only the rows are gathered, through a sparse map, which takes few registers."""
+    """Whether only the rows are gathered, through a sparse map, which takes few registers."""
     has_panels_of_taps: bool = False
-    """The columns are MN-major patches from TMA, which loads each panel from one tap."""
+    """Whether the columns are an MN-major im2col operand from TMA, which loads each panel from one tap."""
 
     @property
     def thread_loads(self) -> bool:
@@ -48,7 +48,7 @@ class Traits:
 
     @property
     def rounds_early(self) -> bool:
-        """Whether pieces are staged in 16 bits."""
+        """Whether the epilogue stages its pieces of the tile in 16 bits."""
         return self.finishes_early and self.output_bytes == 2
 
 
@@ -57,7 +57,7 @@ class Resources:
     threads: int
     producer_registers: int
     consumer_registers: int
-    """Both are 0 where every warp group keeps the registers it starts with."""
+    """A consumer thread's registers. This and the producer's are 0 if every warp group keeps what it starts with."""
     stages: int
     piece_columns: int
     held_pieces: int
@@ -118,7 +118,7 @@ def _working_registers(tile: Tile, traits: Traits) -> int:
 
 @functools.cache
 def resources(tile: Tile, traits: Traits) -> Resources:
-    """Raises ValueError with the reason if the tile cannot be built."""
+    """A tile's stages, registers and shared memory. Raises ValueError with the reason if it cannot be built."""
     _check_shape(tile, traits)
     threads, blocks_per_sm = WARP_GROUP_THREADS * (tile.consumers + 1), 1 + tile.half
     slabs = tile.m // SLAB_ROWS // tile.consumers

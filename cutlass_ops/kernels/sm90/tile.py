@@ -12,7 +12,7 @@ _NAME = re.compile(r"(\d{1,3})x(\d{1,3})(_m2)?(_n2)?(?:_k([2-8]))?(_half)?(_swap
 
 @dataclass(frozen=True)
 class Tile:
-    """Named like `128x256_m2` or `64x16_k4_half_swap`; docs/tuning.md lists the parts."""
+    """A Hopper kernel's configuration, named like `128x256_m2` or `64x16_k4_half_swap`: see docs/tuning.md."""
 
     m: int
     n: int
@@ -20,13 +20,13 @@ class Tile:
     cluster_n: int = 1
     cluster_k: int = 1
     half: bool = False
-    """Takes half an SM, so that two blocks, or this kernel and the next, run side by side."""
+    """Whether a block takes half an SM, so that two blocks, or this kernel and the next, run side by side."""
     swapped: bool = False
-    """Computes the transposed product, so that the freely chosen width `n` covers the rows of a."""
+    """Whether the kernel computes the transposed product, so that the freely chosen width `n` covers the rows of a."""
     in_place: bool = False
-    """Misaligned factors are loaded by threads where they lie, rather than copied for TMA."""
+    """Whether threads load misaligned operands where they lie, rather than TMA from a copy."""
     across: bool = False
-    """Tiles are walked row by row rather than in bands. It needs no other kernel."""
+    """Whether tiles are walked row by row rather than in bands. That needs no other kernel."""
 
     @functools.cached_property
     def name(self) -> str:
@@ -49,7 +49,7 @@ class Tile:
 
     @property
     def consumers(self) -> int:
-        """Warp groups that multiply. Those of a 256-row tile take two slabs each."""
+        """The number of warp groups that multiply. Those of a 256-row tile take two slabs each."""
         return 2 if self.m == 256 else self.m // SLAB_ROWS
 
     @property
@@ -58,11 +58,11 @@ class Tile:
 
     @property
     def is_persistent(self) -> bool:
-        """How many larger clusters fit at once differs from card to card, so the GPU hands those their tiles."""
+        """Whether blocks loop over tiles. Not in larger clusters, as how many fit at once differs between cards."""
         return self.cluster_k == 1 and self.cluster_size <= 2
 
     def for_split(self, split_k: int) -> "Tile":
-        """With as many blocks along K as divide the split. The rest of it goes through a workspace."""
+        """This tile with as many blocks along K as divide the split. The rest of the split goes through a workspace."""
         if split_k % self.cluster_k == 0:
             return self
         return replace(self, cluster_k=max(k for k in range(1, self.cluster_k) if split_k % k == 0))

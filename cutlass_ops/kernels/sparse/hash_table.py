@@ -41,7 +41,7 @@ class HashParams(Struct):
 
 
 class HashSpec(NamedTuple):
-    """Its memory holds the table, and then the items' keys, values and last writers."""
+    """A hash table's capacity and types. Its memory holds the slots, then the items' keys, values and last writers."""
 
     capacity: int
     key_size: int
@@ -54,7 +54,7 @@ class HashSpec(NamedTuple):
 
     @property
     def offsets(self) -> tuple[int, ...]:
-        """Of those three, and of the end."""
+        """The byte offsets of the items' keys, values and last writers, and of the end."""
         offsets = [round_up(self.table.size, 8)]
         for size in (self.key_size, self.value_size, 4):
             offsets.append(offsets[-1] + round_up(size * self.capacity, 8))
@@ -90,7 +90,10 @@ def clearing(gpu: Gpu, spec: HashSpec) -> Program:
 
 
 def claiming(gpu: Gpu, spec: HashSpec, keys: RowsSpec) -> Program:
-    """The table's status must start as zeros. It then counts the new keys, or at least one too many."""
+    """The program that claims slots for keys.
+
+    The table's status must start as zeros. It then counts the new keys, or at least one too many.
+    """
     return _program(gpu, spec.pack(keys), keys.capacity, "claim_keys")
 
 

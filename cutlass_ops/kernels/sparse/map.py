@@ -1,4 +1,4 @@
-"""The programs that build a map. See map.cuh and sort.cuh."""
+"""The programs that build a sparse convolution's map. See map.cuh and sort.cuh."""
 
 from ctypes import c_int, c_void_p
 from typing import NamedTuple
@@ -15,7 +15,7 @@ _DIGIT_BITS, _ITEM_BYTES = 9, 8
 _DIGITS = 1 << _DIGIT_BITS
 _WARPS = _DIGITS // 32
 _MOST_SORTING_BLOCKS, _FEWEST_ITEMS_PER_WARP = 128, 128
-"""Each block reads the counts of all."""
+"""Limits on the radix sort's grid, since each block reads the counts of all."""
 
 
 class Grid(Struct):
@@ -70,7 +70,7 @@ class SortParams(Struct):
 
 
 class Sites(NamedTuple):
-    """Coordinates, and the grid that they lie in."""
+    """The shape of an array of coordinates, and the grid that they lie in."""
 
     rows: RowsSpec
     sides: tuple[int, ...]
@@ -78,7 +78,7 @@ class Sites(NamedTuple):
 
     @property
     def table(self) -> TableSpec:
-        """Most look-ups miss, and a miss is quick only in a sparse table."""
+        """The sites' hash table. It is mostly empty, since most look-ups miss, and only then is a miss quick."""
         return TableSpec(3 * self.rows.capacity + 1)
 
     def table_of_touched(self, rule: Rule) -> TableSpec:
@@ -98,7 +98,10 @@ def _sites_params(sites: Sites, table: Argument, **more: object) -> Argument:
 
 
 def entering(gpu: Gpu, sites: Sites) -> Program:
-    """Slots: the coordinates, their table, and the Status that says if one is bad. Scalar: their number."""
+    """The program that enters coordinates into their hash table.
+
+    Slots: the coordinates, their table, and the Status that says if one is bad. Scalar: their number.
+    """
     program = Program(gpu)
     tables.add_clearing(program, sites.table, 1, 2)
     if sites.rows.capacity:
@@ -108,7 +111,10 @@ def entering(gpu: Gpu, sites: Sites) -> Program:
 
 
 def claiming(gpu: Gpu, sites: Sites, rule: Rule, other_sides: tuple[int, ...]) -> Program:
-    """Slots: the coordinates, and the table of what they touch, whose status counts that. Scalar: their number."""
+    """The program that enters the sites which some coordinates touch into a hash table.
+
+    Slots: the coordinates, and the table of what they touch, whose status counts that. Scalar: their number.
+    """
     program, table = Program(gpu), sites.table_of_touched(rule)
     tables.add_clearing(program, table, 1)
     params = _sites_params(sites, table.pack(1), rule=sites.pack_rule(rule, other_sides))
@@ -117,7 +123,7 @@ def claiming(gpu: Gpu, sites: Sites, rule: Rule, other_sides: tuple[int, ...]) -
 
 
 def listing(gpu: Gpu, sites: Sites, rule: Rule, other_sides: tuple[int, ...]) -> Program:
-    """After `claiming`, with one slot more: the coordinates of what was touched."""
+    """The program that lists the sites found by `claiming`. It takes one slot more, for their coordinates."""
     program, count = Program(gpu), sites.rows.capacity
     scan, packed_rule = tables.reserve_scan(program, count), sites.pack_rule(rule, other_sides)
     table = sites.table_of_touched(rule).pack(1)
@@ -129,7 +135,7 @@ def listing(gpu: Gpu, sites: Sites, rule: Rule, other_sides: tuple[int, ...]) ->
 
 
 def _add_sort(program: Program, items: Address, capacity: int, bits: int) -> Address:
-    """Returns where the sorted items lie."""
+    """Adds the launches of a radix sort, and returns where the sorted items lie."""
     per_warp = max(_FEWEST_ITEMS_PER_WARP, round_up(ceil_div(capacity, _MOST_SORTING_BLOCKS * _WARPS), 32))
     threads = ceil_div(capacity, per_warp * _WARPS) * _DIGITS
     other, counts = (program.reserve_address(size) for size in (_ITEM_BYTES * capacity, 4 * threads))
@@ -143,7 +149,10 @@ def _add_sort(program: Program, items: Address, capacity: int, bits: int) -> Add
 
 
 def linking(gpu: Gpu, targets: Sites, sources: Sites, rule: Rule, layout: LinkLayout) -> Program:
-    """Slots: the targets' coordinates, the sources' table, and the links. Scalars: their numbers."""
+    """The program that links each target to its sources, tap by tap.
+
+    Slots: the targets' coordinates, the sources' table, and the links. Scalars: their numbers.
+    """
 
     def params(items: Address) -> Argument:
         return pack(

@@ -1,4 +1,4 @@
-"""The lists of pairs of a weight gradient. See pairs.cuh."""
+"""Lists the pairs of rows that a sparse weight gradient multiplies. See pairs.cuh."""
 
 from ctypes import c_int, c_void_p
 from typing import NamedTuple
@@ -13,7 +13,7 @@ from ..program import Program
 from .tables import MOST_THREADS, add_launch
 
 LONGEST_STEP = STAGE_BYTES // 2
-"""Pairs, in any arithmetic."""
+"""The most pairs in one step of K, in any arithmetic."""
 
 
 class PairsParams(Struct):

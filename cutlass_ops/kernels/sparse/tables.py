@@ -62,14 +62,14 @@ class RowsSpec(NamedTuple):
     item_size: int
 
     def pack(self, slot: int, count: int) -> Argument:
-        """`count` is the number of the scalar that says how many rows there are."""
+        """Packs the rows for a kernel. `count` is the number of the scalar that says how many there are."""
         row_stride, column_stride, *_ = *self.strides, 0
         steps = {"row_stride": row_stride, "column_stride": column_stride}
         return pack(Rows, base=Address(slot, 0), **steps, count=Scalar(count, wide=True), is_wide=self.item_size == 8)
 
 
 class TableSpec(NamedTuple):
-    """A table is one block of memory, which starts with its Status."""
+    """A hash table's size. A table is one block of memory, which starts with its Status."""
 
     slots: int
 
@@ -91,7 +91,7 @@ def _kernel(name: str, params: type[Struct], threads: int, gpu: Gpu) -> Kernel:
 def add_launch(
     program: Program, name: str, params: type[Struct], packed: Argument, count: int, threads: int = THREADS
 ) -> None:
-    """With at least `count` threads."""
+    """Adds a launch of one of this folder's kernels, with at least `count` threads."""
     program.launches.append(Launch(_kernel(name, params, threads, program.gpu), ceil_div(count, threads), (packed,)))
 
 

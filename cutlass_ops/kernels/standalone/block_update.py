@@ -23,7 +23,7 @@ _THREADS, _LINES_PER_THREAD, _BLOCKS_PER_SM = 128, 2, 7
 _MOST_THREADS = 1 << 30
 _CELL_SIDE = 8
 _CAPACITIES = (1, 64, 336)
-"""Of a table. Two of the largest fill a kernel's arguments."""
+"""The capacities that a table of matrices is compiled for. Two of the largest fill a kernel's arguments."""
 
 _SOURCE = """#include "standalone/block_update.cuh"
 using namespace cutlass_ops;
@@ -121,14 +121,14 @@ class _Passes:
         self._weights, self._blocks = list(_tables(job.weights)), list(_tables(job.blocks))
 
     def _threads_per_block(self, lines_per_thread: int) -> tuple[int, int]:
-        """Along a line of the matrices, and across."""
+        """A block's threads along a line of the matrices, and across their lines."""
         (count, *sides, _), weight = self._job.sizes, self._job.weights[0]
         (lines, positions), most = sides[:: -1 if weight.is_column_major else 1], max(1, _MOST_THREADS // count)
         lanes = min(most, ceil_div(positions * weight.dtype.size, FULL_ALIGNMENT))
         return lanes, min(most // lanes, ceil_div(lines, lines_per_thread))
 
     def add(self, name: str, function: str, lines_per_thread: int, bytes_per_element: int = 0) -> None:
-        """One launch, unless a list is longer than a table."""
+        """Adds one pass over the blocks. That is one launch, unless a list is longer than a table."""
         lanes, lines = self._threads_per_block(lines_per_thread)
         params = _params(self._job, lanes=divisor(lanes), lines_at_once=divisor(lines), **self._fields)
         for weights, added in itertools.product(self._weights, self._blocks):

@@ -50,7 +50,10 @@ def _add_index_check(program: Program, operand: Operand, found: Address, allows_
 
 
 def index_check_program(job: Job, gpu: Gpu) -> Program:
-    """Its slots are the job's, and then a Found. That and the scratch memory must start as zeros."""
+    """The program that looks for a bad index in a job.
+
+    Its slots are the job's, and then a Found. That and the scratch memory must start as zeros.
+    """
     program, found = Program(gpu), Address(_FOUND_SLOT, 0)
     if isinstance(job, BlockUpdate):
         block_update.add_index_check(program, job, found)

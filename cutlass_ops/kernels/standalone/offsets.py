@@ -36,7 +36,7 @@ def _kernel(gpu: Gpu) -> Kernel:
 
 
 def add_offset_check(program: Program, problem: RaggedProblem) -> None:
-    """After the launches that write the result."""
+    """Adds the check of a grouped product's offsets. It belongs after the launches that write the result."""
     out = problem.out
     params = pack(
         OffsetCheckParams,

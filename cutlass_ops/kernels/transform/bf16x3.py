@@ -1,4 +1,4 @@
-"""The bfloat16 planes of float32 factors. See bf16x3.cuh."""
+"""Splits float32 operands into three bfloat16 components each (BF16x3). See bf16x3.cuh."""
 
 from ctypes import c_int, c_void_p
 from dataclasses import replace
@@ -28,7 +28,7 @@ class Gate(Struct):
 
 
 class GateSource(NamedTuple):
-    """What a gated kernel's source has more."""
+    """The parameter and the early return that a gated kernel's source adds."""
 
     parameter: str = ""
     check: str = ""
@@ -61,7 +61,7 @@ def _of_matrix(program: Program, factor: Operand) -> _Planes:
 
 
 def _of_patches(program: Program, patches: Im2col) -> _Planes:
-    """The image is cut along its channels, once for all the phases that read it."""
+    """Splits an im2col operand's image along its channels, once for all the phases that read it."""
     image = patches.tensor
     if (_SINK, image) not in program.made:
         program.made[_SINK, image] = _of_matrix(program, as_rows_of_pixels(image))
@@ -92,7 +92,7 @@ def can_split(factor: Operand) -> bool:
 
 
 def split(program: Program, a: Operand, b: Operand) -> tuple[Operand, Operand, Argument]:
-    """The planes of two factors [outer, inner, rows, k], and the gate that knows whether they suffice."""
+    """The BF16x3 splits of two operands [outer, inner, rows, k], and the gate that knows whether they suffice."""
     before = len(program.launches)
     a, a_summaries, a_count = _split(program, a)
     with program.independent(len(program.launches) > before):

@@ -68,7 +68,7 @@ class Sink:
 
 
 def cast_sink(dtype: DType, line_bytes: int = FULL_ALIGNMENT) -> Sink:
-    """For lines of the target that are a multiple of `line_bytes` apart."""
+    """The sink that casts to a dtype, for target lines that are a multiple of `line_bytes` apart."""
     width = alignment_of(line_bytes) // dtype.size
     return Sink(f"{dtype}x{width}", f"CastSink<{dtype.cpp}, {width}>", width)
 
@@ -107,7 +107,7 @@ def _lanes_and_lines(source: Operand, sink: Sink) -> tuple[int, int]:
 def add_conversion(
     program: Program, source: Operand, target: Operand, sink: Sink, depth: int, summaries: Address | None = None
 ) -> int:
-    """Feed `depth` elements of each line, zeros past its end, to the sink. Returns the number of blocks."""
+    """Adds a launch that feeds `depth` elements of each line, zeros past its end, to a sink. Returns its grid size."""
     lanes, lines = _lanes_and_lines(source, sink)
     vectorised = is_vectorised(source.transposed, lines) if lanes > 1 else is_vectorised(source, sink.width)
     units = replace(source, shape=(*source.shape[:-2], ceil_div(source.lines, lanes * lines), depth))

@@ -30,7 +30,7 @@ from ..gather.indices import Indices, pack_indices
 from ..program import Program, kernel_source
 
 LARGEST_WORKSPACE = 256 << 20
-"""Of split-K, unless the split is pinned."""
+"""The most bytes of a split-K workspace, unless the split is pinned."""
 
 _WIDEST = 4  # one 16-byte load of float32
 _THREADS = 256
@@ -77,7 +77,7 @@ class Workspace:
         return cls(Operand("workspace", SCRATCH_SLOT, sum_type, shape, strides, offset=offset), splits, split_stride)
 
     def partial(self, split: int = 0, positions: int | None = None) -> Epilogue:
-        """What stores one of them as it is: all of its padded lines, or their first positions."""
+        """The epilogue that stores one partial product unchanged: its whole padded lines, or their first positions."""
         out = replace(self.first, offset=self.first.offset + split * self.split_stride)
         return Epilogue(out.cut(-1, 0, positions or out.positions), scalars=Scalars.ONES)
 
@@ -93,7 +93,7 @@ def _kernel(sum_type: DType, partial_folding: str, epilogue: EpilogueType, gpu: 
 def add_reduction(
     program: Program, part: Epilogue, sum_type: DType, workspace: Workspace | None, group_ends: Operand | None = None
 ) -> None:
-    """Finish an epilogue, given in memory order. Without a workspace the product is zero.
+    """Adds the launch that sums a workspace and applies an epilogue in memory order. With None, the product is zero.
 
     With `group_ends` it is that of a RaggedProblem, and keeps its order.
     """

@@ -64,7 +64,7 @@ def with_line_padding(copy: Operand) -> Operand:
 
 
 def repack(program: Program, operand: Operand, reason: str) -> Operand:
-    """An aligned copy in scratch memory. It keeps its memory order, and batch axes stay broadcast."""
+    """An operand's aligned copy in scratch memory. It keeps its memory order, and batch axes stay broadcast."""
     if operand.is_column_major:
         return repack(program, operand.transposed, reason).transposed
     size, source = operand.dtype.size, without_broadcast_batches(operand)
@@ -105,7 +105,7 @@ def readable_input(program: Program, operand: Operand) -> Operand:
 
 
 def _repack_distinct(program: Program, operand: Operand, reason: str) -> Operand:
-    """Keeps a vector a vector."""
+    """Repacks an operand without expanding its broadcast axes, so that a vector stays a vector."""
     distinct = tuple(extent if stride else 1 for extent, stride in zip(operand.shape, operand.strides, strict=True))
     copy = repack(program, replace(operand, shape=distinct), reason)
     strides = tuple(stride * (extent > 1) for extent, stride in zip(distinct, copy.strides, strict=True))

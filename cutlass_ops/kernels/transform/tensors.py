@@ -17,7 +17,7 @@ def with_pitch(like: Operand, shape: tuple[int, ...], group_stride: int, pitch: 
 
 
 def channels_last_copy(program: Program, tensor: Operand, dtype: DType, depth: int, reason: str) -> Operand:
-    """A dense copy with `depth` channels, of which the added ones are zeros. Each image starts on 16 bytes."""
+    """A tensor's dense copy with `depth` channels, of which the added ones are zeros. Each image starts on 16 bytes."""
     groups, count, *sides, _ = tensor.shape
     inner = dense_strides((*sides, depth), dtype.size)
     pitch = round_up(sides[0] * inner[0], FULL_ALIGNMENT)

@@ -26,13 +26,13 @@ from .preparation import description, epilogue_of_matrices, images_at_once, phas
 
 _COUNTS = (1, 2, 4, 8)
 _MOST_REGISTERS = 160
-"""For a strip's pixels, taps and outputs."""
+"""The most registers for a strip's pixels, taps and outputs."""
 MOST_ELEMENTS = 1 << 30
 _WARPS_PER_SM, _FEWEST_STRIPS_PER_LANE = 20, 4
 
 _LAUNCH_MICROSECONDS, _LATENCY_CYCLES = 2.0, 500
 _PER_STRIP, _PER_RUN, _PER_ACCESS, _PER_STORE = 80, 30, 4, 12
-"""Instructions, besides conversions and multiply-adds."""
+"""The cost model's instruction counts, besides conversions and multiply-adds."""
 
 
 def _image_and_outputs(part: Convolution) -> tuple[Operand, Operand]:
@@ -45,7 +45,10 @@ def _has_vectors(tensor: Operand, width: int) -> bool:
 
 
 class DirectPlanner:
-    """A tile such as `4x8_direct` is a thread's strip of 4 channels and 8 outputs. Only a weight gradient splits."""
+    """Plans a convolution on the direct kernels.
+
+    A tile such as `4x8_direct` is a thread's strip of 4 channels and 8 outputs. Only a weight gradient splits.
+    """
 
     def __init__(self, convolution: Convolution, gpu: Gpu) -> None:
         self._convolution, self._gpu, self.sizes = convolution, gpu, convolution.sizes
@@ -67,7 +70,7 @@ class DirectPlanner:
         return DirectWork(image, response, axes, strip, part.sum_type, part.conjugates_b)
 
     def _legal_strips(self) -> Iterator[tuple[str, tuple[int, int, int]]]:
-        """Each with as many input channels at a time as fit."""
+        """The strips that can be built, each with as many input channels at a time as fit."""
         first = self._first
         image, response = map(self._grouped, _image_and_outputs(first))
         read_by_channel = [image] * self._is_depthwise + [response] * (first.role is Role.GRAD_WEIGHT)
@@ -85,7 +88,7 @@ class DirectPlanner:
                     break
 
     def _most_splits(self, work: DirectWork) -> int:
-        """Those that leave every warp some strips."""
+        """The largest split of a weight gradient that leaves every warp some strips."""
         if self._first.role is not Role.GRAD_WEIGHT:
             return 1
         return ceil_div(work.image.shape[1] * work.strips_per_image, 32 >> work.log2_lanes)
@@ -101,7 +104,7 @@ class DirectPlanner:
         return neighbouring_splits(self, choice)
 
     def _microseconds(self, choice: Choice, sizes: Sizes) -> float:
-        """Issue slots, or with few warps their latency. Memory is the same for all strips."""
+        """A strip's predicted time: issue slots, or with few warps their latency. Memory is the same for all strips."""
         work, gpu = self._work(self._first, *self._strips[choice.tile]), self._gpu
         strip, growth = work.strip, math.prod(sizes) / math.prod(self.sizes)
         threads = growth * work.image.shape[1] * work.strips_per_image * work.channels / strip.channels

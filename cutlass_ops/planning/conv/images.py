@@ -16,7 +16,7 @@ from ...problems.gpu import Gpu
 from ..rewriting import interleaved
 
 _MOST_NARROW_WORDS = 3
-"""A pixel of more narrow words than this is gathered faster from a padded copy."""
+"""The most narrow words in a pixel that is read in place. One with more is gathered faster from a padded copy."""
 
 
 def _reason_to_copy(image: Operand, dtype: DType) -> str | None:
@@ -37,7 +37,7 @@ def _in_whole_words(channels: int, dtype: DType) -> int:
 
 
 def _depth(channels: int, dtype: DType, convolution: Convolution, gpu: Gpu) -> int:
-    """Planes and TMA need a tap to fill whole stages, which is worth some zeros."""
+    """Positions of K per tap. BF16x3 and TMA need a tap to fill whole stages, which is worth some zeros."""
     if dtype is float32 and convolution.precision == "full":
         stage, most_growth = bf16x3.DEPTH, 2.0
     elif gpu.capability == HOPPER and dtype is not float64 and convolution.groups == 1:
@@ -53,9 +53,9 @@ class Reading:
     dtype: DType
     reason_to_copy: str | None
     channels: int
-    """Of the copy, if there is one."""
+    """The image's channels, or those of its copy if there is one."""
     depth: int
-    """Positions per tap."""
+    """Positions of K per filter tap."""
 
     @classmethod
     def of(cls, image: Operand, dtype: DType, convolution: Convolution, gpu: Gpu) -> "Reading":
@@ -71,7 +71,7 @@ class Reading:
     def patches(
         self, image: Operand, outputs: tuple[int, ...], taps: tuple[int, ...], windows: tuple[Window, ...]
     ) -> Operand:
-        """Real matrices, of a prepared image. They are ordinary ones if a patch is just a pixel."""
+        """The real im2col matrices of a prepared image. They are ordinary matrices if a window is just a pixel."""
         image = interleaved(image) if image.dtype.is_complex else image
         depth, pixels = self.depth * (1 + self.dtype.is_complex), as_rows_of_pixels(image)
         is_pointwise = (

@@ -1,4 +1,4 @@
-"""Plans a convolution as products whose loaders read patches."""
+"""Plans a convolution as implicit GEMMs, whose loaders do the im2col."""
 
 from dataclasses import replace
 
@@ -12,7 +12,7 @@ from .products import products
 
 
 class ImplicitGemmPlanner(ProductPlanner):
-    """Its choices and sizes are those of the first product, with the phases that run beside it as a batch."""
+    """Plans an implicit GEMM. Choices and sizes are the first product's, with the phases beside it as a batch."""
 
     def __init__(self, convolution: Convolution, gpu: Gpu) -> None:
         self._convolution, self._gpu = convolution, gpu

@@ -1,4 +1,4 @@
-"""What every way to compute a convolution does first."""
+"""The steps that the implicit GEMM and direct convolution planners share."""
 
 import functools
 import math
@@ -14,13 +14,16 @@ from ...problems.epilogue import Epilogue
 
 
 def readable_tensor(program: Program, tensor: Operand) -> Operand:
-    """The longest axes go last, since a copy takes a launch for each index of all but the last four."""
+    """A tensor, or its copy if it overlaps the result or has misaligned elements.
+
+    The longest axes go last, since a copy takes a launch for each index of all but the last four.
+    """
     order = sorted(range(len(tensor.shape)), key=lambda axis: tensor.shape[axis] * bool(tensor.strides[axis]))
     return readable_input(program, tensor.with_axes(order)).with_axes(sorted(range(len(order)), key=order.__getitem__))
 
 
 def readable(program: Program, convolution: Convolution) -> Convolution:
-    """With no flip, and no input that overlaps the result or has misaligned elements."""
+    """The same convolution with no flip, and no input that overlaps the result or has misaligned elements."""
     return convolution.map(functools.partial(readable_tensor, program)).without_flip()
 
 
@@ -30,7 +33,7 @@ def images_at_once(convolution: Convolution, most_pixels: int) -> int:
 
 
 def phases_side_by_side(program: Program, convolution: Convolution) -> Iterator[Convolution]:
-    """The caller adds the launches of those that have taps. They write apart, so none waits for another."""
+    """Yields the phases that have taps, for the caller to add their launches. They write apart, so none waits."""
     for index, phase in enumerate(convolution.phases()):
         with program.independent(index > 0):
             if phase.sizes.k:
@@ -48,7 +51,7 @@ def add_epilogue_alone(program: Program, convolution: Convolution) -> None:
 
 
 def description(convolution: Convolution) -> str:
-    """Its part of a tuning record's kind."""
+    """A convolution's part of a tuning record's kind."""
     strides, dilations, _ = zip(*convolution.windows, strict=True)
     sides = {"taps": spatial(convolution.weights), "stride": strides, "dilation": dilations}
     return " ".join(

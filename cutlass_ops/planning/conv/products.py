@@ -22,7 +22,7 @@ from .images import Reading
 from .preparation import epilogue_of_matrices, images_at_once, phases_side_by_side, readable
 
 MOST_PIXELS = 1 << 29
-"""Of one product. Kernels count in 31 bits, and planes take three positions of K for a pixel."""
+"""The most pixels in one product. Kernels count in 31 bits, and BF16x3 takes three positions of K for a pixel."""
 
 
 def products(program: Program, convolution: Convolution) -> Iterator[Problem]:
@@ -32,7 +32,7 @@ def products(program: Program, convolution: Convolution) -> Iterator[Problem]:
 
 
 def filter_matrix(program: Program, weights: Operand, dtype: DType, depth: int, conjugate: bool = False) -> Operand:
-    """Real matrices [1, group, output channel, k]."""
+    """A filter as real matrices [1, group, output channel, k]."""
     matrix, taps = as_rows_of_taps(weights), Taps.of(weights, depth)
     if weights.dtype is not dtype or weights.positions != depth or matrix.folds:
         # A family may read 16-bit taps where they lie. If not, it copies them itself.
@@ -41,7 +41,7 @@ def filter_matrix(program: Program, weights: Operand, dtype: DType, depth: int, 
 
 
 def _over_taps(program: Program, convolution: Convolution) -> Iterator[Problem]:
-    """The patches of the image times the filter, for each phase."""
+    """Yields each phase's product: the image's im2col matrix times the filter."""
     image_type, filter_type = kernel_types(convolution, program.gpu)
     reading = Reading.of(convolution.a, image_type, convolution, program.gpu)
     for batch in convolution.batches(images_at_once(convolution, MOST_PIXELS)):
@@ -61,7 +61,7 @@ def _finished(program: Program, phase: Convolution, a: Operand, b: Operand) -> I
 
 
 def _gradient_matrix(program: Program, gradient: Operand, dtype: DType) -> Operand:
-    """The matrices [1, group, output channel, pixel]."""
+    """An output's gradient as matrices [1, group, output channel, pixel]."""
     channels = gradient.positions
     if gradient.dtype is not dtype or as_rows_of_pixels(gradient).folds:
         depth, reason = round_up(channels, 16 // dtype.size), f"its pixels must lie evenly, as {dtype}"
@@ -70,7 +70,10 @@ def _gradient_matrix(program: Program, gradient: Operand, dtype: DType) -> Opera
 
 
 def _complex_factors(program: Program, gradient: Operand, image: Operand) -> Iterator[tuple[Operand, Operand]]:
-    """Real ones: the gradient's real parts meet the image's conjugate, and its imaginary parts i times that."""
+    """Yields the real operands of a complex weight gradient.
+
+    The gradient's real parts meet the image's conjugate, and its imaginary parts i times that.
+    """
     both, real = embedded(program, as_rows_of_pixels(image), image.dtype), image.dtype.real
     _, group_stride, pitch, _ = both.strides
     for part in range(2):
@@ -81,7 +84,7 @@ def _complex_factors(program: Program, gradient: Operand, image: Operand) -> Ite
 
 
 def _weight_gradient(program: Program, convolution: Convolution) -> Iterator[Problem]:
-    """The gradient's transpose times the patches of the image."""
+    """Yields a weight gradient's products: the gradient's transpose times the image's im2col matrix."""
     dtype, sum_type = kernel_types(convolution, program.gpu)[0], convolution.sum_type
     dtype = bfloat16 if dtype.is_float8 else dtype  # tensor cores cannot transpose 8-bit types
     reading, out = Reading.of(convolution.b, dtype, convolution, program.gpu), convolution.out

@@ -24,7 +24,7 @@ from .member_layouts import OperandLayout, kind_of, stand_in
 
 
 def oriented(member: Problem) -> Problem:
-    """With the axes that a kernel takes, and a row-major result."""
+    """A member of a list with the axes that a kernel takes, and a row-major result."""
     part = member.map(Operand.part)
     return part.transposed if part.out.is_column_major else part
 
@@ -34,7 +34,7 @@ def can_share(member: Problem) -> bool:
 
 
 def _readable(program: Program, factor: Operand, precision: str) -> Operand:
-    """A factor [1, 1, rows, k] that a family reads where it lies. A family's own copy would be of the stand-in."""
+    """An operand [1, 1, rows, k], or a copy, that a family reads in place. A family would copy only the stand-in."""
     size, layout = factor.dtype.size, OperandLayout.of_factor(factor)
     only_by_tma = size == 1 or (size == 4 and precision == "tf32")
     can_realign = program.gpu.capability == HOPPER and not settings.forces_portable_family() and layout.is_contiguous
@@ -48,7 +48,7 @@ def _readable(program: Program, factor: Operand, precision: str) -> Operand:
 
 
 def _shared_launches(program: Program, members: Iterable[Problem]) -> list[ListedProblem]:
-    """Adds their copies. The one with the most work comes first."""
+    """The stand-ins for members that share a launch, the one with the most work first. Adds their operand copies."""
     kinds = collections.defaultdict(list)
     for member in filter(can_share, members):
         real = rewriting.in_kernel_types(program, member)
@@ -59,7 +59,7 @@ def _shared_launches(program: Program, members: Iterable[Problem]) -> list[Liste
 
 
 def _members(program: Program, job: ProblemList) -> list[Problem]:
-    """Inputs that overlap any result are copied before the first is written."""
+    """A list's members, after copying the inputs that overlap any result, before the first result is written."""
     members = (member for member in job.members if 0 not in member.out.shape)
     return [oriented(member.map(lambda operand: readable_input(program, operand))) for member in members]
 
@@ -70,7 +70,7 @@ def add_epilogues_alone(program: Program, job: ProblemList) -> None:
 
 
 class ListPlanner(ProductPlanner):
-    """Its choices are those of the launch with the most work. The others follow them if they can."""
+    """Plans a list of products. It chooses for the launch with the most work, which the others follow if they can."""
 
     def __init__(self, job: ProblemList, gpu: Gpu) -> None:
         self._job, self._gpu, rehearsal = job, gpu, Program(gpu)

@@ -14,7 +14,7 @@ from ...runtime.tensor_map import STRIDE_LIMIT
 
 
 class OperandLayout(NamedTuple):
-    """Of matrices in memory order. Of several, the least of each field holds for all."""
+    """The layout of matrices in memory order. For several, the least of each field holds for all."""
 
     is_contiguous: bool
     word_bytes: int
@@ -38,12 +38,12 @@ class OperandLayout(NamedTuple):
 
 
 class Kind(NamedTuple):
-    """Members of one kind can share a launch."""
+    """The dtypes and memory orders that members of a list must have in common to share a launch."""
 
     dtypes: tuple[tuple[str, DType], ...]
-    """With the arrays' names, which also tell whether the factors have changed places."""
+    """Each array's name and dtype. The names also tell whether the operands have changed places."""
     column_major: tuple[bool, bool]
-    """Of a and of b's transpose, as loaders take them. A matrix with equal strides is row-major either way round."""
+    """Whether a, and b's transpose, are column-major. A matrix with equal strides is row-major either way round."""
 
 
 def kind_of(member: Problem) -> Kind:
@@ -52,14 +52,14 @@ def kind_of(member: Problem) -> Kind:
 
 
 def layouts_of(member: Problem) -> tuple[OperandLayout, ...]:
-    """Of a, b, out and the terms, for a member whose result is row-major."""
+    """The layouts of a, b, out and the epilogue's terms, for a member whose result is row-major."""
     out = OperandLayout(member.out.has_contiguous_lines, member.out.vector_bytes)
     factors = map(OperandLayout.of_factor, (member.a, member.b.transposed))
     return *factors, out, *map(OperandLayout.of_term, member.epilogue.terms.values())
 
 
 def stand_in(members: Sequence[Problem]) -> ListedProblem:
-    """It depends only on their kind, their layouts and their typical sizes."""
+    """One problem that stands for several members. It depends only on their kind, layouts and typical sizes."""
 
     def weakest(layouts: Sequence[OperandLayout]) -> OperandLayout:
         return OperandLayout._make(map(min, zip(*layouts, strict=True)))

@@ -21,7 +21,7 @@ from .. import rewriting
 from ..families import Families, ProductPlanner
 
 _SPREAD = (0.5, 0.8, 1.1, 1.6)
-"""Sizes of groups over their mean. The host does not know the real ones."""
+"""Assumed sizes of groups over their mean. The host does not know the real ones."""
 _RANKED_AGAIN = 48
 
 
@@ -37,7 +37,7 @@ def add_epilogue_alone(program: Program, problem: RaggedProblem) -> None:
 
 
 def _products(program: Program, problem: RaggedProblem) -> Iterator[Problem]:
-    """Adds the launches around the one product that it yields."""
+    """Yields the one product of a ragged problem, and adds the launches around it."""
 
     def for_every_group(operand: Operand) -> Operand:
         return replace(operand, shape=(*problem.out.shape[:2], *operand.shape[2:]))
@@ -65,7 +65,7 @@ class RaggedPlanner(ProductPlanner):
         self._problem, self._gpu = problem, gpu
 
     def estimate(self, choices: Sequence[Choice], sizes: Sizes) -> np.ndarray:
-        """No tile fits every group exactly, however well it fits their mean."""
+        """Predicted microseconds over a spread of group sizes, since no tile fits every group as it fits their mean."""
         spread = (sizes._replace(m=max(1, round(share * sizes.m))) for share in _SPREAD)
         return np.mean([self._families.estimate(choices, own) for own in spread], axis=0)
 

@@ -27,7 +27,7 @@ _lock = threading.Lock()  # threads gain nothing here, and would race to write t
 @dataclass(frozen=True)
 class KernelSource:
     name: str
-    """Of its one `extern "C"` kernel."""
+    """The name of the source's one `extern "C"` kernel."""
     text: str
     arch: str
     include_folder: Path

@@ -35,7 +35,7 @@ def _checksum(name: str, cubin: bytes) -> bytes:
 
 
 def cubin_in(name: str, entry: bytes | None) -> bytes | None:
-    """An entry is a checksum and then the cubin. None if it is damaged."""
+    """The cubin in a cache entry, which is a checksum and then the cubin. None if the entry is damaged."""
     if entry and entry[:_CHECKSUM_BYTES] == _checksum(name, entry[_CHECKSUM_BYTES:]):
         return entry[_CHECKSUM_BYTES:]
     return None
@@ -57,7 +57,7 @@ def cubin(source: KernelSource) -> bytes:
 
 
 def compile_missing(sources: Iterable[KernelSource], report: Callable[[int, int], None] | None = None) -> None:
-    """Fill the cache, in parallel. `report` is told how many of how many are done."""
+    """Fill the kernel cache, in parallel. `report` is told how many of how many are done."""
     from .workers import compile_in_parallel  # slow to import, and only tuning needs it
 
     missing = [source for source in dict.fromkeys(sources) if _stored(source) is None]

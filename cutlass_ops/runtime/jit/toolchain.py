@@ -106,6 +106,6 @@ def include_folders() -> list[Path]:
 
 @functools.cache
 def identity() -> str:
-    """Changes whenever the same source might compile differently. Holds no path, so caches can move."""
+    """A string that changes whenever a source might compile differently. It holds no path, so caches can move."""
     patch_level = compiler().path.stat().st_size  # NVRTC reports only major and minor
     return "; ".join([f"{compiler()} ({patch_level})", *map(str, headers())])

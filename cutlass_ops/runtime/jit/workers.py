@@ -24,13 +24,13 @@ from .temporary import at_process_end, remove_abandoned
 
 _MOST_WORKERS = 16
 _IDLE_SECONDS = 15
-"""A worker lingers this long, since its precompiled header makes the next batch much faster."""
+"""How long an idle worker lingers, since its precompiled header makes the next batch much faster."""
 
 _BOOTSTRAP = f"import sys; sys.path[:] = sys.argv[2:]; from {__name__} import serve; serve(sys.argv[1])"
 
 
 def serve(nvrtc_path: str) -> None:
-    """A worker's life. It ends when idle, or when its parent is gone."""
+    """A compile worker's main loop. It ends when idle, or when its parent is gone."""
     ctypes.CDLL(nvrtc_path, ctypes.RTLD_GLOBAL)  # the parent's compiler, which the cache key names
     requests, replies = sys.stdin.buffer, sys.stdout.buffer
     with contextlib.suppress(EOFError, BrokenPipeError):
@@ -92,7 +92,7 @@ def _take_worker() -> _Worker:
 
 
 def compile_in_parallel(sources: Sequence[KernelSource]) -> Iterator[tuple[KernelSource, Compiled]]:
-    """Yield each source with its result, as they finish."""
+    """Compile sources in worker processes, and yield each with its result as they finish."""
     busy: set[_Worker] = set()
     _stop_workers_at_end_of(os.getpid())
 
