@@ -34,7 +34,7 @@ class Sample:
         for line in self.lines:
             gpu = Gpu(**{**line["gpu"], "capability": tuple(line["gpu"]["capability"])})
             problem = problem_of(Shape(**line["shape"]), line["fused"])
-            planner = HopperFamily(problem, Arithmetic(*problem.factor_types), gpu)
+            planner = HopperFamily(problem, Arithmetic(*problem.operand_types), gpu)
             own_facts, own_splits = planner.facts([Choice(tile, split_k) for tile, split_k, _ in line["timings"]])
             facts.append(own_facts), splits.append(own_splits), sizes.append(planner.sizes), gpus.append(gpu)
         self.problem = np.repeat(np.arange(len(splits)), list(map(len, splits)))

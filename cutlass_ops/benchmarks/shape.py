@@ -9,7 +9,7 @@ from ..problems import dtypes
 from ..problems.arrays import ArraySpec
 from ..tuning.hints import Hint
 
-DTYPES = (*(dtype.name for dtype in dtypes.FACTORS), "tf32", "fma")
+DTYPES = (*(dtype.name for dtype in dtypes.OPERANDS), "tf32", "fma")
 """The last two are float32, at that precision."""
 
 

@@ -9,7 +9,7 @@ from .common.primitives import ceil_div
 
 STAGE_BYTES = 128
 """The bytes of K in one pipeline stage, in either kernel family."""
-PLANES, _PRODUCTS_OF_PLANES = 3, 6
+BF16X3_COMPONENTS, _BF16X3_PRODUCTS = 3, 6
 
 
 @dataclass(frozen=True)
@@ -19,37 +19,37 @@ class Arithmetic:
     a: DType
     b: DType
     on_tensor_cores: bool = True
-    of_planes: bool = False
+    is_bf16x3: bool = False
     """Whether the operands are the BF16x3 splits of float32 ones: see bf16x3.cuh."""
 
     def __str__(self) -> str:
-        if self.of_planes:
-            return "float32_planes"
+        if self.is_bf16x3:
+            return "float32_planes"  # stored tuning records have this in their kind
         if self.a is float32 and self.on_tensor_cores:
             return "tf32"
         return self.a.name if self.a is self.b else f"{self.a}_{self.b}"
 
     @property
-    def sum(self) -> DType:
+    def accumulator(self) -> DType:
         return self.a.sum
 
     @property
-    def sum_atom(self) -> str:
-        return "F32" if self.sum is float32 else str(self.sum.atom)
+    def accumulator_atom(self) -> str:
+        return "F32" if self.accumulator is float32 else str(self.accumulator.atom)
 
     @property
-    def sums_stepwise(self) -> bool:
+    def accumulates_stepwise(self) -> bool:
         """Whether short runs of K are accumulated apart, which takes a second set of registers."""
-        return self.of_planes or self.a.is_float8 or not self.on_tensor_cores
+        return self.is_bf16x3 or self.a.is_float8 or not self.on_tensor_cores
 
     @property
     def stages_per_step(self) -> int:
         """The pipeline stages of each operand in one step. A step is the unit in which K is split."""
-        return PLANES if self.of_planes else 1
+        return BF16X3_COMPONENTS if self.is_bf16x3 else 1
 
     @property
     def products_per_step(self) -> int:
-        return _PRODUCTS_OF_PLANES if self.of_planes else 1
+        return _BF16X3_PRODUCTS if self.is_bf16x3 else 1
 
     def steps(self, k: int) -> int:
         return ceil_div(k * self.a.size, STAGE_BYTES * self.stages_per_step)
@@ -63,4 +63,4 @@ class Arithmetic:
 
 
 MULTIPLY_ADDS = Arithmetic(float32, float32, on_tensor_cores=False)
-OF_PLANES = Arithmetic(bfloat16, bfloat16, of_planes=True)
+BF16X3 = Arithmetic(bfloat16, bfloat16, is_bf16x3=True)

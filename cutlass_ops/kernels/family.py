@@ -30,7 +30,7 @@ class Target:
 
     def stands_by(self, arithmetic: Arithmetic) -> bool:
         """Whether a kernel is the fallback for data that BF16x3 cannot take, and so as a rule does nothing."""
-        return self.gate is not None and not arithmetic.of_planes
+        return self.gate is not None and not arithmetic.is_bf16x3
 
 
 class KernelFamily(ChoiceSpace, Protocol):

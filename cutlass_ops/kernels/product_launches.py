@@ -16,7 +16,7 @@ from .family import Target
 from .gather.mapped_rows import MappedRows, Paired
 from .program import Program
 from .scheduler import groups
-from .scheduler.groups import ListedProblem, Table
+from .scheduler.groups import ListedProblem, MemberPacker
 from .scheduler.schedule import Cluster, schedule
 
 SCHEDULE_ARGUMENT = 2
@@ -32,7 +32,7 @@ class Order(NamedTuple):
 class Side(NamedTuple):
     """An operand [outer, inner, rows, k], and the function that packs its loader's argument."""
 
-    factor: Operand
+    operand: Operand
     pack: Callable[[Operand], Argument]
 
 
@@ -54,7 +54,7 @@ class Tiling:
 class ListLaunch(Launch):
     """A grouped GEMM's launch. It can serve other members too, once they are written into its schedule."""
 
-    table: Table
+    table: MemberPacker
     capacity: int
 
 
@@ -63,8 +63,8 @@ def _launch(
 ) -> Launch:
     """Builds a GEMM kernel's launch. Every family's kernels take their arguments in this order."""
     arithmetic, gpu = tiling.arithmetic, program.gpu
-    loaders = (side.pack(side.factor) for side in (tiling.rows, tiling.columns))
-    epilogue = pack_epilogue(target.epilogue, arithmetic.sum, target.split_stride, target.splits)
+    loaders = (side.pack(side.operand) for side in (tiling.rows, tiling.columns))
+    epilogue = pack_epilogue(target.epilogue, arithmetic.accumulator, target.split_stride, target.splits)
     arguments = (*loaders, order, epilogue, *filter(None, [target.gate]))
     if target.stands_by(arithmetic):
         return Launch(kernel, blocks, arguments)
@@ -82,14 +82,14 @@ def _launch(
 def _add_list(program: Program, problem: ListedProblem, tiling: Tiling, target: Target) -> None:
     assert tiling.resident, "groups have persistent kernels"
     blocks = tiling.resident - tiling.resident % tiling.cluster.blocks
-    table = Table(tiling.rows.pack, tiling.columns.pack, tiling.arithmetic)
+    table = MemberPacker(tiling.rows.pack, tiling.columns.pack, tiling.arithmetic)
     entries, lead = list(map(table.entry, problem.members)), problem.members[0]
     capacity = groups.capacity(problem, entries[0])
     kernel = tiling.kernel(Order(f"_list{capacity}", f"ListSchedule<A::Params, B::Params, {capacity}>"))
 
-    def unread(side: Side, factor: Operand) -> Side:
+    def unread(side: Side, operand: Operand) -> Side:
         """A side whose loader argument is zeros, since the table of members takes its place."""
-        return Side(factor, lambda _: Argument(bytes(len(side.pack(factor).data)), ()))
+        return Side(operand, lambda _: Argument(bytes(len(side.pack(operand).data)), ()))
 
     tiling = replace(tiling, rows=unread(tiling.rows, lead.a), columns=unread(tiling.columns, lead.b.transposed))
     target = replace(target, epilogue=lead.epilogue)
@@ -101,7 +101,7 @@ def _add_list(program: Program, problem: ListedProblem, tiling: Tiling, target: 
 
 
 def _of_one_size(program: Program, tiling: Tiling, target: Target, steps: int) -> tuple[int, Argument, Kernel]:
-    rows, columns, resident = tiling.rows.factor, tiling.columns.factor, tiling.resident
+    rows, columns, resident = tiling.rows.operand, tiling.columns.operand, tiling.resident
     walk = program, rows, columns, tiling.cluster, steps, target.splits
     if not isinstance(rows, MappedRows):
         return *schedule(*walk, resident, tiling.across), tiling.kernel(Order())

@@ -32,7 +32,7 @@ class Program:
     copies: list[str] = field(default_factory=list)
     """Which operands are copied on the GPU, and why."""
     made: dict[Hashable, Any] = field(default_factory=dict)
-    """Copies that are still in scratch memory, for products that share a factor."""
+    """Copies that are still in scratch memory, for products that share an operand."""
     _in_use: int = 0
     _independent: int | None = None
 

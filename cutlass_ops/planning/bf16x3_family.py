@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from ..kernels.arithmetic import MULTIPLY_ADDS, OF_PLANES, Arithmetic
+from ..kernels.arithmetic import BF16X3, MULTIPLY_ADDS, Arithmetic
 from ..kernels.family import KernelFamily, Target
 from ..kernels.gather.im2col import Im2col
 from ..kernels.gather.mapped_rows import MappedRows
@@ -27,31 +27,31 @@ _LAUNCHES_MICROSECONDS = 7.5
 """The launch overhead of the two kernels that split the operands, and of the one that stands by."""
 
 
-def _share_to_cut(factor: Operand) -> float:
+def _share_to_split(operand: Operand) -> float:
     """The share of an operand that is split: of im2col only the image, and of mapped rows only the features."""
-    if isinstance(factor, MappedRows):
-        return math.prod(factor.features.shape) / math.prod(factor.shape)
-    return math.prod(factor.tensor.shape) / math.prod(factor.shape[1:]) if isinstance(factor, Im2col) else 1
+    if isinstance(operand, MappedRows):
+        return math.prod(operand.features.shape) / math.prod(operand.shape)
+    return math.prod(operand.tensor.shape) / math.prod(operand.shape[1:]) if isinstance(operand, Im2col) else 1
 
 
 class Bf16x3Family:
     def __init__(self, problem: Problem, family: FamilyType, gpu: Gpu) -> None:
         self._problem, self._family, self._gpu = problem, family, gpu
-        self._products, _ = self._on_planes(Program(gpu))
+        self._products, _ = self._on_components(Program(gpu))
         self.sizes, self.kind, self.suffix = problem.sizes, self._products.kind, self._products.suffix
 
-    def _on_planes(self, program: Program) -> tuple[KernelFamily, Argument]:
+    def _on_components(self, program: Program) -> tuple[KernelFamily, Argument]:
         a, b, gate = bf16x3.split(program, self._problem.a, self._problem.b.transposed)
-        return self._family(replace(self._problem, a=a, b=b.transposed), OF_PLANES, self._gpu), gate
+        return self._family(replace(self._problem, a=a, b=b.transposed), BF16X3, self._gpu), gate
 
-    def _cutting_microseconds(self, sizes: Sizes) -> float:
-        lines = sizes.m * _share_to_cut(self._problem.a) + sizes.n * _share_to_cut(self._problem.b)
-        moved = sizes.batch * lines * (4 * sizes.k + 2 * bf16x3.depth_of_planes(sizes.k))
+    def _bf16x3_split_microseconds(self, sizes: Sizes) -> float:
+        lines = sizes.m * _share_to_split(self._problem.a) + sizes.n * _share_to_split(self._problem.b)
+        moved = sizes.batch * lines * (4 * sizes.k + 2 * bf16x3.split_depth(sizes.k))
         return _LAUNCHES_MICROSECONDS + 1.1e6 * moved / self._gpu.bytes_per_second
 
     def ranked(self, tile: str | None = None, split_k: int | None = None) -> Iterator[tuple[Choice, float]]:
-        cutting = self._cutting_microseconds(self.sizes)
-        return ((choice, time + cutting) for choice, time in self._products.ranked(tile, split_k))
+        overhead = self._bf16x3_split_microseconds(self.sizes)
+        return ((choice, time + overhead) for choice, time in self._products.ranked(tile, split_k))
 
     def checked(self, choice: Choice) -> Choice:
         return self._products.checked(choice)
@@ -60,8 +60,8 @@ class Bf16x3Family:
         return self._products.variants(choice)
 
     def estimate(self, choices: Sequence[Choice], sizes: Sizes) -> np.ndarray:
-        products = self._products.estimate(choices, sizes._replace(k=bf16x3.depth_of_planes(sizes.k)))
-        return products + self._cutting_microseconds(sizes)
+        products = self._products.estimate(choices, sizes._replace(k=bf16x3.split_depth(sizes.k)))
+        return products + self._bf16x3_split_microseconds(sizes)
 
     def workspace_splits(self, choice: Choice) -> int:
         return self._products.workspace_splits(choice)
@@ -70,7 +70,7 @@ class Bf16x3Family:
         bf16x3.split(program, self._problem.a, self._problem.b.transposed)
 
     def add(self, program: Program, choice: Choice, target: Target) -> None:
-        products, gate = self._on_planes(program)
+        products, gate = self._on_components(program)
         target = replace(target, gate=gate)
         products.add(program, choice, target)
         # It fills the same workspace, so the reduction need not know which of the two ran.

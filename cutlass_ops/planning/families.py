@@ -25,7 +25,7 @@ from ..problems.jobs import Problem, Sizes
 from ..tuning.choice import Choice, ChoiceSpace
 from .bf16x3_family import Bf16x3Family, FamilyType
 
-_SHORTEST_K_FOR_PLANES = 128
+_SHORTEST_K_FOR_BF16X3 = 128
 """The shortest K at which BF16x3 is chosen. Its error hardly shrinks with K, and that of multiply-adds does."""
 
 
@@ -49,14 +49,14 @@ class Families:
         types, is_float32 = _family_types(problem, gpu), problem.a.dtype is float32
         self._pinnable: list[KernelFamily]
         if not is_float32 or problem.precision == "tf32":
-            self._pinnable = [new_family(problem, Arithmetic(*problem.factor_types), gpu) for new_family in types]
+            self._pinnable = [new_family(problem, Arithmetic(*problem.operand_types), gpu) for new_family in types]
             self._unasked = self._pinnable[:1]
         else:
             plain = PortableFamily(problem, MULTIPLY_ADDS, gpu)
-            may_cut = problem.precision == "full" and can_split(problem.a) and can_split(problem.b)
-            of_planes = [Bf16x3Family(problem, new_family, gpu) for new_family in types if may_cut]
-            self._pinnable = [*of_planes, plain]
-            self._unasked = [*of_planes[: self.sizes.k >= _SHORTEST_K_FOR_PLANES], plain]
+            may_split = problem.precision == "full" and can_split(problem.a) and can_split(problem.b)
+            bf16x3_families = [Bf16x3Family(problem, new_family, gpu) for new_family in types if may_split]
+            self._pinnable = [*bf16x3_families, plain]
+            self._unasked = [*bf16x3_families[: self.sizes.k >= _SHORTEST_K_FOR_BF16X3], plain]
         self.kind = " or ".join(family.kind for family in self._unasked)
 
     def _owner(self, tile: str) -> KernelFamily:
@@ -100,13 +100,13 @@ class Families:
         except ValueError:
             choice = self.favourite
         family, epilogue = self._owner(choice.tile), in_memory_order(self.problem.epilogue)
-        splits, sum_type = family.workspace_splits(choice), self.problem.sum_type
+        splits, accumulator_type = family.workspace_splits(choice), self.problem.accumulator_type
         if splits == 1:
             family.add(program, choice, Target(epilogue))
             return
-        workspace = Workspace.reserve(program, epilogue.out, sum_type, splits)
+        workspace = Workspace.reserve(program, epilogue.out, accumulator_type, splits)
         family.add(program, choice, Target(workspace.partial(), splits, workspace.split_stride))
-        add_reduction(program, epilogue, sum_type, workspace)
+        add_reduction(program, epilogue, accumulator_type, workspace)
 
 
 class ProductPlanner:

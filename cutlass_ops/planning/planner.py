@@ -61,4 +61,4 @@ def add_epilogue_alone(program: Program, problem: Problem) -> None:
     for whole in rewriting.without_overlaps(program, problem).parts():
         with totalling_repeats(program, whole) as part:
             epilogue = in_memory_order(part.epilogue).map(lambda term: with_aligned_elements(program, term))
-            add_reduction(program, epilogue, problem.sum_type, None)
+            add_reduction(program, epilogue, problem.accumulator_type, None)

@@ -10,7 +10,7 @@ from ..problems.convolution import Convolution
 from ..problems.gpu import Gpu
 from ..problems.groups import ProblemList, RaggedProblem
 from ..problems.jobs import Job, Problem
-from ..problems.sparse_maps import SparseConvolution
+from ..problems.sparse_maps import SparseConvProblem
 from . import sparse_conv as sparse
 from .conv import preparation
 from .conv.direct import DirectPlanner
@@ -39,7 +39,7 @@ def planner_for(job: Job, gpu: Gpu) -> Planner:
     match job:
         case Convolution():
             return DirectPlanner(job, gpu) if job.has_thin_groups else ImplicitGemmPlanner(job, gpu)
-        case SparseConvolution():
+        case SparseConvProblem():
             return sparse.SparsePlanner(job, gpu)
         case RaggedProblem():
             return ragged.RaggedPlanner(job, gpu)
@@ -60,7 +60,7 @@ def program_without_product(job: Job, gpu: Gpu) -> Program:
             add_update(program, job)
         case Convolution():
             preparation.add_epilogue_alone(program, preparation.readable(program, job))
-        case SparseConvolution():
+        case SparseConvProblem():
             sparse.add_epilogue_alone(program, job)
         case RaggedProblem():
             ragged.add_epilogue_alone(program, job)

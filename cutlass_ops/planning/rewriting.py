@@ -24,19 +24,19 @@ def without_overlaps(program: Program, problem: Problem) -> Problem:
     return problem.map(lambda operand: apart_from_out(program, operand))
 
 
-def is_fusable(epilogue: Epilogue, sum_type: DType) -> bool:
-    if not sum_type.is_complex:
-        return epilogues.is_fusable(epilogue, sum_type)
+def is_fusable(epilogue: Epilogue, accumulator_type: DType) -> bool:
+    if not accumulator_type.is_complex:
+        return epilogues.is_fusable(epilogue, accumulator_type)
     is_plain = not epilogue.terms and epilogue.scalars is not Scalars.COMPLEX
     out = epilogue.out
-    return is_plain and out.dtype is sum_type and out.has_contiguous_lines
+    return is_plain and out.dtype is accumulator_type and out.has_contiguous_lines
 
 
 def _oriented(block: Problem) -> Problem:
     """A block with its result in memory order, unless that would embed far the larger of two complex operands."""
     block = block.transposed if block.out.is_column_major else block
     others = block.a.distinct_bytes + block.out.distinct_bytes
-    saves_memory = block.sum_type.is_complex and block.b.distinct_bytes > 2 * others
+    saves_memory = block.accumulator_type.is_complex and block.b.distinct_bytes > 2 * others
     return block.transposed if saves_memory and not block.out.picks else block
 
 
@@ -48,7 +48,7 @@ def interleaved(operand: Operand) -> Operand:
 
 
 def kernel_types(work: Work, gpu: Gpu) -> tuple[DType, DType]:
-    types = work.factor_types
+    types = work.operand_types
     return (float16, float16) if types[0].is_float8 and not architecture_of(gpu).has_float8 else types
 
 
@@ -68,7 +68,9 @@ def in_kernel_types(program: Program, panel: Problem) -> Problem:
 
 
 @contextlib.contextmanager
-def fused_or_reduced(program: Program, epilogue: Epilogue, sum_type: DType, is_fused: bool) -> Iterator[Epilogue]:
+def fused_or_reduced(
+    program: Program, epilogue: Epilogue, accumulator_type: DType, is_fused: bool
+) -> Iterator[Epilogue]:
     """Yields the epilogue for a product kernel: the given one if `is_fused`, and else a store to a workspace.
 
     The reduction that then applies the given one is added on leaving.
@@ -76,23 +78,23 @@ def fused_or_reduced(program: Program, epilogue: Epilogue, sum_type: DType, is_f
     if is_fused:
         yield epilogue
         return
-    workspace = Workspace.reserve(program, epilogue.out, sum_type, 1)
+    workspace = Workspace.reserve(program, epilogue.out, accumulator_type, 1)
     yield workspace.partial(0, epilogue.out.positions)
-    add_reduction(program, epilogue, sum_type, workspace)
+    add_reduction(program, epilogue, accumulator_type, workspace)
 
 
 def products(program: Program, block: Problem, depth: int) -> Iterator[Problem]:
     """Yields a product for each `depth` of K in one block of the result, and adds the launches around them."""
     count = ceil_div(block.sizes.k, depth)
     block = replace(block, epilogue=block.epilogue.map(lambda term: with_aligned_elements(program, term)))
-    if block.sum_type.is_complex or count > 1 or not is_fusable(block.epilogue, block.sum_type):
+    if block.accumulator_type.is_complex or count > 1 or not is_fusable(block.epilogue, block.accumulator_type):
         block = _oriented(block)
-    if count == 1 and is_fusable(block.epilogue, block.sum_type):
+    if count == 1 and is_fusable(block.epilogue, block.accumulator_type):
         yield in_kernel_types(program, block)
         return
-    workspace = Workspace.reserve(program, block.out, block.sum_type, count)
+    workspace = Workspace.reserve(program, block.out, block.accumulator_type, count)
     for index, panel in enumerate(panels.slices(block, depth)):
         with program.scratch_scope():
             partial = workspace.partial(index, block.out.positions)
             yield in_kernel_types(program, replace(panel, epilogue=partial))
-    add_reduction(program, block.epilogue, block.sum_type, workspace)
+    add_reduction(program, block.epilogue, block.accumulator_type, workspace)

@@ -20,7 +20,7 @@ from ..problems.dtypes import DType, float32
 from ..problems.epilogue import Epilogue
 from ..problems.gpu import Gpu
 from ..problems.jobs import Problem
-from ..problems.sparse_maps import SparseConvolution
+from ..problems.sparse_maps import SparseConvProblem
 from ..tuning.choice import Choice, neighbouring_splits
 from .conv.preparation import readable_tensor
 from .conv.products import filter_matrix
@@ -34,9 +34,9 @@ _SLICES_PER_SM, _FEWEST_STEPS_PER_SLICE = 8, 16
 _LARGEST_TILE = 128, 256
 
 
-def _features(program: Program, job: SparseConvolution, given: Operand, which: str) -> Operand:
+def _features(program: Program, job: SparseConvProblem, given: Operand, which: str) -> Operand:
     """Features with rows that start and end on 16 bytes. `which` names the part of the links that lists them."""
-    dtype, rows = job.factor_types[0], with_aligned_elements(program, job.picked(given, which))
+    dtype, rows = job.operand_types[0], with_aligned_elements(program, job.picked(given, which))
     if rows.dtype is not dtype:
         reason = f"it is multiplied as {dtype}"
     elif rows.overlaps_out:
@@ -56,7 +56,7 @@ def _depth(channels: int, dtype: DType, precision: str) -> int:
     return round_up(channels, bf16x3.DEPTH if dtype is float32 and precision == "full" else step)
 
 
-def _epilogue(program: Program, job: SparseConvolution) -> Epilogue:
+def _epilogue(program: Program, job: SparseConvProblem) -> Epilogue:
     """A sparse convolution's epilogue, over matrices."""
     if job.role is Role.GRAD_WEIGHT:
         return job.epilogue.map(lambda tensor: as_rows_of_taps(readable_tensor(program, tensor)))
@@ -65,11 +65,11 @@ def _epilogue(program: Program, job: SparseConvolution) -> Epilogue:
     return replace(in_order, bias=bias and replace(bias, shape=in_order.out.shape))
 
 
-def add_epilogue_alone(program: Program, job: SparseConvolution) -> None:
-    reduce.add_reduction(program, in_memory_order(_epilogue(program, job)), job.sum_type, None)
+def add_epilogue_alone(program: Program, job: SparseConvProblem) -> None:
+    reduce.add_reduction(program, in_memory_order(_epilogue(program, job)), job.accumulator_type, None)
 
 
-def _over_taps(program: Program, job: SparseConvolution) -> Iterator[Problem]:
+def _over_taps(program: Program, job: SparseConvProblem) -> Iterator[Problem]:
     """Yields the one product of a forward pass or an input gradient, and adds the launches around it."""
     features, (taps, places, _) = _features(program, job, job.a, "source_rows"), job.layout
     depth = _depth(features.positions, features.dtype, job.precision)
@@ -78,11 +78,11 @@ def _over_taps(program: Program, job: SparseConvolution) -> Iterator[Problem]:
     neighbours = Neighbours.of(features, table, job.part_of_links("groups"), job.layout.taps_per_bit, depth)
 
     epilogue = _epilogue(program, job)
-    with fused_or_reduced(program, epilogue, job.sum_type, is_fusable(epilogue, job.sum_type)) as own:
+    with fused_or_reduced(program, epilogue, job.accumulator_type, is_fusable(epilogue, job.accumulator_type)) as own:
         yield Problem(neighbours, weights.transposed, own, job.precision)
 
 
-def _weight_gradient(program: Program, job: SparseConvolution, slices: int) -> Iterator[Problem]:
+def _weight_gradient(program: Program, job: SparseConvProblem, slices: int) -> Iterator[Problem]:
     """Yields the one product of a weight gradient, whose batch is the taps, and adds the launches around it."""
 
     def by_tap(matrix: Operand) -> Operand:
@@ -95,19 +95,19 @@ def _weight_gradient(program: Program, job: SparseConvolution, slices: int) -> I
 
     epilogue = _epilogue(program, job)
     has_folds = any(x.folds for x in (epilogue.out, *epilogue.terms.values()))
-    is_fused = not has_folds and is_fusable(epilogue, job.sum_type)
-    with fused_or_reduced(program, epilogue, job.sum_type, is_fused) as own:
+    is_fused = not has_folds and is_fusable(epilogue, job.accumulator_type)
+    with fused_or_reduced(program, epilogue, job.accumulator_type, is_fused) as own:
         yield Problem(a, b.transposed, own.map(by_tap), job.precision)
 
 
-def _products(program: Program, job: SparseConvolution, slices: int) -> Iterator[Problem]:
+def _products(program: Program, job: SparseConvProblem, slices: int) -> Iterator[Problem]:
     return _weight_gradient(program, job, slices) if job.role is Role.GRAD_WEIGHT else _over_taps(program, job)
 
 
 class SparsePlanner(ProductPlanner):
     """Plans a sparse convolution. It chooses for the next power of two of rows, so other counts need no new kernel."""
 
-    def __init__(self, job: SparseConvolution, gpu: Gpu) -> None:
+    def __init__(self, job: SparseConvProblem, gpu: Gpu) -> None:
         self._job, self._gpu = job, gpu
         places = 1 << (job.layout.targets - 1).bit_length()
         rounded = replace(job, layout=job.layout._replace(targets=places))
@@ -116,7 +116,7 @@ class SparsePlanner(ProductPlanner):
     def _slices(self) -> int:
         taps, outputs, inputs, places = self.sizes
         tiles = taps * math.prod(map(ceil_div, (outputs, inputs), _LARGEST_TILE))
-        room = LARGEST_WORKSPACE // (math.prod(self.sizes[:3]) * self._job.sum_type.size)
+        room = LARGEST_WORKSPACE // (math.prod(self.sizes[:3]) * self._job.accumulator_type.size)
         most = min(room, places // (LONGEST_STEP * _FEWEST_STEPS_PER_SLICE))
         return max(1, min(most, round(_SLICES_PER_SM * self._gpu.sm_count / tiles)))
 

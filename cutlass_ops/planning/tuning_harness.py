@@ -13,7 +13,7 @@ from ..problems.arrays import FULL_ALIGNMENT, Operand
 from ..problems.dtypes import DType, int8
 from ..problems.groups import RaggedProblem
 from ..problems.jobs import Job, Work
-from ..problems.sparse_maps import SparseConvolution
+from ..problems.sparse_maps import SparseConvProblem
 from ..reference import spot_check
 from ..reference.sparse import typical_links
 from ..runtime import memory, streams, timing
@@ -48,7 +48,7 @@ def _noise(operand: Operand) -> np.ndarray:
 def typical_indices(job: Job) -> dict[int, np.ndarray]:
     """By slot: scattered rows, of which no output's repeat; groups of uneven sizes; and a sparse map."""
     random, indices = np.random.default_rng(0), {}
-    if isinstance(job, SparseConvolution):
+    if isinstance(job, SparseConvProblem):
         indices[job.links.slot] = typical_links(job)
     if isinstance(job, RaggedProblem):
         shares = np.cumsum(random.uniform(0.4, 1.6, job.ends.positions))

@@ -75,9 +75,9 @@ complex64 = DType("complex64", 8, 24, 128, "Complex<float>", _COMPLEX)
 complex128 = DType("complex128", 16, 53, 1024, "Complex<double>", _COMPLEX)
 int32 = DType("int32", 4, 31, 31, "int", _INT, "S32")
 
-FACTORS = (int8, float8_e4m3fn, float8_e5m2, float16, bfloat16, float32, float64, complex64, complex128)
+OPERANDS = (int8, float8_e4m3fn, float8_e5m2, float16, bfloat16, float32, float64, complex64, complex128)
 """The operand types that have kernels, narrowest first."""
-RESULTS = (*FACTORS[1:], int32)
+RESULTS = (*OPERANDS[1:], int32)
 _ONLY_READ = (
     DType("bool", 1, 1, 0, "bool", _BOOL),
     DType("uint8", 1, 8, 8, "uint8_t", _UINT),
@@ -88,15 +88,15 @@ _ONLY_READ = (
     DType("uint64", 8, 64, 64, "uint64_t", _UINT),
 )
 
-BY_NAME = {dtype.name: dtype for dtype in (*FACTORS, int32, *_ONLY_READ)}
+BY_NAME = {dtype.name: dtype for dtype in (*OPERANDS, int32, *_ONLY_READ)}
 
 
 def narrowest_holding(*given: DType) -> DType:
-    return next(dtype for dtype in FACTORS if all(map(dtype.holds, given)))
+    return next(dtype for dtype in OPERANDS if all(map(dtype.holds, given)))
 
 
 def promoted(a: DType, b: DType) -> tuple[DType, DType] | None:
-    """The types in which two factors are multiplied, or None if numpy's would be an integer without a kernel."""
+    """The types in which two operands are multiplied, or None if numpy's would be an integer without a kernel."""
     if a.is_float8 and b.is_float8:
         return a, b
     common = narrowest_holding(a, b)
@@ -105,11 +105,11 @@ def promoted(a: DType, b: DType) -> tuple[DType, DType] | None:
     return common, common
 
 
-def epilogue_type(sum_type: DType, result: DType) -> DType:
+def epilogue_type(accumulator_type: DType, result: DType) -> DType:
     """The dtype that an epilogue computes in."""
     if result.is_integer:
         return result
-    return narrowest_holding(float32 if sum_type.is_integer else sum_type, result)
+    return narrowest_holding(float32 if accumulator_type.is_integer else accumulator_type, result)
 
 
 @functools.lru_cache(256)

@@ -77,20 +77,20 @@ class Work(Job):
         return self.epilogue.adds or self.out.picks is not None
 
     @property
-    def factor_types(self) -> tuple[DType, DType]:
+    def operand_types(self) -> tuple[DType, DType]:
         """The dtypes that a and b are multiplied in."""
         types = (float64, float64) if self.precision == "float64" else promoted(self.a.dtype, self.b.dtype)
-        assert types, "the op refuses such factors"
+        assert types, "the op refuses such operands"
         return types
 
     @property
-    def sum_type(self) -> DType:
-        return self.factor_types[0].sum
+    def accumulator_type(self) -> DType:
+        return self.operand_types[0].sum
 
     @property
     def may_overflow(self) -> bool:
         """Whether int32 accumulators could wrap where the result would not."""
-        return self.sum_type.is_integer and not self.out.dtype.is_integer and self.sizes.k > LONGEST_INT32_SUM
+        return self.accumulator_type.is_integer and not self.out.dtype.is_integer and self.sizes.k > LONGEST_INT32_SUM
 
     def map(self, change: Callable[[Operand], Operand]) -> Self:
         return replace(self, a=change(self.a), b=change(self.b), epilogue=self.epilogue.map(change))

@@ -95,7 +95,7 @@ class LinkLayout(NamedTuple):
 
 
 @dataclass(frozen=True, kw_only=True)
-class SparseConvolution(Work):
+class SparseConvProblem(Work):
     """A convolution through a sparse map, of features [row, channel] and filters [1, output, *taps, input].
 
     For a weight gradient, a has the targets' rows, b the sources', and out is the filter. Otherwise a has

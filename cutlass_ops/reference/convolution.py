@@ -30,7 +30,7 @@ def _as_matrices(tensor: np.ndarray) -> np.ndarray:
     return tensor.reshape(len(tensor), np.prod(tensor.shape[1:-1]), tensor.shape[-1])
 
 
-def sums(phase: Convolution, a: np.ndarray, b: np.ndarray) -> np.ndarray:
+def product(phase: Convolution, a: np.ndarray, b: np.ndarray) -> np.ndarray:
     total, b = np.zeros(phase.out.shape, a.dtype), b.conj() if phase.conjugates_b else b
     if phase.role is Role.GRAD_WEIGHT:
         for tap, outputs, pixels in _taps(phase, b, spatial(phase.a)):

@@ -13,7 +13,7 @@ from ..problems.convolution import Convolution
 from ..problems.dtypes import DType
 from ..problems.groups import ProblemList, RaggedProblem
 from ..problems.jobs import Job, Work
-from ..problems.sparse_maps import SparseConvolution
+from ..problems.sparse_maps import SparseConvProblem
 from . import convolution, sparse
 from .epilogue import finish
 
@@ -44,17 +44,18 @@ def _read(operand: Operand, addresses: Sequence[int], dtype: DType) -> np.ndarra
 
 
 def _finished(part: Work, addresses: Sequence[int], scalars: Sequence[complex]) -> np.ndarray:
-    sum_type = part.sum_type
-    value_type = dtypes.epilogue_type(sum_type, part.out.dtype)
-    # float64 is exact for integer factors, and unlike integers has a fast product.
+    accumulator_type = part.accumulator_type
+    value_type = dtypes.epilogue_type(accumulator_type, part.out.dtype)
+    # float64 is exact for integer operands, and unlike integers has a fast product.
     a, b = (
-        _read(factor, addresses, dtypes.float64 if sum_type.is_integer else sum_type) for factor in (part.a, part.b)
+        _read(operand, addresses, dtypes.float64 if accumulator_type.is_integer else accumulator_type)
+        for operand in (part.a, part.b)
     )
-    if isinstance(part, SparseConvolution):
-        product = sparse.sums(part, a, b, _view(part.links, addresses)[0])
+    if isinstance(part, SparseConvProblem):
+        product = sparse.product(part, a, b, _view(part.links, addresses)[0])
     else:
-        product = convolution.sums(part, a, b) if isinstance(part, Convolution) else a @ b
-    product = product.astype(np.int64 if sum_type.is_integer else sum_type.numpy, copy=False)
+        product = convolution.product(part, a, b) if isinstance(part, Convolution) else a @ b
+    product = product.astype(np.int64 if accumulator_type.is_integer else accumulator_type.numpy, copy=False)
     product = product.astype(value_type.numpy, copy=False)
     terms = {name: _read(term, addresses, value_type) for name, term in part.epilogue.terms.items()}
     return finish(product, terms, scalars, part.epilogue)

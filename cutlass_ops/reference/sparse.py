@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ..problems.convolution import Role
-from ..problems.sparse_maps import MASKS_PER_GROUP, ROWS_PER_MASK, LinkLayout, Rule, SparseConvolution
+from ..problems.sparse_maps import MASKS_PER_GROUP, ROWS_PER_MASK, LinkLayout, Rule, SparseConvProblem
 
 
 def _keys(coordinates: np.ndarray, sides: tuple[int, ...]) -> np.ndarray:
@@ -88,7 +88,7 @@ def table_in(links: np.ndarray, layout: LinkLayout, target_count: int) -> np.nda
     return links[: layout.taps * layout.targets].reshape(layout.taps, layout.targets)[:, np.argsort(order)]
 
 
-def typical_links(job: SparseConvolution) -> np.ndarray:
+def typical_links(job: SparseConvProblem) -> np.ndarray:
     """Made-up links like a scanned surface's: a quarter of the taps, in a few patterns, to rows that are near."""
     random, (targets, sources), taps = np.random.default_rng(0), job.row_counts, job.layout.taps
     patterns = random.random((taps, 64)) < np.linspace(0.1, 0.8, 64)
@@ -98,7 +98,7 @@ def typical_links(job: SparseConvolution) -> np.ndarray:
     return links_of(np.where(is_there, rows, -1), sources, job.layout)
 
 
-def sums(job: SparseConvolution, a: np.ndarray, b: np.ndarray, links: np.ndarray) -> np.ndarray:
+def product(job: SparseConvProblem, a: np.ndarray, b: np.ndarray, links: np.ndarray) -> np.ndarray:
     table, (_, outputs, *taps, inputs) = table_in(links, job.layout, job.row_counts[0]), job.weights.shape
     pairs = [(np.flatnonzero(rows >= 0), rows[rows >= 0]) for rows in table]
     if job.role is Role.GRAD_WEIGHT:

@@ -10,7 +10,7 @@ from ..problems.arrays import Operand
 from ..problems.convolution import Convolution, Role, spatial
 from ..problems.groups import ProblemList, RaggedProblem
 from ..problems.jobs import Job, Work
-from ..problems.sparse_maps import SparseConvolution
+from ..problems.sparse_maps import SparseConvProblem
 from .epilogue import finish
 from .sparse import table_in
 
@@ -55,7 +55,7 @@ def _of_product(problem: Work, read: Reader) -> Iterator[_Sample]:
     )
 
 
-def _patches(phase: Convolution, read: Reader, image: Operand, pixels: _Index, taps: _Index) -> np.ndarray:
+def _im2col(phase: Convolution, read: Reader, image: Operand, pixels: _Index, taps: _Index) -> np.ndarray:
     coordinates = []
     for window, size, output, tap in zip(phase.windows, spatial(image), pixels[1:], taps, strict=False):
         at = output * window.stride + tap * window.dilation - window.padding
@@ -70,15 +70,15 @@ def _of_convolution(convolution: Convolution, read: Reader) -> Iterator[_Sample]
         if phase.role is Role.GRAD_WEIGHT:
             pixels, taps = np.unravel_index(depth, phase.a.shape[1:-1]), np.unravel_index(columns, phase.out.shape[2:])
             index, a = (rows, *taps), _values(read, phase.a, (*pixels, rows))
-            b = _patches(phase, read, phase.b, tuple(at[:, None] for at in pixels), taps)
+            b = _im2col(phase, read, phase.b, tuple(at[:, None] for at in pixels), taps)
         else:
             pixels, taps = np.unravel_index(rows, phase.out.shape[1:-1]), np.unravel_index(depth, phase.b.shape[2:])
-            index, a = (*pixels, columns), _patches(phase, read, phase.a, pixels, taps)
+            index, a = (*pixels, columns), _im2col(phase, read, phase.a, pixels, taps)
             b = _values(read, phase.b, (columns, *(at[:, None] for at in taps)))
         yield phase, index, a, b.conj() if phase.conjugates_b else b
 
 
-def _of_sparse(job: SparseConvolution, read: Reader, links: np.ndarray) -> Iterator[_Sample]:
+def _of_sparse(job: SparseConvProblem, read: Reader, links: np.ndarray) -> Iterator[_Sample]:
     table, (_, m, n, k) = table_in(links, job.layout, job.row_counts[0]), job.sizes
     columns, taps = _chosen(n, k, 1), spatial(job.weights)
     if job.role is Role.GRAD_WEIGHT:
@@ -93,8 +93,8 @@ def _of_sparse(job: SparseConvolution, read: Reader, links: np.ndarray) -> Itera
 
 def _summation_error(work: Work) -> float:
     """The error allowed for accumulation, as a share of the sum of magnitudes."""
-    factor_type = work.factor_types[0]
-    is_coarse = factor_type.is_float8 or (work.precision == "tf32" and factor_type.real.name == "float32")
+    operand_type = work.operand_types[0]
+    is_coarse = operand_type.is_float8 or (work.precision == "tf32" and operand_type.real.name == "float32")
     return 2**-9 if is_coarse else 2**-17
 
 
@@ -115,7 +115,7 @@ def _is_near(sample: _Sample, read: Reader, scalars: Sequence[complex]) -> bool:
 def _samples(job: Job, read: Reader, indices: dict[int, np.ndarray]) -> Iterator[_Sample]:
     if isinstance(job, Convolution):
         return _of_convolution(job, read)
-    if isinstance(job, SparseConvolution):
+    if isinstance(job, SparseConvProblem):
         return _of_sparse(job, read, indices[job.links.slot])
     parts: Iterable[Any] = job.members if isinstance(job, ProblemList) else [job]
     if isinstance(job, RaggedProblem):

@@ -9,7 +9,7 @@ from ..problems import dtypes
 from ..problems.arrays import ArraySpec, Operand
 from ..problems.convolution import FIRST_SPATIAL, Role
 from ..problems.epilogue import Epilogue, Scalars
-from ..problems.sparse_maps import SparseConvolution
+from ..problems.sparse_maps import SparseConvProblem
 from .kernel_map import KernelMap
 
 _FACTORS = {
@@ -108,7 +108,7 @@ def lower(role: Role, specs: Sequence[Any], kmap: KernelMap, *given: Any) -> Low
     operands["c"] = operands.get("c") if options.reads_c else None
     epilogue = Epilogue(**operands, activation=checks.activation(options.activation), scalars=options.scalars)
     checks.result_can_hold(epilogue, product)
-    job = SparseConvolution(
+    job = SparseConvProblem(
         a,
         b,
         epilogue.map(call.as_filter) if role is Role.GRAD_WEIGHT else epilogue,

@@ -12,7 +12,7 @@ from ..dispatch.operands import Operands
 from ..dispatch.warm_calls import DeviceContext
 from ..frontends import transfers
 from ..kernels.sparse import map as programs
-from ..kernels.sparse.map import Sites
+from ..kernels.sparse.map import SitesSpec
 from ..kernels.sparse.tables import RowsSpec, Status
 from ..problems.arrays import ArraySpec
 from ..problems.dtypes import int32
@@ -61,7 +61,7 @@ def _on_host(coords: Any, rule: Rule, sides: Sides, out_sides: Sides | None, bat
 class _Entered:
     """Coordinates on the GPU, and the table that finds their rows. Its Status is written to `status`, if given."""
 
-    def __init__(self, runner: ProgramRunner, address: int, count: int, sites: Sites, status: int = 0) -> None:
+    def __init__(self, runner: ProgramRunner, address: int, count: int, sites: SitesSpec, status: int = 0) -> None:
         self._runner, self.address, self.count, self.sites = runner, address, count, sites
         self.table = runner.scratch(sites.table.size)
         runner.run(programs.entering, (sites,), (address, self.table, status or self.table), count)
@@ -84,12 +84,12 @@ class _Entered:
         return self._runner.result(links), layout
 
 
-def _sites(spec: ArraySpec, sides: Sides, batches: int) -> Sites:
-    return Sites(RowsSpec(capacity_for(spec.shape[0]), spec.strides, spec.item_size), sides, batches)
+def _sites(spec: ArraySpec, sides: Sides, batches: int) -> SitesSpec:
+    return SitesSpec(RowsSpec(capacity_for(spec.shape[0]), spec.strides, spec.item_size), sides, batches)
 
 
 def _on_gpu(
-    runner: ProgramRunner, coords: Any, at: tuple[int, int], sites: Sites, geometry: Geometry, are_checked: bool
+    runner: ProgramRunner, coords: Any, at: tuple[int, int], sites: SitesSpec, geometry: Geometry, are_checked: bool
 ) -> Built:
     """`at` is the address and the number of the coordinates.
 
@@ -114,7 +114,7 @@ def _on_gpu(
     return built
 
 
-_warm: dict[Hashable, tuple[DeviceContext, Sites]] = {}
+_warm: dict[Hashable, tuple[DeviceContext, SitesSpec]] = {}
 
 
 def _signature(coords: Any, geometry: Geometry) -> tuple[int, Hashable]:

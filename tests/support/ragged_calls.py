@@ -38,7 +38,7 @@ PRODUCTS = (
 )
 
 
-# Im2col and the filter's taps by TMA, gathered patches, copies of images, planes, and the direct kernels.
+# Im2col and the filter's taps by TMA, im2col by threads, copies of images, BF16x3, and the direct kernels.
 CONVOLUTIONS = (
     Case((9, 11), (3, 2), 64, 72, stride=(2, 1), padding=((1, 0), (2, 1)), flip=True, epilogue=("bias", "c")),
     Case((13, 10), (3, 3), 3, 9, padding=1, memory="first"),

@@ -138,14 +138,18 @@ def test_indexed_ops_compile_cleanly(capability, dtype, name):
 def test_sparse_convolutions_compile_cleanly(capability, dtype):
     kmap = co.sparse.build_map(np.argwhere(np.ones((1, 200, 200))), (200, 200), 3)
     x, w = np.empty((40_000, 128), dtype), np.empty((128, 3, 3, 128), dtype)
-    for op, *factors in ((co.sparse.conv, x, w), (co.sparse.conv_grad_input, w, x), (co.sparse.conv_grad_weight, x, x)):
-        lowered = intercept(op, *factors, kmap).lowered
+    for op, *operands in (
+        (co.sparse.conv, x, w),
+        (co.sparse.conv_grad_input, w, x),
+        (co.sparse.conv_grad_weight, x, x),
+    ):
+        lowered = intercept(op, *operands, kmap).lowered
         assert_clean(make_plan(lowered.problem, typical_gpu(capability), lowered.request))
 
 
 def test_maps_and_hash_tables_compile_cleanly():
     rows, rule = RowsSpec(256, (12, 4), 4), Rule((3, 3), (2, 2), (1, 1), (1, 1))
-    sites, table = sparse_map.Sites(rows, (9, 9), 1), hash_table.HashSpec(100, 8, 4, False)
+    sites, table = sparse_map.SitesSpec(rows, (9, 9), 1), hash_table.HashSpec(100, 8, 4, False)
     assert_clean(sparse_map.entering(H100, sites))
     assert_clean(sparse_map.linking(H100, sites, sites, rule, LinkLayout(9, 256, 256)))
     assert_clean(hash_table.writing(H100, table, rows, rows, True))

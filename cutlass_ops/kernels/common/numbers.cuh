@@ -18,10 +18,10 @@ template <class Real_> struct alignas(2 * sizeof(Real_)) Complex {
 
   CUTLASS_OPS_INLINE void operator+=(Complex other) { re += other.re, im += other.im; }
 
-  // A real factor scales each part alone, so that inf in one part does not make NaN of the other.
-  friend CUTLASS_OPS_INLINE Complex operator*(Complex factor, Complex x) {
-    if (factor.im == 0) return {factor.re * x.re, factor.re * x.im};
-    return {factor.re * x.re - factor.im * x.im, factor.re * x.im + factor.im * x.re};
+  // A real scale scales each part alone, so that inf in one part does not make NaN of the other.
+  friend CUTLASS_OPS_INLINE Complex operator*(Complex scale, Complex x) {
+    if (scale.im == 0) return {scale.re * x.re, scale.re * x.im};
+    return {scale.re * x.re - scale.im * x.im, scale.re * x.im + scale.im * x.re};
   }
 };
 
@@ -52,8 +52,8 @@ template <class To, class From> CUTLASS_OPS_INLINE To cast(From x) {
   else return To(x);
 }
 
-template <class Sum> CUTLASS_OPS_INLINE Sum from_lane_at(int distance, Sum own) {
-  if constexpr (kIsComplex<Sum>) return {from_lane_at(distance, own.re), from_lane_at(distance, own.im)};
+template <class Accumulator> CUTLASS_OPS_INLINE Accumulator from_lane_at(int distance, Accumulator own) {
+  if constexpr (kIsComplex<Accumulator>) return {from_lane_at(distance, own.re), from_lane_at(distance, own.im)};
   else return __shfl_xor_sync(~0u, own, distance);
 }
 

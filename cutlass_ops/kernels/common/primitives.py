@@ -60,18 +60,18 @@ def strided(part: Operand, further_bytes: int = 0) -> Argument:
     )
 
 
-class Fold(Struct):
+class FoldParams(Struct):
     cpp_name = "cutlass_ops::Fold"
     _fields_ = (("period", Divisor), ("jump", c_int64))
 
 
 class Folds(Struct):
     cpp_name = "cutlass_ops::Folds"
-    _fields_ = (("folds", Fold * 3),)
+    _fields_ = (("folds", FoldParams * 3),)
 
 
 def pack_folds(folds: Iterable[tuple[int, int]]) -> Argument:
-    return pack(Folds, folds=joined(pack(Fold, period=divisor(period), jump=jump) for period, jump in folds))
+    return pack(Folds, folds=joined(pack(FoldParams, period=divisor(period), jump=jump) for period, jump in folds))
 
 
 def folding(part: Operand) -> str:

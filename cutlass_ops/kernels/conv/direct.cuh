@@ -35,29 +35,29 @@ struct Channel {
   }
 };
 
-template <class Element, class Sum, int kCount>
-CUTLASS_OPS_INLINE void load(Sum (&values)[kCount], char const* source, bool exists) {
+template <class Element, class Accumulator, int kCount>
+CUTLASS_OPS_INLINE void load(Accumulator (&values)[kCount], char const* source, bool exists) {
   Vector<Element, kCount> stored = {};
   if (exists) stored = *reinterpret_cast<Vector<Element, kCount> const*>(source);
-  static_for<kCount>([&](auto i) { values[i] = cast<Sum>(stored[i]); });
+  static_for<kCount>([&](auto i) { values[i] = cast<Accumulator>(stored[i]); });
 }
 
 // kStride is the convolution's, or 1 if kTaps is 1. A strip's channels lie in one group, and read kInputs
 // of its input channels at a time. With kDepthwise, each reads only its own.
-template <class Sum_, class Pixel, int kChannels_, int kOutputs_, int kTaps_, int kStride_, int kInputs_,
+template <class Accumulator_, class Pixel, int kChannels_, int kOutputs_, int kTaps_, int kStride_, int kInputs_,
           bool kDepthwise>
 class Strip {
  public:
-  using Sum = Sum_;
+  using Accumulator = Accumulator_;
   static constexpr int kChannels = kChannels_, kOutputs = kOutputs_, kTaps = kTaps_, kStride = kStride_,
                        kInputs = kInputs_;
-  using Values = Sum[kChannels];
+  using Values = Accumulator[kChannels];
 
   struct Pixels {
     static constexpr int kSpan = (kOutputs - 1) * kStride + kTaps;
-    Sum values[kSpan][kDepthwise ? kChannels : kInputs];
+    Accumulator values[kSpan][kDepthwise ? kChannels : kInputs];
 
-    CUTLASS_OPS_INLINE Sum at(int output, int tap, int input, int channel) const {
+    CUTLASS_OPS_INLINE Accumulator at(int output, int tap, int input, int channel) const {
       return values[output * kStride + tap][kDepthwise ? channel : input];
     }
   };
@@ -124,11 +124,11 @@ CUTLASS_OPS_INLINE void forward(DirectParams const& params, ForwardParams const&
   char const* weights = own.weights + channel.group * own.group_stride + channel.in_group * own.output_stride;
   params.pdl.begin();
 
-  typename Strip::Values sums[kOutputs] = {};
+  typename Strip::Values accumulators[kOutputs] = {};
   if (thread < own.threads) {
     auto add_run = [&](int input, int const(&tap)[3]) {
       typename Strip::Pixels pixels;
-      typename Strip::Values factors[kTaps][kInputs];
+      typename Strip::Values filter[kTaps][kInputs];
       char const* first = weights + input * own.input_stride;
       static_for<3>([&](auto i) { first += tap[i] * own.tap_strides[i]; });
       if (!strip.read(pixels, input, tap)) return;
@@ -136,18 +136,19 @@ CUTLASS_OPS_INLINE void forward(DirectParams const& params, ForwardParams const&
       static_for<kTaps>([&](auto t) {
         char const* const of_tap = first + t * own.tap_strides[0];
         if constexpr (kAlongInputs) {
-          typename Strip::Sum along_inputs[kInputs];
+          typename Strip::Accumulator along_inputs[kInputs];
           load<Weight>(along_inputs, of_tap, t < taps_left);
-          static_for<kInputs>([&](auto i) { factors[t][i][0] = along_inputs[i]; });
+          static_for<kInputs>([&](auto i) { filter[t][i][0] = along_inputs[i]; });
         } else {
           static_for<kInputs>(
-              [&](auto i) { load<Weight>(factors[t][i], of_tap + i * own.input_stride, t < taps_left); });
+              [&](auto i) { load<Weight>(filter[t][i], of_tap + i * own.input_stride, t < taps_left); });
         }
       });
       for_each_pair<kTaps, kInputs>([&](auto t, auto i) {
         if (t >= taps_left) return;  // a zero would turn an infinite pixel beside the window into NaN
-        for_each_pair<kOutputs, kChannels>(
-            [&](auto o, auto c) { sums[o][c] += conjugated_if<kConjugate>(factors[t][i][c]) * pixels.at(o, t, i, c); });
+        for_each_pair<kOutputs, kChannels>([&](auto o, auto c) {
+          accumulators[o][c] += conjugated_if<kConjugate>(filter[t][i][c]) * pixels.at(o, t, i, c);
+        });
       });
     };
 #pragma unroll 1
@@ -160,7 +161,7 @@ CUTLASS_OPS_INLINE void forward(DirectParams const& params, ForwardParams const&
           for (int y = 0; y < params.axes[1].taps.value; ++y) add_run(input, {x, y, z});
   }
   for (int distance = 1; distance < team; distance *= 2)
-    static_for<kOutputs>([&](auto o) { sums[o][0] += from_lane_at(distance, sums[o][0]); });
+    static_for<kOutputs>([&](auto o) { accumulators[o][0] += from_lane_at(distance, accumulators[o][0]); });
 
   if (thread < own.threads && member == 0) {
     constexpr int kWidth = Epilogue::kWidth;
@@ -168,7 +169,8 @@ CUTLASS_OPS_INLINE void forward(DirectParams const& params, ForwardParams const&
       if (o >= strip.outputs) return;
       Place const place = {0, channel.group, strip.first_pixel + o, channel.in_group + vector * kWidth};
       Vector<typename Epilogue::Value, kWidth> scaled;
-      static_for<kWidth>([&](auto c) { scaled[c] = Epilogue::times_alpha(epilogue, sums[o][vector * kWidth + c]); });
+      static_for<kWidth>(
+          [&](auto c) { scaled[c] = Epilogue::times_alpha(epilogue, accumulators[o][vector * kWidth + c]); });
       Epilogue::store(epilogue, place, scaled, Epilogue::fetch(epilogue, place));
     });
   }
@@ -200,7 +202,7 @@ CUTLASS_OPS_INLINE void weight_gradient(DirectParams const& params, WeightGradie
   Channel const channel(params, index);
   params.pdl.begin();
 
-  typename Strip::Values sums[kTaps][kInputs] = {};
+  typename Strip::Values accumulators[kTaps][kInputs] = {};
 #pragma unroll 1
   for (uint32_t next = split * members + member; works && next < own.strips; next += own.splits * members) {
     Strip const strip(params, next, channel);
@@ -214,8 +216,9 @@ CUTLASS_OPS_INLINE void weight_gradient(DirectParams const& params, WeightGradie
     static_for<kOutputs>([&](auto o) {
       if (o >= strip.outputs) return;
       for_each_pair<kTaps, kInputs>([&](auto t, auto i) {
-        static_for<kChannels>(
-            [&](auto c) { sums[t][i][c] += gradients[o][c] * conjugated_if<kConjugate>(pixels.at(o, t, i, c)); });
+        static_for<kChannels>([&](auto c) {
+          accumulators[t][i][c] += gradients[o][c] * conjugated_if<kConjugate>(pixels.at(o, t, i, c));
+        });
       });
     });
   }
@@ -223,7 +226,7 @@ CUTLASS_OPS_INLINE void weight_gradient(DirectParams const& params, WeightGradie
   int const first_tap = (tap[2] * params.axes[1].taps.value + tap[1]) * params.row_taps + tap[0];
   for (int distance = 1 << own.log2_lanes; distance < 32; distance *= 2) {
     for_each_pair<kTaps, kInputs>([&](auto t, auto i) {
-      static_for<kChannels>([&](auto c) { sums[t][i][c] += from_lane_at(distance, sums[t][i][c]); });
+      static_for<kChannels>([&](auto c) { accumulators[t][i][c] += from_lane_at(distance, accumulators[t][i][c]); });
     });
   }
   for_each_pair<kTaps, kInputs>([&](auto t, auto i) {
@@ -231,7 +234,7 @@ CUTLASS_OPS_INLINE void weight_gradient(DirectParams const& params, WeightGradie
     static_for<kChannels>([&](auto c) {
       Place const place = {int(split), channel.group, channel.in_group + c,
                            (first_tap + t) * params.group_inputs + input + i};
-      *reinterpret_cast<typename Strip::Sum*>(own.partials.at(place)) = sums[t][i][c];
+      *reinterpret_cast<typename Strip::Accumulator*>(own.partials.at(place)) = accumulators[t][i][c];
     });
   });
   params.pdl.end();

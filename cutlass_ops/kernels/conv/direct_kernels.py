@@ -37,7 +37,7 @@ _SOURCE = """#include "conv/direct.cuh"
 using namespace cutlass_ops;
 using namespace cutlass_ops::direct;
 
-using Own = Strip<{sum}, {pixel}, {strip.channels}, {strip.outputs}, {strip.taps}, {strip.stride},
+using Own = Strip<{accumulator}, {pixel}, {strip.channels}, {strip.outputs}, {strip.taps}, {strip.stride},
                   {strip.inputs}, {strip.is_depthwise:d}>;
 
 extern "C" __global__ __launch_bounds__({threads}, 1) void {name}(
@@ -119,10 +119,18 @@ class Strip:
 
 
 @functools.cache
-def _kernel(role: str, sum_type: DType, pixel: DType, strip: Strip, parameters: str, call: str, gpu: Gpu) -> Kernel:
+def _kernel(
+    role: str, accumulator_type: DType, pixel: DType, strip: Strip, parameters: str, call: str, gpu: Gpu
+) -> Kernel:
     name = f"direct_{role}_{pixel}_{strip.channels}x{strip.outputs}_by{strip.taps}x{strip.inputs}"
     text = _SOURCE.format(
-        name=name, threads=_THREADS, sum=sum_type.cpp, pixel=pixel.cpp, strip=strip, parameters=parameters, call=call
+        name=name,
+        threads=_THREADS,
+        accumulator=accumulator_type.cpp,
+        pixel=pixel.cpp,
+        strip=strip,
+        parameters=parameters,
+        call=call,
     )
     return Kernel(kernel_source(name, text, gpu), _THREADS)
 
@@ -136,7 +144,7 @@ class DirectWork:
     """The convolution's result, or its gradient."""
     axes: list[Axis]
     strip: Strip
-    sum_type: DType
+    accumulator_type: DType
     conjugates: bool
 
     @property
@@ -213,9 +221,11 @@ class DirectWork:
 
     def add_forward(self, program: Program, weights: Operand, epilogue: Epilogue) -> None:
         """Adds the launch of a forward pass or an input gradient, whose epilogue is over rows of pixels."""
-        finish = EpilogueType.of(epilogue, self.sum_type, self.strip.channels)
+        finish = EpilogueType.of(epilogue, self.accumulator_type, self.strip.channels)
         call = f"forward<Own, {weights.dtype.cpp}, {self.conjugates:d}, {finish.cpp}>(params, own, epilogue)"
-        kernel = _kernel("conv", self.sum_type, self.image.dtype, self.strip, _FORWARD_PARAMETERS, call, program.gpu)
+        kernel = _kernel(
+            "conv", self.accumulator_type, self.image.dtype, self.strip, _FORWARD_PARAMETERS, call, program.gpu
+        )
         vectors = self.channels // self.strip.channels
         threads = self.image.shape[1] * self.strips_per_image * vectors
         inner, outer = (vectors, 1) if self.has_channels_inside else (1, vectors)
@@ -233,14 +243,18 @@ class DirectWork:
             log2_team=self.team.bit_length() - 1,
         )
         self._launch(
-            program, kernel, threads * self.team, (own, pack_epilogue(epilogue, self.sum_type)), bytes_moved(epilogue)
+            program,
+            kernel,
+            threads * self.team,
+            (own, pack_epilogue(epilogue, self.accumulator_type)),
+            bytes_moved(epilogue),
         )
 
     def add_weight_gradient(self, program: Program, gradient: Operand, partials: Operand) -> None:
         """Adds the launch that writes `partials` [split, group, output channel, tap x input channel]."""
         call = f"weight_gradient<Own, {gradient.dtype.cpp}, {self.conjugates:d}>(params, own)"
         kernel = _kernel(
-            "grad_weight", self.sum_type, self.image.dtype, self.strip, _GRADIENT_PARAMETERS, call, program.gpu
+            "grad_weight", self.accumulator_type, self.image.dtype, self.strip, _GRADIENT_PARAMETERS, call, program.gpu
         )
         pixels, splits = as_rows_of_pixels(gradient), partials.shape[0]
         own = pack(

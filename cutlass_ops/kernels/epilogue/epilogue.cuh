@@ -112,7 +112,8 @@ struct Epilogue {
     return terms;
   }
 
-  template <class Sum> static CUTLASS_OPS_INLINE Value times_alpha(EpilogueParams const& params, Sum sum) {
+  template <class Accumulator>
+  static CUTLASS_OPS_INLINE Value times_alpha(EpilogueParams const& params, Accumulator sum) {
     return scalar(params.alpha, params.wide_alpha) * cast<Value>(sum);
   }
 

@@ -46,13 +46,13 @@ def in_memory_order(epilogue: Epilogue) -> Epilogue:
     return epilogue.transposed if epilogue.out.is_column_major else epilogue
 
 
-def is_fusable(epilogue: Epilogue, sum_type: DType) -> bool:
+def is_fusable(epilogue: Epilogue, accumulator_type: DType) -> bool:
     """Whether a GEMM kernel can apply an epilogue. It has registers only for values as wide as its accumulators."""
-    value = dtypes.epilogue_type(sum_type, epilogue.out.dtype)
+    value = dtypes.epilogue_type(accumulator_type, epilogue.out.dtype)
     if value.is_integer:
         return not epilogue.terms
     narrow = all(term.is_vector or term.dtype.size <= value.size for term in epilogue.terms.values())
-    return narrow and value.size == sum_type.size and not value.is_complex
+    return narrow and value.size == accumulator_type.size and not value.is_complex
 
 
 def has_folds(epilogue: Epilogue) -> bool:
@@ -80,13 +80,13 @@ class EpilogueType:
     adds: bool
 
     @classmethod
-    def of(cls, epilogue: Epilogue, sum_type: DType, widest: int = _WIDEST) -> "EpilogueType":
+    def of(cls, epilogue: Epilogue, accumulator_type: DType, widest: int = _WIDEST) -> "EpilogueType":
         """The compile-time description of an epilogue that is given in memory order."""
         out, c = epilogue.out, epilogue.c or epilogue.out
         width = math.gcd(widest, out.vector_bytes // out.dtype.size, c.run_length)
         terms = tuple(_term_type(epilogue.terms.get(name), width) for name in TERMS)
         foldings = (folding(out), folding(c)) if has_folds(epilogue) else ()
-        value = dtypes.epilogue_type(sum_type, out.dtype)
+        value = dtypes.epilogue_type(accumulator_type, out.dtype)
         return cls(
             out.dtype, value, width, epilogue.activation or "identity", terms, foldings, bool(out.picks), epilogue.adds
         )
@@ -105,9 +105,9 @@ class EpilogueType:
         return "_".join(words if self.activation == "identity" else [*words, self.activation])
 
 
-def pack_epilogue(part: Epilogue, sum_type: DType, split_stride: int = 0, splits: int = 1) -> Argument:
+def pack_epilogue(part: Epilogue, accumulator_type: DType, split_stride: int = 0, splits: int = 1) -> Argument:
     fields: dict[str, Any] = {name: strided(term) for name, term in part.terms.items()}
-    wide = dtypes.epilogue_type(sum_type, part.out.dtype) is not dtypes.float32
+    wide = dtypes.epilogue_type(accumulator_type, part.out.dtype) is not dtypes.float32
     for name, slot in {"alpha": _ALPHA, **({"beta": _BETA} if part.c else {})}.items():
         one = (1.0, 0.0) if wide else 1.0
         fields["wide_" * wide + name] = one if part.scalars is Scalars.ONES else Scalar(slot, wide)

@@ -1,4 +1,4 @@
-// The kernels round a scatter that adds to a 16-bit result. repeats.cuh has the method.
+// The kernels round a scatter that adds to a 16-bit result. repeats.cuh has the algorithm.
 #pragma once
 
 #include "epilogue/repeats.cuh"

@@ -1,4 +1,4 @@
-// The matrix of an image's patches: a line for each output pixel, and a position for each tap and channel.
+// An image's im2col matrix: a line for each output pixel, and a position for each tap and channel.
 // It is never stored. This is the arithmetic by which loaders find its elements in the image.
 #pragma once
 
@@ -20,7 +20,7 @@ template <int kAxes> struct Spot {
   int at[kAxes], rest;
 };
 
-struct PatchGeometry {
+struct Im2colGeometry {
   WindowAxis axes[3];  // innermost first
   Divisor depth;       // positions per tap. Those past the last channel are zeros
   int channels, lines, positions;
@@ -41,34 +41,32 @@ struct PatchGeometry {
   }
 };
 
-// When pixels are what is summed over, K takes a block of them once for each plane, though in the
-// image the planes lie along the channels. Without kOfPlanes, nothing changes.
-template <bool kOfPlanes> struct PixelsOfPlanes {
+// When pixels are what is summed over, K takes a block of them once for each BF16x3 component, though in the
+// image the components lie along the channels. Without kBf16x3, nothing changes.
+template <bool kBf16x3> struct PixelsAlongK {
   int line, channel_offset = 0;
 
-  CUTLASS_OPS_INLINE explicit PixelsOfPlanes(uint32_t k) : line(k) {
-    if constexpr (kOfPlanes) {
-      uint32_t const block = k / planes::kDepth;
-      line = block / planes::kCount * planes::kDepth + k % planes::kDepth;
-      channel_offset = block % planes::kCount * planes::kDepth;
+  CUTLASS_OPS_INLINE explicit PixelsAlongK(uint32_t k) : line(k) {
+    if constexpr (kBf16x3) {
+      uint32_t const block = k / bf16x3::kDepth;
+      line = block / bf16x3::kCount * bf16x3::kDepth + k % bf16x3::kDepth;
+      channel_offset = block % bf16x3::kCount * bf16x3::kDepth;
     }
   }
 
-  static CUTLASS_OPS_INLINE int channel(int of_pixel) {
-    return kOfPlanes ? planes::first_position(of_pixel) : of_pixel;
-  }
+  static CUTLASS_OPS_INLINE int channel(int of_pixel) { return kBf16x3 ? bf16x3::first_position(of_pixel) : of_pixel; }
 };
 
 struct GatherParams {
-  PatchGeometry geometry;
+  Im2colGeometry geometry;
   char const* image;
   int64_t group_stride, image_stride;
 };
 
 // A gather finds the words of a tile for the threads of a ThreadMap. A word lies within one tap. K runs along the
 // positions if kKMajor, and else along the lines. A thread works out its share of the other axis once per tile.
-template <class ThreadMap, int kElementBytes, bool kKMajor, int kAxes, bool kOfPlanes> class Im2col {
-  using Pixels = PixelsOfPlanes<kOfPlanes && !kKMajor>;
+template <class ThreadMap, int kElementBytes, bool kKMajor, int kAxes, bool kBf16x3> class Im2col {
+  using Pixels = PixelsAlongK<kBf16x3 && !kKMajor>;
   static constexpr int kKept = kKMajor ? ThreadMap::kPasses : ThreadMap::kWordsPerThread;
 
  public:
@@ -80,7 +78,7 @@ template <class ThreadMap, int kElementBytes, bool kKMajor, int kAxes, bool kOfP
 
   // Past the end of the matrix it repeats the last line or word, whose products are never stored.
   CUTLASS_OPS_INLINE void seek(Work const& work, int first) {
-    PatchGeometry const& geometry = params_.geometry;
+    Im2colGeometry const& geometry = params_.geometry;
     char const* image = params_.image + work.inner_batch * params_.group_stride;
     int const last_word = geometry.positions - kWordBytes / kElementBytes;
     static_for<kKept>([&](auto i) {

@@ -27,8 +27,8 @@ class WindowAxis(Struct):
     )
 
 
-class PatchGeometry(Struct):
-    cpp_name = "cutlass_ops::PatchGeometry"
+class Im2colGeometry(Struct):
+    cpp_name = "cutlass_ops::Im2colGeometry"
     _fields_ = (
         ("axes", WindowAxis * 3),
         ("depth", Divisor),
@@ -40,7 +40,7 @@ class PatchGeometry(Struct):
 
 class GatherParams(Struct):
     cpp_name = "cutlass_ops::GatherParams"
-    _fields_ = (("geometry", PatchGeometry), ("image", c_void_p), ("group_stride", c_int64), ("image_stride", c_int64))
+    _fields_ = (("geometry", Im2colGeometry), ("image", c_void_p), ("group_stride", c_int64), ("image_stride", c_int64))
 
 
 @dataclass(frozen=True)
@@ -113,7 +113,7 @@ class Im2col(Unfolded):
 
     def pack_geometry(self) -> Argument:
         return pack(
-            PatchGeometry,
+            Im2colGeometry,
             axes=joined(axis.pack() for axis in self.axes),
             depth=divisor(self.depth),
             channels=self.channels,

@@ -30,6 +30,6 @@ def pack_picks(operand: Operand) -> Argument:
     return pack_indices(picks.indices, _NO_LIMIT if picks.is_trusted else picks.limit) if picks else pack(Indices)
 
 
-def pack_picked_lines(factor: Operand) -> Argument:
-    matrix = factor.in_memory_order
+def pack_picked_lines(operand: Operand) -> Argument:
+    matrix = operand.in_memory_order
     return pack(PickedLinesParams, stored=strided(matrix), picks=pack_picks(matrix), positions=matrix.positions)

@@ -16,7 +16,7 @@ struct MappedRowsParams {
   Segments segments;
 };
 
-// A thread's lines follow each other, so that their indices come in one load. It asks for them a turn ahead.
+// A thread's lines follow each other, so that their indices come in one load. It asks for the next ones early.
 template <class ThreadMap, int kElementBytes> class RowsAhead {
  public:
   using Params = MappedRowsParams;
@@ -33,7 +33,7 @@ template <class ThreadMap, int kElementBytes> class RowsAhead {
 
   CUTLASS_OPS_INLINE void restart(int64_t first_index) {
     indices_ = params_.indices + first_index + own_line(0);
-    turn_ = -1, next_rows_ = {};
+    step_ = -1, next_rows_ = {};
   }
 
   CUTLASS_OPS_INLINE void request(uint64_t offset, bool exists) const {
@@ -47,9 +47,9 @@ template <class ThreadMap, int kElementBytes> class RowsAhead {
     });
   }
 
-  CUTLASS_OPS_INLINE bool starts(int turn) const {
-    bool const is_new = turn != turn_;
-    turn_ = turn;
+  CUTLASS_OPS_INLINE bool starts(int step) const {
+    bool const is_new = step != step_;
+    step_ = step;
     return is_new;
   }
 
@@ -66,15 +66,15 @@ template <class ThreadMap, int kElementBytes> class RowsAhead {
 
  private:
   int const* indices_;
-  mutable int turn_;
+  mutable int step_;
   mutable Rows rows_, next_rows_;
 };
 
-template <class ThreadMap, int kElementBytes, bool kKMajor, bool kOfPlanes> class MappedRows;
+template <class ThreadMap, int kElementBytes, bool kKMajor, bool kBf16x3> class MappedRows;
 
-// A line is an output, with the features of its neighbour at each tap. A turn is the first tap of a step.
-template <class ThreadMap, int kElementBytes, bool kOfPlanes>
-class MappedRows<ThreadMap, kElementBytes, true, kOfPlanes> : public RowsAhead<ThreadMap, kElementBytes> {
+// A line is an output, with the features of its neighbour at each tap. A step is known by its first tap.
+template <class ThreadMap, int kElementBytes, bool kBf16x3>
+class MappedRows<ThreadMap, kElementBytes, true, kBf16x3> : public RowsAhead<ThreadMap, kElementBytes> {
   using Base = RowsAhead<ThreadMap, kElementBytes>;
   using Base::params_;
   static_assert(ThreadMap::kWordsPerThread == 1);
@@ -112,12 +112,12 @@ class MappedRows<ThreadMap, kElementBytes, true, kOfPlanes> : public RowsAhead<T
   uint32_t own_tap_, own_channel_, mask_;
 };
 
-// A line is one side of a pair, and K runs along the pairs of a tap. A turn is the first pair of a step.
-template <class ThreadMap, int kElementBytes, bool kOfPlanes>
-class MappedRows<ThreadMap, kElementBytes, false, kOfPlanes> : public RowsAhead<ThreadMap, kElementBytes> {
+// A line is one side of a pair, and K runs along the pairs of a tap. A step is known by its first pair.
+template <class ThreadMap, int kElementBytes, bool kBf16x3>
+class MappedRows<ThreadMap, kElementBytes, false, kBf16x3> : public RowsAhead<ThreadMap, kElementBytes> {
   using Base = RowsAhead<ThreadMap, kElementBytes>;
   using Base::params_;
-  using Pairs = PixelsOfPlanes<kOfPlanes>;
+  using Pairs = PixelsAlongK<kBf16x3>;
   static constexpr int kPairsPerStep = 128 / kElementBytes;  // a step is 128 bytes deep
 
  public:
@@ -129,7 +129,7 @@ class MappedRows<ThreadMap, kElementBytes, false, kOfPlanes> : public RowsAhead<
     request_from(work.first_step * kPairsPerStep);
   }
 
-  // Best called for both factors before either loads, as a wait for one's indices is a wait for all in flight.
+  // Best called for both operands before either loads, as a wait for one's indices is a wait for all in flight.
   CUTLASS_OPS_INLINE void move_to(int k) const {
     if (this->starts(Pairs(k).line)) this->take_requested(), is_request_due_ = true;
   }

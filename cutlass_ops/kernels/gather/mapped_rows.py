@@ -1,4 +1,4 @@
-"""The factors of a sparse convolution. See mapped_rows.cuh and sparse_schedules.cuh."""
+"""The operands of a sparse convolution. See mapped_rows.cuh and sparse_schedules.cuh."""
 
 import math
 from ctypes import c_char, c_int, c_uint32, c_void_p, sizeof
@@ -79,8 +79,8 @@ class MappedRows(Operand):
         """Packs the sparse schedule for this operand, which wraps the schedule of its tiles."""
         raise NotImplementedError
 
-    def with_planes(self, planes: Operand, positions: int) -> "MappedRows":
-        return replace(self, features=planes, dtype=planes.dtype, shape=(*self.shape[:-1], positions))
+    def with_split_features(self, split: Operand, positions: int) -> "MappedRows":
+        return replace(self, features=split, dtype=split.dtype, shape=(*self.shape[:-1], positions))
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -73,7 +73,7 @@ def _matrix(operand: Operand) -> Argument:
 
 
 @dataclass(frozen=True)
-class Table:
+class MemberPacker:
     """Packs the members of a list into the entries that one kernel reads."""
 
     pack_a: Callable[[Operand], Argument]

@@ -51,7 +51,7 @@ CUTLASS_OPS_INLINE int stage_along_k(MaskedSchedule const& schedule, Work const&
   return stage + (segment - earlier) * schedule.steps_per_segment.value * stages_per_step;
 }
 
-// Tiles get ever shorter, and are dealt to the blocks back and forth, so that all finish together.
+// Tiles get ever shorter, and are assigned to the blocks back and forth, so that all finish together.
 // Whole warps must use it. Each lane holds one mask of the next tile, so that nobody waits for it.
 template <class Tile> class MaskedScheduler {
  public:

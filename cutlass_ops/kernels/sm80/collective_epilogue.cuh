@@ -8,22 +8,24 @@
 namespace cutlass_ops::sm80 {
 
 template <class Tile, class Multiplier, class Epilogue> struct CollectiveEpilogue {
-  using Sum = typename Multiplier::Sum;
+  using Accumulator = typename Multiplier::Accumulator;
   static constexpr int kPitch = Tile::kN + 8;  // padded against bank conflicts
 
   struct alignas(16) Buffer {
-    Sum at[Tile::kM][kPitch];
+    Accumulator at[Tile::kM][kPitch];
   };
 
-  static CUTLASS_OPS_INLINE void stage(typename Tile::template Accumulators<Sum> const& accumulators, Buffer& buffer) {
-    Sum* own =
+  static CUTLASS_OPS_INLINE void stage(typename Tile::template Accumulators<Accumulator> const& accumulators,
+                                       Buffer& buffer) {
+    Accumulator* own =
         &buffer.at[Tile::first_row() + Multiplier::row_of_lane()][Tile::first_column() + 2 * Multiplier::lane_in_row()];
     Tile::for_each_square([&](auto i, auto j) {
       static_for<4>([&](auto index) {
         constexpr int kGroup = index / 2, kHalf = index % 2;
-        Vector<Sum, 2> pair;
+        Vector<Accumulator, 2> pair;
         pair[0] = accumulators[i][j][kGroup][2 * kHalf], pair[1] = accumulators[i][j][kGroup][2 * kHalf + 1];
-        reinterpret_cast<Vector<Sum, 2>&>(own[(i * kSquare + 8 * kHalf) * kPitch + j * kSquare + 8 * kGroup]) = pair;
+        reinterpret_cast<Vector<Accumulator, 2>&>(own[(i * kSquare + 8 * kHalf) * kPitch + j * kSquare + 8 * kGroup]) =
+            pair;
       });
     });
   }
@@ -46,7 +48,7 @@ template <class Tile, class Multiplier, class Epilogue> struct CollectiveEpilogu
       typename Epilogue::Terms terms[kPassesAtOnce];
       for_each_row([&](auto pass, int, Place place) { terms[pass] = Epilogue::fetch(params, place); });
       for_each_row([&](auto pass, int row, Place place) {
-        auto const accumulators = reinterpret_cast<Vector<Sum, kWidth> const&>(buffer.at[row][column]);
+        auto const accumulators = reinterpret_cast<Vector<Accumulator, kWidth> const&>(buffer.at[row][column]);
         Vector<typename Epilogue::Value, kWidth> scaled;
         static_for<kWidth>([&](auto i) { scaled[i] = Epilogue::times_alpha(params, accumulators[i]); });
         Epilogue::store(params, place, scaled, terms[pass], work.split);

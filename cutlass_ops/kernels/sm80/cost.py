@@ -45,12 +45,12 @@ def microseconds(tile: Tile, needs: Resources, splits: int, arithmetic: Arithmet
     stage = slowest(
         _SHARPNESS, resident * _busy_cycles_per_stage(tile, arithmetic, gpu), _LOAD_LATENCY_CYCLES / (needs.stages - 1)
     )
-    ends = _FILL_AND_DRAIN_CYCLES + resident * tile.m * tile.n * arithmetic.sum.size / _STORE_BYTES_PER_SM_CYCLE
+    ends = _FILL_AND_DRAIN_CYCLES + resident * tile.m * tile.n * arithmetic.accumulator.size / _STORE_BYTES_PER_SM_CYCLE
     on_the_sms = waves * (stages * stage + ends) / (gpu.clock_hz * _SUSTAINED_CLOCK)
 
     bandwidth, written = (
         gpu.bytes_per_second * _SUSTAINED_BANDWIDTH,
-        math.prod(sizes[:3]) * arithmetic.sum.size * splits,
+        math.prod(sizes[:3]) * arithmetic.accumulator.size * splits,
     )
     in_memory = (batch * (m + n) * k * arithmetic.a.size + written) / bandwidth
     reduction = (splits > 1) * (_REDUCE_MICROSECONDS + 1e6 * written / bandwidth)

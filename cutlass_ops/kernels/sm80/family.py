@@ -48,7 +48,7 @@ class PortableFamily:
 
     def _resources(self, tile: Tile) -> Resources:
         if self._cannot_read:
-            raise ValueError("a list's factors are read where they lie, and these do not start and end on 4 bytes")
+            raise ValueError("a list's operands are read where they lie, and these do not start and end on 4 bytes")
         return resources(tile, self._arithmetic, self._k_major, self._is_crowded, self._gpu)
 
     def _as_tiled(self, sizes: Sizes) -> Sizes:
@@ -78,7 +78,9 @@ class PortableFamily:
         batch, m, n, _ = self._as_tiled(self.sizes)
         slots = self._gpu.sm_count * self._resources(tile).blocks_per_sm
         filling = slots / (batch * ceil_div(m, tile.m) * ceil_div(n, tile.n))
-        most = min(self._most_splits, LARGEST_WORKSPACE // (math.prod(self.sizes[:3]) * self._arithmetic.sum.size))
+        most = min(
+            self._most_splits, LARGEST_WORKSPACE // (math.prod(self.sizes[:3]) * self._arithmetic.accumulator.size)
+        )
         wanted = (filling / 2, filling, 2 * filling, 2, 3) if filling > 0.3 else ()
         return {1, *(max(1, min(int(splits), most)) for splits in wanted)}
 
@@ -100,7 +102,7 @@ class PortableFamily:
         tile, arithmetic, gpu = Tile.parse(choice.tile), self._arithmetic, self._gpu
         operands = readable_operands(program, self._problem, _obstacle, pads_lines=True)
         rows, columns = operands[:: -1 if self._swapped else 1]
-        a, b, epilogue = Loader.of(rows), Loader.of(columns), EpilogueType.of(target.epilogue, arithmetic.sum)
+        a, b, epilogue = Loader.of(rows), Loader.of(columns), EpilogueType.of(target.epilogue, arithmetic.accumulator)
         # A kernel that stands by has few blocks, which each take many tiles, so that it is quick to leave.
         stands_by, needs = target.stands_by(arithmetic), self._resources(tile)
         resident = gpu.sm_count * needs.blocks_per_sm if stands_by or is_grouped(self._problem) else None

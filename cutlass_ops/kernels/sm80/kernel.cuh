@@ -12,14 +12,14 @@ namespace cutlass_ops::sm80 {
 
 // Unless kStagesPerSum is 0, so many stages are summed by themselves and then added to the total.
 // That bounds the error of tensor cores, which truncate, and slows the growth of any other.
-// With kOfPlanes, a step of the schedule is one stage for each product of planes.
-template <class Tile, int kStages, class Multiplier, int kStagesPerSum, bool kOfPlanes, class LoaderA, class LoaderB,
+// With kBf16x3, a step of the schedule is one stage for each product of components.
+template <class Tile, int kStages, class Multiplier, int kStagesPerSum, bool kBf16x3, class LoaderA, class LoaderB,
           class Epilogue>
 class Kernel {
   using OperandA = typename LoaderA::Operand;
   using OperandB = typename LoaderB::Operand;
-  using Sum = typename Multiplier::Sum;
-  using Accumulators = typename Tile::template Accumulators<Sum>;
+  using Accumulator = typename Multiplier::Accumulator;
+  using Accumulators = typename Tile::template Accumulators<Accumulator>;
   using CollectiveEpilogue = sm80::CollectiveEpilogue<Tile, Multiplier, Epilogue>;
 
   struct alignas(16) Stage {
@@ -86,7 +86,7 @@ class Kernel {
   template <class Schedule>
   static CUTLASS_OPS_INLINE void sum_along_k(Accumulators& accumulators, LoaderA const a, LoaderB const b,
                                              Schedule const& schedule, Work const& work, Stage* stages) {
-    constexpr int kLoadsPerStep = kOfPlanes ? planes::kProducts : 1, kSlices = Multiplier::kSlices;
+    constexpr int kLoadsPerStep = kBf16x3 ? bf16x3::kProducts : 1, kSlices = Multiplier::kSlices;
     int const loads = work.steps * kLoadsPerStep;
     // Issued all at once, the copies would hold up the warps, and with them the tensor cores. So they
     // are spread over the slices, unless there are so few stages that every cycle of their flight counts.
@@ -94,9 +94,11 @@ class Kernel {
     auto load = [&](int index, auto part, Stage& stage) {
       int const step = stage_along_k(schedule, work, work.first_step + index / kLoadsPerStep, 1);
       int const product = index % kLoadsPerStep;
-      auto k_of = [&](int plane) { return OperandA::kDepth * (kOfPlanes ? step * planes::kCount + plane : step); };
-      a.template load<part, kParts>(k_of(planes::of_a(product)), index < loads, stage.a);
-      b.template load<part, kParts>(k_of(planes::of_b(product)), index < loads, stage.b);
+      auto k_of = [&](int component) {
+        return OperandA::kDepth * (kBf16x3 ? step * bf16x3::kCount + component : step);
+      };
+      a.template load<part, kParts>(k_of(bf16x3::of_a(product)), index < loads, stage.a);
+      b.template load<part, kParts>(k_of(bf16x3::of_b(product)), index < loads, stage.b);
     };
 
 #pragma unroll 1

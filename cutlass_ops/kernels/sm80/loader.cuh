@@ -1,4 +1,4 @@
-// Loads tiles of a matrix, of gathered lines or of the patches of an image, with cp.async and with zeros outside.
+// Loads tiles of a matrix, of gathered lines or of an im2col matrix, with cp.async and with zeros outside.
 #pragma once
 
 #include "gather/im2col.cuh"

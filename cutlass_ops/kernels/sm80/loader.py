@@ -32,16 +32,16 @@ class Loader:
     is_mapped: bool = False
 
     @classmethod
-    def of(cls, factor: Operand) -> "Loader":
-        dtype, k_major = factor.dtype, not factor.is_column_major
-        if isinstance(factor, MappedRows):
+    def of(cls, operand: Operand) -> "Loader":
+        dtype, k_major = operand.dtype, not operand.is_column_major
+        if isinstance(operand, MappedRows):
             return cls(dtype, k_major, FULL_ALIGNMENT, is_mapped=True)
-        if isinstance(factor, Im2col):
-            return cls(dtype, k_major, factor.word_bytes, axes=len(factor.taps))
+        if isinstance(operand, Im2col):
+            return cls(dtype, k_major, operand.word_bytes, axes=len(operand.taps))
         if not k_major and dtype.size == 1:
             return cls(dtype, True, FULL_ALIGNMENT, NOT_K_MAJOR)
-        word_bytes = factor.in_memory_order.vector_bytes
-        if factor.picks:
+        word_bytes = operand.in_memory_order.vector_bytes
+        if operand.picks:
             if word_bytes < SMALLEST_CP_ASYNC:
                 return cls(dtype, True, FULL_ALIGNMENT, NOT_GATHERABLE)
             return cls(dtype, k_major, word_bytes, is_picked=True)
@@ -65,21 +65,21 @@ class Loader:
             + str(self.word_bytes % FULL_ALIGNMENT or "")
         )
 
-    def cpp(self, extent: int, of_planes: bool) -> str:
+    def cpp(self, extent: int, is_bf16x3: bool) -> str:
         operand = f"OperandTile<{self.dtype.cpp}, {extent}, {self.k_major:d}>"
         gather = f"ThreadMapOf<{operand}, Shape::kThreads, {self.word_bytes}>, {self.dtype.size}, {self.k_major:d}"
         if self.axes:
-            return f"GatherLoader<{operand}, Im2col<{gather}, {self.axes}, {of_planes:d}>>"
+            return f"GatherLoader<{operand}, Im2col<{gather}, {self.axes}, {is_bf16x3:d}>>"
         if self.is_mapped:
-            return f"GatherLoader<{operand}, MappedRows<{gather}, {of_planes:d}>>"
+            return f"GatherLoader<{operand}, MappedRows<{gather}, {is_bf16x3:d}>>"
         if self.is_picked:
             return f"GatherLoader<{operand}, PickedLines<{gather}>>"
         return f"Loader<{operand}, Shape::kThreads, {self.word_bytes}>"
 
-    def pack(self, factor: Operand) -> Argument:
-        if isinstance(factor, Im2col | MappedRows):
-            return factor.pack_for_gather()
-        if factor.picks:
-            return pack_picked_lines(factor)
-        matrix = factor if self.k_major else factor.transposed
+    def pack(self, operand: Operand) -> Argument:
+        if isinstance(operand, Im2col | MappedRows):
+            return operand.pack_for_gather()
+        if operand.picks:
+            return pack_picked_lines(operand)
+        matrix = operand if self.k_major else operand.transposed
         return pack(LoaderParams, matrix=strided(matrix), lines=matrix.lines, positions=matrix.positions)

@@ -1,5 +1,5 @@
 // The ways for a warp to multiply. A multiplier has:
-//   Sum, kSlices                                  its accumulator, and into how many slices it cuts a step
+//   Accumulator, kSlices                          its accumulator, and into how many slices it cuts a step
 //   row_of_lane(), lane_in_row()                  which of 8 rows a thread has, and which of 4 pairs of columns
 //   lane_offset<Operand, kIsB>()                  where in a warp's part of a stage a thread starts to read
 //   read<Operand, kIsB>(own, first, slice)        its fragment of one slice of 16 rows or columns, from there
@@ -17,8 +17,8 @@ struct LanesOfMma {
 };
 
 // Atom is one of CuTe's 16 x 8 atoms over 32 bytes of K, which lay out their fragments alike, byte for byte.
-template <class Atom, class Sum_> struct TensorCores : LanesOfMma {
-  using Sum = Sum_;
+template <class Atom, class Accumulator_> struct TensorCores : LanesOfMma {
+  using Accumulator = Accumulator_;
   static constexpr int kSlices = kStepBytes / 32;
 
   // One word from each of four blocks of 8 rows by 16 bytes, in the order that the atom takes them.
@@ -40,14 +40,14 @@ template <class Atom, class Sum_> struct TensorCores : LanesOfMma {
       using Copy = cute::conditional_t<Operand::kKMajor, cute::SM75_U32x4_LDSM_N, cute::SM75_U16x8_LDSM_T>;
       Copy::copy(*reinterpret_cast<cute::uint128_t const*>(own), w[0], w[1], w[2], w[3]);
     } else {
-      static_assert(Operand::kElementBytes == 4, "8-bit factors must be K-major");
+      static_assert(Operand::kElementBytes == 4, "8-bit operands must be K-major");
       static_for<4>([&](auto i) { w[i] = *reinterpret_cast<uint32_t const*>(own + block_offset<Operand, kIsB>(i)); });
     }
     if constexpr (Operand::kElementBytes == 4) static_for<4>([&](auto i) { round_to_tf32(w[i]); });
     return fragment;
   }
 
-  static CUTLASS_OPS_INLINE void multiply(Square<Sum>& square, Fragment const& a, Fragment const& b) {
+  static CUTLASS_OPS_INLINE void multiply(Square<Accumulator>& square, Fragment const& a, Fragment const& b) {
     static_for<2>([&](auto group) {
       auto& d = reinterpret_cast<typename Atom::DRegisters&>(square[group]);
       Atom::fma(d[0], d[1], d[2], d[3], a.words[0], a.words[1], a.words[2], a.words[3], b.words[2 * group],
@@ -70,7 +70,7 @@ template <class Atom, class Sum_> struct TensorCores : LanesOfMma {
 };
 
 struct DoubleTensorCores : LanesOfMma {
-  using Sum = double;
+  using Accumulator = double;
   static constexpr int kSlices = kStepBytes / 32;
 
   struct Fragment {
@@ -104,7 +104,7 @@ struct DoubleTensorCores : LanesOfMma {
 
 // Plain float32 multiply-adds. Reading their fragments is what limits them.
 struct MultiplyAdds {
-  using Sum = float;
+  using Accumulator = float;
   static constexpr int kDepth = 4, kSlices = kStepBytes / sizeof(float) / kDepth;
 
   // Four neighbouring lanes form a square: shared memory serves a wide load at twice the rate if

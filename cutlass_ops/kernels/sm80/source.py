@@ -25,7 +25,7 @@ using A = {a};
 using B = {b};
 using Finish = {epilogue.cpp};
 using Order = {order.cpp};
-using Gemm = Kernel<Shape, {needs.stages}, Multiplier, {stages_per_sum}, {arithmetic.of_planes:d}, A, B, Finish>;
+using Gemm = Kernel<Shape, {needs.stages}, Multiplier, {stages_per_sum}, {arithmetic.is_bf16x3:d}, A, B, Finish>;
 static_assert(Gemm::kSharedBytes <= {needs.shared_bytes});
 
 extern "C" __global__ __launch_bounds__({tile.threads}, {needs.blocks_per_sm})
@@ -47,9 +47,9 @@ def _multiplier(arithmetic: Arithmetic, a: Loader, b: Loader) -> str:
         return "MultiplyAdds"
     if arithmetic.a is float64:
         return "DoubleTensorCores"
-    types = f"{arithmetic.sum_atom}{a.dtype.atom}{b.dtype.atom}{arithmetic.sum_atom}"
+    types = f"{arithmetic.accumulator_atom}{a.dtype.atom}{b.dtype.atom}{arithmetic.accumulator_atom}"
     atom = f"SM{89 if a.dtype.is_float8 else 80}_16x8x{32 // a.dtype.size}_{types}_TN"
-    return f"TensorCores<cute::{atom}, {arithmetic.sum.cpp}>"
+    return f"TensorCores<cute::{atom}, {arithmetic.accumulator.cpp}>"
 
 
 @functools.cache
@@ -72,13 +72,13 @@ def kernel(
         tile=tile,
         arithmetic=arithmetic,
         multiplier=_multiplier(arithmetic, a, b),
-        stages_per_sum=stages_per_sum * arithmetic.sums_stepwise,
-        a=a.cpp(tile.m, arithmetic.of_planes),
-        b=b.cpp(tile.n, arithmetic.of_planes),
+        stages_per_sum=stages_per_sum * arithmetic.accumulates_stepwise,
+        a=a.cpp(tile.m, arithmetic.is_bf16x3),
+        b=b.cpp(tile.n, arithmetic.is_bf16x3),
         epilogue=epilogue,
         needs=needs,
         order=order,
         is_persistent=stands_by or order != Order(),
-        gate=gate_source(stands_by or arithmetic.of_planes, arithmetic),
+        gate=gate_source(stands_by or arithmetic.is_bf16x3, arithmetic),
     )
     return Kernel(kernel_source(name, text, gpu), tile.threads, needs.shared_bytes)

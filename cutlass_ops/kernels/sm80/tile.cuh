@@ -30,7 +30,7 @@ template <class Element_, int kExtent, bool kKMajor_> struct OperandTile {
 // Of a square of 16 x 16 accumulators, a thread has two groups of 8 columns, and in each of them two
 // neighbours and the two 8 rows below.
 constexpr int kSquare = 16;
-template <class Sum> using Square = Sum[2][4];
+template <class Accumulator> using Square = Accumulator[2][4];
 
 // A block's share of the product, and each warp's share of that.
 template <int kM_, int kN_, int kWarpsM, int kWarpsN> struct Tile {
@@ -38,7 +38,7 @@ template <int kM_, int kN_, int kWarpsM, int kWarpsN> struct Tile {
   static constexpr int kM = kM_, kN = kN_, kThreads = 32 * kWarpsM * kWarpsN;
   static constexpr int kSquaresM = kM / kWarpsM / kSquare, kSquaresN = kN / kWarpsN / kSquare;
 
-  template <class Sum> using Accumulators = Square<Sum>[kSquaresM][kSquaresN];
+  template <class Accumulator> using Accumulators = Square<Accumulator>[kSquaresM][kSquaresN];
 
   // Of this thread's warp.
   static CUTLASS_OPS_INLINE int first_row() { return threadIdx.x / 32 % kWarpsM * kSquaresM * kSquare; }

@@ -73,17 +73,19 @@ def resources(tile: Tile, arithmetic: Arithmetic, k_major: tuple[bool, bool], is
 
     Gathers and groups crowd the registers.
     """
-    sum_registers = tile.m * tile.n // tile.threads * arithmetic.sum.size // 4 * (1 + arithmetic.sums_stepwise)
+    accumulator_registers = (
+        tile.m * tile.n // tile.threads * arithmetic.accumulator.size // 4 * (1 + arithmetic.accumulates_stepwise)
+    )
     has_large_fragments = arithmetic.a.is_float8 or not arithmetic.on_tensor_cores  # some GPUs widen float8 in them
-    if sum_registers > (64 if has_large_fragments or is_crowded else 128):
+    if accumulator_registers > (64 if has_large_fragments or is_crowded else 128):
         raise ValueError("its accumulators do not fit in the registers")
     stage = _stage_bytes(tile.m, k_major[0], arithmetic.a.size) + _stage_bytes(tile.n, k_major[1], arithmetic.a.size)
-    staged_sums = tile.m * (tile.n + 8) * arithmetic.sum.size
+    staged_accumulators = tile.m * (tile.n + 8) * arithmetic.accumulator.size
     for blocks in range(_THREADS_PER_SM // tile.threads, 0, -1):
         budget = architecture_of(gpu).shared_bytes // blocks - SHARED_BYTES_RESERVED_PER_BLOCK
         stages = min(_MOST_STAGES, budget // stage)
-        if stages >= 2 and staged_sums <= budget:
+        if stages >= 2 and staged_accumulators <= budget:
             # Too much for one block more: blocks that start early would pile up on some SMs, and hold up the rest.
             least = architecture_of(gpu).shared_bytes // (blocks + 1)
-            return Resources(stages, max(stages * stage, staged_sums, least), blocks)
+            return Resources(stages, max(stages * stage, staged_accumulators, least), blocks)
     raise ValueError(f"it does not fit in the shared memory of {gpu.name}")

@@ -8,8 +8,8 @@ namespace cutlass_ops::sm90 {
 
 template <class Tile, class Pieces> class ClusterSum {
   using Cluster = typename Tile::Cluster;
-  using Sum = typename Tile::Sum;
-  using Group = Vector<Sum, 4>;
+  using Accumulator = typename Tile::Accumulator;
+  using Group = Vector<Accumulator, 4>;
   static constexpr int kRanks = Cluster::kK, kThreads = Tile::kConsumers * kWarpGroupThreads;
 
  public:
@@ -28,14 +28,14 @@ template <class Tile, class Pieces> class ClusterSum {
   // Afterwards pieces rank, rank + kRanks, ... of `accumulators` are complete.
   static CUTLASS_OPS_INLINE void exchange(typename Tile::Accumulators& accumulators, Inbox& inbox, int consumer) {
     int const rank = Cluster::rank_k(), thread = consumer * kWarpGroupThreads + thread_in_warp_group();
-    for_each_group(accumulators, [&](int piece, int group, Sum* values) {
+    for_each_group(accumulators, [&](int piece, int group, Accumulator* values) {
       int const owner = piece % kRanks;
       if (owner == rank) return;
       send(values, &inbox.accumulators[piece / kRanks][rank - (rank > owner)][group][thread], inbox.full,
            owner * Cluster::kPlane + Cluster::rank_in_plane());
     });
     inbox.full.wait(0);
-    for_each_group(accumulators, [&](int piece, int group, Sum* values) {
+    for_each_group(accumulators, [&](int piece, int group, Accumulator* values) {
       if (piece % kRanks != rank) return;
       static_for<kRanks - 1>([&](auto sender) {
         Group const sent = inbox.accumulators[piece / kRanks][sender][group][thread];
@@ -55,7 +55,7 @@ template <class Tile, class Pieces> class ClusterSum {
   }
 
   // CuTe's remote store moves one word; this one moves four.
-  static CUTLASS_OPS_INLINE void send(Sum const* values, Group* slot, TransactionBarrier& full, int block) {
+  static CUTLASS_OPS_INLINE void send(Accumulator const* values, Group* slot, TransactionBarrier& full, int block) {
     uint32_t const remote_slot = cute::set_block_rank(cute::cast_smem_ptr_to_uint(slot), block);
     uint32_t const remote_full = cute::set_block_rank(cute::cast_smem_ptr_to_uint(&full), block);
     auto const* words = reinterpret_cast<uint32_t const*>(values);

@@ -38,7 +38,7 @@ class CollectiveEpilogue:
     """The terms that are applied in registers, each with its C++ type."""
 
     @classmethod
-    def of(cls, epilogue: Epilogue, sum_type: DType, transposed: bool) -> "CollectiveEpilogue":
+    def of(cls, epilogue: Epilogue, accumulator_type: DType, transposed: bool) -> "CollectiveEpilogue":
         """Divides an epilogue, given in memory order, between registers and stores."""
         vectors = {
             name: f"TileVector<Shape, {term.dtype.cpp}, {_varies_along_columns(term, transposed):d}, {transposed:d}>"
@@ -46,7 +46,9 @@ class CollectiveEpilogue:
             if name in _IN_REGISTERS and term.is_vector
         }
         rest = replace(epilogue, **dict.fromkeys(vectors))  # type: ignore[arg-type]
-        return cls(EpilogueType.of(rest, sum_type), finishes_early(epilogue), transposed, tuple(vectors.items()))
+        return cls(
+            EpilogueType.of(rest, accumulator_type), finishes_early(epilogue), transposed, tuple(vectors.items())
+        )
 
     @property
     def label(self) -> str:

@@ -8,14 +8,14 @@ namespace cutlass_ops::sm90 {
 
 struct alignas(64) Im2colLoaderParams {
   char map[128];  // its axes: channel, the spatial ones, image
-  PatchGeometry geometry;
+  Im2colGeometry geometry;
 };
 
-// Patches, by TMA's im2col mode. A box is a run of windows, at one tap.
-template <class Operand, class Sharers, int kBoxRows, int kAxes, bool kOfPlanes>
+// Loads an im2col matrix by TMA's im2col mode. A box is a run of windows, at one tap.
+template <class Operand, class Sharers, int kBoxRows, int kAxes, bool kBf16x3>
 class Im2colLoader : public BoxLoader<Operand, Im2colLoaderParams, Sharers, kBoxRows> {
   static constexpr bool kKMajor = Operand::kMajor == Major::K;
-  using Pixels = PixelsOfPlanes<kOfPlanes && !kKMajor>;
+  using Pixels = PixelsAlongK<kBf16x3 && !kKMajor>;
 
  public:
   using Im2colLoader::BoxLoader::BoxLoader;
@@ -27,7 +27,7 @@ class Im2colLoader : public BoxLoader<Operand, Im2colLoaderParams, Sharers, kBox
 
   CUTLASS_OPS_INLINE void load(int step, Stage stage, bool leader) const {
     if (!leader) return;
-    PatchGeometry const& geometry = this->params_->geometry;
+    Im2colGeometry const& geometry = this->params_->geometry;
     this->for_each_box(step, stage, [&](char* box, int2 origin) {
       Pixels const pixels(origin.y);
       // A tile may reach past the last tap, whose offset need not fit the instruction.

@@ -11,7 +11,7 @@ from ...runtime.arguments import Address, Argument, MappedTensor, Struct, pack
 from ...runtime.tensor_map import Im2colMap, TiledMap
 from ..arithmetic import STAGE_BYTES
 from ..common.primitives import Divisor, Folds, address_of, divisor, pack_folds
-from ..gather.im2col import Axis, Im2col, PatchGeometry, Taps
+from ..gather.im2col import Axis, Im2col, Im2colGeometry, Taps
 
 _LARGEST_STRIDE = 8
 _BITS_PER_AXIS = {1: 16, 2: 8, 3: 5}
@@ -20,7 +20,7 @@ _BITS_PER_AXIS = {1: 16, 2: 8, 3: 5}
 
 class Im2colLoaderParams(Struct):
     cpp_name = "cutlass_ops::sm90::Im2colLoaderParams"
-    _fields_ = (("map", c_char * tensor_map.SIZE), ("geometry", PatchGeometry), ("_padding", c_char * 24))
+    _fields_ = (("map", c_char * tensor_map.SIZE), ("geometry", Im2colGeometry), ("_padding", c_char * 24))
 
 
 class TapLoaderParams(Struct):
@@ -50,15 +50,15 @@ def _corners(axis: Axis) -> tuple[int, int]:
     return lower, lower + (axis.outputs - 1) * axis.window.stride - (axis.size - 1)
 
 
-def suits_im2col(patches: Im2col) -> bool:
-    image, limit = patches.tensor, 1 << _BITS_PER_AXIS[len(patches.axes)]
+def suits_im2col(im2col: Im2col) -> bool:
+    image, limit = im2col.tensor, 1 << _BITS_PER_AXIS[len(im2col.axes)]
     is_within_limits = all(
         axis.window.stride <= _LARGEST_STRIDE
         and (axis.taps - 1) * axis.window.dilation < limit - 1
         and all(-limit // 2 <= corner < limit // 2 for corner in _corners(axis))
-        for axis in patches.axes
+        for axis in im2col.axes
     )
-    has_whole_stages = patches.depth * patches.dtype.size % STAGE_BYTES == 0
+    has_whole_stages = im2col.depth * im2col.dtype.size % STAGE_BYTES == 0
     return (
         is_within_limits
         and has_whole_stages
@@ -67,8 +67,8 @@ def suits_im2col(patches: Im2col) -> bool:
     )
 
 
-def pack_im2col(patches: Im2col, box_rows: int) -> Argument:
-    image, axes = patches.tensor, patches.axes
+def pack_im2col(im2col: Im2col, box_rows: int) -> Argument:
+    image, axes = im2col.tensor, im2col.axes
     lower, upper = zip(*map(_corners, axes), strict=True)
     layout = Im2colMap(
         image.dtype.size,
@@ -80,7 +80,7 @@ def pack_im2col(patches: Im2col, box_rows: int) -> Argument:
         upper_corner=upper,
         steps=tuple(axis.window.stride for axis in axes),
     )
-    return pack(Im2colLoaderParams, map=MappedTensor(address_of(image), layout), geometry=patches.pack_geometry())
+    return pack(Im2colLoaderParams, map=MappedTensor(address_of(image), layout), geometry=im2col.pack_geometry())
 
 
 def is_k_major(taps: Taps) -> bool:

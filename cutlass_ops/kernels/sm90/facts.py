@@ -19,7 +19,7 @@ Facts = dict[str, np.ndarray]
 def facts_of(tile: Tile, layout: Layout, uses_workspace: bool) -> dict[str, float]:
     """A tile's inputs to the cost model, besides sizes. Raises ValueError if the tile cannot be built."""
     needs, traits = layout.resources(tile, uses_workspace), layout.traits(tile, uses_workspace)
-    (rows, columns), arithmetic = layout.factors(tile), layout.arithmetic
+    (rows, columns), arithmetic = layout.operands(tile), layout.arithmetic
     column_rows = rows_in_stage(tile.n, columns.k_major)
     loads = {f"rows_by_{word}": 0 for word in _WORD_SIZES}
     for access, count in ((rows, tile.m), (columns, column_rows)):
@@ -28,7 +28,7 @@ def facts_of(tile: Tile, layout: Layout, uses_workspace: bool) -> dict[str, floa
         **{name: getattr(tile, name) for name in ("m", "n", "cluster_m", "cluster_n", "cluster_k", "half", "swapped")},
         **loads,
         "products": arithmetic.products_per_step / arithmetic.stages_per_step,
-        "additions": arithmetic.sums_stepwise / arithmetic.stages_per_step,
+        "additions": arithmetic.accumulates_stepwise / arithmetic.stages_per_step,
         "picks_per_step": sum(side.form is Form.PICKED and not side.k_major for side in (rows, columns)),
         "column_rows": column_rows,
         "persistent": tile.is_persistent,

@@ -114,7 +114,7 @@ class HopperFamily:
             splits = np.hstack([filling * (0.5, 0.9, 1, 2), np.broadcast_to((2, 3), (len(filling), 2))])
             splits = np.sort(np.floor(np.minimum(splits, self._most_splits / cluster_k)))
             wanted = (np.diff(splits, prepend=0) > 0) & (filling > 0.3)
-            wanted &= splits * math.prod(self.sizes[:3]) * self._layout.arithmetic.sum.size <= LARGEST_WORKSPACE
+            wanted &= splits * math.prod(self.sizes[:3]) * self._layout.arithmetic.accumulator.size <= LARGEST_WORKSPACE
         else:
             splits, wanted = np.ones_like(cluster_k), cluster_k <= self._most_splits
         rows, options = np.nonzero(wanted & ((splits > 1) if uses_workspace else (splits == 1)))
@@ -127,17 +127,17 @@ class HopperFamily:
         readable_operands(program, self._problem, _obstacle)
 
     def add(self, program: Program, choice: Choice, target: Target) -> None:
-        def loader(factor: Operand, extent: int, is_b: bool, sharers: int) -> Loader:
-            access = Access.of(factor)
+        def loader(operand: Operand, extent: int, is_b: bool, sharers: int) -> Loader:
+            access = Access.of(operand)
             assert not access.is_copied(tile.in_place), "a copy is always readable"
-            return Loader(factor.dtype, extent, access, is_b, sharers, layout.arithmetic.of_planes, layout.listed)
+            return Loader(operand.dtype, extent, access, is_b, sharers, layout.arithmetic.is_bf16x3, layout.listed)
 
         tile, layout, gpu = Tile.parse(choice.tile), self._layout, self._gpu
         operands = readable_operands(program, self._problem, functools.partial(_obstacle, in_place=tile.in_place))
         rows, columns = operands[:: -1 if tile.swapped else 1]
         a, b = loader(rows, tile.m, False, tile.cluster_n), loader(columns, tile.n, True, tile.cluster_m)
         collective = CollectiveEpilogue.of(
-            target.epilogue, layout.arithmetic.sum, tile.swapped != layout.out_column_major
+            target.epilogue, layout.arithmetic.accumulator, tile.swapped != layout.out_column_major
         )
         needs = layout.resources(tile, target.splits > 1)
         cluster = Cluster(tile.m * tile.cluster_m, tile.n * tile.cluster_n, tile.cluster_size, tile.cluster_k)

@@ -1,4 +1,4 @@
-// Loads picked or mapped lines, and patches that TMA cannot, with all of the producer's threads.
+// Loads picked or mapped lines, and im2col matrices that TMA cannot, with all of the producer's threads.
 // See kernel.cuh for what a loader is.
 #pragma once
 

@@ -17,12 +17,12 @@ from .resources import Resources, Traits, resources
 from .tile import Tile
 
 
-def _stored_share(factor: Operand) -> float:
-    if isinstance(factor, MappedRows):
-        return 1 / factor.indices.lines
-    if not isinstance(factor, Im2col):
+def _stored_share(operand: Operand) -> float:
+    if isinstance(operand, MappedRows):
+        return 1 / operand.indices.lines
+    if not isinstance(operand, Im2col):
         return 1
-    return math.prod(min(1, axis.window.stride / axis.taps) for axis in factor.axes)
+    return math.prod(min(1, axis.window.stride / axis.taps) for axis in operand.axes)
 
 
 @dataclass(frozen=True)
@@ -65,26 +65,26 @@ class Layout:
         )
 
     def __str__(self) -> str:
-        def factor(access: Access) -> str:
+        def described(access: Access) -> str:
             trouble = f"/{access.word_bytes or 'copied'}" if access.obstacle or access.word_bytes else ""
             return access.label + trouble
 
         out = f"{self.output}/{'column' if self.out_column_major else 'row'}/{self.out_vector_bytes}"
         epilogue = ("light" if self.is_light else "heavy") + " scaled" * self.scaled + " folded" * self.folded
         epilogue += " scattered" * self.scattered + " added" * self.adds
-        return f"{self.arithmetic} a={factor(self.a)} b={factor(self.b)} out={out} {epilogue}"
+        return f"{self.arithmetic} a={described(self.a)} b={described(self.b)} out={out} {epilogue}"
 
     @property
     def can_read_in_place(self) -> bool:
         return bool(self.a.word_bytes or self.b.word_bytes) and not (self.a.form or self.b.form)
 
-    def factors(self, tile: Tile) -> tuple[Access, Access]:
+    def operands(self, tile: Tile) -> tuple[Access, Access]:
         """The operands that a tile's rows and its columns come from."""
         return (self.b, self.a) if tile.swapped else (self.a, self.b)
 
     def traits(self, tile: Tile, uses_workspace: bool) -> Traits:
         finish = (True, float32.size, False) if uses_workspace else (self.finishes_early, self.output.size, self.scaled)
-        rows, columns = self.factors(tile)
+        rows, columns = self.operands(tile)
         word_bytes = rows.word_by_threads(tile.in_place), columns.word_by_threads(tile.in_place)
         return Traits(
             columns.k_major,
@@ -104,5 +104,5 @@ class Layout:
         if self.a.form is Form.MAPPED and tile.cluster_k > 1:
             raise ValueError("a sparse convolution is not split inside a cluster")
         if self.listed and (self.a.is_copied(tile.in_place) or self.b.is_copied(tile.in_place)):
-            raise ValueError("a list's misaligned factors are read where they lie, by tiles that end in _inplace")
+            raise ValueError("a list's misaligned operands are read where they lie, by tiles that end in _inplace")
         return resources(tile, self.traits(tile, uses_workspace))

@@ -51,7 +51,7 @@ class Form(enum.StrEnum):
 
 @dataclass(frozen=True)
 class Access:
-    """How a factor [..., rows, k] lies in memory, as far as a loader cares."""
+    """How an operand [..., rows, k] lies in memory, as far as a loader cares."""
 
     k_major: bool
     obstacle: str | None = None
@@ -63,20 +63,20 @@ class Access:
     """The number of spatial axes of an im2col operand."""
 
     @classmethod
-    def of(cls, factor: Operand) -> "Access":
-        k_major = not factor.is_column_major
-        if isinstance(factor, MappedRows):
+    def of(cls, operand: Operand) -> "Access":
+        k_major = not operand.is_column_major
+        if isinstance(operand, MappedRows):
             return cls(k_major, None, FULL_ALIGNMENT, Form.MAPPED)
-        if isinstance(factor, Im2col):
-            if convolution_loaders.suits_im2col(factor):
-                return cls(k_major, form=Form.IM2COL, axes=len(factor.taps))
-            return cls(k_major, None, factor.word_bytes, Form.GATHER, len(factor.taps))
-        if isinstance(factor, Taps):
-            if convolution_loaders.suits_tap_loader(factor):
-                return cls(convolution_loaders.is_k_major(factor), form=Form.TAPS)
+        if isinstance(operand, Im2col):
+            if convolution_loaders.suits_im2col(operand):
+                return cls(k_major, form=Form.IM2COL, axes=len(operand.taps))
+            return cls(k_major, None, operand.word_bytes, Form.GATHER, len(operand.taps))
+        if isinstance(operand, Taps):
+            if convolution_loaders.suits_tap_loader(operand):
+                return cls(convolution_loaders.is_k_major(operand), form=Form.TAPS)
             return cls(True, "a stage would span several taps, or they are not aligned")
-        matrix = factor if k_major else factor.transposed
-        if factor.picks:
+        matrix = operand if k_major else operand.transposed
+        if operand.picks:
             # Only TMA rounds to tf32.
             suits_wgmma = matrix.dtype.size == 2 or (k_major and matrix.dtype.size == 1)
             if suits_wgmma and matrix.vector_bytes > REALIGNED:
@@ -115,14 +115,14 @@ class Access:
         )
 
 
-def is_readable(factor: Operand, precision: str) -> bool:
+def is_readable(operand: Operand, precision: str) -> bool:
     """Whether the Hopper family can read an operand, or a copy of it.
 
     Im2col and mapped rows have no copy, so they must suit wgmma as they are. Only TMA rounds to tf32.
     """
-    if not isinstance(factor, Im2col | MappedRows) or factor.dtype is not float32 or precision != "tf32":
+    if not isinstance(operand, Im2col | MappedRows) or operand.dtype is not float32 or precision != "tf32":
         return True
-    return isinstance(factor, Im2col) and not factor.is_column_major and convolution_loaders.suits_im2col(factor)
+    return isinstance(operand, Im2col) and not operand.is_column_major and convolution_loaders.suits_im2col(operand)
 
 
 @dataclass(frozen=True)
@@ -132,7 +132,7 @@ class Loader:
     access: Access
     is_b: bool
     sharers: int
-    of_planes: bool
+    is_bf16x3: bool
     is_listed: bool = False
 
     @property
@@ -152,17 +152,17 @@ class Loader:
     def cpp(self) -> str:
         operand = f"OperandTile<{self.dtype.size}, {self.extent}, {self.major}>"
         boxes, word_bytes = f"{operand}, Sharers<Blocks, {self.is_b:d}>, {self.box_rows}", self.access.word_bytes
-        patches = f"{self.access.axes}, {self.of_planes:d}"
+        im2col_arguments = f"{self.access.axes}, {self.is_bf16x3:d}"
         gather = f"ThreadMapOf<{operand}, {word_bytes}>, {self.dtype.size}, {self.access.k_major:d}"
         match self.access.form:
             case Form.IM2COL:
-                return f"Im2colLoader<{boxes}, {patches}>"
+                return f"Im2colLoader<{boxes}, {im2col_arguments}>"
             case Form.GATHER:
-                return f"GatherLoader<{operand}, Im2col<{gather}, {patches}>>"
+                return f"GatherLoader<{operand}, Im2col<{gather}, {im2col_arguments}>>"
             case Form.PICKED:
                 return f"GatherLoader<{operand}, PickedLines<{gather}>>"
             case Form.MAPPED:
-                return f"GatherLoader<{operand}, MappedRows<{gather}, {self.of_planes:d}>>"
+                return f"GatherLoader<{operand}, MappedRows<{gather}, {self.is_bf16x3:d}>>"
             case Form.TAPS:
                 return f"TapLoader<{boxes}>"
         if word_bytes == REALIGNED:

@@ -40,27 +40,27 @@ struct RunningSum {
 
 // Tensor cores truncate as they add, and for float8 keep only 14 bits. So each step is summed by itself
 // and then added in registers, while another consumer has the tensor cores.
-// With kOfPlanes, a step is one stage for each plane of float32 factors.
-template <bool kOfPlanes> struct StepwiseSum {
-  static constexpr int kStagesPerStep = kOfPlanes ? planes::kCount : 1;
+// With kBf16x3, a step is one stage for each component of float32 operands.
+template <bool kBf16x3> struct StepwiseSum {
+  static constexpr int kStagesPerStep = kBf16x3 ? bf16x3::kCount : 1;
 
   template <class Mma, class Pipeline, class Started, class EachStep>
   static CUTLASS_OPS_INLINE void begin(typename Mma::Accumulators& accumulators, Mma const& mma, Pipeline& pipeline,
                                        int steps, Started started, EachStep each_step) {
     static_for<Mma::kSlabs>(
-        [&](auto slab) { static_for<Mma::kSumsPerSlab>([&](auto i) { accumulators[slab][i] = 0; }); });
+        [&](auto slab) { static_for<Mma::kAccumulatorsPerSlab>([&](auto i) { accumulators[slab][i] = 0; }); });
     started();
 #pragma unroll 1
     for (int steps_left = steps - 1; steps_left >= 0; --steps_left) {
       static_for<kStagesPerStep>([&](auto) { pipeline.wait_until_full(), pipeline.advance(); });
-      auto stage_of = [&](int plane) { return pipeline.stage(kStagesPerStep - plane); };
+      auto stage_of = [&](int component) { return pipeline.stage(kStagesPerStep - component); };
       static_for<Mma::kSlabs>([&](auto slab) {
-        float partial[Mma::kSumsPerSlab];
+        float partial[Mma::kAccumulatorsPerSlab];
         cute::warpgroup_arrive();
-        if constexpr (kOfPlanes) {
-          static_for<planes::kProducts>([&](auto i) {
-            mma.issue_slab(partial, slab, stage_of(planes::of_a(i)), stage_of(planes::of_b(i)), i > 0);
-            // A batch ends with the last use of a plane, so that its stage can be freed before the others.
+        if constexpr (kBf16x3) {
+          static_for<bf16x3::kProducts>([&](auto i) {
+            mma.issue_slab(partial, slab, stage_of(bf16x3::of_a(i)), stage_of(bf16x3::of_b(i)), i > 0);
+            // A batch ends with the last use of a component, so that its stage can be freed before the others.
             if constexpr (i == 1 || i == 4) cute::warpgroup_commit_batch();
           });
         } else {
@@ -68,12 +68,12 @@ template <bool kOfPlanes> struct StepwiseSum {
         }
         cute::warpgroup_commit_batch();
         if constexpr (slab == 0) each_step(steps_left);
-        static_for<kStagesPerStep>([&](auto plane) {
-          cute::warpgroup_wait<kStagesPerStep - 1 - plane>();
-          if (slab == Mma::kSlabs - 1) pipeline.release(kStagesPerStep - plane);
+        static_for<kStagesPerStep>([&](auto component) {
+          cute::warpgroup_wait<kStagesPerStep - 1 - component>();
+          if (slab == Mma::kSlabs - 1) pipeline.release(kStagesPerStep - component);
         });
         fence(partial);
-        static_for<Mma::kSumsPerSlab>([&](auto i) { accumulators[slab][i] += partial[i]; });
+        static_for<Mma::kAccumulatorsPerSlab>([&](auto i) { accumulators[slab][i] += partial[i]; });
         // Without this the additions sink below the next slab's product, which then needs more registers.
         fence(accumulators[slab]);
       });

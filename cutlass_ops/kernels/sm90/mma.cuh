@@ -9,7 +9,7 @@ CUTLASS_OPS_INLINE float& as_register(float& sum) { return sum; }
 CUTLASS_OPS_INLINE uint32_t& as_register(int& sum) { return reinterpret_cast<uint32_t&>(sum); }
 
 // Stops the compiler from moving a use of these registers past a wgmma, or past the wait for one.
-template <class Sum, int kCount> CUTLASS_OPS_INLINE void fence(Sum (&accumulators)[kCount]) {
+template <class Accumulator, int kCount> CUTLASS_OPS_INLINE void fence(Accumulator (&accumulators)[kCount]) {
   static_for<kCount>([&](auto i) { cute::warpgroup_fence_operand(as_register(accumulators[i])); });
 }
 
@@ -17,7 +17,7 @@ template <class Sum, int kCount> CUTLASS_OPS_INLINE void fence(Sum (&accumulator
 template <class Tile, class Atom, class OperandA, class OperandB> class Mma {
  public:
   using Accumulators = typename Tile::Accumulators;
-  static constexpr int kSlabs = Tile::kSlabs, kSumsPerSlab = Tile::kGroups * 4;
+  static constexpr int kSlabs = Tile::kSlabs, kAccumulatorsPerSlab = Tile::kGroups * 4;
 
   // The tiles of successive stages follow each other from `a` and from `b`.
   CUTLASS_OPS_INLINE Mma(char const* a, char const* b, int consumer)
@@ -56,15 +56,15 @@ template <class Tile, class Atom, class OperandA, class OperandB> class Mma {
     return descriptor;
   }
 
-  CUTLASS_OPS_INLINE void issue(typename Tile::Sum* accumulators, int slab, int stage_a, int stage_b, int k,
+  CUTLASS_OPS_INLINE void issue(typename Tile::Accumulator* accumulators, int slab, int stage_a, int stage_b, int k,
                                 bool accumulate) const {
     uint32_t const a = a_ + stage_a * (OperandA::kBytes / 16), b = b_ + stage_b * (OperandB::kBytes / 16);
     fma(describe<OperandA>(a + slab * kSlabBytes / 16, k), describe<OperandB>(b, k), accumulators, accumulate,
-        cute::make_index_sequence<kSumsPerSlab>{});
+        cute::make_index_sequence<kAccumulatorsPerSlab>{});
   }
 
   template <size_t... kIndex>
-  static CUTLASS_OPS_INLINE void fma(uint64_t a, uint64_t b, typename Tile::Sum* accumulators, bool accumulate,
+  static CUTLASS_OPS_INLINE void fma(uint64_t a, uint64_t b, typename Tile::Accumulator* accumulators, bool accumulate,
                                      cute::index_sequence<kIndex...>) {
     Atom::fma(a, b, as_register(accumulators[kIndex])..., cute::SM90::GMMA::ScaleOut(accumulate));
   }

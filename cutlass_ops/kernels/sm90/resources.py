@@ -29,7 +29,7 @@ class Traits:
 
     b_k_major: bool
     word_bytes: tuple[int, int]
-    """For each factor that threads load, the alignment of its lines; 0 for TMA."""
+    """For each operand that threads load, the alignment of its lines; 0 for TMA."""
     finishes_early: bool
     output_bytes: int
     scaled: bool = False
@@ -83,7 +83,7 @@ def _widest_by_threads(tile: Tile, traits: Traits) -> int:
 def _check_shape(tile: Tile, traits: Traits) -> None:
     if tile.m not in (64, 128, 192, 256) or tile.n not in range(8, 257, 8):
         raise ValueError("a tile has 64, 128, 192 or 256 rows, and a multiple of 8 columns up to 256")
-    if traits.arithmetic.sum.is_integer and tile.n > 32 and tile.n % 16:
+    if traits.arithmetic.accumulator.is_integer and tile.n > 32 and tile.n % 16:
         raise ValueError("an int8 tile of more than 32 columns has a multiple of 16")
     if tile.cluster_size > LARGEST_CLUSTER:
         raise ValueError(f"a cluster has at most {LARGEST_CLUSTER} blocks")
@@ -130,12 +130,15 @@ def resources(tile: Tile, traits: Traits) -> Resources:
 
     producer, consumer = _register_split(tile, traits)
     available = consumer or min(248, _SM_REGISTERS // (threads * blocks_per_sm) // 8 * 8)
-    beside_sums, partial_sums = available - slabs * tile.n // 2, tile.n // 2 * traits.arithmetic.sums_stepwise
+    other_registers, partial_registers = (
+        available - slabs * tile.n // 2,
+        tile.n // 2 * traits.arithmetic.accumulates_stepwise,
+    )
     working = _working_registers(tile, traits) + _SCALE_REGISTERS * traits.scaled + _PLACE_REGISTERS * traits.uneven
-    in_main_loop = partial_sums + _MAIN_LOOP_REGISTERS + _PLACE_REGISTERS * (traits.uneven and tile.half)
-    if beside_sums < max(working, in_main_loop):
+    in_main_loop = partial_registers + _MAIN_LOOP_REGISTERS + _PLACE_REGISTERS * (traits.uneven and tile.half)
+    if other_registers < max(working, in_main_loop):
         raise ValueError("its accumulators do not fit in the registers")
-    spare = max(0, beside_sums - working - partial_sums)  # held pieces are written during the main loop
+    spare = max(0, other_registers - working - partial_registers)  # held pieces are written during the main loop
     held = 0 if tile.cluster_k > 1 else min(pieces, spare // 16 if traits.rounds_early else spare // 24)
 
     staged_bytes = 2 if traits.rounds_early else 4

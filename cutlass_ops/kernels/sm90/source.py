@@ -18,7 +18,7 @@ using namespace cutlass_ops;
 using namespace cutlass_ops::sm90;
 
 using Blocks = Cluster<{tile.cluster_m}, {tile.cluster_n}, {tile.cluster_k}>;
-using Shape = Tile<{tile.m}, {tile.n}, {tile.consumers}, Blocks, {arithmetic.sum.cpp}>;
+using Shape = Tile<{tile.m}, {tile.n}, {tile.consumers}, Blocks, {arithmetic.accumulator.cpp}>;
 using Atom = cute::SM90::GMMA::{atom};
 using A = {a.cpp};
 using B = {b.cpp};
@@ -43,7 +43,7 @@ void {name}(
 
 def _atom(tile: Tile, arithmetic: Arithmetic, a: Loader, b: Loader) -> str:
     layout = f"<{a.major}, {b.major}>" if a.dtype.size == 2 else "_TN" if a.dtype.is_integer else "_TN<>"
-    return f"MMA_64x{tile.n}x{32 // a.dtype.size}_{arithmetic.sum_atom}{a.dtype.atom}{b.dtype.atom}_SS{layout}"
+    return f"MMA_64x{tile.n}x{32 // a.dtype.size}_{arithmetic.accumulator_atom}{a.dtype.atom}{b.dtype.atom}_SS{layout}"
 
 
 @functools.cache
@@ -63,8 +63,8 @@ def kernel(
         tile=tile,
         arithmetic=arithmetic,
         atom=_atom(tile, arithmetic, a, b),
-        main_loop=f"StepwiseSum<{arithmetic.of_planes:d}>" if arithmetic.sums_stepwise else "RunningSum",
-        gate=gate_source(arithmetic.of_planes, arithmetic),
+        main_loop=f"StepwiseSum<{arithmetic.is_bf16x3:d}>" if arithmetic.accumulates_stepwise else "RunningSum",
+        gate=gate_source(arithmetic.is_bf16x3, arithmetic),
         a=a,
         b=b,
         collective=collective,

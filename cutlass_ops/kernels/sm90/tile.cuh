@@ -50,15 +50,15 @@ template <class Cluster, bool kAlongM> struct Sharers {
 };
 
 // A block's share of the product. Each consumer warp group holds kSlabs slabs of 64 x kN accumulators.
-template <int kM_, int kN_, int kConsumers_, class Cluster_, class Sum_> struct Tile {
+template <int kM_, int kN_, int kConsumers_, class Cluster_, class Accumulator_> struct Tile {
   using Cluster = Cluster_;
-  using Sum = Sum_;
+  using Accumulator = Accumulator_;
   static constexpr int kM = kM_, kN = kN_, kConsumers = kConsumers_;
   static constexpr int kSlabs = kM / kSlabRows / kConsumers;
 
   // In each group of 8 columns a thread has 4 accumulators: two neighbours, and the two 8 rows below.
   static constexpr int kGroups = kN / 8;
-  using Accumulators = Sum[kSlabs][kGroups * 4];
+  using Accumulators = Accumulator[kSlabs][kGroups * 4];
 };
 
 // Accumulators leave the registers in pieces: kColumns columns of one slab. A slab's last may be narrower.

@@ -69,7 +69,7 @@ class SortParams(Struct):
     )
 
 
-class Sites(NamedTuple):
+class SitesSpec(NamedTuple):
     """The shape of an array of coordinates, and the grid that they lie in."""
 
     rows: RowsSpec
@@ -93,11 +93,11 @@ class Sites(NamedTuple):
         return pack(RuleParams, axes=joined(packed), divides=rule.divides, other=self.pack_grid(other_sides))
 
 
-def _sites_params(sites: Sites, table: Argument, **more: object) -> Argument:
+def _sites_params(sites: SitesSpec, table: Argument, **more: object) -> Argument:
     return pack(SitesParams, rows=sites.rows.pack(0, 0), grid=sites.pack_grid(), table=table, **more)
 
 
-def entering(gpu: Gpu, sites: Sites) -> Program:
+def entering(gpu: Gpu, sites: SitesSpec) -> Program:
     """The program that enters coordinates into their hash table.
 
     Slots: the coordinates, their table, and the Status that says if one is bad. Scalar: their number.
@@ -110,7 +110,7 @@ def entering(gpu: Gpu, sites: Sites) -> Program:
     return program
 
 
-def claiming(gpu: Gpu, sites: Sites, rule: Rule, other_sides: tuple[int, ...]) -> Program:
+def claiming(gpu: Gpu, sites: SitesSpec, rule: Rule, other_sides: tuple[int, ...]) -> Program:
     """The program that enters the sites which some coordinates touch into a hash table.
 
     Slots: the coordinates, and the table of what they touch, whose status counts that. Scalar: their number.
@@ -122,7 +122,7 @@ def claiming(gpu: Gpu, sites: Sites, rule: Rule, other_sides: tuple[int, ...]) -
     return program
 
 
-def listing(gpu: Gpu, sites: Sites, rule: Rule, other_sides: tuple[int, ...]) -> Program:
+def listing(gpu: Gpu, sites: SitesSpec, rule: Rule, other_sides: tuple[int, ...]) -> Program:
     """The program that lists the sites found by `claiming`. It takes one slot more, for their coordinates."""
     program, count = Program(gpu), sites.rows.capacity
     scan, packed_rule = tables.reserve_scan(program, count), sites.pack_rule(rule, other_sides)
@@ -148,7 +148,7 @@ def _add_sort(program: Program, items: Address, capacity: int, bits: int) -> Add
     return items
 
 
-def linking(gpu: Gpu, targets: Sites, sources: Sites, rule: Rule, layout: LinkLayout) -> Program:
+def linking(gpu: Gpu, targets: SitesSpec, sources: SitesSpec, rule: Rule, layout: LinkLayout) -> Program:
     """The program that links each target to its sources, tap by tap.
 
     Slots: the targets' coordinates, the sources' table, and the links. Scalars: their numbers.

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from ...problems.arrays import SCRATCH_SLOT, Operand
 from ...problems.dtypes import int32
-from ...problems.sparse_maps import SparseConvolution
+from ...problems.sparse_maps import SparseConvProblem
 from ...runtime.arguments import Struct, pack
 from ..arithmetic import STAGE_BYTES
 from ..common.primitives import address_of, ceil_div, round_up
@@ -30,7 +30,7 @@ class PairLists(NamedTuple):
     counts: Operand
 
 
-def listed_pairs(program: Program, job: SparseConvolution, slices: int) -> PairLists:
+def listed_pairs(program: Program, job: SparseConvProblem, slices: int) -> PairLists:
     def reserve(length: int) -> Operand:
         offset = program.reserve(4 * taps * length)
         return Operand("pairs", SCRATCH_SLOT, int32, (taps, length), (4 * length, 4), offset=offset)

@@ -39,7 +39,7 @@ struct TableHead {
 };
 
 // With a capacity of 1 it holds them as one stack, and otherwise each by itself.
-template <int kCapacity> struct Table : TableHead {
+template <int kCapacity> struct MatrixTable : TableHead {
   Stack stacks[kCapacity];
 
   CUTLASS_OPS_INLINE bool has(int index) const { return index >= first && index - first < count; }
@@ -52,7 +52,8 @@ template <int kCapacity> struct Table : TableHead {
   }
 };
 
-// The sums of a cell that several blocks meet in. They start as -0, which marks an element that no block reached.
+// The accumulators of a cell that several blocks meet in. They start as -0, which marks an element that no block
+// reached.
 struct alignas(16) Slot {
   Vector<float, kCellWidth> totals[kCellLines];
   char* first_line;

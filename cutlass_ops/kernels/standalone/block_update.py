@@ -30,8 +30,8 @@ using namespace cutlass_ops;
 using namespace cutlass_ops::blocks;
 
 extern "C" __global__ __launch_bounds__({threads}, {per_sm}) void {name}(
-    __grid_constant__ UpdateParams const params, __grid_constant__ Table<{capacities[0]}> const weights,
-    __grid_constant__ Table<{capacities[1]}> const added) {{
+    __grid_constant__ UpdateParams const params, __grid_constant__ MatrixTable<{capacities[0]}> const weights,
+    __grid_constant__ MatrixTable<{capacities[1]}> const added) {{
   {function}(params, weights, added);
 }}
 """

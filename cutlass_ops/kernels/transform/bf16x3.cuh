@@ -1,16 +1,16 @@
-// float32 on bfloat16 tensor cores. Each number is cut, without loss, into three bfloat16 numbers, its
-// planes. Of the nine products of planes, the three smallest lie below float32's last bit and are left out.
+// The BF16x3 split, for float32 on bfloat16 tensor cores. Each number is split, without loss, into three bfloat16
+// components. Of their nine products, the three smallest lie below float32's last bit and are left out.
 #pragma once
 
 #include "transform/convert.cuh"
 
-namespace cutlass_ops::planes {
+namespace cutlass_ops::bf16x3 {
 
-// Along K, a line holds kDepth elements of each plane in turn.
-enum Plane { kLow, kMiddle, kHigh, kCount };
+// Along K, a line holds kDepth elements of each component in turn.
+enum Component { kLow, kMiddle, kHigh, kCount };
 constexpr int kDepth = 64;
 
-// Of an element's lowest plane.
+// Of an element's lowest component.
 constexpr int first_position(int element) { return element + element / kDepth * kDepth * (kCount - 1); }
 
 // Smallest first, as tensor cores truncate each product to the last bit of the sum so far:
@@ -21,7 +21,7 @@ constexpr int of_b(int product) { return 0x212102 >> 4 * product & 3; }
 
 constexpr int kMostSummaries = 256;
 
-// The biased exponents between which a factor's numbers lie, zeros aside.
+// The biased exponents between which an operand's numbers lie, zeros aside.
 // Both halves of the word grow as the range widens, so ranges are joined by a maximum.
 struct ExponentRange {
   uint32_t word = 0;
@@ -84,13 +84,13 @@ class Sink {
   uint32_t largest_ = 0, below_smallest_ = ~0u;
 };
 
-// Two kernels are launched for one product, one on the planes and one on the factors themselves.
+// Two kernels are launched for one product, one on the components and one on the operands themselves.
 // Both ask this which of them is to work, so the host never waits for the answer.
 struct Gate {
   uint32_t const *a_summaries, *b_summaries;
   int a_count, b_count;
 
-  CUTLASS_OPS_INLINE bool planes_suffice() const {
+  CUTLASS_OPS_INLINE bool split_suffices() const {
     wait_for_previous_kernel();
     ExponentRange const a = ExponentRange::of(a_summaries, a_count), b = ExponentRange::of(b_summaries, b_count);
     constexpr int kBias = 127;
@@ -101,11 +101,11 @@ struct Gate {
 
  private:
   static CUTLASS_OPS_INLINE bool fits(ExponentRange range) {
-    bool const high_plane_is_finite = range.highest() < 254, low_plane_is_normal = range.lowest() >= 24;
+    bool const high_component_is_finite = range.highest() < 254, low_component_is_normal = range.lowest() >= 24;
     // Where huge terms cancel, multiply-adds keep a small one that follows. Tensor cores may not.
     bool const is_narrow = range.highest() - range.lowest() <= 64;
-    return high_plane_is_finite && low_plane_is_normal && is_narrow;
+    return high_component_is_finite && low_component_is_normal && is_narrow;
   }
 };
 
-}  // namespace cutlass_ops::planes
+}  // namespace cutlass_ops::bf16x3

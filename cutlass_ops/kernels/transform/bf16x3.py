@@ -8,7 +8,7 @@ from ...problems.arrays import SCRATCH_SLOT, Operand
 from ...problems.convolution import as_rows_of_pixels
 from ...problems.dtypes import bfloat16
 from ...runtime.arguments import Address, Argument, Struct, pack
-from ..arithmetic import PLANES, Arithmetic
+from ..arithmetic import BF16X3_COMPONENTS, Arithmetic
 from ..common.primitives import round_up
 from ..gather.im2col import Im2col
 from ..gather.mapped_rows import MappedRows, Neighbours
@@ -19,11 +19,11 @@ from .tensors import with_pitch
 
 DEPTH = 64
 _MOST_SUMMARIES, _SUMMARY_BYTES = 256, 4
-_SINK = Sink("planes", "planes::Sink", width=8, threads=512, most_blocks=_MOST_SUMMARIES)
+_SINK = Sink("planes", "bf16x3::Sink", width=8, threads=512, most_blocks=_MOST_SUMMARIES)  # the label names kernels
 
 
 class Gate(Struct):
-    cpp_name = "cutlass_ops::planes::Gate"
+    cpp_name = "cutlass_ops::bf16x3::Gate"
     _fields_ = (("a_summaries", c_void_p), ("b_summaries", c_void_p), ("a_count", c_int), ("b_count", c_int))
 
 
@@ -37,57 +37,59 @@ class GateSource(NamedTuple):
 def gate_source(is_gated: bool, arithmetic: Arithmetic) -> GateSource:
     if not is_gated:
         return GateSource()
-    check = f"\n  if ({'!' * arithmetic.of_planes}gate.planes_suffice()) return;"
-    return GateSource(",\n    __grid_constant__ planes::Gate const gate", check)
+    check = f"\n  if ({'!' * arithmetic.is_bf16x3}gate.split_suffices()) return;"
+    return GateSource(",\n    __grid_constant__ bf16x3::Gate const gate", check)
 
 
-def depth_of_planes(k: int) -> int:
-    return PLANES * round_up(k, DEPTH)
+def split_depth(k: int) -> int:
+    return BF16X3_COMPONENTS * round_up(k, DEPTH)
 
 
-class _Planes(NamedTuple):
-    factor: Operand
+class _SplitOperand(NamedTuple):
+    operand: Operand
     summaries: Address
     summary_count: int
 
 
-def _of_matrix(program: Program, factor: Operand) -> _Planes:
-    source = without_broadcast_batches(factor)
-    target = reserve_copy(program, factor.name, bfloat16, (*source.shape[:-1], depth_of_planes(factor.positions)))
+def _of_matrix(program: Program, operand: Operand) -> _SplitOperand:
+    source = without_broadcast_batches(operand)
+    target = reserve_copy(program, operand.name, bfloat16, (*source.shape[:-1], split_depth(operand.positions)))
     summaries = Address(SCRATCH_SLOT, program.reserve(_MOST_SUMMARIES * _SUMMARY_BYTES))
-    count = add_conversion(program, source, target, _SINK, target.positions // PLANES, summaries)
-    program.copies.append(f"{factor.name}: it is cut into three bfloat16 planes")
-    return _Planes(with_batches_of(factor, target), summaries, count)
+    count = add_conversion(program, source, target, _SINK, target.positions // BF16X3_COMPONENTS, summaries)
+    program.copies.append(f"{operand.name}: it is cut into three bfloat16 planes")
+    return _SplitOperand(with_batches_of(operand, target), summaries, count)
 
 
-def _of_patches(program: Program, patches: Im2col) -> _Planes:
+def _of_im2col(program: Program, im2col: Im2col) -> _SplitOperand:
     """Splits an im2col operand's image along its channels, once for all the phases that read it."""
-    image = patches.tensor
+    image = im2col.tensor
     if (_SINK, image) not in program.made:
         program.made[_SINK, image] = _of_matrix(program, as_rows_of_pixels(image))
     matrix, *summary = program.made[_SINK, image]
-    cut = with_pitch(matrix, (*image.shape[:-1], matrix.positions), *matrix.strides[1:3])
-    if not patches.is_column_major:
-        return _Planes(Im2col.of(cut, patches.outputs, patches.taps, patches.windows, cut.positions), *summary)
-    along_pixels = Im2col.of(cut, patches.outputs, patches.taps, patches.windows, patches.depth).transposed
-    shape = (*patches.shape[:-1], depth_of_planes(patches.positions))
-    return _Planes(replace(along_pixels, shape=shape, channels=patches.channels), *summary)
+    components = with_pitch(matrix, (*image.shape[:-1], matrix.positions), *matrix.strides[1:3])
+    if not im2col.is_column_major:
+        return _SplitOperand(
+            Im2col.of(components, im2col.outputs, im2col.taps, im2col.windows, components.positions), *summary
+        )
+    along_pixels = Im2col.of(components, im2col.outputs, im2col.taps, im2col.windows, im2col.depth).transposed
+    shape = (*im2col.shape[:-1], split_depth(im2col.positions))
+    return _SplitOperand(replace(along_pixels, shape=shape, channels=im2col.channels), *summary)
 
 
-def _of_mapped_rows(program: Program, rows: MappedRows) -> _Planes:
-    cut = _of_matrix(program, rows.features)
-    return cut._replace(factor=rows.with_planes(cut.factor, depth_of_planes(rows.positions)))
+def _of_mapped_rows(program: Program, rows: MappedRows) -> _SplitOperand:
+    components = _of_matrix(program, rows.features)
+    return components._replace(operand=rows.with_split_features(components.operand, split_depth(rows.positions)))
 
 
-def _split(program: Program, factor: Operand) -> _Planes:
-    if isinstance(factor, MappedRows):
-        return _of_mapped_rows(program, factor)
-    return _of_patches(program, factor) if isinstance(factor, Im2col) else _of_matrix(program, factor)
+def _split(program: Program, operand: Operand) -> _SplitOperand:
+    if isinstance(operand, MappedRows):
+        return _of_mapped_rows(program, operand)
+    return _of_im2col(program, operand) if isinstance(operand, Im2col) else _of_matrix(program, operand)
 
 
-def can_split(factor: Operand) -> bool:
-    return not isinstance(factor, Im2col | Neighbours) or (
-        factor.depth % DEPTH == 0 and depth_of_planes(factor.positions) < 2**31 - 1024
+def can_split(operand: Operand) -> bool:
+    return not isinstance(operand, Im2col | Neighbours) or (
+        operand.depth % DEPTH == 0 and split_depth(operand.positions) < 2**31 - 1024
     )
 
 

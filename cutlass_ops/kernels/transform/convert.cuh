@@ -1,4 +1,4 @@
-// Copies a factor into aligned K-major lines, and changes its elements on the way.
+// Copies an operand into aligned K-major lines, and changes its elements on the way.
 //
 // A sink says what they become. It has:
 //   Value, kWidth                what it is given, and how many neighbours along K at a time

@@ -1,4 +1,4 @@
-"""K-major copies of factors, in another type or form. See convert.cuh."""
+"""K-major copies of operands, in another type or form. See convert.cuh."""
 
 import functools
 import math
@@ -131,26 +131,26 @@ def add_conversion(
     return blocks
 
 
-def with_batches_of(factor: Operand, copy: Operand) -> Operand:
-    return replace(copy, shape=(*factor.shape[:-2], *copy.shape[-2:]))
+def with_batches_of(operand: Operand, copy: Operand) -> Operand:
+    return replace(copy, shape=(*operand.shape[:-2], *copy.shape[-2:]))
 
 
-def converted(program: Program, factor: Operand, dtype: DType, reason: str) -> Operand:
-    """A K-major copy of a factor [outer, inner, rows, k]."""
-    source = without_broadcast_batches(factor)
-    target = reserve_copy(program, factor.name, dtype, source.shape)
-    add_conversion(program, source, target, cast_sink(dtype), factor.positions)
-    program.copies.append(f"{factor.name}: {reason}")
-    return with_batches_of(factor, target)
+def converted(program: Program, operand: Operand, dtype: DType, reason: str) -> Operand:
+    """A K-major copy of an operand [outer, inner, rows, k]."""
+    source = without_broadcast_batches(operand)
+    target = reserve_copy(program, operand.name, dtype, source.shape)
+    add_conversion(program, source, target, cast_sink(dtype), operand.positions)
+    program.copies.append(f"{operand.name}: {reason}")
+    return with_batches_of(operand, target)
 
 
-def embedded(program: Program, factor: Operand, dtype: DType, conjugate: bool = False) -> Operand:
-    """The real [outer, inner, 2 x rows, 2 x k] that stands for a factor of the complex `dtype`, or its conjugate."""
-    source = without_broadcast_batches(factor)
+def embedded(program: Program, operand: Operand, dtype: DType, conjugate: bool = False) -> Operand:
+    """The real [outer, inner, 2 x rows, 2 x k] that stands for an operand of the complex `dtype`, or its conjugate."""
+    source = without_broadcast_batches(operand)
     target = reserve_copy(
-        program, factor.name, dtype.real, (*source.shape[:-2], 2 * source.lines, 2 * source.positions)
+        program, operand.name, dtype.real, (*source.shape[:-2], 2 * source.lines, 2 * source.positions)
     )
     sink = Sink(f"embedded_{dtype}", f"EmbeddingSink<{dtype.real.cpp}, {conjugate:d}>", FULL_ALIGNMENT // dtype.size)
-    add_conversion(program, source, target, sink, factor.positions)
-    program.copies.append(f"{factor.name}: it becomes a real matrix of twice the size")
-    return with_batches_of(factor, target)
+    add_conversion(program, source, target, sink, operand.positions)
+    program.copies.append(f"{operand.name}: it becomes a real matrix of twice the size")
+    return with_batches_of(operand, target)

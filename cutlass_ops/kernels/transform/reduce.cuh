@@ -18,17 +18,17 @@ struct ReduceParams {
 };
 
 // Each partial product of int8 operands fits 32 bits, but their total may not.
-template <class Sum> struct TotalOf {
-  using Type = Sum;
+template <class Accumulator> struct TotalOf {
+  using Type = Accumulator;
 };
 template <> struct TotalOf<int> {
   using Type = long long;
 };
 
-template <class Sum, class PartialFolding, class Epilogue>
+template <class Accumulator, class PartialFolding, class Epilogue>
 CUTLASS_OPS_INLINE void reduce(ReduceParams const& params, EpilogueParams const& epilogue) {
   constexpr int kWidth = Epilogue::kWidth;
-  using Accumulators = Vector<Sum, kWidth>;
+  using Accumulators = Vector<Accumulator, kWidth>;
 
   // Neighbouring lanes take neighbouring vectors, for coalescing; a team's members are strided.
   int const team = 1 << params.log2_team, log2_vectors = 5 - params.log2_team, lane = threadIdx.x % 32;
@@ -40,18 +40,18 @@ CUTLASS_OPS_INLINE void reduce(ReduceParams const& params, EpilogueParams const&
   char const* partials = params.partials.at(place) + PartialFolding::jumps(params.partial_folds, place);
   params.pdl.begin();
 
-  Vector<typename TotalOf<Sum>::Type, kWidth> sums = {};
+  Vector<typename TotalOf<Accumulator>::Type, kWidth> totals = {};
   if (inside) {
 #pragma unroll 8
     for (int split = member; split < params.splits; split += team) {
       Accumulators const partial = *reinterpret_cast<Accumulators const*>(partials + split * params.split_stride);
-      static_for<kWidth>([&](auto i) { sums[i] += partial[i]; });
+      static_for<kWidth>([&](auto i) { totals[i] += partial[i]; });
     }
   }
   for (int distance = 1 << log2_vectors; distance < 32; distance *= 2)
-    static_for<kWidth>([&](auto i) { sums[i] += from_lane_at(distance, sums[i]); });
+    static_for<kWidth>([&](auto i) { totals[i] += from_lane_at(distance, totals[i]); });
   Vector<typename Epilogue::Value, kWidth> scaled;
-  static_for<kWidth>([&](auto i) { scaled[i] = Epilogue::times_alpha(epilogue, sums[i]); });
+  static_for<kWidth>([&](auto i) { scaled[i] = Epilogue::times_alpha(epilogue, totals[i]); });
 
   if (inside && member == 0) {
     if (params.group_ends.count) place.inner_batch = params.group_ends.range_of(place.line);

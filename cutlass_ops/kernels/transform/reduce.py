@@ -69,12 +69,14 @@ class Workspace:
     split_stride: int
 
     @classmethod
-    def reserve(cls, program: Program, out: Operand, sum_type: DType, splits: int) -> "Workspace":
+    def reserve(cls, program: Program, out: Operand, accumulator_type: DType, splits: int) -> "Workspace":
         shape = (*out.shape[:-1], round_up(out.positions, _WIDEST))
-        split_stride = math.prod(shape) * sum_type.size
+        split_stride = math.prod(shape) * accumulator_type.size
         offset = program.reserve(splits * split_stride)
-        strides = tuple(s * (n > 1) for n, s in zip(shape, dense_strides(shape, sum_type.size), strict=True))
-        return cls(Operand("workspace", SCRATCH_SLOT, sum_type, shape, strides, offset=offset), splits, split_stride)
+        strides = tuple(s * (n > 1) for n, s in zip(shape, dense_strides(shape, accumulator_type.size), strict=True))
+        return cls(
+            Operand("workspace", SCRATCH_SLOT, accumulator_type, shape, strides, offset=offset), splits, split_stride
+        )
 
     def partial(self, split: int = 0, positions: int | None = None) -> Epilogue:
         """The epilogue that stores one partial product unchanged: its whole padded lines, or their first positions."""
@@ -83,25 +85,33 @@ class Workspace:
 
 
 @functools.cache
-def _kernel(sum_type: DType, partial_folding: str, epilogue: EpilogueType, gpu: Gpu) -> Kernel:
-    name = f"reduce_{sum_type}_to_{epilogue.label}"
-    bounds = f"{_THREADS}, 1" if sum_type.size == 16 else _THREADS  # or ptxas spills, to fit more blocks on an SM
-    text = _SOURCE.format(name=name, bounds=bounds, sum=sum_type.cpp, folding=partial_folding, epilogue=epilogue.cpp)
+def _kernel(accumulator_type: DType, partial_folding: str, epilogue: EpilogueType, gpu: Gpu) -> Kernel:
+    name = f"reduce_{accumulator_type}_to_{epilogue.label}"
+    bounds = (
+        f"{_THREADS}, 1" if accumulator_type.size == 16 else _THREADS
+    )  # or ptxas spills, to fit more blocks on an SM
+    text = _SOURCE.format(
+        name=name, bounds=bounds, sum=accumulator_type.cpp, folding=partial_folding, epilogue=epilogue.cpp
+    )
     return Kernel(kernel_source(name, text, gpu), _THREADS)
 
 
 def add_reduction(
-    program: Program, part: Epilogue, sum_type: DType, workspace: Workspace | None, group_ends: Operand | None = None
+    program: Program,
+    part: Epilogue,
+    accumulator_type: DType,
+    workspace: Workspace | None,
+    group_ends: Operand | None = None,
 ) -> None:
     """Adds the launch that sums a workspace and applies an epilogue in memory order. With None, the product is zero.
 
     With `group_ends` it is that of a RaggedProblem, and keeps its order.
     """
     out = part.out.cut(1, 0, 1) if group_ends else part.out
-    first = workspace.first if workspace else Operand("nothing", SCRATCH_SLOT, sum_type, (0,) * 4, (0,) * 4)
+    first = workspace.first if workspace else Operand("nothing", SCRATCH_SLOT, accumulator_type, (0,) * 4, (0,) * 4)
     adjacent = first.run_length if first.has_contiguous_lines else 1
     widest = math.gcd(_WIDEST, adjacent) if workspace else 2 * _WIDEST
-    epilogue_type = EpilogueType.of(part, sum_type, widest)
+    epilogue_type = EpilogueType.of(part, accumulator_type, widest)
     vectors, splits = vector_count(out, epilogue_type.width), workspace.splits if workspace else 0
     team = 1
     while team < _LARGEST_TEAM and 4 * team < splits and vectors * team < 2 * _THREADS * program.gpu.sm_count:
@@ -121,9 +131,9 @@ def add_reduction(
     )
     program.launches.append(
         Launch(
-            _kernel(sum_type, folding(first), epilogue_type, program.gpu),
+            _kernel(accumulator_type, folding(first), epilogue_type, program.gpu),
             ceil_div(vectors * team, _THREADS),
-            (params, pack_epilogue(part, sum_type)),
+            (params, pack_epilogue(part, accumulator_type)),
             bytes_moved=bytes_moved(part) + splits * split_stride,
         )
     )

@@ -67,7 +67,7 @@ class DirectPlanner:
         image, response = map(self._grouped, _image_and_outputs(part))
         axes = axes_of(image, spatial(response), spatial(part.weights), part.windows)
         strip = Strip.along(axes[0], channels, outputs, inputs, self._is_depthwise)
-        return DirectWork(image, response, axes, strip, part.sum_type, part.conjugates_b)
+        return DirectWork(image, response, axes, strip, part.accumulator_type, part.conjugates_b)
 
     def _legal_strips(self) -> Iterator[tuple[str, tuple[int, int, int]]]:
         """The strips that can be built, each with as many input channels at a time as fit."""
@@ -81,7 +81,7 @@ class DirectPlanner:
                 [1] if self._is_depthwise else (count for count in _COUNTS[::-1] if _has_vectors(image, count))
             ):
                 if (
-                    self._work(first, channels, outputs, inputs).strip.values * first.sum_type.size
+                    self._work(first, channels, outputs, inputs).strip.values * first.accumulator_type.size
                     <= 4 * _MOST_REGISTERS
                 ):
                     yield f"{channels}x{outputs}_direct", (channels, outputs, inputs)
@@ -164,7 +164,7 @@ class DirectPlanner:
         epilogue = epilogue_of_matrices(
             replace(convolution, epilogue=convolution.epilogue.map(lambda t: self._grouped(t, 1)))
         )
-        workspace = Workspace.reserve(program, epilogue.out, convolution.sum_type, splits * len(batches))
+        workspace = Workspace.reserve(program, epilogue.out, convolution.accumulator_type, splits * len(batches))
         for index, batch in enumerate(batches):
             first = workspace.partial(index * splits).out
             partials = replace(
@@ -172,4 +172,4 @@ class DirectPlanner:
             )
             work = self._work(batch, *self._strips[choice.tile])
             work.add_weight_gradient(program, self._grouped(batch.a), partials)
-        add_reduction(program, epilogue, convolution.sum_type, workspace)
+        add_reduction(program, epilogue, convolution.accumulator_type, workspace)

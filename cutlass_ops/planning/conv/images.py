@@ -68,7 +68,7 @@ class Reading:
             return image
         return channels_last_copy(program, image, self.dtype, self.channels, self.reason_to_copy)
 
-    def patches(
+    def im2col(
         self, image: Operand, outputs: tuple[int, ...], taps: tuple[int, ...], windows: tuple[Window, ...]
     ) -> Operand:
         """The real im2col matrices of a prepared image. They are ordinary matrices if a window is just a pixel."""

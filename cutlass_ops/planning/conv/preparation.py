@@ -47,7 +47,7 @@ def epilogue_of_matrices(convolution: Convolution) -> Epilogue:
 
 
 def add_epilogue_alone(program: Program, convolution: Convolution) -> None:
-    add_reduction(program, in_memory_order(epilogue_of_matrices(convolution)), convolution.sum_type, None)
+    add_reduction(program, in_memory_order(epilogue_of_matrices(convolution)), convolution.accumulator_type, None)
 
 
 def description(convolution: Convolution) -> str:

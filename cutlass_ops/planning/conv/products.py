@@ -50,14 +50,14 @@ def _over_taps(program: Program, convolution: Convolution) -> Iterator[Problem]:
             for index, phase in enumerate(phases_side_by_side(program, batch)):
                 with program.independent(index == 0 and image is not batch.a):
                     weights = filter_matrix(program, phase.b, filter_type, reading.depth, phase.conjugates_b)
-                patches = reading.patches(image, spatial(phase.out), spatial(phase.b), phase.windows)
-                yield from _finished(program, phase, patches, weights.transposed)
+                im2col = reading.im2col(image, spatial(phase.out), spatial(phase.b), phase.windows)
+                yield from _finished(program, phase, im2col, weights.transposed)
 
 
 def _finished(program: Program, phase: Convolution, a: Operand, b: Operand) -> Iterator[Problem]:
-    epilogue, sum_type = epilogue_of_matrices(phase), phase.sum_type
-    with fused_or_reduced(program, epilogue, sum_type, is_fusable(epilogue, sum_type)) as own:
-        yield Problem(a, b, own.map(interleaved) if sum_type.is_complex else own, phase.precision)
+    epilogue, accumulator_type = epilogue_of_matrices(phase), phase.accumulator_type
+    with fused_or_reduced(program, epilogue, accumulator_type, is_fusable(epilogue, accumulator_type)) as own:
+        yield Problem(a, b, own.map(interleaved) if accumulator_type.is_complex else own, phase.precision)
 
 
 def _gradient_matrix(program: Program, gradient: Operand, dtype: DType) -> Operand:
@@ -69,7 +69,7 @@ def _gradient_matrix(program: Program, gradient: Operand, dtype: DType) -> Opera
     return as_rows_of_pixels(gradient).transposed
 
 
-def _complex_factors(program: Program, gradient: Operand, image: Operand) -> Iterator[tuple[Operand, Operand]]:
+def _complex_operands(program: Program, gradient: Operand, image: Operand) -> Iterator[tuple[Operand, Operand]]:
     """Yields the real operands of a complex weight gradient.
 
     The gradient's real parts meet the image's conjugate, and its imaginary parts i times that.
@@ -85,7 +85,7 @@ def _complex_factors(program: Program, gradient: Operand, image: Operand) -> Ite
 
 def _weight_gradient(program: Program, convolution: Convolution) -> Iterator[Problem]:
     """Yields a weight gradient's products: the gradient's transpose times the image's im2col matrix."""
-    dtype, sum_type = kernel_types(convolution, program.gpu)[0], convolution.sum_type
+    dtype, accumulator_type = kernel_types(convolution, program.gpu)[0], convolution.accumulator_type
     dtype = bfloat16 if dtype.is_float8 else dtype  # tensor cores cannot transpose 8-bit types
     reading, out = Reading.of(convolution.b, dtype, convolution, program.gpu), convolution.out
     epilogue, count = epilogue_of_matrices(convolution), images_at_once(convolution, MOST_PIXELS)
@@ -93,9 +93,9 @@ def _weight_gradient(program: Program, convolution: Convolution) -> Iterator[Pro
 
     padded, workspace = (*out.shape[:-1], reading.depth), None
     positions = math.prod(padded[FIRST_SPATIAL:])
-    if slices > 1 or padded != out.shape or not is_fusable(epilogue, sum_type):
+    if slices > 1 or padded != out.shape or not is_fusable(epilogue, accumulator_type):
         workspace = Workspace.reserve(
-            program, replace(epilogue.out, shape=(*epilogue.out.shape[:-1], positions)), sum_type, slices
+            program, replace(epilogue.out, shape=(*epilogue.out.shape[:-1], positions)), accumulator_type, slices
         )
     targets = iter([workspace.partial(index, positions) for index in range(slices)] if workspace else [epilogue])
 
@@ -103,13 +103,13 @@ def _weight_gradient(program: Program, convolution: Convolution) -> Iterator[Pro
         with program.scratch_scope():
             image = reading.prepared(program, batch.b)
             with program.independent(image is not batch.b):
-                factors = [(_gradient_matrix(program, batch.a, dtype), image)]
-            for gradient, image in _complex_factors(program, *factors[0]) if dtype.is_complex else factors:
-                patches, target = reading.patches(image, spatial(batch.a), spatial(out), batch.windows), next(targets)
+                operands = [(_gradient_matrix(program, batch.a, dtype), image)]
+            for gradient, image in _complex_operands(program, *operands[0]) if dtype.is_complex else operands:
+                im2col, target = reading.im2col(image, spatial(batch.a), spatial(out), batch.windows), next(targets)
                 yield Problem(
-                    gradient, patches, target.map(interleaved) if dtype.is_complex else target, batch.precision
+                    gradient, im2col, target.map(interleaved) if dtype.is_complex else target, batch.precision
                 )
     if workspace:
-        strides = (*workspace.first.strides[1:3], *dense_strides(padded[FIRST_SPATIAL:], sum_type.size))
+        strides = (*workspace.first.strides[1:3], *dense_strides(padded[FIRST_SPATIAL:], accumulator_type.size))
         without_padding = as_rows_of_taps(replace(workspace.first, shape=out.shape, strides=strides))
-        add_reduction(program, epilogue, sum_type, replace(workspace, first=without_padding))
+        add_reduction(program, epilogue, accumulator_type, replace(workspace, first=without_padding))

@@ -30,20 +30,24 @@ def oriented(member: Problem) -> Problem:
 
 
 def can_share(member: Problem) -> bool:
-    return 0 not in member.sizes and not member.may_overflow and rewriting.is_fusable(member.epilogue, member.sum_type)
+    return (
+        0 not in member.sizes
+        and not member.may_overflow
+        and rewriting.is_fusable(member.epilogue, member.accumulator_type)
+    )
 
 
-def _readable(program: Program, factor: Operand, precision: str) -> Operand:
+def _readable(program: Program, operand: Operand, precision: str) -> Operand:
     """An operand [1, 1, rows, k], or a copy, that a family reads in place. A family would copy only the stand-in."""
-    size, layout = factor.dtype.size, OperandLayout.of_factor(factor)
+    size, layout = operand.dtype.size, OperandLayout.of_operand(operand)
     only_by_tma = size == 1 or (size == 4 and precision == "tf32")
     can_realign = program.gpu.capability == HOPPER and not settings.forces_portable_family() and layout.is_contiguous
-    if only_by_tma and (factor.is_column_major or layout.word_bytes < FULL_ALIGNMENT):
-        copy = converted(program, factor, factor.dtype, "tensor cores read this type only in aligned lines along k")
+    if only_by_tma and (operand.is_column_major or layout.word_bytes < FULL_ALIGNMENT):
+        copy = converted(program, operand, operand.dtype, "tensor cores read this type only in aligned lines along k")
     elif layout.word_bytes < SMALLEST_CP_ASYNC and not can_realign:
-        copy = repack(program, factor, "its lines are not contiguous, or do not start and end on 4 bytes")
+        copy = repack(program, operand, "its lines are not contiguous, or do not start and end on 4 bytes")
     else:
-        return factor
+        return operand
     return with_line_padding(copy)
 
 
@@ -52,7 +56,7 @@ def _shared_launches(program: Program, members: Iterable[Problem]) -> list[Liste
     kinds = collections.defaultdict(list)
     for member in filter(can_share, members):
         real = rewriting.in_kernel_types(program, member)
-        a, b = (_readable(program, factor, real.precision) for factor in (real.a, real.b.transposed))
+        a, b = (_readable(program, operand, real.precision) for operand in (real.a, real.b.transposed))
         ready = replace(real, a=a, b=b.transposed)
         kinds[kind_of(ready)].append(ready)
     return sorted(map(stand_in, kinds.values()), key=lambda listed: -math.prod(listed.sizes))

@@ -22,8 +22,8 @@ class OperandLayout(NamedTuple):
     repeats_positions: bool = False
 
     @classmethod
-    def of_factor(cls, factor: Operand) -> "OperandLayout":
-        matrix = factor.in_memory_order
+    def of_operand(cls, operand: Operand) -> "OperandLayout":
+        matrix = operand.in_memory_order
         is_ordinary = matrix.lines == 1 or matrix.positions * matrix.dtype.size <= matrix.strides[-2] < STRIDE_LIMIT
         return cls(matrix.has_contiguous_lines, min(matrix.vector_bytes, FULL_ALIGNMENT if is_ordinary else 8))
 
@@ -37,7 +37,7 @@ class OperandLayout(NamedTuple):
         return replace(like, shape=shape, strides=strides, alignment=self.word_bytes)
 
 
-class Kind(NamedTuple):
+class MemberKind(NamedTuple):
     """The dtypes and memory orders that members of a list must have in common to share a launch."""
 
     dtypes: tuple[tuple[str, DType], ...]
@@ -46,16 +46,16 @@ class Kind(NamedTuple):
     """Whether a, and b's transpose, are column-major. A matrix with equal strides is row-major either way round."""
 
 
-def kind_of(member: Problem) -> Kind:
+def kind_of(member: Problem) -> MemberKind:
     dtypes = tuple((operand.name, operand.dtype) for operand in (*member.inputs, member.out))
-    return Kind(dtypes, (member.a.is_column_major, member.b.transposed.is_column_major))
+    return MemberKind(dtypes, (member.a.is_column_major, member.b.transposed.is_column_major))
 
 
 def layouts_of(member: Problem) -> tuple[OperandLayout, ...]:
     """The layouts of a, b, out and the epilogue's terms, for a member whose result is row-major."""
     out = OperandLayout(member.out.has_contiguous_lines, member.out.vector_bytes)
-    factors = map(OperandLayout.of_factor, (member.a, member.b.transposed))
-    return *factors, out, *map(OperandLayout.of_term, member.epilogue.terms.values())
+    operands = map(OperandLayout.of_operand, (member.a, member.b.transposed))
+    return *operands, out, *map(OperandLayout.of_term, member.epilogue.terms.values())
 
 
 def stand_in(members: Sequence[Problem]) -> ListedProblem:
@@ -64,7 +64,7 @@ def stand_in(members: Sequence[Problem]) -> ListedProblem:
     def weakest(layouts: Sequence[OperandLayout]) -> OperandLayout:
         return OperandLayout._make(map(min, zip(*layouts, strict=True)))
 
-    def factor(layout: OperandLayout, like: Operand, rows: int, columns: int) -> Operand:
+    def matrix(layout: OperandLayout, like: Operand, rows: int, columns: int) -> Operand:
         if like.is_column_major:
             return layout.operand(like, (1, count, columns, rows)).transposed
         return layout.operand(like, (1, count, rows, columns))
@@ -74,7 +74,7 @@ def stand_in(members: Sequence[Problem]) -> ListedProblem:
     arrays = zip({"out": lead.out, **lead.epilogue.terms}.items(), others, strict=True)
     standing: dict[str, Any] = {name: layout.operand(like, (1, count, m, n)) for (name, like), layout in arrays}
     epilogue: Epilogue = replace(lead.epilogue, **standing)
-    # Planes would take two launches for each member.
+    # The BF16x3 split would take two launches for each member.
     precision = "fma" if lead.precision == "full" else lead.precision
-    factors = factor(a, lead.a, m, k), factor(b, lead.b.transposed, n, k).transposed
-    return ListedProblem(*factors, epilogue, precision, members=tuple(members))
+    operands = matrix(a, lead.a, m, k), matrix(b, lead.b.transposed, n, k).transposed
+    return ListedProblem(*operands, epilogue, precision, members=tuple(members))

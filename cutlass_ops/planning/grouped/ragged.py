@@ -32,7 +32,7 @@ def _readable(program: Program, problem: RaggedProblem) -> RaggedProblem:
 
 def add_epilogue_alone(program: Program, problem: RaggedProblem) -> None:
     problem = _readable(program, problem)
-    add_reduction(program, problem.epilogue, problem.sum_type, None, problem.ends)
+    add_reduction(program, problem.epilogue, problem.accumulator_type, None, problem.ends)
     add_offset_check(program, problem)
 
 
@@ -47,15 +47,15 @@ def _products(program: Program, problem: RaggedProblem) -> Iterator[Problem]:
         a = converted(program, problem.a, problem.a.dtype, "a group may start on any row, so rows must be contiguous")
         problem = replace(problem, a=a)
     product = problem
-    if problem.out.is_column_major or not rewriting.is_fusable(problem.epilogue, problem.sum_type):
-        workspace = Workspace.reserve(program, problem.out.cut(1, 0, 1), problem.sum_type, 1)
+    if problem.out.is_column_major or not rewriting.is_fusable(problem.epilogue, problem.accumulator_type):
+        workspace = Workspace.reserve(program, problem.out.cut(1, 0, 1), problem.accumulator_type, 1)
         product = replace(problem, epilogue=workspace.partial(0, problem.out.positions).map(for_every_group))
     if product.out.positions == 1:  # without a stride, a lone column would look column-major
         out = replace(product.out, strides=(*product.out.strides[:-1], product.out.dtype.size))
         product = replace(product, epilogue=replace(product.epilogue, out=out))
     yield rewriting.in_kernel_types(program, product)
     if workspace:
-        add_reduction(program, problem.epilogue, problem.sum_type, workspace, problem.ends)
+        add_reduction(program, problem.epilogue, problem.accumulator_type, workspace, problem.ends)
     add_offset_check(program, problem)
 
 
