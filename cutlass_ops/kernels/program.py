@@ -1,4 +1,4 @@
-"""What planning produces."""
+"""Programs, which are the launches and scratch memory of one call, and the planners that build them."""
 
 import contextlib
 from collections.abc import Hashable, Iterator
@@ -6,7 +6,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Protocol
 
+from ..problems.arrays import SCRATCH_SLOT
 from ..problems.gpu import Gpu
+from ..runtime.arguments import Address
 from ..runtime.jit.compiler import KernelSource
 from ..runtime.launch import Launch
 from ..tuning.choice import Choice, ChoiceSpace
@@ -30,7 +32,7 @@ class Program:
     copies: list[str] = field(default_factory=list)
     """Which operands are copied on the GPU, and why."""
     made: dict[Hashable, Any] = field(default_factory=dict)
-    """Copies that are still in scratch memory, for products that share a factor."""
+    """Copies that are still in scratch memory, for products that share an operand."""
     _in_use: int = 0
     _independent: int | None = None
 
@@ -41,16 +43,20 @@ class Program:
         self.scratch_bytes = max(self.scratch_bytes, self._in_use)
         return offset
 
+    def reserve_address(self, size: int) -> Address:
+        """Returns a kernel's pointer to `size` fresh bytes of scratch memory."""
+        return Address(SCRATCH_SLOT, self.reserve(size), range(size))
+
     @contextlib.contextmanager
     def scratch_scope(self) -> Iterator[None]:
-        """What is reserved inside is free again for the launches that are added afterwards."""
+        """A scope whose scratch memory is free again for the launches that are added after it."""
         before = self._in_use, dict(self.made)
         yield
         self._in_use, self.made = before
 
     @contextlib.contextmanager
     def independent(self, is_so: bool = True) -> Iterator[None]:
-        """The first launch that is added inside may run beside the one before it: see Pdl in primitives.cuh."""
+        """A scope whose first launch may run beside the one before it: see Pdl in primitives.cuh."""
         if is_so:
             self._independent = len(self.launches)
         yield
@@ -63,6 +69,6 @@ class Program:
 
 
 class Planner(ChoiceSpace, Protocol):
-    """The ways to compute one problem."""
+    """The choices for computing one problem, and the program that each builds."""
 
     def build(self, choice: Choice) -> Program: ...

@@ -1,9 +1,9 @@
-"""All the families for one product, offered to tuning as one space of choices."""
+"""All the kernel families for one product, offered to tuning as one space of choices."""
 
 import functools
 import heapq
 import operator
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
@@ -25,12 +25,12 @@ from ..problems.jobs import Problem, Sizes
 from ..tuning.choice import Choice, ChoiceSpace
 from .bf16x3_family import Bf16x3Family, FamilyType
 
-_SHORTEST_K_FOR_PLANES = 128
-"""The error of planes hardly shrinks with K, and that of multiply-adds does. Below this, it may be the smaller."""
+_SHORTEST_K_FOR_BF16X3 = 128
+"""The shortest K at which BF16x3 is chosen. Its error hardly shrinks with K, and that of multiply-adds does."""
 
 
 def _family_types(problem: Problem, gpu: Gpu) -> list[FamilyType]:
-    """The preferred one first."""
+    """The kernel families that can compute a problem, the preferred one first."""
     if gpu.capability != HOPPER or problem.a.dtype is float64:  # wgmma has no float64
         return [PortableFamily]
     if not is_readable(problem.a, problem.precision) or not is_readable(problem.b.transposed, problem.precision):
@@ -39,21 +39,24 @@ def _family_types(problem: Problem, gpu: Gpu) -> list[FamilyType]:
 
 
 class Families:
-    """For a real product with two batch axes, factors of a type that has kernels, and a fusable epilogue."""
+    """The kernel families for one product.
+
+    It must be real, with two batch axes, operands of a type that has kernels, and a fusable epilogue.
+    """
 
     def __init__(self, problem: Problem, gpu: Gpu) -> None:
-        self._problem, self._gpu, self.sizes = problem, gpu, problem.sizes
+        self.problem, self._gpu, self.sizes = problem, gpu, problem.sizes
         types, is_float32 = _family_types(problem, gpu), problem.a.dtype is float32
         self._pinnable: list[KernelFamily]
         if not is_float32 or problem.precision == "tf32":
-            self._pinnable = [new_family(problem, Arithmetic(*problem.factor_types), gpu) for new_family in types]
+            self._pinnable = [new_family(problem, Arithmetic(*problem.operand_types), gpu) for new_family in types]
             self._unasked = self._pinnable[:1]
         else:
             plain = PortableFamily(problem, MULTIPLY_ADDS, gpu)
-            may_cut = problem.precision == "full" and can_split(problem.a) and can_split(problem.b)
-            of_planes = [Bf16x3Family(problem, new_family, gpu) for new_family in types if may_cut]
-            self._pinnable = [*of_planes, plain]
-            self._unasked = [*of_planes[: self.sizes.k >= _SHORTEST_K_FOR_PLANES], plain]
+            may_split = problem.precision == "full" and can_split(problem.a) and can_split(problem.b)
+            bf16x3_families = [Bf16x3Family(problem, new_family, gpu) for new_family in types if may_split]
+            self._pinnable = [*bf16x3_families, plain]
+            self._unasked = [*bf16x3_families[: self.sizes.k >= _SHORTEST_K_FOR_BF16X3], plain]
         self.kind = " or ".join(family.kind for family in self._unasked)
 
     def _owner(self, tile: str) -> KernelFamily:
@@ -88,22 +91,22 @@ class Families:
         return times
 
     def add_most_copies(self, program: Program) -> None:
-        self._unasked[0].readable_factors(program)
+        self._unasked[0].add_most_copies(program)
 
     def add(self, program: Program, choice: Choice) -> None:
-        """For a choice that was made for a like product. If this one is laid out differently, the model chooses."""
+        """Adds the launches for a choice made for a like product. If it does not suit this one, the model chooses."""
         try:
             choice = self.checked(choice)
         except ValueError:
             choice = self.favourite
-        family, epilogue = self._owner(choice.tile), in_memory_order(self._problem.epilogue)
-        splits, sum_type = family.workspace_splits(choice), self._problem.sum_type
+        family, epilogue = self._owner(choice.tile), in_memory_order(self.problem.epilogue)
+        splits, accumulator_type = family.workspace_splits(choice), self.problem.accumulator_type
         if splits == 1:
             family.add(program, choice, Target(epilogue))
             return
-        workspace = Workspace.reserve(program, epilogue.out, sum_type, splits)
+        workspace = Workspace.reserve(program, epilogue.out, accumulator_type, splits)
         family.add(program, choice, Target(workspace.partial(), splits, workspace.split_stride))
-        add_reduction(program, epilogue, sum_type, workspace)
+        add_reduction(program, epilogue, accumulator_type, workspace)
 
 
 class ProductPlanner:
@@ -111,6 +114,14 @@ class ProductPlanner:
 
     def __init__(self, families: ChoiceSpace, prefix: str = "") -> None:
         self._families, self.kind, self.sizes = families, prefix + families.kind, families.sizes
+
+    def _add_products(self, program: Program, products: Iterable[Problem], choice: Choice) -> None:
+        """Adds the launches of each product. As a rule the first is the one whose families were ranked."""
+        for product in products:
+            families = self._families
+            if not (isinstance(families, Families) and families.problem == product):
+                families = Families(product, program.gpu)
+            families.add(program, choice)
 
     def ranked(self, tile: str | None = None, split_k: int | None = None) -> Iterator[tuple[Choice, float]]:
         return self._families.ranked(tile, split_k)

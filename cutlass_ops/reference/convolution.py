@@ -1,4 +1,4 @@
-"""The sums of a lowered convolution, tap by tap and phase by phase."""
+"""Computes a lowered convolution in NumPy, tap by tap and phase by phase."""
 
 import itertools
 from collections.abc import Iterator
@@ -19,7 +19,7 @@ def _meeting(window: Window, tap: int, size: int, outputs: int) -> tuple[slice, 
 
 
 def _taps(phase: Convolution, image: np.ndarray, outputs: tuple[int, ...]) -> Iterator[tuple[Slices, Slices, Slices]]:
-    """Indices of each tap in the filter, of its outputs, and of its pixels."""
+    """Yields the indices of each tap in the filter, of its outputs, and of its pixels."""
     both = slice(None), slice(None)
     for tap in itertools.product(*map(range, spatial(phase.weights))):
         at_outputs, at_pixels = zip(*map(_meeting, phase.windows, tap, image.shape[2:], outputs), strict=True)
@@ -30,7 +30,7 @@ def _as_matrices(tensor: np.ndarray) -> np.ndarray:
     return tensor.reshape(len(tensor), np.prod(tensor.shape[1:-1]), tensor.shape[-1])
 
 
-def sums(phase: Convolution, a: np.ndarray, b: np.ndarray) -> np.ndarray:
+def product(phase: Convolution, a: np.ndarray, b: np.ndarray) -> np.ndarray:
     total, b = np.zeros(phase.out.shape, a.dtype), b.conj() if phase.conjugates_b else b
     if phase.role is Role.GRAD_WEIGHT:
         for tap, outputs, pixels in _taps(phase, b, spatial(phase.a)):

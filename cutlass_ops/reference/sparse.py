@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ..problems.convolution import Role
-from ..problems.sparse_maps import MASKS_PER_GROUP, ROWS_PER_MASK, LinkLayout, Rule, SparseConvolution
+from ..problems.sparse_maps import MASKS_PER_GROUP, ROWS_PER_MASK, LinkLayout, Rule, SparseConvProblem
 
 
 def _keys(coordinates: np.ndarray, sides: tuple[int, ...]) -> np.ndarray:
@@ -42,14 +42,14 @@ def _followed(coordinates: np.ndarray, rule: Rule, sides: tuple[int, ...]) -> It
 
 
 def touched_sites(coordinates: np.ndarray, rule: Rule, sides: tuple[int, ...]) -> np.ndarray:
-    """In the order of the first row, and then tap, that touches each."""
+    """The sites that some rows touch, in the order of the first row, and then tap, that touches each."""
     found, exists = (np.stack(parts, axis=1) for parts in zip(*_followed(coordinates, rule, sides), strict=True))
     _, firsts = np.unique(_keys(found[exists], sides), return_index=True)
     return found[exists][np.sort(firsts)].astype(np.int32)
 
 
 def neighbour_table(targets: np.ndarray, sources: np.ndarray, rule: Rule, sides: tuple[int, ...]) -> np.ndarray:
-    """[tap, target row]. `sides` are the sources'."""
+    """The source row at each [tap, target row]. `sides` are the sources'."""
     keys = _keys(sources, sides)
     rows = np.append(np.argsort(keys), -1)
     keys, table = np.append(keys[rows[:-1]], -1), []
@@ -83,13 +83,13 @@ def links_of(table: np.ndarray, source_count: int, layout: LinkLayout) -> np.nda
 
 
 def table_in(links: np.ndarray, layout: LinkLayout, target_count: int) -> np.ndarray:
-    """The inverse of `links_of`."""
+    """The neighbour table that a map's links hold: the inverse of `links_of`."""
     order = links[layout.parts["order"].start :][:target_count]
     return links[: layout.taps * layout.targets].reshape(layout.taps, layout.targets)[:, np.argsort(order)]
 
 
-def typical_links(job: SparseConvolution) -> np.ndarray:
-    """Like those of a scanned surface: a quarter of the taps, in a few patterns, to rows that are near."""
+def typical_links(job: SparseConvProblem) -> np.ndarray:
+    """Made-up links like a scanned surface's: a quarter of the taps, in a few patterns, to rows that are near."""
     random, (targets, sources), taps = np.random.default_rng(0), job.row_counts, job.layout.taps
     patterns = random.random((taps, 64)) < np.linspace(0.1, 0.8, 64)
     is_there = patterns[:, random.integers(64, size=targets)] & (random.random((taps, targets)) < 0.6)
@@ -98,7 +98,7 @@ def typical_links(job: SparseConvolution) -> np.ndarray:
     return links_of(np.where(is_there, rows, -1), sources, job.layout)
 
 
-def sums(job: SparseConvolution, a: np.ndarray, b: np.ndarray, links: np.ndarray) -> np.ndarray:
+def product(job: SparseConvProblem, a: np.ndarray, b: np.ndarray, links: np.ndarray) -> np.ndarray:
     table, (_, outputs, *taps, inputs) = table_in(links, job.layout, job.row_counts[0]), job.weights.shape
     pairs = [(np.flatnonzero(rows >= 0), rows[rows >= 0]) for rows in table]
     if job.role is Role.GRAD_WEIGHT:

@@ -1,4 +1,4 @@
-"""Sources and arguments of the direct kernels. See direct.cuh."""
+"""Sources and arguments of the direct convolution kernels. See direct.cuh."""
 
 import functools
 import math
@@ -37,7 +37,7 @@ _SOURCE = """#include "conv/direct.cuh"
 using namespace cutlass_ops;
 using namespace cutlass_ops::direct;
 
-using Own = Strip<{sum}, {pixel}, {strip.channels}, {strip.outputs}, {strip.taps}, {strip.stride},
+using Own = Strip<{accumulator}, {pixel}, {strip.channels}, {strip.outputs}, {strip.taps}, {strip.stride},
                   {strip.inputs}, {strip.is_depthwise:d}>;
 
 extern "C" __global__ __launch_bounds__({threads}, 1) void {name}(
@@ -104,7 +104,7 @@ class Strip:
 
     @property
     def reads_filter_along_inputs(self) -> bool:
-        """In a forward pass or an input gradient."""
+        """Whether a forward pass or an input gradient loads the filter in vectors of input channels."""
         return self.channels == 1 and self.inputs > 1
 
     @property
@@ -113,30 +113,38 @@ class Strip:
 
     @property
     def values(self) -> int:
-        """That it holds at once: of pixels, of the filter and of outputs."""
+        """How many values a thread holds at once: of pixels, of the filter and of outputs."""
         of_pixels = self.span * (self.channels if self.is_depthwise else self.inputs)
         return of_pixels + (self.taps * self.inputs + self.outputs) * self.channels
 
 
 @functools.cache
-def _kernel(role: str, sum_type: DType, pixel: DType, strip: Strip, parameters: str, call: str, gpu: Gpu) -> Kernel:
+def _kernel(
+    role: str, accumulator_type: DType, pixel: DType, strip: Strip, parameters: str, call: str, gpu: Gpu
+) -> Kernel:
     name = f"direct_{role}_{pixel}_{strip.channels}x{strip.outputs}_by{strip.taps}x{strip.inputs}"
     text = _SOURCE.format(
-        name=name, threads=_THREADS, sum=sum_type.cpp, pixel=pixel.cpp, strip=strip, parameters=parameters, call=call
+        name=name,
+        threads=_THREADS,
+        accumulator=accumulator_type.cpp,
+        pixel=pixel.cpp,
+        strip=strip,
+        parameters=parameters,
+        call=call,
     )
     return Kernel(kernel_source(name, text, gpu), _THREADS)
 
 
 @dataclass(frozen=True)
 class DirectWork:
-    """What both kernels walk over. A depthwise convolution is one group, in which each channel reads its own."""
+    """The tensors that both direct kernels walk over. A depthwise convolution is one group, of separate channels."""
 
     image: Operand
     response: Operand
-    """The result, or its gradient."""
+    """The convolution's result, or its gradient."""
     axes: list[Axis]
     strip: Strip
-    sum_type: DType
+    accumulator_type: DType
     conjugates: bool
 
     @property
@@ -159,12 +167,12 @@ class DirectWork:
 
     @property
     def runs(self) -> int:
-        """Of taps, that an output needs."""
+        """How many runs of taps one output needs."""
         return self.group_inputs // self.strip.inputs * math.prod(axis.taps for axis in self._in_strips)
 
     @property
     def team(self) -> int:
-        """The lanes that share a strip's inputs, in a forward pass or an input gradient."""
+        """How many lanes share a strip's inputs, in a forward pass or an input gradient."""
         return (
             math.gcd(_LARGEST_TEAM, self.group_inputs // self.strip.inputs)
             if self.strip.reads_filter_along_inputs
@@ -179,7 +187,7 @@ class DirectWork:
 
     @property
     def log2_lanes(self) -> int:
-        """A weight gradient's lanes along the channels read 64 bytes of a pixel, if it has that many."""
+        """Log2 of a weight gradient's lanes along the channels. They read 64 bytes of a pixel, if it has that many."""
         vectors, wanted = self.channels // self.strip.channels, 64 // (self.strip.channels * self.response.dtype.size)
         return (min(vectors, wanted, 32) - 1).bit_length() * self.has_channels_inside
 
@@ -212,10 +220,12 @@ class DirectWork:
         program.launches.append(Launch(kernel, ceil_div(threads, _THREADS), (params, *own), flops, moved, peak))
 
     def add_forward(self, program: Program, weights: Operand, epilogue: Epilogue) -> None:
-        """The epilogue is of rows of pixels."""
-        finish = EpilogueType.of(epilogue, self.sum_type, self.strip.channels)
+        """Adds the launch of a forward pass or an input gradient, whose epilogue is over rows of pixels."""
+        finish = EpilogueType.of(epilogue, self.accumulator_type, self.strip.channels)
         call = f"forward<Own, {weights.dtype.cpp}, {self.conjugates:d}, {finish.cpp}>(params, own, epilogue)"
-        kernel = _kernel("conv", self.sum_type, self.image.dtype, self.strip, _FORWARD_PARAMETERS, call, program.gpu)
+        kernel = _kernel(
+            "conv", self.accumulator_type, self.image.dtype, self.strip, _FORWARD_PARAMETERS, call, program.gpu
+        )
         vectors = self.channels // self.strip.channels
         threads = self.image.shape[1] * self.strips_per_image * vectors
         inner, outer = (vectors, 1) if self.has_channels_inside else (1, vectors)
@@ -233,14 +243,18 @@ class DirectWork:
             log2_team=self.team.bit_length() - 1,
         )
         self._launch(
-            program, kernel, threads * self.team, (own, pack_epilogue(epilogue, self.sum_type)), bytes_moved(epilogue)
+            program,
+            kernel,
+            threads * self.team,
+            (own, pack_epilogue(epilogue, self.accumulator_type)),
+            bytes_moved(epilogue),
         )
 
     def add_weight_gradient(self, program: Program, gradient: Operand, partials: Operand) -> None:
-        """`partials` is [split, group, output channel, tap x input channel]."""
+        """Adds the launch that writes `partials` [split, group, output channel, tap x input channel]."""
         call = f"weight_gradient<Own, {gradient.dtype.cpp}, {self.conjugates:d}>(params, own)"
         kernel = _kernel(
-            "grad_weight", self.sum_type, self.image.dtype, self.strip, _GRADIENT_PARAMETERS, call, program.gpu
+            "grad_weight", self.accumulator_type, self.image.dtype, self.strip, _GRADIENT_PARAMETERS, call, program.gpu
         )
         pixels, splits = as_rows_of_pixels(gradient), partials.shape[0]
         own = pack(

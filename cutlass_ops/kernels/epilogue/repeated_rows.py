@@ -17,11 +17,11 @@ from ..common.primitives import Strided, ceil_div, round_up, strided
 from ..gather.indices import Indices, pack_picks
 from ..program import Program, kernel_source
 from ..transform.repack import with_aligned_elements
-from .repeats import Claims, reserve, reserve_claims
+from .repeats import Claims, reserve_claims
 
 _THREADS, _BLOCKS_PER_SM = 256, 4
 _WIDEST = 8
-"""Positions that an epilogue adds at once."""
+"""The most elements that an epilogue adds at once."""
 
 _SOURCE = """#include "epilogue/repeated_rows.cuh"
 using namespace cutlass_ops::repeated_rows;
@@ -52,19 +52,19 @@ def _kernel(name: str, function: str, gpu: Gpu) -> Kernel:
 
 @contextlib.contextmanager
 def totalling_repeats(program: Program, part: Problem) -> Iterator[Problem]:
-    """Adds the launches round those of a product, which the block adds for the problem that it is given."""
+    """Adds the launches that total repeated rows, around those that the caller adds for the yielded problem."""
     if not (part.epilogue.adds_before_rounding and part.out.picks):
         yield part
         return
     out, gpu = with_aligned_elements(program, part.out), program.gpu
     slots, slot_stride = min(out.lines // 2, part.out.picks.limit), round_up(out.positions, _WIDEST) * float32.size
-    claims, totals = reserve_claims(program, part.out.picks.limit), reserve(program, slots * slot_stride)
+    claims, totals = reserve_claims(program, part.out.picks.limit), program.reserve_address(slots * slot_stride)
     params = pack(
         RowParams,
         claims=claims,
         picks=pack_picks(out),
         out=strided(out),
-        rows=reserve(program, 4 * slots),
+        rows=program.reserve_address(4 * slots),
         totals=totals,
         slot_stride=slot_stride,
         positions=out.positions,

@@ -15,18 +15,21 @@ from ...tuning.choice import Choice
 from ..arithmetic import Arithmetic
 from ..common.primitives import ceil_div
 from ..epilogue.epilogue import EpilogueType
-from ..family import Target
+from ..family import Target, readable_operands
 from ..gather.im2col import Taps
 from ..product_launches import Side, Tiling, add_product
 from ..program import Program
 from ..scheduler.groups import ListedProblem, is_grouped
 from ..scheduler.schedule import Cluster
-from ..transform.convert import readable_copy
 from ..transform.reduce import LARGEST_WORKSPACE
 from . import cost
 from .loader import Loader
 from .source import kernel, suffix_of
 from .tile import CATALOGUE, Resources, Tile, resources
+
+
+def _obstacle(operand: Operand) -> str | None:
+    return "no loader reads a filter tap by tap" if isinstance(operand, Taps) else Loader.of(operand).obstacle
 
 
 class PortableFamily:
@@ -45,7 +48,7 @@ class PortableFamily:
 
     def _resources(self, tile: Tile) -> Resources:
         if self._cannot_read:
-            raise ValueError("a list's factors are read where they lie, and these do not start and end on 4 bytes")
+            raise ValueError("a list's operands are read where they lie, and these do not start and end on 4 bytes")
         return resources(tile, self._arithmetic, self._k_major, self._is_crowded, self._gpu)
 
     def _as_tiled(self, sizes: Sizes) -> Sizes:
@@ -71,11 +74,13 @@ class PortableFamily:
         return np.array([self._microseconds(Tile.parse(tile), split_k, sizes) for tile, split_k in choices])
 
     def _splits(self, tile: Tile) -> set[int]:
-        """Whatever fills the SMs half, once or twice; and a few more, which can even out a last wave."""
+        """The split-K candidates: what fills the SMs half, once or twice, and a few more to even out a last wave."""
         batch, m, n, _ = self._as_tiled(self.sizes)
         slots = self._gpu.sm_count * self._resources(tile).blocks_per_sm
         filling = slots / (batch * ceil_div(m, tile.m) * ceil_div(n, tile.n))
-        most = min(self._most_splits, LARGEST_WORKSPACE // (math.prod(self.sizes[:3]) * self._arithmetic.sum.size))
+        most = min(
+            self._most_splits, LARGEST_WORKSPACE // (math.prod(self.sizes[:3]) * self._arithmetic.accumulator.size)
+        )
         wanted = (filling / 2, filling, 2 * filling, 2, 3) if filling > 0.3 else ()
         return {1, *(max(1, min(int(splits), most)) for splits in wanted)}
 
@@ -90,19 +95,14 @@ class PortableFamily:
     def workspace_splits(self, choice: Choice) -> int:
         return choice.split_k
 
-    def readable_factors(self, program: Program) -> tuple[Operand, Operand]:
-        def readable(factor: Operand) -> Operand:
-            if isinstance(factor, Taps):
-                return factor.copied(program)
-            loader = Loader.of(factor)
-            return loader.with_padding(readable_copy(program, factor, loader.obstacle)) if loader.obstacle else factor
-
-        return readable(self._problem.a), readable(self._problem.b.transposed)
+    def add_most_copies(self, program: Program) -> None:
+        readable_operands(program, self._problem, _obstacle)
 
     def add(self, program: Program, choice: Choice, target: Target) -> None:
         tile, arithmetic, gpu = Tile.parse(choice.tile), self._arithmetic, self._gpu
-        rows, columns = self.readable_factors(program)[:: -1 if self._swapped else 1]
-        a, b, epilogue = Loader.of(rows), Loader.of(columns), EpilogueType.of(target.epilogue, arithmetic.sum)
+        operands = readable_operands(program, self._problem, _obstacle, pads_lines=True)
+        rows, columns = operands[:: -1 if self._swapped else 1]
+        a, b, epilogue = Loader.of(rows), Loader.of(columns), EpilogueType.of(target.epilogue, arithmetic.accumulator)
         # A kernel that stands by has few blocks, which each take many tiles, so that it is quick to leave.
         stands_by, needs = target.stands_by(arithmetic), self._resources(tile)
         resident = gpu.sm_count * needs.blocks_per_sm if stands_by or is_grouped(self._problem) else None

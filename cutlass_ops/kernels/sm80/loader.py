@@ -1,18 +1,16 @@
-"""How a factor reaches shared memory. See loader.cuh."""
+"""How an operand reaches shared memory in the portable family. See loader.cuh."""
 
 from ctypes import c_int
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from ...problems.arrays import FULL_ALIGNMENT, Operand
 from ...problems.dtypes import DType
 from ...runtime.arguments import Argument, Struct, pack
-from ..common.primitives import Strided, round_up, strided
+from ..common.primitives import SMALLEST_CP_ASYNC, Strided, strided
 from ..gather.im2col import Im2col
 from ..gather.indices import NOT_GATHERABLE, pack_picked_lines
 from ..gather.mapped_rows import MappedRows
 from ..transform.convert import NOT_K_MAJOR
-
-_SMALLEST_WORD = 4  # of cp.async
 
 
 class LoaderParams(Struct):
@@ -22,32 +20,32 @@ class LoaderParams(Struct):
 
 @dataclass(frozen=True)
 class Loader:
-    """For a factor [..., rows, k]. If there is an obstacle, it describes the copy."""
+    """The cp.async loader of an operand [..., rows, k]. If there is an obstacle, it is the loader of the copy."""
 
     dtype: DType
     k_major: bool
     word_bytes: int
     obstacle: str | None = None
     axes: int = 0
-    """Of the image whose patches it gathers. 0 for a matrix."""
+    """The number of spatial axes of an im2col operand, and 0 for a matrix."""
     is_picked: bool = False
     is_mapped: bool = False
 
     @classmethod
-    def of(cls, factor: Operand) -> "Loader":
-        dtype, k_major = factor.dtype, not factor.is_column_major
-        if isinstance(factor, MappedRows):
+    def of(cls, operand: Operand) -> "Loader":
+        dtype, k_major = operand.dtype, not operand.is_column_major
+        if isinstance(operand, MappedRows):
             return cls(dtype, k_major, FULL_ALIGNMENT, is_mapped=True)
-        if isinstance(factor, Im2col):
-            return cls(dtype, k_major, factor.word_bytes, axes=len(factor.taps))
+        if isinstance(operand, Im2col):
+            return cls(dtype, k_major, operand.word_bytes, axes=len(operand.taps))
         if not k_major and dtype.size == 1:
             return cls(dtype, True, FULL_ALIGNMENT, NOT_K_MAJOR)
-        word_bytes = factor.in_memory_order.vector_bytes
-        if factor.picks:
-            if word_bytes < _SMALLEST_WORD:
+        word_bytes = operand.in_memory_order.vector_bytes
+        if operand.picks:
+            if word_bytes < SMALLEST_CP_ASYNC:
                 return cls(dtype, True, FULL_ALIGNMENT, NOT_GATHERABLE)
             return cls(dtype, k_major, word_bytes, is_picked=True)
-        if word_bytes < _SMALLEST_WORD:
+        if word_bytes < SMALLEST_CP_ASYNC:
             return cls(
                 dtype, k_major, FULL_ALIGNMENT, "its lines are not contiguous, or do not start and end on 4 bytes"
             )
@@ -67,29 +65,21 @@ class Loader:
             + str(self.word_bytes % FULL_ALIGNMENT or "")
         )
 
-    def cpp(self, extent: int, of_planes: bool) -> str:
+    def cpp(self, extent: int, is_bf16x3: bool) -> str:
         operand = f"OperandTile<{self.dtype.cpp}, {extent}, {self.k_major:d}>"
         gather = f"ThreadMapOf<{operand}, Shape::kThreads, {self.word_bytes}>, {self.dtype.size}, {self.k_major:d}"
         if self.axes:
-            return f"GatherLoader<{operand}, Im2col<{gather}, {self.axes}, {of_planes:d}>>"
+            return f"GatherLoader<{operand}, Im2col<{gather}, {self.axes}, {is_bf16x3:d}>>"
         if self.is_mapped:
-            return f"GatherLoader<{operand}, MappedRows<{gather}, {of_planes:d}>>"
+            return f"GatherLoader<{operand}, MappedRows<{gather}, {is_bf16x3:d}>>"
         if self.is_picked:
             return f"GatherLoader<{operand}, PickedLines<{gather}>>"
         return f"Loader<{operand}, Shape::kThreads, {self.word_bytes}>"
 
-    def with_padding(self, copy: Operand) -> Operand:
-        """A copy's lines go on with zeros to a whole word."""
-        matrix = copy if self.k_major else copy.transposed
-        padded = replace(
-            matrix, shape=(*matrix.shape[:-1], round_up(matrix.positions, self.word_bytes // self.dtype.size))
-        )
-        return padded if self.k_major else padded.transposed
-
-    def pack(self, factor: Operand) -> Argument:
-        if isinstance(factor, Im2col | MappedRows):
-            return factor.pack_for_gather()
-        if factor.picks:
-            return pack_picked_lines(factor)
-        matrix = factor if self.k_major else factor.transposed
+    def pack(self, operand: Operand) -> Argument:
+        if isinstance(operand, Im2col | MappedRows):
+            return operand.pack_for_gather()
+        if operand.picks:
+            return pack_picked_lines(operand)
+        matrix = operand if self.k_major else operand.transposed
         return pack(LoaderParams, matrix=strided(matrix), lines=matrix.lines, positions=matrix.positions)

@@ -14,12 +14,10 @@ from ...problems.jobs import Problem, Sizes
 from ...tuning.choice import Choice
 from ..arithmetic import Arithmetic
 from ..common.primitives import ceil_div
-from ..family import Target
-from ..gather.im2col import Taps
+from ..family import Target, readable_operands
 from ..product_launches import Side, Tiling, add_product
 from ..program import Program
 from ..scheduler.schedule import Cluster
-from ..transform.convert import readable_copy
 from ..transform.reduce import LARGEST_WORKSPACE
 from . import cost
 from .catalogue import catalogue
@@ -40,6 +38,11 @@ def _legal(pinned: Tile | None, layout: Layout, uses_workspace: bool) -> tuple[l
             with contextlib.suppress(ValueError):
                 legal[tile] = facts_of(tile, layout, uses_workspace)
     return list(legal), stacked(list(legal.values())) if legal else {}
+
+
+def _obstacle(operand: Operand, in_place: bool = False) -> str | None:
+    access = Access.of(operand)
+    return access.obstacle if access.is_copied(in_place) else None
 
 
 class HopperFamily:
@@ -111,7 +114,7 @@ class HopperFamily:
             splits = np.hstack([filling * (0.5, 0.9, 1, 2), np.broadcast_to((2, 3), (len(filling), 2))])
             splits = np.sort(np.floor(np.minimum(splits, self._most_splits / cluster_k)))
             wanted = (np.diff(splits, prepend=0) > 0) & (filling > 0.3)
-            wanted &= splits * math.prod(self.sizes[:3]) * self._layout.arithmetic.sum.size <= LARGEST_WORKSPACE
+            wanted &= splits * math.prod(self.sizes[:3]) * self._layout.arithmetic.accumulator.size <= LARGEST_WORKSPACE
         else:
             splits, wanted = np.ones_like(cluster_k), cluster_k <= self._most_splits
         rows, options = np.nonzero(wanted & ((splits > 1) if uses_workspace else (splits == 1)))
@@ -120,30 +123,21 @@ class HopperFamily:
     def workspace_splits(self, choice: Choice) -> int:
         return choice.split_k // Tile.parse(choice.tile).cluster_k
 
-    def readable_factors(self, program: Program, in_place: bool = False) -> tuple[Operand, Operand]:
-        def readable(factor: Operand) -> Operand:
-            access = Access.of(factor)
-            if not access.is_copied(in_place):
-                return factor
-            return (
-                factor.copied(program)
-                if isinstance(factor, Taps)
-                else readable_copy(program, factor, str(access.obstacle))
-            )
-
-        return readable(self._problem.a), readable(self._problem.b.transposed)
+    def add_most_copies(self, program: Program) -> None:
+        readable_operands(program, self._problem, _obstacle)
 
     def add(self, program: Program, choice: Choice, target: Target) -> None:
-        def loader(factor: Operand, extent: int, is_b: bool, sharers: int) -> Loader:
-            access = Access.of(factor)
+        def loader(operand: Operand, extent: int, is_b: bool, sharers: int) -> Loader:
+            access = Access.of(operand)
             assert not access.is_copied(tile.in_place), "a copy is always readable"
-            return Loader(factor.dtype, extent, access, is_b, sharers, layout.arithmetic.of_planes, layout.listed)
+            return Loader(operand.dtype, extent, access, is_b, sharers, layout.arithmetic.is_bf16x3, layout.listed)
 
         tile, layout, gpu = Tile.parse(choice.tile), self._layout, self._gpu
-        rows, columns = self.readable_factors(program, tile.in_place)[:: -1 if tile.swapped else 1]
+        operands = readable_operands(program, self._problem, functools.partial(_obstacle, in_place=tile.in_place))
+        rows, columns = operands[:: -1 if tile.swapped else 1]
         a, b = loader(rows, tile.m, False, tile.cluster_n), loader(columns, tile.n, True, tile.cluster_m)
         collective = CollectiveEpilogue.of(
-            target.epilogue, layout.arithmetic.sum, tile.swapped != layout.out_column_major
+            target.epilogue, layout.arithmetic.accumulator, tile.swapped != layout.out_column_major
         )
         needs = layout.resources(tile, target.splits > 1)
         cluster = Cluster(tile.m * tile.cluster_m, tile.n * tile.cluster_n, tile.cluster_size, tile.cluster_k)

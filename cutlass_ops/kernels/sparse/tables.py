@@ -4,7 +4,6 @@ import functools
 from ctypes import c_double, c_int, c_int64, c_void_p, sizeof
 from typing import NamedTuple
 
-from ...problems.arrays import SCRATCH_SLOT
 from ...problems.gpu import Gpu
 from ...runtime.arguments import Address, Argument, Scalar, Struct, pack
 from ...runtime.launch import Kernel, Launch
@@ -63,14 +62,14 @@ class RowsSpec(NamedTuple):
     item_size: int
 
     def pack(self, slot: int, count: int) -> Argument:
-        """`count` is the number of the scalar that says how many rows there are."""
+        """Packs the rows for a kernel. `count` is the number of the scalar that says how many there are."""
         row_stride, column_stride, *_ = *self.strides, 0
         steps = {"row_stride": row_stride, "column_stride": column_stride}
         return pack(Rows, base=Address(slot, 0), **steps, count=Scalar(count, wide=True), is_wide=self.item_size == 8)
 
 
 class TableSpec(NamedTuple):
-    """A table is one block of memory, which starts with its Status."""
+    """A hash table's size. A table is one block of memory, which starts with its Status."""
 
     slots: int
 
@@ -92,12 +91,8 @@ def _kernel(name: str, params: type[Struct], threads: int, gpu: Gpu) -> Kernel:
 def add_launch(
     program: Program, name: str, params: type[Struct], packed: Argument, count: int, threads: int = THREADS
 ) -> None:
-    """With at least `count` threads."""
+    """Adds a launch of one of this folder's kernels, with at least `count` threads."""
     program.launches.append(Launch(_kernel(name, params, threads, program.gpu), ceil_div(count, threads), (packed,)))
-
-
-def scratch(program: Program, size: int) -> Address:
-    return Address(SCRATCH_SLOT, program.reserve(size), range(size))
 
 
 def add_clearing(program: Program, table: TableSpec, *slots: int) -> None:
@@ -106,7 +101,7 @@ def add_clearing(program: Program, table: TableSpec, *slots: int) -> None:
 
 def reserve_scan(program: Program, count: int) -> Argument:
     blocks = ceil_div(count, THREADS)
-    return pack(GridScan, of_blocks=scratch(program, 4 * blocks), blocks=blocks)
+    return pack(GridScan, of_blocks=program.reserve_address(4 * blocks), blocks=blocks)
 
 
 def add_sum_of_blocks(program: Program, scan: Argument) -> None:

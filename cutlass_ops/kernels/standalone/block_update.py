@@ -14,7 +14,7 @@ from ...problems.gpu import Gpu
 from ...runtime.arguments import Address, Argument, Scalar, Struct, joined, pack
 from ...runtime.launch import Kernel, Launch
 from ..common.primitives import Divisor, address_of, ceil_div, divisor
-from ..epilogue.repeats import Claims, reserve, reserve_claims
+from ..epilogue.repeats import Claims, reserve_claims
 from ..gather.indices import Indices, pack_indices
 from ..program import Program, kernel_source
 from ..transform.repack import readable_input
@@ -23,15 +23,15 @@ _THREADS, _LINES_PER_THREAD, _BLOCKS_PER_SM = 128, 2, 7
 _MOST_THREADS = 1 << 30
 _CELL_SIDE = 8
 _CAPACITIES = (1, 64, 336)
-"""Of a table. Two of the largest fill a kernel's arguments."""
+"""The capacities that a table of matrices is compiled for. Two of the largest fill a kernel's arguments."""
 
 _SOURCE = """#include "standalone/block_update.cuh"
 using namespace cutlass_ops;
 using namespace cutlass_ops::blocks;
 
 extern "C" __global__ __launch_bounds__({threads}, {per_sm}) void {name}(
-    __grid_constant__ UpdateParams const params, __grid_constant__ Table<{capacities[0]}> const weights,
-    __grid_constant__ Table<{capacities[1]}> const added) {{
+    __grid_constant__ UpdateParams const params, __grid_constant__ MatrixTable<{capacities[0]}> const weights,
+    __grid_constant__ MatrixTable<{capacities[1]}> const added) {{
   {function}(params, weights, added);
 }}
 """
@@ -121,14 +121,14 @@ class _Passes:
         self._weights, self._blocks = list(_tables(job.weights)), list(_tables(job.blocks))
 
     def _threads_per_block(self, lines_per_thread: int) -> tuple[int, int]:
-        """Along a line of the matrices, and across."""
+        """A block's threads along a line of the matrices, and across their lines."""
         (count, *sides, _), weight = self._job.sizes, self._job.weights[0]
         (lines, positions), most = sides[:: -1 if weight.is_column_major else 1], max(1, _MOST_THREADS // count)
         lanes = min(most, ceil_div(positions * weight.dtype.size, FULL_ALIGNMENT))
         return lanes, min(most // lanes, ceil_div(lines, lines_per_thread))
 
     def add(self, name: str, function: str, lines_per_thread: int, bytes_per_element: int = 0) -> None:
-        """One launch, unless a list is longer than a table."""
+        """Adds one pass over the blocks. That is one launch, unless a list is longer than a table."""
         lanes, lines = self._threads_per_block(lines_per_thread)
         params = _params(self._job, lanes=divisor(lanes), lines_at_once=divisor(lines), **self._fields)
         for weights, added in itertools.product(self._weights, self._blocks):
@@ -144,7 +144,7 @@ def _reserve_cells(program: Program, job: BlockUpdate) -> dict[str, Any]:
     cells = sum(map(_cell_count, job.weights))
     reached = (stack.shape[0] * math.prod(side // _CELL_SIDE + 3 for side in stack.shape[1:]) for stack in job.blocks)
     slots = min(cells, sum(reached) // 2)
-    return {"claims": reserve_claims(program, cells), "slots": reserve(program, slots * sizeof(Slot))}
+    return {"claims": reserve_claims(program, cells), "slots": program.reserve_address(slots * sizeof(Slot))}
 
 
 def add_update(program: Program, job: BlockUpdate) -> None:

@@ -1,4 +1,4 @@
-"""K-major copies of factors, in another type or form. See convert.cuh."""
+"""K-major copies of operands, in another type or form. See convert.cuh."""
 
 import functools
 import math
@@ -24,9 +24,9 @@ from ..common.primitives import (
     vector_count,
     vector_grid,
 )
-from ..gather.indices import NOT_GATHERABLE, Indices, pack_picks
+from ..gather.indices import Indices, pack_picks
 from ..program import Program, kernel_source
-from .repack import repack, reserve_copy, without_broadcast_batches
+from .repack import reserve_copy, without_broadcast_batches
 
 NOT_K_MAJOR = "tensor cores read this type only along k"
 
@@ -68,7 +68,7 @@ class Sink:
 
 
 def cast_sink(dtype: DType, line_bytes: int = FULL_ALIGNMENT) -> Sink:
-    """For lines of the target that are a multiple of `line_bytes` apart."""
+    """The sink that casts to a dtype, for target lines that are a multiple of `line_bytes` apart."""
     width = alignment_of(line_bytes) // dtype.size
     return Sink(f"{dtype}x{width}", f"CastSink<{dtype.cpp}, {width}>", width)
 
@@ -107,7 +107,7 @@ def _lanes_and_lines(source: Operand, sink: Sink) -> tuple[int, int]:
 def add_conversion(
     program: Program, source: Operand, target: Operand, sink: Sink, depth: int, summaries: Address | None = None
 ) -> int:
-    """Feed `depth` elements of each line, zeros past its end, to the sink. Returns the number of blocks."""
+    """Adds a launch that feeds `depth` elements of each line, zeros past its end, to a sink. Returns its grid size."""
     lanes, lines = _lanes_and_lines(source, sink)
     vectorised = is_vectorised(source.transposed, lines) if lanes > 1 else is_vectorised(source, sink.width)
     units = replace(source, shape=(*source.shape[:-2], ceil_div(source.lines, lanes * lines), depth))
@@ -131,33 +131,26 @@ def add_conversion(
     return blocks
 
 
-def with_batches_of(factor: Operand, copy: Operand) -> Operand:
-    return replace(copy, shape=(*factor.shape[:-2], *copy.shape[-2:]))
+def with_batches_of(operand: Operand, copy: Operand) -> Operand:
+    return replace(copy, shape=(*operand.shape[:-2], *copy.shape[-2:]))
 
 
-def converted(program: Program, factor: Operand, dtype: DType, reason: str) -> Operand:
-    """A K-major copy of a factor [outer, inner, rows, k]."""
-    source = without_broadcast_batches(factor)
-    target = reserve_copy(program, factor.name, dtype, source.shape)
-    add_conversion(program, source, target, cast_sink(dtype), factor.positions)
-    program.copies.append(f"{factor.name}: {reason}")
-    return with_batches_of(factor, target)
+def converted(program: Program, operand: Operand, dtype: DType, reason: str) -> Operand:
+    """A K-major copy of an operand [outer, inner, rows, k]."""
+    source = without_broadcast_batches(operand)
+    target = reserve_copy(program, operand.name, dtype, source.shape)
+    add_conversion(program, source, target, cast_sink(dtype), operand.positions)
+    program.copies.append(f"{operand.name}: {reason}")
+    return with_batches_of(operand, target)
 
 
-def readable_copy(program: Program, factor: Operand, obstacle: str) -> Operand:
-    """What any loader can read, of a factor that has this obstacle."""
-    if obstacle in (NOT_K_MAJOR, NOT_GATHERABLE):
-        return converted(program, factor, factor.dtype, obstacle)
-    return repack(program, factor, obstacle)
-
-
-def embedded(program: Program, factor: Operand, dtype: DType, conjugate: bool = False) -> Operand:
-    """The real [outer, inner, 2 x rows, 2 x k] that stands for a factor of the complex `dtype`, or its conjugate."""
-    source = without_broadcast_batches(factor)
+def embedded(program: Program, operand: Operand, dtype: DType, conjugate: bool = False) -> Operand:
+    """The real [outer, inner, 2 x rows, 2 x k] that stands for an operand of the complex `dtype`, or its conjugate."""
+    source = without_broadcast_batches(operand)
     target = reserve_copy(
-        program, factor.name, dtype.real, (*source.shape[:-2], 2 * source.lines, 2 * source.positions)
+        program, operand.name, dtype.real, (*source.shape[:-2], 2 * source.lines, 2 * source.positions)
     )
     sink = Sink(f"embedded_{dtype}", f"EmbeddingSink<{dtype.real.cpp}, {conjugate:d}>", FULL_ALIGNMENT // dtype.size)
-    add_conversion(program, source, target, sink, factor.positions)
-    program.copies.append(f"{factor.name}: it becomes a real matrix of twice the size")
-    return with_batches_of(factor, target)
+    add_conversion(program, source, target, sink, operand.positions)
+    program.copies.append(f"{operand.name}: it becomes a real matrix of twice the size")
+    return with_batches_of(operand, target)

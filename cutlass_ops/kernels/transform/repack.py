@@ -56,8 +56,15 @@ def reserve_copy(program: Program, name: str, dtype: DType, shape: tuple[int, ..
     return Operand(name, SCRATCH_SLOT, dtype, shape, strides, offset=program.reserve(math.prod(shape[:-1]) * pitch))
 
 
+def with_line_padding(copy: Operand) -> Operand:
+    """A scratch copy, with its lines extended over the zeros that pad them to 16 bytes."""
+    lines = copy.in_memory_order
+    padded = replace(lines, shape=(*lines.shape[:-1], round_up(lines.positions, FULL_ALIGNMENT // copy.dtype.size)))
+    return padded.transposed if copy.is_column_major else padded
+
+
 def repack(program: Program, operand: Operand, reason: str) -> Operand:
-    """An aligned copy in scratch memory. It keeps its memory order, and batch axes stay broadcast."""
+    """An operand's aligned copy in scratch memory. It keeps its memory order, and batch axes stay broadcast."""
     if operand.is_column_major:
         return repack(program, operand.transposed, reason).transposed
     size, source = operand.dtype.size, without_broadcast_batches(operand)
@@ -98,7 +105,7 @@ def readable_input(program: Program, operand: Operand) -> Operand:
 
 
 def _repack_distinct(program: Program, operand: Operand, reason: str) -> Operand:
-    """Keeps a vector a vector."""
+    """Repacks an operand without expanding its broadcast axes, so that a vector stays a vector."""
     distinct = tuple(extent if stride else 1 for extent, stride in zip(operand.shape, operand.strides, strict=True))
     copy = repack(program, replace(operand, shape=distinct), reason)
     strides = tuple(stride * (extent > 1) for extent, stride in zip(distinct, copy.strides, strict=True))

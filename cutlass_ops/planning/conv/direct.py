@@ -21,18 +21,18 @@ from ...problems.arrays import FULL_ALIGNMENT, Operand
 from ...problems.convolution import Convolution, Role, as_rows_of_pixels, spatial
 from ...problems.gpu import Gpu
 from ...problems.jobs import Sizes
-from ...tuning.choice import Choice
+from ...tuning.choice import Choice, neighbouring_splits
 from .preparation import description, epilogue_of_matrices, images_at_once, phases_side_by_side, readable
 
 _COUNTS = (1, 2, 4, 8)
 _MOST_REGISTERS = 160
-"""For a strip's pixels, taps and outputs."""
+"""The most registers for a strip's pixels, taps and outputs."""
 MOST_ELEMENTS = 1 << 30
 _WARPS_PER_SM, _FEWEST_STRIPS_PER_LANE = 20, 4
 
 _LAUNCH_MICROSECONDS, _LATENCY_CYCLES = 2.0, 500
 _PER_STRIP, _PER_RUN, _PER_ACCESS, _PER_STORE = 80, 30, 4, 12
-"""Instructions, besides conversions and multiply-adds."""
+"""The cost model's instruction counts, besides conversions and multiply-adds."""
 
 
 def _image_and_outputs(part: Convolution) -> tuple[Operand, Operand]:
@@ -45,7 +45,10 @@ def _has_vectors(tensor: Operand, width: int) -> bool:
 
 
 class DirectPlanner:
-    """A tile such as `4x8_direct` is a thread's strip of 4 channels and 8 outputs. Only a weight gradient splits."""
+    """Plans a convolution on the direct kernels.
+
+    A tile such as `4x8_direct` is a thread's strip of 4 channels and 8 outputs. Only a weight gradient splits.
+    """
 
     def __init__(self, convolution: Convolution, gpu: Gpu) -> None:
         self._convolution, self._gpu, self.sizes = convolution, gpu, convolution.sizes
@@ -64,10 +67,10 @@ class DirectPlanner:
         image, response = map(self._grouped, _image_and_outputs(part))
         axes = axes_of(image, spatial(response), spatial(part.weights), part.windows)
         strip = Strip.along(axes[0], channels, outputs, inputs, self._is_depthwise)
-        return DirectWork(image, response, axes, strip, part.sum_type, part.conjugates_b)
+        return DirectWork(image, response, axes, strip, part.accumulator_type, part.conjugates_b)
 
     def _legal_strips(self) -> Iterator[tuple[str, tuple[int, int, int]]]:
-        """Each with as many input channels at a time as fit."""
+        """The strips that can be built, each with as many input channels at a time as fit."""
         first = self._first
         image, response = map(self._grouped, _image_and_outputs(first))
         read_by_channel = [image] * self._is_depthwise + [response] * (first.role is Role.GRAD_WEIGHT)
@@ -78,14 +81,14 @@ class DirectPlanner:
                 [1] if self._is_depthwise else (count for count in _COUNTS[::-1] if _has_vectors(image, count))
             ):
                 if (
-                    self._work(first, channels, outputs, inputs).strip.values * first.sum_type.size
+                    self._work(first, channels, outputs, inputs).strip.values * first.accumulator_type.size
                     <= 4 * _MOST_REGISTERS
                 ):
                     yield f"{channels}x{outputs}_direct", (channels, outputs, inputs)
                     break
 
     def _most_splits(self, work: DirectWork) -> int:
-        """Those that leave every warp some strips."""
+        """The largest split of a weight gradient that leaves every warp some strips."""
         if self._first.role is not Role.GRAD_WEIGHT:
             return 1
         return ceil_div(work.image.shape[1] * work.strips_per_image, 32 >> work.log2_lanes)
@@ -98,11 +101,10 @@ class DirectPlanner:
         return choice._replace(split_k=min(choice.split_k, most))
 
     def variants(self, choice: Choice) -> list[Choice]:
-        others = (self.checked(choice._replace(split_k=max(1, int(choice.split_k * by)))) for by in (0.5, 2))
-        return [other for other in others if other != choice]
+        return neighbouring_splits(self, choice)
 
     def _microseconds(self, choice: Choice, sizes: Sizes) -> float:
-        """Issue slots, or with few warps their latency. Memory is the same for all strips."""
+        """A strip's predicted time: issue slots, or with few warps their latency. Memory is the same for all strips."""
         work, gpu = self._work(self._first, *self._strips[choice.tile]), self._gpu
         strip, growth = work.strip, math.prod(sizes) / math.prod(self.sizes)
         threads = growth * work.image.shape[1] * work.strips_per_image * work.channels / strip.channels
@@ -162,7 +164,7 @@ class DirectPlanner:
         epilogue = epilogue_of_matrices(
             replace(convolution, epilogue=convolution.epilogue.map(lambda t: self._grouped(t, 1)))
         )
-        workspace = Workspace.reserve(program, epilogue.out, convolution.sum_type, splits * len(batches))
+        workspace = Workspace.reserve(program, epilogue.out, convolution.accumulator_type, splits * len(batches))
         for index, batch in enumerate(batches):
             first = workspace.partial(index * splits).out
             partials = replace(
@@ -170,4 +172,4 @@ class DirectPlanner:
             )
             work = self._work(batch, *self._strips[choice.tile])
             work.add_weight_gradient(program, self._grouped(batch.a), partials)
-        add_reduction(program, epilogue, convolution.sum_type, workspace)
+        add_reduction(program, epilogue, convolution.accumulator_type, workspace)

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 from ...kernels.architectures import HOPPER
 from ...kernels.arithmetic import STAGE_BYTES
-from ...kernels.common.primitives import round_up
+from ...kernels.common.primitives import SMALLEST_CP_ASYNC, round_up
 from ...kernels.gather.im2col import Im2col
 from ...kernels.program import Program
 from ...kernels.transform import bf16x3
@@ -15,8 +15,8 @@ from ...problems.dtypes import DType, float32, float64
 from ...problems.gpu import Gpu
 from ..rewriting import interleaved
 
-_SMALLEST_WORD, _MOST_NARROW_WORDS = 4, 3
-"""A pixel of more narrow words than this is gathered faster from a padded copy."""
+_MOST_NARROW_WORDS = 3
+"""The most narrow words in a pixel that is read in place. One with more is gathered faster from a padded copy."""
 
 
 def _reason_to_copy(image: Operand, dtype: DType) -> str | None:
@@ -26,18 +26,18 @@ def _reason_to_copy(image: Operand, dtype: DType) -> str | None:
         return "its channels are not contiguous"
     word_bytes = image.vector_bytes
     words = image.positions * dtype.size // word_bytes
-    if word_bytes < _SMALLEST_WORD or (word_bytes < FULL_ALIGNMENT and words > _MOST_NARROW_WORDS):
+    if word_bytes < SMALLEST_CP_ASYNC or (word_bytes < FULL_ALIGNMENT and words > _MOST_NARROW_WORDS):
         return "its pixels do not start and end on 16 bytes"
     return None
 
 
 def _in_whole_words(channels: int, dtype: DType) -> int:
-    word_bytes = min(FULL_ALIGNMENT, max(_SMALLEST_WORD, 1 << (channels * dtype.size - 1).bit_length()))
+    word_bytes = min(FULL_ALIGNMENT, max(SMALLEST_CP_ASYNC, 1 << (channels * dtype.size - 1).bit_length()))
     return round_up(channels, word_bytes // dtype.size)
 
 
 def _depth(channels: int, dtype: DType, convolution: Convolution, gpu: Gpu) -> int:
-    """Planes and TMA need a tap to fill whole stages, which is worth some zeros."""
+    """Positions of K per tap. BF16x3 and TMA need a tap to fill whole stages, which is worth some zeros."""
     if dtype is float32 and convolution.precision == "full":
         stage, most_growth = bf16x3.DEPTH, 2.0
     elif gpu.capability == HOPPER and dtype is not float64 and convolution.groups == 1:
@@ -53,9 +53,9 @@ class Reading:
     dtype: DType
     reason_to_copy: str | None
     channels: int
-    """Of the copy, if there is one."""
+    """The image's channels, or those of its copy if there is one."""
     depth: int
-    """Positions per tap."""
+    """Positions of K per filter tap."""
 
     @classmethod
     def of(cls, image: Operand, dtype: DType, convolution: Convolution, gpu: Gpu) -> "Reading":
@@ -68,10 +68,10 @@ class Reading:
             return image
         return channels_last_copy(program, image, self.dtype, self.channels, self.reason_to_copy)
 
-    def patches(
+    def im2col(
         self, image: Operand, outputs: tuple[int, ...], taps: tuple[int, ...], windows: tuple[Window, ...]
     ) -> Operand:
-        """Real matrices, of a prepared image. They are ordinary ones if a patch is just a pixel."""
+        """The real im2col matrices of a prepared image. They are ordinary matrices if a window is just a pixel."""
         image = interleaved(image) if image.dtype.is_complex else image
         depth, pixels = self.depth * (1 + self.dtype.is_complex), as_rows_of_pixels(image)
         is_pointwise = (

@@ -1,4 +1,4 @@
-"""Plans a convolution as products whose loaders read patches."""
+"""Plans a convolution as implicit GEMMs, whose loaders do the im2col."""
 
 from dataclasses import replace
 
@@ -12,7 +12,7 @@ from .products import products
 
 
 class ImplicitGemmPlanner(ProductPlanner):
-    """Its choices and sizes are those of the first product, with the phases that run beside it as a batch."""
+    """Plans an implicit GEMM. Choices and sizes are the first product's, with the phases beside it as a batch."""
 
     def __init__(self, convolution: Convolution, gpu: Gpu) -> None:
         self._convolution, self._gpu = convolution, gpu
@@ -24,6 +24,5 @@ class ImplicitGemmPlanner(ProductPlanner):
 
     def build(self, choice: Choice) -> Program:
         program = Program(self._gpu)
-        for product in products(program, self._convolution):
-            Families(product, self._gpu).add(program, choice)
+        self._add_products(program, products(program, self._convolution), choice)
         return program

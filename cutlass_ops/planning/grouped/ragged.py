@@ -21,7 +21,7 @@ from .. import rewriting
 from ..families import Families, ProductPlanner
 
 _SPREAD = (0.5, 0.8, 1.1, 1.6)
-"""Sizes of groups over their mean. The host does not know the real ones."""
+"""Assumed sizes of groups over their mean. The host does not know the real ones."""
 _RANKED_AGAIN = 48
 
 
@@ -32,12 +32,12 @@ def _readable(program: Program, problem: RaggedProblem) -> RaggedProblem:
 
 def add_epilogue_alone(program: Program, problem: RaggedProblem) -> None:
     problem = _readable(program, problem)
-    add_reduction(program, problem.epilogue, problem.sum_type, None, problem.ends)
+    add_reduction(program, problem.epilogue, problem.accumulator_type, None, problem.ends)
     add_offset_check(program, problem)
 
 
 def _products(program: Program, problem: RaggedProblem) -> Iterator[Problem]:
-    """Adds the launches around the one product that it yields."""
+    """Yields the one product of a ragged problem, and adds the launches around it."""
 
     def for_every_group(operand: Operand) -> Operand:
         return replace(operand, shape=(*problem.out.shape[:2], *operand.shape[2:]))
@@ -47,15 +47,15 @@ def _products(program: Program, problem: RaggedProblem) -> Iterator[Problem]:
         a = converted(program, problem.a, problem.a.dtype, "a group may start on any row, so rows must be contiguous")
         problem = replace(problem, a=a)
     product = problem
-    if problem.out.is_column_major or not rewriting.is_fusable(problem.epilogue, problem.sum_type):
-        workspace = Workspace.reserve(program, problem.out.cut(1, 0, 1), problem.sum_type, 1)
+    if problem.out.is_column_major or not rewriting.is_fusable(problem.epilogue, problem.accumulator_type):
+        workspace = Workspace.reserve(program, problem.out.cut(1, 0, 1), problem.accumulator_type, 1)
         product = replace(problem, epilogue=workspace.partial(0, problem.out.positions).map(for_every_group))
     if product.out.positions == 1:  # without a stride, a lone column would look column-major
         out = replace(product.out, strides=(*product.out.strides[:-1], product.out.dtype.size))
         product = replace(product, epilogue=replace(product.epilogue, out=out))
     yield rewriting.in_kernel_types(program, product)
     if workspace:
-        add_reduction(program, problem.epilogue, problem.sum_type, workspace, problem.ends)
+        add_reduction(program, problem.epilogue, problem.accumulator_type, workspace, problem.ends)
     add_offset_check(program, problem)
 
 
@@ -65,7 +65,7 @@ class RaggedPlanner(ProductPlanner):
         self._problem, self._gpu = problem, gpu
 
     def estimate(self, choices: Sequence[Choice], sizes: Sizes) -> np.ndarray:
-        """No tile fits every group exactly, however well it fits their mean."""
+        """Predicted microseconds over a spread of group sizes, since no tile fits every group as it fits their mean."""
         spread = (sizes._replace(m=max(1, round(share * sizes.m))) for share in _SPREAD)
         return np.mean([self._families.estimate(choices, own) for own in spread], axis=0)
 
@@ -76,6 +76,5 @@ class RaggedPlanner(ProductPlanner):
 
     def build(self, choice: Choice) -> Program:
         program = Program(self._gpu)
-        for product in _products(program, self._problem):
-            Families(product, self._gpu).add(program, choice)
+        self._add_products(program, _products(program, self._problem), choice)
         return program
