@@ -62,7 +62,7 @@ def used_mebibytes(libraries):
 class Worker:
     def __init__(self, seed, cases, libraries):
         self._random, self._calls = random.Random(seed), list(itertools.product(cases, libraries))
-        self._caller, self.thread = Caller(self._random, libraries), ThreadPoolExecutor(1)
+        self._caller, self.thread = Caller(seed, libraries), ThreadPoolExecutor(1)
         self.made = collections.Counter()
 
     def run_round(self, progress, every_style):

@@ -1,6 +1,7 @@
 """The ways in which the stress script makes a burst of calls. Each returns their results on the host."""
 
 import contextlib
+import random
 import threading
 
 import numpy as np
@@ -16,8 +17,8 @@ _one_torch_capture = threading.Lock()  # its random generator allows only one at
 class Caller:
     """One thread's streams. In each library, it has a current one and another for `stream=`."""
 
-    def __init__(self, random, libraries):
-        self._random, self._libraries = random, libraries
+    def __init__(self, seed, libraries):
+        self._seed, self._random, self._libraries = seed, random.Random(f"caller {seed}"), libraries
         self._streams = {own: [own.new_stream() for _ in range(2)] for own in libraries if own.on_device}
         self._last_graph = None
 
@@ -62,7 +63,9 @@ class Caller:
         return [library.get(copy) for copy, _ in copies]
 
     def mixed(self, case, library, placed, alphas):
-        given = {name: placed[self._random.choice(self._libraries)][name] for name in case.arrays}
+        """Each thread has its own mixes, and repeats them, so that the first round fills every cache."""
+        mix = random.Random(f"{self._seed} {case.title} {library.name}")
+        given = {name: placed[mix.choice(self._libraries)][name] for name in case.arrays}
         results = [case.call(**given, alpha=alpha) for alpha in alphas]
         return [next(own.get(result) for own in self._libraries if own.owns(result)) for result in results]
 

@@ -12,7 +12,7 @@ from support.libraries import LIBRARIES
 from support.oracle import ACTIVATIONS, BF16, C64, F16, F32, F64, I8, I32, assert_exact, integers, wide
 
 import cutlass_ops as co
-from cutlass_ops.cli.shapes import SUITES
+from cutlass_ops.benchmarks.suites import SUITES
 from cutlass_ops.diagnostics.explanation import intercept
 from cutlass_ops.planning.plan import make_plan
 from cutlass_ops.problems.gpu import H100
