@@ -21,7 +21,8 @@ from .torch_modes import hidden, is_intercepted, tracer
 _AUTOCAST_DTYPES = frozenset((torch.float32, torch.bfloat16, torch.float16))
 
 # What torch.compile's output allocates with. It skips the dispatcher, and half of torch.empty's time.
-_empty_on_current_device = getattr(torch._C._dynamo.guards, "_empty_strided_cuda", None)
+_empty_on_current_device = torch._C._dynamo.guards._empty_strided_cuda
+_current_device: Any = getattr(torch._C, "_cuda_getDevice", None)  # a build without CUDA lacks it
 _is_autocasting, _is_deterministic = torch._C._is_any_autocast_enabled, torch._C._get_deterministic_algorithms
 _is_grad_enabled = torch.is_grad_enabled
 
@@ -99,15 +100,16 @@ def _as_numpy(tensor: torch.Tensor, name: str) -> np.ndarray:
     return np.asarray(SimpleNamespace(__array_interface__=interface, owner=tensor)).view(dtype)
 
 
-def _empty(
-    shape: tuple[int, ...], strides: tuple[int, ...], dtype: torch.dtype, device: int
-) -> tuple[torch.Tensor, int]:
-    if _empty_on_current_device and torch._C._cuda_getDevice() == device:
-        tensor = _empty_on_current_device(shape, strides, dtype)
-    else:
-        with hidden():
-            tensor = torch.empty_strided(shape, strides, dtype=dtype, device=torch.device("cuda", device))
-    return tensor, tensor.data_ptr()
+def _allocator(shape: tuple[int, ...], strides: tuple[int, ...], dtype: torch.dtype, device: int) -> Allocator:
+    def allocate() -> tuple[torch.Tensor, int]:
+        if _current_device() == device:
+            tensor = _empty_on_current_device(shape, strides, dtype)
+        else:
+            with hidden():
+                tensor = torch.empty_strided(shape, strides, dtype=dtype, device=torch.device("cuda", device))
+        return tensor, tensor.data_ptr()
+
+    return allocate
 
 
 def _autocast_target(device_type: str) -> torch.dtype | None:
@@ -228,10 +230,10 @@ class TorchFrontend(NativeFrontend):
 
     def allocator(self, spec: ArraySpec, device: int) -> Allocator:
         strides = tuple(max(1, stride // spec.item_size) for stride in spec.strides)
-        return functools.partial(_empty, spec.shape, strides, getattr(torch, spec.dtype), device)
+        return _allocator(spec.shape, strides, getattr(torch, spec.dtype), device)
 
     def scratch_allocator(self, size: int, device: int) -> Allocator:
-        return functools.partial(_empty, (size,), (1,), torch.uint8, device)
+        return _allocator((size,), (1,), torch.uint8, device)
 
 
 class SubclassFrontend(TorchFrontend):

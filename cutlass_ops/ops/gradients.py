@@ -126,8 +126,8 @@ def summed_to(xp: ArrayLibrary, shape: tuple[int, ...], grad: Array, dtype: Any 
     """Undoes a broadcast. The sums are float32 or wider, and are rounded to `dtype`, or else to the gradient's."""
     if grad.shape == shape:
         return grad
-    padded = (1,) * (grad.ndim - len(shape)) + tuple(shape)
-    axes = [axis for axis, extent in enumerate(padded) if extent == 1]
+    leading = grad.ndim - len(shape)
+    axes = [*range(leading), *(axis for axis, extent in enumerate(shape, leading) if extent == 1)]
     total = xp.sum(grad, axes, dtype) if axes else grad
     return total if total.shape == shape else total.reshape(shape)
 
@@ -136,6 +136,6 @@ def bias_gradient(xp: ArrayLibrary, name: str, grad: Array, call: Arguments) -> 
     """The gradient for `bias` or `c`, which broadcast to the result."""
     bias, beta, dtype = call[name], conjugate(call["beta"]) if name == "c" else 1, gradient_dtype(name, call)
     if beta == 1 and dtype == grad.dtype:
-        return real_if_real(xp, summed_to(xp, bias.shape, grad), bias)
+        return summed_to(xp, bias.shape, grad)
     total = summed_to(xp, bias.shape, grad, wide_dtype(xp, grad.dtype, dtype))
     return real_if_real(xp, times(xp, total, beta) if beta else xp.zeros(total.shape, total.dtype, total), bias)

@@ -144,7 +144,9 @@ LINEAR = DENSE["gemm"]._replace(shapes=((2, 24, 16), (32, 16)), ours=lambda x, w
 def test_bound_gradients_run_without_their_rules(form, monkeypatch):
     call = gradients(form, indices_in(torch.as_tensor))
     expected = [launches_of(call) for _ in range(REPEATS)][-1]
-    monkeypatch.setattr("cutlass_ops.integrations.torch.autograd._by_rule", lambda *_: pytest.fail("a rule ran"))
+    monkeypatch.setattr(
+        "cutlass_ops.integrations.torch.autograd.BackwardPlan.by_rule", lambda *_: pytest.fail("a rule ran")
+    )
     assert launches_of(call) == expected
 
 
@@ -224,3 +226,14 @@ def test_device_arrays_take_the_warm_path(monkeypatch):
     assert [own.shape for own in results[:3]] == [(64, 64), (64, 64), (64, 72)]
     assert all(own._address in launch.pointers for own, launch in zip(results, gpu.launches[-9:], strict=True))
     assert len({own._address for own in results}) == len(results)
+
+
+def test_a_cast_of_sparse_rows_is_read_with_its_own_strides():
+    weight = torch.ones(8, 3, 3, 8, requires_grad=True)
+
+    def call(rows):
+        kmap = co.sparse.build_map(torch.as_tensor(np.argwhere(np.ones((1, 40, 50)))[:rows]), (40, 50), 3)
+        features = torch.ones(8, 2000).T[:rows]
+        return torch.autocast("cpu", torch.float16)(lambda: co.sparse.conv(features, weight, kmap))
+
+    assert_as_when_cold([call(800), call(808)])

@@ -7,6 +7,7 @@ _MAIN = """
 import importlib, inspect, sys, textwrap, pytest
 if planted := sys.argv[1:]:
     name, path, old, new, _ = planted
+    sys.modules["cupy"] = importlib.import_module("support.fake_libraries").cupy
     module = importlib.import_module(f"cutlass_ops.{name}")
     *owners, attribute = path.split(".")
     owner = getattr(module, owners[0]) if owners else module

@@ -8,7 +8,7 @@ from support.tensors import DEVICES, assert_same_gradients, indices_on, leaves
 from torch.nn import functional
 
 import cutlass_ops as co
-from cutlass_ops.integrations.torch import autograd
+from cutlass_ops.integrations.torch.autograd import BackwardPlan
 
 REPEATS = 5
 """The last two run bound gradients."""
@@ -90,8 +90,8 @@ def test_a_linear_layers_gradients_are_right_in_any_layout(device):
 
 
 def test_only_gradients_on_the_gpu_are_bound(device, monkeypatch):
-    names, by_rule = [], autograd._by_rule
-    monkeypatch.setattr(autograd, "_by_rule", lambda *call: names.append(call[-1]) or by_rule(*call))
+    names, by_rule = [], BackwardPlan.by_rule
+    monkeypatch.setattr(BackwardPlan, "by_rule", lambda *call: names.append(call[-1]) or by_rule(*call))
     for _ in range(REPEATS):
         names.clear()
         co.conv2d(*integers(device, (2, 8, 5, 5), (8, 8, 3, 3))).square().sum().backward()

@@ -39,4 +39,4 @@ def test_an_op_takes_one_file_and_its_export(tmp_path):
     shutil.copy(ROOT / "tests/support/linear_op.py", package / "ops/linear.py")
     exports, anchor = package / "__init__.py", "from .ops.gemm import gemm\n"
     exports.write_text(exports.read_text().replace(anchor, anchor + "from .ops.linear import linear\n"))
-    assert str(exports) in finish(start("-c", _USE, cwd=tmp_path, PYTHONPATH=str(tmp_path)), seconds=300)[0]
+    assert str(exports) in finish(start("-c", _USE, cwd=tmp_path), seconds=300)[0]

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from ...dispatch.bound_gradients import BackwardPass, BoundGradients
+from ...dispatch.bound_gradients import BoundGradients
 from ...dispatch.op import Arguments, Op
 from ...frontends.registry import is_traced
 from ...frontends.to_device import to_device
@@ -17,18 +17,17 @@ from .activations import follows_from_result, from_input, from_result
 from .array_library import xp
 from .casts import InnerCasts, cast_weight, forget_casts
 
+_is_autocasting = torch._C._is_any_autocast_enabled
 _keeps_graph = torch._C._autograd._get_current_graph_task_keep_graph
 
 
 class ForwardCall(NamedTuple):
-    """What a node of the graph keeps of its call, apart from the saved tensors."""
+    """A differentiated call, without its tensors."""
 
     op: Op
     keywords: Arguments
     names: tuple[str, ...]
     """Of its tensors."""
-    inner_casts: InnerCasts = ()
-    bound_gradients: BoundGradients | None = None
 
     def compute(self, tensors: Arguments) -> Any:
         return self.op.function(**tensors, **self.keywords)
@@ -36,14 +35,34 @@ class ForwardCall(NamedTuple):
     def before_activation(self, tensors: Arguments, result_dtype: torch.dtype) -> Any:
         return self.op.function(**tensors, **without_activation(xp, self.keywords, result_dtype))
 
-    def backward_pass(self, grad: torch.Tensor, saved: Arguments) -> BackwardPass | None:
-        if not self.bound_gradients or is_traced():
-            return None
-        keywords, rows = self.keywords, self.op.mapped_rows
-        # The gradients' dtypes depend on which operands the call cast itself.
-        facts = keywords.get("alpha"), keywords.get("beta"), self.inner_casts
-        counts = list(map(rows.get, ("out", *saved))) if rows else ()
-        return self.bound_gradients.backward_pass((grad, *saved.values()), facts, keywords.get("kmap"), counts)
+
+class BackwardPlan:
+    """What a call with one result saves, and how its gradients follow. Calls with one key and scalars share it.
+
+    `tensors` are those of the call, of which the forward pass cast the `originals` itself. The keywords lack the map.
+    """
+
+    def __init__(self, call: ForwardCall, tensors: Arguments, originals: Arguments, result: torch.Tensor) -> None:
+        self.call, self.activation = call, call.keywords.get("activation") or ""
+        self.saves_result = bool(self.activation and follows_from_result(self.activation, result))
+        unsaved = call.op.biases if self.saves_result or not self.activation else ()
+        self.saved_names = [name for name in call.names if name not in unsaved]
+        self.saved_slots = list(map(call.op.arrays.index, self.saved_names))
+        dtypes = {name: original.dtype for name, original in originals.items()}
+        biases = {name: _spec_of(tensors[name]) for name in unsaved if name in tensors}
+        self._fixed_arguments = {**call.keywords, **biases, "gradient_dtypes": dtypes}
+        counts = list(map(call.op.mapped_rows.get, ("out", *self.saved_names)))
+        self.bound_gradients = BoundGradients(call.names, counts)
+
+    def by_rule(self, grad: torch.Tensor, saved: Sequence[torch.Tensor], kmap: Any, name: str) -> torch.Tensor:
+        arguments = dict(zip(self.saved_names, saved, strict=True), **self._fixed_arguments, kmap=kmap)
+        assert self.call.op.gradient
+        return self.call.op.gradient(xp, name, grad, arguments)
+
+    def before_activation(self, grad: torch.Tensor, saved: Sequence[torch.Tensor], kmap: Any) -> torch.Tensor:
+        """The gradient for the activation's input, which is computed again."""
+        arguments = dict(zip(self.saved_names, saved, strict=True), **({} if kmap is None else {"kmap": kmap}))
+        return from_input(self.activation, grad, self.call.before_activation(arguments, grad.dtype))
 
 
 def _without_autocast(backward: Callable[..., Any]) -> Callable[..., Any]:
@@ -51,7 +70,7 @@ def _without_autocast(backward: Callable[..., Any]) -> Callable[..., Any]:
 
     @functools.wraps(backward)
     def guarded(*arguments: Any) -> Any:
-        if not torch._C._is_any_autocast_enabled():
+        if not _is_autocasting():
             return backward(*arguments)
         with torch._C._DisableAutocast():
             return backward(*arguments)
@@ -63,59 +82,70 @@ def _spec_of(bias: torch.Tensor | None) -> BiasSpec | None:
     return None if bias is None else BiasSpec(bias.shape, bias.dtype)
 
 
-def _by_rule(ctx: Any, grad: torch.Tensor, saved: Arguments, name: str) -> torch.Tensor:
-    dtypes = {own: original.dtype for own, original in ctx.originals.items()}
-    return ctx.call.op.gradient(xp, name, grad, {**saved, **ctx.call.keywords, **ctx.biases, "gradient_dtypes": dtypes})
-
-
 class _OneResult(torch.autograd.Function):
-    """A call with one new result. `compute` gives that, from the tensors by name."""
+    """A call with one new result, whose `casts` are the operands that it casts itself."""
 
     @staticmethod
-    def forward(ctx: Any, call: ForwardCall, compute: Callable[[Arguments], Any], *tensors: Any) -> Any:
-        saved, originals, biases = dict(zip(call.names, tensors, strict=True)), {}, {}
-        for name, dtype in call.inner_casts:
-            originals[name], saved[name] = saved[name], cast_weight(saved[name], dtype)
-        result, activation = compute(saved), call.keywords.get("activation")
-        if not activation or follows_from_result(activation, result):
-            for name in call.op.biases:
-                if name in saved:
-                    biases[name] = _spec_of(saved.pop(name))
-            if activation:
-                saved["out"] = result
-        ctx.call, ctx.saved_names, ctx.originals, ctx.biases = call, tuple(saved), originals, biases
-        ctx.save_for_backward(*saved.values())
+    def forward(ctx: Any, given: tuple[ForwardCall, InnerCasts], *tensors: Any) -> Any:
+        call, casts = given
+        named, originals = dict(zip(call.names, tensors, strict=True)), {}
+        for name, dtype in casts:
+            originals[name], named[name] = named[name], cast_weight(named[name], dtype)
+        result, keywords = call.compute(named), dict(call.keywords)
+        kmap = keywords.pop("kmap", None)
+        plan = BackwardPlan(call._replace(keywords=keywords), named, originals, result)
+        return _Computed.forward(ctx, (plan, kmap, originals, result, map(named.get, plan.saved_names)))
+
+    @staticmethod
+    def backward(ctx: Any, grad: torch.Tensor) -> Any:
+        if _is_autocasting():  # it would round what the rules keep wide
+            with torch._C._DisableAutocast():
+                return _OneResult.backward(ctx, grad)
+        saved = ctx.saved_tensors
+        plan, kmap, originals = ctx.call
+        if plan.saves_result:
+            *saved, result = saved
+        if is_recorded := torch.is_grad_enabled():
+            saved = [_in_place_of(own, originals.get(name)) for name, own in zip(plan.saved_names, saved, strict=True)]
+        if plan.saves_result:
+            grad = from_result(plan.activation, grad, result)
+        elif plan.activation:
+            grad = plan.before_activation(grad, saved, kmap)
+        elif grad.itemsize == 1:
+            grad = without_float8(xp, grad)
+
+        by_rule, are_needed = functools.partial(plan.by_rule, grad, saved, kmap), ctx.needs_input_grad[1:]
+        if (is_being_traced := is_traced()) or is_recorded:
+            found = [
+                by_rule(name) if needed else None for name, needed in zip(plan.call.names, are_needed, strict=True)
+            ]
+        else:
+            found = plan.bound_gradients.run((grad, *saved), are_needed, kmap, by_rule)
+        if originals:
+            forget_casts()
+        if not (is_being_traced or _keeps_graph()):  # a map and a weight go with the saved tensors
+            ctx.call = None
+        return None, *found
+
+
+def _in_place_of(saved: torch.Tensor, original: torch.Tensor | None) -> torch.Tensor:
+    """The values of a saved cast, with its original's place in the graph."""
+    return saved if original is None else saved + (original - original.detach()).to(saved.dtype)
+
+
+class _Computed(_OneResult):
+    """A call with one new result, which a bound call has computed already."""
+
+    @staticmethod
+    def forward(ctx: Any, computed: tuple[Any, ...], *tensors: Any) -> Any:
+        plan, kmap, originals, result, saved = computed
+        ctx.call = plan, kmap, originals
+        ctx.save_for_backward(*saved, *(result,) * plan.saves_result)
         return result
 
-    @staticmethod
-    @_without_autocast
-    def backward(ctx: Any, grad: torch.Tensor) -> Any:
-        saved, call = dict(zip(ctx.saved_names, ctx.saved_tensors, strict=True)), ctx.call
-        if is_recorded := torch.is_grad_enabled():
-            for name, original in ctx.originals.items():
-                # The saved values, with the original's place in the graph.
-                saved[name] = saved[name] + (original - original.detach()).to(saved[name].dtype)
-        if not (activation := call.keywords.get("activation")):
-            grad = without_float8(xp, grad)
-        elif "out" in saved:
-            grad = from_result(activation, grad, saved.pop("out"))
-        else:
-            grad = from_input(activation, grad, call.before_activation(saved, grad.dtype))
 
-        bound = None if is_recorded else call.backward_pass(grad, saved)
-        by_rule = functools.partial(_by_rule, ctx, grad, saved)
-        found: list[Any] = [None, None]
-        for name, is_needed in zip(call.names, ctx.needs_input_grad[2:], strict=True):
-            found.append((bound.gradient(name, by_rule) if bound else by_rule(name)) if is_needed else None)
-        if ctx.originals:
-            forget_casts()
-        if not (is_traced() or _keeps_graph()):  # a map and a weight go with the saved tensors
-            ctx.call = ctx.originals = None
-        return tuple(found)
-
-
-record = super(torch.autograd.Function, _OneResult).apply
-"""`_OneResult.apply` without its tests for functorch, whose tensors have no signature."""
+record = super(torch.autograd.Function, _Computed).apply
+"""`_Computed.apply` without its tests for functorch, whose tensors have no signature."""
 
 
 class _InPlace(torch.autograd.Function):
@@ -251,7 +281,7 @@ def differentiated(op: Op, arrays: Arguments, keywords: Arguments, casts: InnerC
         arrays = _on_one_device(arrays)
     if "out" in arrays:
         return _in_place(op, arrays, keywords)
-    call = ForwardCall(op, keywords, tuple(arrays), casts)
+    call = ForwardCall(op, keywords, tuple(arrays))
     if type(arrays.get(op.operands[0])) is list:
         return list(_Lists.apply(call, *(tensor for column in arrays.values() for tensor in column)))
-    return _OneResult.apply(call, call.compute, *arrays.values())
+    return _OneResult.apply((call, casts), *arrays.values())

@@ -1,20 +1,18 @@
 """Takes over the calls on torch tensors that are autocast, differentiated, traced or seen by a mode or a subclass."""
 
-import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any
 
 import torch
 
-from ...dispatch import dispatcher
-from ...dispatch.bound_gradients import BoundGradients
 from ...dispatch.call import Call
 from ...dispatch.dispatcher import Runnable
 from ...dispatch.op import OPS, Arguments
 from ...frontends.torch import check_storage, has_own_dispatch, is_differentiated, is_plain
 from ...frontends.torch_modes import hidden, is_intercepted, records_above_autograd, tracer
 from . import operators
-from .autograd import ForwardCall, differentiated, record
+from .autograd import differentiated
+from .bound_hook import BoundHook
 from .casts import autocast_operands, casts_of, is_cast_inside
 from .determinism import in_fixed_order
 
@@ -33,7 +31,7 @@ def take_over(call: Call) -> tuple[Any, Runnable | None] | None:
     tensors = [own for own in call.arrays if own is not None]
     has_one_new_result = call.op.listed_outputs is None and call.arrays[-1] is None
     if has_one_new_result and all(map(_is_plain_tensor, tensors)) and len({own.device for own in tensors}) == 1:
-        return result, None if is_intercepted() else _BoundHook(call)
+        return result, None if is_intercepted() else BoundHook(call)
     return result, None
 
 
@@ -66,56 +64,3 @@ def _result(call: Call) -> Any:
     if torch.are_deterministic_algorithms_enabled():
         return in_fixed_order(call, arrays, keywords)
     return NotImplemented
-
-
-class _BoundHook:
-    """Repeats what the hook did for a call that is autocast or differentiated, with all that its key decides known."""
-
-    def __init__(self, call: Call) -> None:
-        op, given = call.op, call.array_arguments()
-        self._op, self._options, self._names = op, call.options, tuple(given)
-        self._slots = list(map(op.arrays.index, given))
-        self._casts = [(op.arrays.index(name), name, dtype) for name, dtype in casts_of(op, given).items()]
-        self._gradients = BoundGradients() if any(map(is_differentiated, given.values())) else None
-        self._forward: Runnable | None = None
-        self._last: tuple[Any, ForwardCall] | None = None
-
-    def run(
-        self, arrays: Sequence[Any], addresses: list[int], scalars: tuple[complex, ...], stream: Any, kmap: Any
-    ) -> Any:
-        if stream is not None:
-            return None
-        op, inner_casts = self._op, []
-        if self._casts:
-            arrays = list(arrays)
-            for slot, name, dtype in self._casts:
-                if self._gradients and is_cast_inside(op, name, arrays[slot]):
-                    inner_casts.append((name, dtype))
-                else:
-                    arrays[slot] = arrays[slot].to(dtype)
-        if not self._gradients:
-            return dispatcher.call(op, arrays, self._options, scalars, None, kmap)
-
-        if (last := self._last) and last[0] == (scalars, inner_casts):
-            call = last[1]
-        else:
-            keywords = op.keywords(self._options, scalars, None, kmap)
-            call = ForwardCall(op, keywords, self._names, tuple(inner_casts), self._gradients)
-            if kmap is None:  # a map changes within a key, and holds memory
-                self._last = (scalars, inner_casts), call
-        compute = functools.partial(self._compute, arrays, addresses, scalars, kmap)
-        return record(call, compute, *map(arrays.__getitem__, self._slots))
-
-    def _compute(
-        self, arrays: Sequence[Any], addresses: list[int], scalars: tuple[complex, ...], kmap: Any, tensors: Arguments
-    ) -> Any:
-        """Runs the forward call, with grad mode off. Casts are not the arrays of the key, so they get their own."""
-        if self._casts:
-            arrays = list(map(tensors.get, self._op.arrays, arrays))
-            return dispatcher.call(self._op, arrays, self._options, scalars, None, kmap)
-        if self._forward and (result := self._forward.run(arrays, addresses, scalars, None, kmap)) is not None:
-            return result
-        with dispatcher.recording() as calls:
-            result = dispatcher.call(self._op, arrays, self._options, scalars, None, kmap)
-        self._forward = calls[0].bound if calls[0] else None
-        return result

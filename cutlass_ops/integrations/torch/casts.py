@@ -38,9 +38,9 @@ def autocast_operands(op: Op, arrays: Arguments) -> Arguments:
     return {name: cast for name, old in arrays.items() if name in op.operands and (cast := _cast(old)) is not old}
 
 
-def _is_parameter(tensor: torch.Tensor) -> bool:
+def is_parameter(tensor: torch.Tensor) -> bool:
     """Whether a tensor is a parameter or a view of one, such as a transposed weight."""
-    root = tensor if tensor._base is None else tensor._base
+    root = tensor if (base := tensor._base) is None else base
     return root.is_leaf and root.requires_grad
 
 
@@ -49,7 +49,7 @@ def is_cast_inside(op: Op, name: str, tensor: torch.Tensor) -> bool:
 
     The call must then keep the original, so that is only for weights, which live on anyway.
     """
-    return name in op.weights or _is_parameter(tensor)
+    return name in op.weights or is_parameter(tensor)
 
 
 class _Casts(dict[Hashable, tuple[torch.Tensor, torch.Tensor]]):
@@ -86,14 +86,22 @@ def forget_casts() -> None:
         casts.clear()
 
 
-def cast_weight(weight: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
-    """A copy of a weight in autocast's dtype. Grad mode must be off."""
-    is_captured = weight.is_cuda and torch._C._cuda_isCurrentStreamCapturing()  # a graph must hold its own cast
-    if is_captured or not (is_plain(type(weight)) and _is_parameter(weight)) or tracer():
-        return weight.to(dtype)
-    stream = weight.is_cuda and torch._C._cuda_getCurrentRawStream(weight.get_device())
-    key = weight.data_ptr(), weight.shape, weight.stride(), weight.dtype, weight._version, dtype, stream
-    with hidden():
-        if not (known := (casts := _casts_of_this_block()).get(key)):
-            known = casts[key] = weight, weight.to(dtype)
+def cached_cast(parameter: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
+    """A plain parameter's copy in autocast's dtype, which is made once for each block, version and stream."""
+    stream = None
+    if parameter.is_cuda:
+        if torch._C._cuda_isCurrentStreamCapturing():  # a graph must hold its own cast
+            return parameter.detach().to(dtype)
+        stream = torch._C._cuda_getCurrentRawStream(parameter.get_device())
+    key = parameter.data_ptr(), parameter.shape, parameter.stride(), parameter.dtype, parameter._version, dtype, stream
+    if not (known := (casts := _casts_of_this_block()).get(key)):
+        known = casts[key] = parameter, parameter.detach().to(dtype)
     return known[1]
+
+
+def cast_weight(weight: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
+    """Any weight's copy in autocast's dtype. Grad mode must be off."""
+    if not (is_plain(type(weight)) and is_parameter(weight)) or tracer():
+        return weight.to(dtype)
+    with hidden():
+        return cached_cast(weight, dtype)
