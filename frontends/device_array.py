@@ -13,7 +13,7 @@ from ..runtime import device as devices
 from ..runtime import streams
 from . import capsule, registry
 from .base import AllocatingFrontend, Allocator, DeviceBuffer, spec_of
-from .device_storage import LARGEST_RECYCLED, Lease, Storage
+from .device_storage import LARGEST_RECYCLED, DeviceStorage, Lease
 from .signatures import Signature, SignatureTable
 from .staging import downloaded
 
@@ -46,7 +46,7 @@ class DeviceArray:
     ) -> None:
         vars(self).update(self._layout(shape, dtype, devices.device(device), strides))
         span = self._spec.span
-        self._storage = Storage(self._device, len(span))
+        self._storage = DeviceStorage(self._device, len(span))
         self._address = self._storage.addresses.start - span.start
 
     @staticmethod

@@ -20,7 +20,7 @@ def _free(device: Device, addresses: range, readers: Readers) -> None:
         memory.give_back(device, len(addresses), streams.LEGACY)
 
 
-class Storage:
+class DeviceStorage:
     """An allocation, which is freed with the last of its views."""
 
     def __init__(self, device: Device, size: int) -> None:
@@ -33,7 +33,7 @@ class Storage:
 
 
 @functools.lru_cache(_RECYCLED_SIZES)
-def _spares(_device: Device, _size: int) -> collections.deque[Storage]:
+def _spares(_device: Device, _size: int) -> collections.deque[DeviceStorage]:
     return collections.deque(maxlen=_SPARES_PER_SIZE)
 
 
@@ -42,7 +42,7 @@ class Lease:
 
     __slots__ = ("_spares", "storage")
 
-    _leased: ClassVar[set[Storage]] = set()
+    _leased: ClassVar[set[DeviceStorage]] = set()
     """Keeps them reachable: in a garbage cycle, a storage would be freed before its lease could hand it on."""
 
     def __init__(self, device: Device, size: int) -> None:
@@ -50,7 +50,7 @@ class Lease:
         try:
             self.storage = self._spares.pop()
         except IndexError:
-            self.storage = Storage(device, size)
+            self.storage = DeviceStorage(device, size)
         self._leased.add(self.storage)
 
     def __del__(self) -> None:

@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 
 from ..dispatch.op import Lowered
 from ..ops import conv_lowering
-from ..ops.conv_geometry import Geometry
+from ..ops.conv_geometry import ConvGeometry
 from ..problems import dtypes
 from ..problems.arrays import ArraySpec
 from ..tuning.hints import Hint
@@ -65,7 +65,7 @@ class Layer:
         if self.inputs % self.groups or self.outputs % self.groups:
             raise ValueError(f"{self.inputs} and {self.outputs} channels do not both divide into {self.groups} groups")
         per_group = self.inputs // self.groups
-        sides = Geometry.of("w", (self.outputs, *self.taps, per_group), *self.geometry[:3]).outputs("x", self.sides)
+        sides = ConvGeometry.of("w", (self.outputs, *self.taps, per_group), *self.geometry[:3]).outputs("x", self.sides)
         x, w = (self.batch, self.inputs, *self.sides), (self.outputs, per_group, *self.taps)
         return x, w, (self.batch, self.outputs, *sides)
 

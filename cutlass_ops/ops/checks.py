@@ -61,7 +61,7 @@ def product_dtype(a: DType, b: DType, names: Sequence[str] = "ab") -> DType:
         name, dtype = (names[1], b) if a is dtypes.int8 else (names[0], a)
         raise TypeError(
             f"{name} has dtype {dtype}, and the only integer kernel is for int8; {cast(name, 'float64')}, "
-            "which is exact up to 2^53, or cast both factors to int8 if their values fit"
+            "which is exact up to 2^53, or cast both operands to int8 if their values fit"
         )
     return dtypes.bfloat16 if types[0].is_float8 else dtypes.int32 if types[0].is_integer else types[0]
 
@@ -84,7 +84,7 @@ def result_can_hold(epilogue: Epilogue, product: DType) -> None:
     is_scaled = epilogue.scalars is not Scalars.ONES or epilogue.scale_a or epilogue.scale_b
     if result.is_integer and (is_scaled or epilogue.activation or not all(map(result.holds, inputs.values()))):
         raise TypeError(
-            f"the result is {result}, which is only for int8 factors with no scale or activation, and a c or bias "
+            f"the result is {result}, which is only for int8 operands with no scale or activation, and a c or bias "
             f"that {result} holds; pass a float32 out or out_dtype"
         )
 

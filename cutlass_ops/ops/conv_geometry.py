@@ -85,14 +85,14 @@ def check_image(name: str, sides: tuple[int, ...]) -> None:
 
 
 @dataclass(frozen=True)
-class Geometry:
+class ConvGeometry:
     taps: tuple[int, ...]
     strides: tuple[int, ...]
     dilations: tuple[int, ...]
     paddings: tuple[tuple[int, int], ...]
 
     @classmethod
-    def of(cls, name: str, weights: tuple[int, ...], stride: Any, padding: Any, dilation: Any) -> "Geometry":
+    def of(cls, name: str, weights: tuple[int, ...], stride: Any, padding: Any, dilation: Any) -> "ConvGeometry":
         """`weights` is the filter's shape, with its channels first and last."""
         taps = weights[1:-1]
         strides, dilations = (

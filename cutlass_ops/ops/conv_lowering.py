@@ -10,7 +10,7 @@ from ..problems.arrays import ArraySpec, Operand
 from ..problems.convolution import FIRST_SPATIAL, Convolution, Role, spatial
 from ..problems.epilogue import Epilogue, Scalars
 from . import checks, conv_geometry, pointwise
-from .conv_geometry import LAYOUTS, Geometry
+from .conv_geometry import LAYOUTS, ConvGeometry
 
 Shape = tuple[int, ...]
 
@@ -102,7 +102,7 @@ class _ConvChecks:
             raise ValueError(f"{self._filter}, and must have two channel axes and {axes or '1, 2 or 3'} spatial ones")
         self.axes = _Axes(len(shape) - 2, conv_geometry.is_channels_last(options.layout, len(shape) - 2))
         weights, self._groups = self.axes.ours(shape), conv_geometry.group_count(options.groups)
-        self.geometry = Geometry.of(filter_name, weights, options.stride, options.padding, options.dilation)
+        self.geometry = ConvGeometry.of(filter_name, weights, options.stride, options.padding, options.dilation)
         self.outputs, self.inputs = weights[0], weights[-1] * self._groups
         if self.outputs % self._groups:
             raise ValueError(f"{self._filter}, whose first axis does not divide into groups={self._groups}")

@@ -51,7 +51,7 @@ def gemm(
 ) -> Any:
     """activation(alpha * scale_a * scale_b * (a @ b) + beta * c + bias), with numpy.matmul's shape rules.
 
-    Sums and the epilogue are computed in float32 or wider and rounded once. docs/dtypes.md has the rules.
+    The accumulators and the epilogue are float32 or wider, and are rounded once. See docs/dtypes.md.
 
     Args:
         a, b: arrays of any library, on the host or the GPU, with any strides: float8, float16, bfloat16,

@@ -7,13 +7,15 @@ import torch
 
 from ...dispatch.call import Call
 from ...dispatch.dispatcher import Runnable
-from ...dispatch.op import OPS, Arguments
-from ...frontends.torch import check_storage, has_own_dispatch, is_differentiated, is_plain
+from ...dispatch.op import OPS, Arguments, Op
+from ...frontends.to_device import to_device
+from ...frontends.torch import check_storage, has_own_dispatch, host_tensor, is_differentiated, is_plain
 from ...frontends.torch_modes import hidden, is_intercepted, records_above_autograd, tracer
 from . import operators
-from .autograd import differentiated
+from .autograd import ForwardCall, InPlace, OneResult
+from .autograd_lists import Lists
 from .bound_hook import BoundHook
-from .casts import autocast_operands, casts_of, is_cast_inside
+from .casts import InnerCasts, autocast_operands, casts_of, is_cast_inside
 from .determinism import in_fixed_order
 
 
@@ -52,7 +54,7 @@ def _result(call: Call) -> Any:
     if any(map(is_differentiated, tensors.values())):
         inner = {name: dtype for name, dtype in casts_of(op, arrays).items() if is_cast_inside(op, name, arrays[name])}
         outer = autocast_operands(op, {name: own for name, own in arrays.items() if name not in inner})
-        return differentiated(op, arrays | outer, keywords, tuple(inner.items()))
+        return _differentiated(op, arrays | outer, keywords, tuple(inner.items()))
 
     arrays.update(cast := autocast_operands(op, arrays))
     is_watched = is_intercepted() or not all(map(is_plain, types))
@@ -64,3 +66,49 @@ def _result(call: Call) -> Any:
     if torch.are_deterministic_algorithms_enabled():
         return in_fixed_order(call, arrays, keywords)
     return NotImplemented
+
+
+def _on_one_device(arrays: Arguments) -> Arguments:
+    """As tensors, where the result will be, so that autograd can save them and carry gradients back."""
+
+    def as_tensor(array: Any) -> Any:
+        if array is None or isinstance(array, torch.Tensor):
+            return array
+        if hasattr(array, "__cuda_array_interface__"):
+            return torch.from_dlpack(to_device(array))
+        return host_tensor(array, "an argument")
+
+    columns = {name: list(map(as_tensor, own if type(own) is list else [own])) for name, own in arrays.items()}
+    tensors = [tensor for column in columns.values() for tensor in column if tensor is not None]
+    if device := next((tensor.device for tensor in tensors if tensor.is_cuda), None):
+        for name in columns.keys() - {"out", "offsets"}:  # offsets are checked only while they are on the host
+            columns[name] = [x if x is None or x.is_cuda else x.to(device) for x in columns[name]]
+    return {name: own if type(arrays[name]) is list else own[0] for name, own in columns.items()}
+
+
+def _in_place(op: Op, arrays: Arguments, keywords: Arguments) -> torch.Tensor:
+    out = arrays.pop("out")
+    if not (op.in_place_gradient and ("out_rows" in arrays or keywords.get("accumulate"))):
+        raise ValueError(
+            f"an argument requires grad, and {op.function.__name__} with out= is not differentiable; leave out= out"
+        )
+    if (out if out._base is None else out._base).is_leaf and out.requires_grad:
+        raise ValueError("out is a leaf that requires grad, which cannot be changed in place; pass out.clone()")
+    return InPlace.apply(ForwardCall(op, keywords, tuple(arrays)), out, *arrays.values())
+
+
+def _differentiated(op: Op, arrays: Arguments, keywords: Arguments, casts: InnerCasts) -> Any:
+    """Makes a call as a node of the graph."""
+    if not op.gradient:
+        raise ValueError(
+            f"an argument requires grad, and {op.function.__name__} is not differentiable; "
+            "call it under torch.no_grad()"
+        )
+    if not all(isinstance(array, torch.Tensor) and array.is_cuda for array in arrays.values()):
+        arrays = _on_one_device(arrays)
+    if "out" in arrays:
+        return _in_place(op, arrays, keywords)
+    call = ForwardCall(op, keywords, tuple(arrays))
+    if type(arrays.get(op.operands[0])) is list:
+        return list(Lists.apply(call, *(tensor for column in arrays.values() for tensor in column)))
+    return OneResult.apply((call, casts), *arrays.values())
