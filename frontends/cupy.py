@@ -35,7 +35,7 @@ class _GraphScratch:
     def __del__(self) -> None:
         if self.address:
             with self._device.active():
-                memory.free(self.address, self._stream)
+                memory.free(self._device, self.address, self._stream)
 
 
 class _Loan:

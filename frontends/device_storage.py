@@ -15,7 +15,7 @@ LARGEST_RECYCLED, _RECYCLED_SIZES, _SPARES_PER_SIZE = 4 << 20, 32, 2
 
 def _free(device: Device, addresses: range, readers: Readers) -> None:
     readers.precede(streams.LEGACY)
-    memory.free(addresses.start, streams.LEGACY)
+    memory.free(device, addresses.start, streams.LEGACY)
     if len(addresses) >= _SMALLEST_GIVEN_BACK:
         memory.give_back(device, len(addresses), streams.LEGACY)
 

@@ -1,4 +1,4 @@
-"""Prints the runtime dependencies of pyproject.toml, each pinned to the lowest version that it allows."""
+"""Prints the runtime dependencies for CUDA 12, each pinned to the lowest version that pyproject.toml allows."""
 
 import sys
 import tomllib
@@ -10,7 +10,8 @@ from packaging.specifiers import SpecifierSet
 
 def main() -> None:
     project = tomllib.loads((Path(__file__).parents[1] / "pyproject.toml").read_text())["project"]
-    for requirement in map(Requirement, project["dependencies"]):
+    ranges = [line for line in project["optional-dependencies"]["cu12"] if "==" not in line]
+    for requirement in map(Requirement, project["dependencies"] + ranges):
         floors = [bound.version for bound in requirement.specifier if bound.operator == ">="]
         if len(floors) != 1:
             sys.exit(f"pyproject.toml must give {requirement.name} one floor, with >=")

@@ -6,7 +6,7 @@ import pytest
 
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
-from support import planning
+from support import planning, ptx_mode
 from support.libraries import LIBRARIES
 
 from cutlass_ops import settings
@@ -20,6 +20,7 @@ from cutlass_ops.tuning import store
 def pytest_addoption(parser):
     parser.addoption("--require-gpu", action="store_true", help="fail, rather than skip, whatever cannot run")
     parser.addoption("--every-kernel", action="store_true", help="compile the whole catalogue, not a sample")
+    parser.addoption("--ptx", choices=ptx_mode.ARCHITECTURES, help="run that architecture's code paths, through PTX")
     parser.addoption("--fake-driver", action="store_true", help="run only tests/host_path, on a double of the driver")
 
 
@@ -30,7 +31,7 @@ def pytest_ignore_collect(collection_path, config):
 
 
 def gpu_is_demanded(config):
-    return config.getoption("--require-gpu") or settings.backend() == "cuda"
+    return config.getoption("--require-gpu") or config.getoption("--ptx") or settings.backend() == "cuda"
 
 
 def why_no_gpu():
@@ -45,6 +46,8 @@ def why_no_gpu():
 def pytest_configure(config):
     if config.getoption("--fake-driver"):
         importlib.import_module("support.fake_libraries").install()
+    if arch := config.getoption("--ptx"):
+        ptx_mode.install(arch)
     if gpu_is_demanded(config) and (reason := why_no_gpu()):
         raise pytest.UsageError(f"a GPU is demanded, but {reason}")
     # Kernels are kept between runs, but apart from the user's own.

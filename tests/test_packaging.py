@@ -8,7 +8,8 @@ from packaging.requirements import Requirement
 from support.processes import ROOT, finish, start
 
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())
-DEPENDENCIES = {requirement.name: requirement for requirement in map(Requirement, PROJECT["project"]["dependencies"])}
+REQUIREMENTS = [*PROJECT["project"]["dependencies"], *PROJECT["project"]["optional-dependencies"]["cu12"]]
+DEPENDENCIES = {own.name: own for own in map(Requirement, REQUIREMENTS) if own.name != "cuda-python"}
 
 
 def test_every_package_is_listed_and_is_found_without_a_link():

@@ -59,7 +59,9 @@ def _prepare(options: argparse.Namespace, dtype: str) -> tuple[str, dict[str, An
     import torch
 
     if not torch.cuda.is_available():
-        raise ValueError(f"torch {torch.__version__} cannot use the GPU; install a CUDA 13 build of it")
+        raise ValueError(
+            f"torch {torch.__version__} cannot use the GPU; install a CUDA build of it that suits the driver"
+        )
     context = {"gpu": gpu.name, "dtype": dtype or None, "cutlass_ops": __version__, "torch": torch.__version__}
     return ", ".join(filter(None, (gpu.name, dtype, f"torch {torch.__version__}"))), context
 

@@ -1,12 +1,16 @@
 """Check the driver, the GPU, NVRTC, the headers and the cache, and say how to mend what is missing."""
 
 import argparse
+import importlib.metadata
+import platform
 import tempfile
+import time
 from collections.abc import Callable
 
-from .. import settings
+from .. import __version__, settings
 from ..benchmarks.shape import Shape
 from ..diagnostics.explanation import gpu_for
+from ..diagnostics.self_test import self_test
 from ..errors import CudaError
 from ..planning.plan import make_plan
 from ..planning.planners import supports
@@ -18,17 +22,17 @@ from ..tuning import store
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    """`doctor` takes no arguments."""
+    parser.add_argument(
+        "--self-test", action="store_true", help="also check exact results of each op in each dtype on this GPU"
+    )
 
 
 def _driver() -> str:
     if reason := driver.why_absent():
         raise CudaError(f"{reason}. Install NVIDIA's driver 580 or newer, and check it with nvidia-smi")
-    version = driver.version()
-    found = f"supports CUDA {version // 1000}.{version % 1000 // 10}"
-    if version < driver.OLDEST_VERSION:
-        raise CudaError(f"it {found}, and CUDA 13 is needed. Install driver 580 or newer")
-    return found
+    if reason := driver.why_unsuitable():
+        raise CudaError(reason)
+    return f"supports CUDA {driver.version() // 1000}.{driver.version() % 1000 // 10}"
 
 
 def _gpu() -> str:
@@ -81,9 +85,25 @@ _CHECKS = {
 }
 
 
+def _versions() -> str:
+    packages = (f"{name} {importlib.metadata.version(name)}" for name in ("cuda-bindings", "numpy"))
+    return ", ".join(
+        [f"cutlass_ops {__version__}", f"Python {platform.python_version()}", *packages, platform.platform()]
+    )
+
+
+def _self_test() -> str:
+    start, verdicts = time.perf_counter(), list(self_test())
+    kernels = {kernel for verdict in verdicts for kernel in verdict.kernels}
+    done = f"{len(verdicts)} calls on {len(kernels)} kernels in {time.perf_counter() - start:.0f} s"
+    if faults := [f"{title}: {fault} ({', '.join(names)})" for title, names, fault in verdicts if fault]:
+        raise CudaError("\n  ".join([f"{len(faults)} wrong, of {done}. Please report all of this output:", *faults]))
+    return f"{done}, all exact"
+
+
 def run(options: argparse.Namespace) -> int:
-    troubles = 0
-    for name, check in _CHECKS.items():
+    troubles, asked = 0, {"versions": _versions, "self-test": _self_test} if options.self_test else {}
+    for name, check in (_CHECKS | asked).items():
         try:
             verdict, detail = "ok", check()
         except (CudaError, ValueError) as error:

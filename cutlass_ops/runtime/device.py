@@ -9,34 +9,39 @@ from ..problems.gpu import Gpu
 from . import driver
 from .driver import call, cu
 
+_ASSUMED_BYTES_PER_SECOND, _ASSUMED_CLOCK_HZ = 273e9, 1.5e9
+"""For a driver that reports a clock of 0, as on boards whose GPU shares the host's memory. They only steer planning."""
+
+
+def _attribute(ordinal: int, name: str) -> int:
+    attribute = getattr(cu.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
+    return call("cuDeviceGetAttribute", attribute, call("cuDeviceGet", ordinal))
+
 
 def describe(ordinal: int) -> Gpu:
     driver.require()
-    handle = call("cuDeviceGet", ordinal)
-
-    def attribute(name: str) -> int:
-        return call("cuDeviceGetAttribute", getattr(cu.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}"), handle)
-
+    attribute = functools.partial(_attribute, ordinal)
     transfers_per_second = 2e3 * attribute("MEMORY_CLOCK_RATE")  # kHz, at double data rate
     return Gpu(
-        name=call("cuDeviceGetName", 256, handle).split(b"\0")[0].decode(),
+        name=call("cuDeviceGetName", 256, call("cuDeviceGet", ordinal)).split(b"\0")[0].decode(),
         capability=(attribute("COMPUTE_CAPABILITY_MAJOR"), attribute("COMPUTE_CAPABILITY_MINOR")),
         sm_count=attribute("MULTIPROCESSOR_COUNT"),
         l2_bytes=attribute("L2_CACHE_SIZE"),
-        bytes_per_second=transfers_per_second * attribute("GLOBAL_MEMORY_BUS_WIDTH") / 8,
-        clock_hz=1e3 * attribute("CLOCK_RATE"),
+        bytes_per_second=transfers_per_second * attribute("GLOBAL_MEMORY_BUS_WIDTH") / 8 or _ASSUMED_BYTES_PER_SECOND,
+        clock_hz=1e3 * attribute("CLOCK_RATE") or _ASSUMED_CLOCK_HZ,
     )
 
 
 class Device:
     def __init__(self, ordinal: int) -> None:
-        if (version := driver.version()) < driver.OLDEST_VERSION:
-            raise NoDeviceError(
-                f"the NVIDIA driver supports CUDA {version // 1000}.{version % 1000 // 10}, "
-                "and CUDA 13 is needed: install driver 580 or newer"
-            )
+        if reason := driver.why_unsuitable():
+            raise NoDeviceError(reason)
         self.ordinal = ordinal
         self.gpu = describe(ordinal)
+        self.has_memory_pools = bool(_attribute(ordinal, "MEMORY_POOLS_SUPPORTED"))
+        """Many virtual GPUs lack them."""
+        self.has_pdl = self.gpu.capability >= (9, 0) and driver.version() >= 12030
+        """Programmatic dependent launch, which older drivers cannot capture in a graph."""
 
     @functools.cached_property
     def context(self) -> int:

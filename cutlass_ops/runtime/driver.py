@@ -8,7 +8,10 @@ from typing import Any
 
 from ..errors import CudaError, NoDeviceError, OutOfMemoryError
 
-OLDEST_VERSION = 13000
+INSTALL_FOR_CUDA_12 = 'pip install ".[cu12]" in your clone of cutlass_ops'
+_OLDEST_VERSION = 12010
+"""The first that takes more than 4 KB of kernel arguments, as the tables of lists need."""
+_LIBRARY = "libcuda.so.1"
 _OUT_OF_MEMORY, _NOT_INITIALIZED = 2, 3
 
 
@@ -44,13 +47,23 @@ def call(function: str, *arguments: Any) -> Any:
     return results[0] if results else None
 
 
+def _why_not_loaded(error: Exception) -> str:
+    try:
+        ctypes.CDLL(_LIBRARY)
+    except OSError as cause:
+        if str(cause).startswith(f"{_LIBRARY}: cannot open"):
+            return "no NVIDIA driver is installed"
+        error = cause
+    return f"the NVIDIA driver is installed, but could not be loaded ({str(error).splitlines()[0]})"
+
+
 @functools.cache
 def _start() -> str | None:
     global _started_in
     try:
         (status,) = cu.cuInit(0)
-    except RuntimeError:  # how the bindings report that libcuda is absent
-        return "no NVIDIA driver is installed"
+    except RuntimeError as error:  # how the bindings report that they could not load libcuda
+        return _why_not_loaded(error)
     if status == _NOT_INITIALIZED:
         raise CudaError(_FORKED)
     if status:
@@ -67,6 +80,29 @@ def why_absent() -> str | None:
 def version() -> int:
     """The newest CUDA that the driver supports: 13000 for 13.0."""
     return call("cuDriverGetVersion")
+
+
+def installed_version() -> int | None:
+    """The driver's `version`, or None without a driver. It does not start CUDA."""
+    try:
+        return version()
+    except (RuntimeError, CudaError):
+        return None
+
+
+def bindings_major() -> int:
+    """The major version of CUDA that cuda.bindings was built for."""
+    return int(importlib.import_module("cuda.bindings").__version__.partition(".")[0])
+
+
+def why_unsuitable() -> str | None:
+    """Why the installed driver cannot run our kernels, with the remedy, or None if it can."""
+    found = f"the NVIDIA driver supports CUDA {version() // 1000}.{version() % 1000 // 10}"
+    if version() < _OLDEST_VERSION:
+        return f"{found}, and 12.1 is needed: install driver 530 or newer"
+    if version() // 1000 < bindings_major():
+        return f"{found}, but this installation is for CUDA {bindings_major()}: {INSTALL_FOR_CUDA_12}"
+    return None
 
 
 def is_started() -> bool:

@@ -64,7 +64,7 @@ def _configuration(launch: Launch, device: Device) -> Any:
     config.gridDimX, config.blockDimX = launch.blocks, launch.kernel.threads
     config.gridDimY = config.gridDimZ = config.blockDimY = config.blockDimZ = 1
     config.sharedMemBytes = launch.kernel.shared_bytes
-    if launch.kernel.starts_early and device.gpu.capability >= (9, 0):
+    if launch.kernel.starts_early and device.has_pdl:
         overlap = cu.CUlaunchAttribute()
         overlap.id = cu.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
         overlap.value.programmaticStreamSerializationAllowed = 1

@@ -30,6 +30,8 @@ def _pool(device: Device) -> Any:
 
 def pool_bytes(device: Device) -> tuple[int, int]:
     """What the pool holds, and how much of that is in use."""
+    if not device.has_memory_pools:
+        return 0, 0
     names = (getattr(cu.CUmemPool_attribute, f"CU_MEMPOOL_ATTR_{name}_MEM_CURRENT") for name in ("RESERVED", "USED"))
     reserved, used = (int(call("cuMemPoolGetAttribute", _pool(device), name)) for name in names)
     return reserved, used
@@ -42,7 +44,14 @@ def available_bytes(device: Device) -> int:
 
 def allocate(device: Device, size: int, stream: int) -> int:
     try:
-        return int(call("cuMemAllocFromPoolAsync", max(size, 1), _pool(device), stream))
+        if device.has_memory_pools:
+            return int(call("cuMemAllocFromPoolAsync", max(size, 1), _pool(device), stream))
+        if streams.is_capturing(stream):
+            raise ValueError(
+                f"GPU {device.ordinal} has no memory pools, so a CUDA graph cannot hold this call's memory"
+            )
+        with streams.outside_any_capture():
+            return int(call("cuMemAlloc", max(size, 1)))
     except OutOfMemoryError:
         free = call("cuMemGetInfo")
         raise OutOfMemoryError(
@@ -50,12 +59,20 @@ def allocate(device: Device, size: int, stream: int) -> int:
         ) from None
 
 
-def free(address: int, stream: int) -> None:
-    call("cuMemFreeAsync", address, stream)
+def free(device: Device, address: int, stream: int) -> None:
+    """Frees memory after the work that a stream holds. Without a pool, the host waits for that."""
+    if device.has_memory_pools:
+        call("cuMemFreeAsync", address, stream)
+        return
+    with streams.outside_any_capture():
+        streams.synchronise(stream)
+        call("cuMemFree", address)
 
 
 def give_back(device: Device, size: int, stream: int) -> None:
     """Hands bytes that were freed on a stream from the pool to other libraries. It waits for that stream."""
+    if not device.has_memory_pools:
+        return
     reserved, _ = pool_bytes(device)
     streams.synchronise(stream)
     call("cuMemPoolTrimTo", _pool(device), max(0, reserved - size))
@@ -67,7 +84,7 @@ def temporary(device: Device, size: int, stream: int) -> Iterator[int]:
     try:
         yield address
     finally:
-        free(address, stream)
+        free(device, address, stream)
 
 
 def upload(target: int, host_address: int, size: int, stream: int) -> None:

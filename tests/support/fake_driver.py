@@ -25,7 +25,7 @@ _POINTERS = range(1 << 46, 1 << 48)
 """Where the system maps memory. No size, stride or scalar of a test looks like that."""
 
 _OK, _RESULTS = real.CUresult.CUDA_SUCCESS, real.CUresult
-_ATTRIBUTES = {
+ATTRIBUTES = {
     "COMPUTE_CAPABILITY_MAJOR": 9,
     "COMPUTE_CAPABILITY_MINOR": 0,
     "MULTIPROCESSOR_COUNT": H100.sm_count,
@@ -33,6 +33,7 @@ _ATTRIBUTES = {
     "MEMORY_CLOCK_RATE": 2_619_000,
     "GLOBAL_MEMORY_BUS_WIDTH": 5120,
     "CLOCK_RATE": 1_980_000,
+    "MEMORY_POOLS_SUPPORTED": 1,
 }
 _WITHOUT_CONTEXT = "cuInit", "cuDriver", "cuDevice", "cuCtx", "cuPointer", "cuGetProc", "cuStreamIsCapturing"
 
@@ -226,7 +227,7 @@ class FakeDriver:
         return ordinal
 
     def cuDeviceGetAttribute(self, attribute, device):
-        return _ATTRIBUTES[attribute.name.removeprefix("CU_DEVICE_ATTRIBUTE_")]
+        return ATTRIBUTES[attribute.name.removeprefix("CU_DEVICE_ATTRIBUTE_")]
 
     def cuDeviceGetName(self, length, device):
         return b"Fake H100\0"
@@ -329,6 +330,18 @@ class FakeDriver:
 
     def cuMemFreeAsync(self, address, handle):
         self.work(handle, "a free", address)
+        self.block_at(address).is_free = True
+
+    def cuEventElapsedTime(self, start, end):
+        return 0.01
+
+    def cuMemAlloc(self, size):
+        self.forbid_in_capture("an allocation")
+        return self.new_block(size, self.current_gpu).address
+
+    def cuMemFree(self, address):
+        """The host frees it at once, whatever the streams still hold."""
+        self.work(self.new_stream(False), "a free", address)
         self.block_at(address).is_free = True
 
     def cuMemHostAlloc(self, size, flags):

@@ -2,12 +2,12 @@
 
 import ctypes
 import functools
-import re
 from dataclasses import replace
 
 import numpy as np
 import pytest
-from support import tile_cases, typed_cases
+from support import ptx_mode, tile_cases, typed_cases
+from support.kernel_sample import complaints_in, map_and_table_programs
 from support.libraries import LIBRARIES
 
 import cutlass_ops as co
@@ -19,9 +19,6 @@ from cutlass_ops.dispatch.op import IndexCheck
 from cutlass_ops.kernels.architectures import typical_gpu
 from cutlass_ops.kernels.program import INCLUDE_FOLDER, kernel_source
 from cutlass_ops.kernels.sm90.catalogue import catalogue
-from cutlass_ops.kernels.sparse import hash_table
-from cutlass_ops.kernels.sparse import map as sparse_map
-from cutlass_ops.kernels.sparse.tables import RowsSpec
 from cutlass_ops.kernels.standalone import delay
 from cutlass_ops.kernels.standalone.index_check import index_check_program
 from cutlass_ops.ops import gemm
@@ -29,17 +26,13 @@ from cutlass_ops.planning.plan import make_plan
 from cutlass_ops.problems.arrays import ArraySpec
 from cutlass_ops.problems.epilogue import ACTIVATIONS
 from cutlass_ops.problems.gpu import H100
-from cutlass_ops.problems.sparse_maps import LinkLayout, Rule
 from cutlass_ops.runtime.arguments import Struct
 from cutlass_ops.runtime.jit.compiler import compile_source
 
 
 @functools.cache
 def complaints(source):
-    """Spills, and ptxas's warnings of serialised wgmma or an ignored register budget."""
-    log = compile_source(source).log
-    assert "spill stores" in log, "ptxas reported nothing, so this check would pass anything"
-    return re.findall(r"[1-9]\d* bytes (?:stack frame|spill)|C75\d\d.*|warning.*", log)
+    return complaints_in(compile_source(source).log)
 
 
 def assert_clean(plan):
@@ -67,7 +60,7 @@ def test_tile_compiles_cleanly(tile):
     "sizes", [(4096, 4096, 4096), (4095, 4095, 4095), (128, 128, 65536), (16, 4096, 4096), (1, 4095, 4095)]
 )
 def test_what_the_model_picks_compiles_cleanly(sizes):
-    lowered = Shape(*sizes).lower()("bfloat16")
+    lowered = Shape(*sizes).lowered("bfloat16")
     assert_clean(make_plan(lowered.problem, H100, lowered.request))
 
 
@@ -108,7 +101,7 @@ LAYERS = {
 @pytest.mark.parametrize("name", LAYERS)
 @pytest.mark.parametrize(("capability", "dtype"), [((9, 0), "bfloat16"), ((9, 0), "float32"), ((8, 0), "float16")])
 def test_convolutions_compile_cleanly(capability, dtype, name, which_pass):
-    lowered = replace(LAYERS[name], which_pass=which_pass).lower()(dtype)
+    lowered = replace(LAYERS[name], which_pass=which_pass).lowered(dtype)
     assert_clean(make_plan(lowered.problem, typical_gpu(capability), lowered.request))
 
 
@@ -148,17 +141,8 @@ def test_sparse_convolutions_compile_cleanly(capability, dtype):
 
 
 def test_maps_and_hash_tables_compile_cleanly():
-    rows, rule = RowsSpec(256, (12, 4), 4), Rule((3, 3), (2, 2), (1, 1), (1, 1))
-    sites, table = sparse_map.SitesSpec(rows, (9, 9), 1), hash_table.HashSpec(100, 8, 4, False)
-    assert_clean(sparse_map.entering(H100, sites))
-    assert_clean(sparse_map.linking(H100, sites, sites, rule, LinkLayout(9, 256, 256)))
-    assert_clean(hash_table.writing(H100, table, rows, rows, True))
-    for planning in (sparse_map.claiming, sparse_map.listing):
-        assert_clean(planning(H100, sites, rule, (5, 5)))
-    for planning in (hash_table.claiming, hash_table.adding, hash_table.looking_up):
-        assert_clean(planning(H100, table, rows))
-    for planning in (hash_table.withdrawing, hash_table.numbering):
-        assert_clean(planning(H100, table))
+    for program in map_and_table_programs():
+        assert_clean(program)
 
 
 @pytest.mark.parametrize("activation", ACTIVATIONS)
@@ -227,3 +211,20 @@ def test_planted_layout_mismatch_is_noticed():
 
     with pytest.raises(CudaError, match="Divisor::multiplier"):
         compile_source(layout_check([Exchanged]))
+
+
+@pytest.mark.parametrize(
+    ("arch", "dtype", "instruction"),
+    [
+        ("sm_80", "float64", "m8n8k4"),
+        ("sm_80", "float8_e4m3fn", "f32.f16.f16"),
+        ("sm_89", "float8_e4m3fn", "f32.e4m3.e4m3"),
+    ],
+)
+def test_the_ptx_mode_gets_the_older_architectures_own_instructions(arch, dtype, instruction):
+    lowered = Shape(256, 256, 256).lowered(dtype)
+    plan = make_plan(lowered.problem, typical_gpu(ptx_mode.ARCHITECTURES[arch]), lowered.request)
+    ptx = compile_source(ptx_mode.as_ptx(max(plan.launches, key=lambda own: own.flops).kernel.source)).cubin.decode()
+    assert f".target {arch}" in ptx
+    assert instruction in ptx
+    assert "griddepcontrol" not in ptx

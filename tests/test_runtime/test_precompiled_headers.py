@@ -6,6 +6,10 @@ import textwrap
 import pytest
 from support.processes import SMALL_KERNELS, finish, run_script, start, start_script
 
+from cutlass_ops.runtime.jit import toolchain
+
+pytestmark = pytest.mark.skipif(toolchain.compiler().version < (12, 8), reason="this NVRTC does not precompile headers")
+
 COMPILE = """
     from cutlass_ops.kernels.standalone.delay import delay
     from cutlass_ops.problems.gpu import H100

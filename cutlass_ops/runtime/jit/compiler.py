@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import os
 import threading
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,10 +9,9 @@ from pathlib import Path
 from ...errors import CudaError
 from . import toolchain
 from .temporary import folder_with_room
-from .toolchain import nvrtc
 
-# NVRTC's own cache would start CUDA, which spoils a later fork, and would swallow ptxas's report.
-FLAGS = ("-std=c++17", "-default-device", "-DNDEBUG", "--no-cache", "--ptxas-options=-v")
+_FIRST_WITH_PRECOMPILED_HEADERS, _FIRST_WITH_CACHE = (12, 8), (12, 9)
+FLAGS = ("-std=c++17", "-default-device", "-DNDEBUG", "--ptxas-options=-v")
 _QUIET_ABOUT_OTHER_HEADERS = "--diag-suppress=629,630"  # "a precompiled header is for other flags, or includes"
 
 _HEADER_HEAP_BYTES = 512 << 20  # CUTLASS does not fit the default
@@ -40,37 +38,36 @@ class Compiled:
 
 
 def _run_nvrtc(source: KernelSource, flags: list[str]) -> Compiled:
-    _, program = nvrtc.nvrtcCreateProgram(source.text.encode(), b"kernel.cu", 0, [], [])
-    try:
-        (status,) = nvrtc.nvrtcCompileProgram(program, len(flags), [os.fsencode(flag) for flag in flags])
-        log = bytearray(nvrtc.nvrtcGetProgramLogSize(program)[1])
-        nvrtc.nvrtcGetProgramLog(program, log)
-        text = log.rstrip(b"\0").decode(errors="replace")
-        if status:
-            raise CudaError(f"{source.name} did not compile with {toolchain.identity()}:\n{text[:6000]}")
-        cubin = bytearray(nvrtc.nvrtcGetCUBINSize(program)[1])
-        nvrtc.nvrtcGetCUBIN(program, cubin)
-        return Compiled(bytes(cubin), text)
-    finally:
-        nvrtc.nvrtcDestroyProgram(program)
+    nvrtc = toolchain.nvrtc()
+    # NVRTC's own cache would start CUDA, which spoils a later fork, and would swallow ptxas's report.
+    code, log = nvrtc.compile(source.text, flags + ["--no-cache"] * (nvrtc.version >= _FIRST_WITH_CACHE))
+    if code is None:
+        raise CudaError(f"{source.name} did not compile with {toolchain.identity()}:\n{log[:6000]}")
+    return Compiled(code, log)
+
+
+def _precompiles_headers() -> bool:
+    return toolchain.nvrtc().version >= _FIRST_WITH_PRECOMPILED_HEADERS
 
 
 @functools.cache
 def _start() -> None:
-    nvrtc.nvrtcSetPCHHeapSize(_HEADER_HEAP_BYTES)
+    if _precompiles_headers():
+        toolchain.nvrtc().set_precompiled_header_heap(_HEADER_HEAP_BYTES)
     # During a process's first compile NVRTC takes over SIGINT and SIGTERM, and hangs if one comes.
     # So that one is made as short as can be.
-    _run_nvrtc(KernelSource("nothing", "", "", Path()), ["--no-cache"])
+    _run_nvrtc(KernelSource("nothing", "", "", Path()), [])
 
 
 def compile_source(source: KernelSource) -> Compiled:
-    toolchain.compiler()
+    toolchain.require_architecture(source.arch)
     flags = [f"-arch={source.arch}", *FLAGS]
     flags += [f"-I{folder}" for folder in (source.include_folder, *toolchain.include_folders())]
     with _lock:
         _start()
-        # After an error it compiles again, since perhaps only the precompiled header failed.
-        with folder_with_room(_ROOM_FOR_HEADER_BYTES) as folder, contextlib.suppress(CudaError):
-            if folder:
-                return _run_nvrtc(source, [*flags, "-pch", f"-pch-dir={folder}", _QUIET_ABOUT_OTHER_HEADERS])
+        if _precompiles_headers():
+            # After an error it compiles again, since perhaps only the precompiled header failed.
+            with folder_with_room(_ROOM_FOR_HEADER_BYTES) as folder, contextlib.suppress(CudaError):
+                if folder:
+                    return _run_nvrtc(source, [*flags, "-pch", f"-pch-dir={folder}", _QUIET_ABOUT_OTHER_HEADERS])
         return _run_nvrtc(source, flags)

@@ -1,22 +1,39 @@
-"""Finds NVRTC and the headers that pip installed, and checks that they belong together."""
+"""Finds an NVRTC that suits the driver, and the headers that belong with it."""
 
-import ctypes
+import contextlib
 import functools
 import importlib.util
 import re
+import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from ...errors import CudaError
-from ..driver import LazyModule
+from .. import driver
+from .nvrtc import Nvrtc
 
-nvrtc = LazyModule("cuda.bindings.nvrtc")
-_pathfinder = LazyModule("cuda.pathfinder")
+_pathfinder = driver.LazyModule("cuda.pathfinder")
 
-_INSTALL_TOOLKIT = "pip install 'cuda-toolkit[nvrtc,cudart,crt]==13.*'"
+_OLDEST_NVRTC = 12, 6
 _INSTALL_CCCL = "pip install 'nvidia-cuda-cccl>=13,<13.2'"
 _INSTALL_CUTLASS = "pip install 'nvidia-cutlass>=4.2,<4.3'"
+
+
+class _Wheels(NamedTuple):
+    """The folders under `nvidia/` in which pip puts one major version of CUDA, and the command that installs it."""
+
+    nvrtc: str
+    cudart: str
+    crt: str
+    command: str
+
+
+_WHEELS = {
+    13: _Wheels("cu13", "cu13", "cu13", "pip install 'cuda-toolkit[nvrtc,cudart,crt]==13.*'"),
+    12: _Wheels("cuda_nvrtc", "cuda_runtime", "cuda_nvcc", driver.INSTALL_FOR_CUDA_12),
+}
 
 
 @dataclass(frozen=True)
@@ -29,15 +46,13 @@ class Component:
         return f"{self.name} {'.'.join(map(str, self.version))}"
 
 
-def _package_folders(package: str) -> list[Path]:
-    spec = importlib.util.find_spec(package)
-    return [Path(folder) for folder in (spec and spec.submodule_search_locations) or ()]
+def _in_wheels(relative: str) -> Iterator[Path]:
+    # Pathfinder misses `pip install --target`, and of two major versions finds only the newer.
+    return filter(Path.exists, (Path(folder, "nvidia", relative).absolute() for folder in sys.path))
 
 
-def _header_folders(library: str, subfolder: str = "") -> Iterator[Path]:
-    # Pathfinder does not look along sys.path, so it misses `pip install --target`.
-    for folder in _package_folders("nvidia"):
-        yield folder / "cu13" / "include" / subfolder
+def _header_folders(library: str, in_wheel: str) -> Iterator[Path]:
+    yield from _in_wheels(in_wheel)
     if found := _pathfinder.find_nvidia_header_directory(library):
         yield Path(found)
 
@@ -49,33 +64,69 @@ def _macro(header: Path, name: str) -> int:
     return int(match[1]) if match else 0
 
 
+def _usable_majors() -> list[int]:
+    """The versions of CUDA whose cubins the driver loads. That of cuda.bindings comes first, as the user chose it."""
+    newest = max((driver.installed_version() or 13000) // 1000, min(_WHEELS))
+    return sorted((major for major in _WHEELS if major <= newest), key=driver.bindings_major().__ne__)
+
+
+def _nvrtc_paths(majors: list[int]) -> Iterator[Path]:
+    for major in majors:
+        yield from _in_wheels(f"{_WHEELS[major].nvrtc}/lib/libnvrtc.so.{major}")
+    with contextlib.suppress(RuntimeError, OSError):
+        yield Path(_pathfinder.load_nvidia_dynamic_lib("nvrtc").abs_path)
+
+
 @functools.cache
+def nvrtc() -> Nvrtc:
+    """The compiler of this process, whichever NVRTC other libraries have loaded."""
+    majors, trouble = _usable_majors(), "NVRTC is not installed"
+    for path in _nvrtc_paths(majors):
+        try:
+            found = Nvrtc(path)
+        except OSError as error:
+            trouble = f"NVRTC could not be loaded ({error})"
+            continue
+        if found.version[0] in majors and found.version >= _OLDEST_NVRTC:
+            return found
+        fault = "too old" if found.version < _OLDEST_NVRTC else "too new for the driver or for this library"
+        trouble = f"{Component('NVRTC', found.version, path)} from {path} is {fault}"
+    raise CudaError(f"{trouble}: {_WHEELS[majors[0]].command}")
+
+
 def compiler() -> Component:
-    """The NVRTC of this process, which may be one that another library loaded first."""
-    try:
-        path = Path(_pathfinder.load_nvidia_dynamic_lib("nvrtc").abs_path)
-        _, major, minor = nvrtc.nvrtcVersion()
-    except (RuntimeError, OSError, ImportError) as error:
-        raise CudaError(f"NVRTC could not be loaded: {_INSTALL_TOOLKIT}") from error
-    if major != 13:
-        raise CudaError(f"NVRTC {major}.{minor} is loaded from {path}, and 13 is needed: use CUDA 13 builds throughout")
-    # NVRTC opens this by bare name, which fails from a wheel unless it is loaded already.
-    if (builtins := path.with_name(f"libnvrtc-builtins.so.{major}.{minor}")).exists():
-        ctypes.CDLL(str(builtins))
-    return Component("NVRTC", (major, minor), path)
+    return Component("NVRTC", nvrtc().version, nvrtc().path)
+
+
+def require_architecture(arch: str) -> None:
+    """Refuses an architecture such as "sm_100" that is newer than the compiler."""
+    if int(re.sub(r"\D", "", arch)) not in nvrtc().architectures():
+        wheel = "nvidia-cuda-nvrtc" + "-cu12" * (nvrtc().version[0] == 12)
+        raise CudaError(f"{compiler()} cannot compile for {arch}: pip install --upgrade {wheel}")
 
 
 def cuda_headers() -> Component:
-    for folder in _header_folders("cudart"):
+    wheels = _WHEELS[major := nvrtc().version[0]]
+    for folder in _header_folders("cudart", f"{wheels.cudart}/include"):
         version = _macro(folder / "cuda_runtime_api.h", "CUDART_VERSION")
-        if version // 1000 == 13 and (folder / "crt" / "host_defines.h").is_file():
-            return Component("CUDA headers", (13, version % 1000 // 10), folder)
-    raise CudaError(f"the CUDA 13 headers are missing: {_INSTALL_TOOLKIT}")
+        if version // 1000 == major:
+            return Component("CUDA headers", (major, version % 1000 // 10), folder)
+    raise CudaError(f"the CUDA {major} headers are missing: {wheels.command}")
+
+
+def _crt_folder() -> Path:
+    """The folder that holds `crt/`, which comes in a wheel of its own."""
+    wheels = _WHEELS[major := nvrtc().version[0]]
+    for folder in (cuda_headers().path, *_in_wheels(f"{wheels.crt}/include")):
+        if (folder / "crt" / "host_defines.h").is_file():
+            return folder
+    raise CudaError(f"the crt headers of CUDA {major} are missing: {wheels.command}")
 
 
 def cccl_headers() -> Component:
+    """CCCL 3 comes in a wheel for CUDA 13, and serves CUDA 12 too."""
     trouble = "the CCCL headers are missing"
-    for folder in _header_folders("cccl", "cccl"):
+    for folder in _header_folders("cccl", "cu13/include/cccl"):
         if version := _macro(folder / "cuda/std/__cccl/version.h", "CCCL_VERSION"):
             found = Component("CCCL", (version // 10**6, version // 1000 % 1000, version % 1000), folder)
             if (3, 0) <= found.version < (3, 2):
@@ -85,8 +136,9 @@ def cccl_headers() -> Component:
 
 
 def cutlass_headers() -> Component:
-    for package in _package_folders("cutlass_library"):
-        folder = package / "source" / "include"
+    spec = importlib.util.find_spec("cutlass_library")
+    for package in (spec and spec.submodule_search_locations) or ():
+        folder = Path(package, "source", "include")
         version = tuple(_macro(folder / "cutlass/version.h", f"CUTLASS_{part}") for part in ("MAJOR", "MINOR", "PATCH"))
         if version >= (4, 2):
             return Component("CUTLASS", version, folder)
@@ -98,10 +150,13 @@ def headers() -> tuple[Component, ...]:
     return cccl_headers(), cuda_headers(), cutlass_headers()
 
 
+@functools.cache
 def include_folders() -> list[Path]:
     cccl, cuda, cutlass = (component.path for component in headers())
-    # CUTLASS includes both <cuda/std/...> and <cccl/cuda/std/...>, which must be one copy.
-    return list(dict.fromkeys([cccl, cccl.parent, cuda, cutlass]))
+    # Under CUDA 13, CUTLASS includes both <cuda/std/...> and <cccl/cuda/std/...>, which must be one copy.
+    # CCCL's parent may hold CUDA 13's own headers, so CUDA 12 must not see it.
+    parents = [cccl.parent] if nvrtc().version[0] >= 13 else []
+    return list(dict.fromkeys([cccl, *parents, cuda, _crt_folder(), cutlass]))
 
 
 @functools.cache

@@ -31,7 +31,9 @@ _BOOTSTRAP = f"import sys; sys.path[:] = sys.argv[2:]; from {__name__} import se
 
 def serve(nvrtc_path: str) -> None:
     """A compile worker's main loop. It ends when idle, or when its parent is gone."""
-    ctypes.CDLL(nvrtc_path, ctypes.RTLD_GLOBAL)  # the parent's compiler, which the cache key names
+    ctypes.CDLL(nvrtc_path)  # so that one from outside the wheels is found again
+    if str(toolchain.compiler().path) != nvrtc_path:  # the cache key names the parent's compiler
+        return
     requests, replies = sys.stdin.buffer, sys.stdout.buffer
     with contextlib.suppress(EOFError, BrokenPipeError):
         while select.select([requests], [], [], _IDLE_SECONDS)[0]:
@@ -93,6 +95,9 @@ def _take_worker() -> _Worker:
 
 def compile_in_parallel(sources: Sequence[KernelSource]) -> Iterator[tuple[KernelSource, Compiled]]:
     """Compile sources in worker processes, and yield each with its result as they finish."""
+    if getattr(sys, "frozen", False) or not sys.executable:  # there is no interpreter to start
+        yield from ((source, compile_source(source)) for source in sources)
+        return
     busy: set[_Worker] = set()
     _stop_workers_at_end_of(os.getpid())
 

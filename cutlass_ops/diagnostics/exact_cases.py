@@ -1,0 +1,136 @@
+"""Calls of every op on small integers, whose exact results NumPy gives without any of the library's lowering."""
+
+import itertools
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .. import sparse
+from ..ops.block_update import block_update
+from ..ops.conv import conv2d, conv_grad_input, conv_grad_weight
+from ..ops.gather_gemm import gather_gemm
+from ..ops.gemm import gemm
+from ..ops.grouped_gemm import grouped_gemm
+from ..problems import dtypes
+
+_FLOATS = "float16", "bfloat16", "float32", "float64"
+_PRODUCT_TYPES = [
+    *((name, "full") for name in (*_FLOATS, "complex64", "complex128", "int8", "float8_e4m3fn", "float8_e5m2")),
+    ("float32", "fma"),
+    ("float32", "tf32"),
+]
+_PRODUCT_SIZES = {"large": (1024, 1024, 512), "ragged": (131, 77, 203), "long": (40, 24, 20000)}
+_LAYERS = {"3x3": (64, 64, 1, 1), "stem": (3, 32, 2, 1), "depthwise": (32, 32, 1, 32)}
+"""Channels in and out, stride and groups."""
+
+
+class ExactCase(NamedTuple):
+    title: str
+    function: Callable[..., Any]
+    arguments: tuple[Any, ...]
+    keywords: dict[str, Any]
+    exact: np.ndarray
+    """In float64 or complex128. Every sum fits the accumulators, so a right result is this, rounded once."""
+
+    def result(self) -> np.ndarray:
+        """Makes the call. An array that it adds to is left as it was."""
+        if self.function is block_update:
+            block_update(weights := self.arguments[0].copy(), *self.arguments[1:])
+            return weights
+        keywords = {name: value.copy() if name == "out" else value for name, value in self.keywords.items()}
+        result = self.function(*self.arguments, **keywords)
+        return np.concatenate(result) if isinstance(result, list) else result
+
+
+class _Integers:
+    """Draws arrays of small integers."""
+
+    def __init__(self) -> None:
+        self.random = np.random.default_rng(0)
+
+    def __call__(self, dtype: str, *shape: int) -> np.ndarray:
+        real, imaginary = self.random.integers(-3, 4, (2, *shape))
+        return (real + 1j * imaginary if "complex" in dtype else real).astype(dtypes.numpy_dtype(dtype))
+
+
+def _wide(array: np.ndarray) -> np.ndarray:
+    return array.astype(np.complex128 if array.dtype.kind == "c" else np.float64)
+
+
+def _products(draw: _Integers) -> Iterator[ExactCase]:
+    for (dtype, precision), (name, (m, n, k)) in itertools.product(_PRODUCT_TYPES, _PRODUCT_SIZES.items()):
+        a, b, keywords = draw(dtype, m, k), draw(dtype, n, k).T, dict[str, Any](precision=precision)
+        if dtype == "float32" and precision != "tf32" and name == "large":  # bits that bfloat16 and tf32 would lose
+            a = a * 2049
+        exact = _wide(a) @ _wide(b)
+        if name == "ragged":
+            keywords |= {"bias": (bias := draw("float32", n)), "alpha": 2}
+            b, exact = np.ascontiguousarray(b), 2 * exact + bias
+        yield ExactCase(f"{name} product, {dtype}, {precision}", gemm, (a, b), keywords, exact)
+
+
+def _convolutions(draw: _Integers) -> Iterator[ExactCase]:
+    for dtype, (name, (inputs, outputs, stride, groups)) in itertools.product(_FLOATS, _LAYERS.items()):
+        side = 17 // stride + 17 % stride
+        x, w = draw(dtype, 4, 17, 17, inputs), draw(dtype, outputs, 3, 3, inputs // groups)
+        dy = draw(dtype, 4, side, side, outputs)
+        # A grouped filter is a dense one that is zero between the groups.
+        group_of = [np.arange(channels) * groups // channels for channels in (outputs, inputs)]
+        is_linked = (group_of[0][:, None] == group_of[1])[:, None, None]
+        dense, padded = np.tile(_wide(w), groups) * is_linked, np.pad(_wide(x), [(0, 0), (1, 1), (1, 1), (0, 0)])
+        y, dx, dw = np.zeros(dy.shape), np.zeros(padded.shape), np.zeros(dense.shape)
+        for i, j in np.ndindex(3, 3):
+            window = np.s_[:, i : i + 17 : stride, j : j + 17 : stride]
+            y += padded[window] @ dense[:, i, j].T
+            dx[window] += _wide(dy) @ dense[:, i, j]
+            dw[:, i, j] = np.tensordot(_wide(dy), padded[window], ((0, 1, 2), (0, 1, 2)))
+        dw = dw[np.broadcast_to(is_linked, dw.shape)].reshape(w.shape)
+        keywords, title = {"stride": stride, "padding": 1, "groups": groups, "layout": "NHWC"}, f"{name} layer, {dtype}"
+        yield ExactCase(f"{title}, forward", conv2d, (x, w), keywords | {"activation": "relu"}, y.clip(0))
+        yield ExactCase(f"{title}, input gradient", conv_grad_input, (x.shape, w, dy), keywords, dx[:, 1:-1, 1:-1])
+        yield ExactCase(f"{title}, weight gradient", conv_grad_weight, (x, w.shape, dy), keywords, dw)
+
+
+def _indexed(draw: _Integers) -> Iterator[ExactCase]:
+    rows, ends = draw.random.integers(300, size=500), np.array([90, 90, 300])
+    for dtype in ("float16", "float32"):
+        a, b, out = draw(dtype, 300, 64), draw(dtype, 3, 64, 48), draw(dtype, 300, 48)
+        np.add.at(exact := _wide(out), rows[::-1], _wide(a)[rows] @ _wide(b[0]))
+        keywords = {"a_rows": rows, "out_rows": rows[::-1], "out": out, "accumulate": True}
+        yield ExactCase(f"gather and scatter-add, {dtype}", gather_gemm, (a, b[0]), keywords, exact)
+        groups = np.split(a, ends[:-1])
+        exact = np.concatenate([_wide(group) @ _wide(weight) for group, weight in zip(groups, b, strict=True)])
+        yield ExactCase(f"groups with offsets, {dtype}", grouped_gemm, (a, b), {"offsets": ends}, exact)
+        yield ExactCase(f"list of products, {dtype}", grouped_gemm, (groups, list(b)), {}, exact)
+        blocks, corners, exact = draw(dtype, 20, 8, 8), draw.random.integers((3, 56, 40), size=(20, 3)), _wide(b)
+        for block, (weight, row, column) in zip(blocks, corners, strict=True):
+            exact[weight, row : row + 8, column : column + 8] += block
+        yield ExactCase(f"block update, {dtype}", block_update, (b, blocks, *corners.T), {}, exact)
+
+
+def _sparse_layers(draw: _Integers) -> Iterator[ExactCase]:
+    sites = np.argwhere(draw.random.random((1, 12, 12, 12)) < 0.3).astype(np.int32)
+    for kind, stride, names in (("submanifold", 1, _FLOATS), ("regular", 2, ["float16"])):
+        kmap = sparse.build_map(sites, (12, 12, 12), 3, stride=stride, padding=1, kind=kind)
+        taps = sites[None, :, 1:] - stride * np.asarray(kmap.out_coords)[:, None, 1:] + 1
+        targets, sources = np.nonzero(((taps >= 0) & (taps < 3)).all(axis=-1))
+        tap_of_pair = np.ravel_multi_index(tuple(taps[targets, sources].T), (3, 3, 3))
+        for dtype in names:
+            x, w, dy = draw(dtype, len(sites), 32), draw(dtype, 16, 3, 3, 3, 32), draw(dtype, kmap.out_count, 16)
+            y, dx, dw = np.zeros(dy.shape), np.zeros(x.shape), np.zeros((27, 16, 32))
+            for tap, matrix in enumerate(_wide(w).reshape(16, 27, 32).swapaxes(0, 1)):
+                to, of = targets[tap_of_pair == tap], sources[tap_of_pair == tap]
+                y[to] += _wide(x[of]) @ matrix.T
+                dx[of] += _wide(dy[to]) @ matrix
+                dw[tap] = _wide(dy[to]).T @ _wide(x[of])
+            title, by_filter = f"sparse {kind} layer, {dtype}", dw.swapaxes(0, 1).reshape(w.shape)
+            yield ExactCase(f"{title}, forward", sparse.conv, (x, w, kmap), {}, y)
+            yield ExactCase(f"{title}, input gradient", sparse.conv_grad_input, (w, dy, kmap), {}, dx)
+            yield ExactCase(f"{title}, weight gradient", sparse.conv_grad_weight, (x, dy, kmap), {}, by_filter)
+
+
+def exact_cases() -> list[ExactCase]:
+    """The same cases on every run. It builds the sparse layers' maps, on the GPU if there is one."""
+    draw = _Integers()
+    return [*_products(draw), *_convolutions(draw), *_indexed(draw), *_sparse_layers(draw)]

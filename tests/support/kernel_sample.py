@@ -1,0 +1,60 @@
+"""Compiles one kernel of every kind with this environment's NVRTC, and fails on a spill. It needs only the package."""
+
+import re
+import sys
+
+from cutlass_ops.diagnostics.exact_cases import exact_cases
+from cutlass_ops.diagnostics.self_test import plan_of
+from cutlass_ops.dispatch import backend, dispatcher
+from cutlass_ops.dispatch.op import IndexCheck
+from cutlass_ops.kernels.architectures import typical_gpu
+from cutlass_ops.kernels.sparse import hash_table
+from cutlass_ops.kernels.sparse import map as sparse_map
+from cutlass_ops.kernels.sparse.tables import RowsSpec
+from cutlass_ops.kernels.standalone.index_check import index_check_program
+from cutlass_ops.problems.gpu import H100
+from cutlass_ops.problems.sparse_maps import LinkLayout, Rule
+from cutlass_ops.runtime.jit import toolchain
+from cutlass_ops.runtime.jit.workers import compile_in_parallel
+
+
+def complaints_in(log):
+    """Spills, and ptxas's warnings of serialised wgmma or an ignored register budget."""
+    assert "spill stores" in log, "ptxas reported nothing, so this check would pass anything"
+    return re.findall(r"[1-9]\d* bytes (?:stack frame|spill)|C75\d\d.*|warning.*", log)
+
+
+def map_and_table_programs():
+    rows, rule = RowsSpec(256, (12, 4), 4), Rule((3, 3), (2, 2), (1, 1), (1, 1))
+    sites, table = sparse_map.SitesSpec(rows, (9, 9), 1), hash_table.HashSpec(100, 8, 4, False)
+    yield sparse_map.entering(H100, sites)
+    yield sparse_map.linking(H100, sites, sites, rule, LinkLayout(9, 256, 256))
+    yield hash_table.writing(H100, table, rows, rows, True)
+    yield from (planning(H100, sites, rule, (5, 5)) for planning in (sparse_map.claiming, sparse_map.listing))
+    yield from (own(H100, table, rows) for own in (hash_table.claiming, hash_table.adding, hash_table.looking_up))
+    yield from (planning(H100, table) for planning in (hash_table.withdrawing, hash_table.numbering))
+
+
+def _programs():
+    yield from map_and_table_programs()
+    for case in exact_cases():
+        yield from (plan_of(case, gpu) for gpu in (H100, typical_gpu((8, 0))))
+        lowered = dispatcher.intercept(case.function, *case.arguments, **case.keywords).lower()
+        if lowered.index_check is IndexCheck.ALWAYS:
+            yield index_check_program(lowered.problem, H100)
+
+
+def sample():
+    """Each kernel whose source names a type or a function that no earlier one does."""
+    seen = set()
+    for source in (launch.kernel.source for program in _programs() for launch in program.launches):
+        if not (names := set(re.findall(r"[A-Za-z_]\w*", source.text.replace(source.name, "")))) <= seen:
+            seen |= names
+            yield source
+
+
+if __name__ == "__main__":
+    backend.skip_warning()
+    found = {source.name: complaints_in(compiled.log) for source, compiled in compile_in_parallel(list(sample()))}
+    print(f"{toolchain.identity()}: {len(found)} kernels")
+    sys.exit("\n".join(f"{name}: {complaints}" for name, complaints in found.items() if complaints) or 0)

@@ -1,0 +1,22 @@
+"""Runs an older architecture's plans and device code on the GPU at hand, whose driver compiles their PTX."""
+
+from dataclasses import replace
+
+from cutlass_ops.runtime import device
+from cutlass_ops.runtime.jit import kernel_cache
+
+ARCHITECTURES = {"sm_80": (8, 0), "sm_89": (8, 9)}
+
+
+def as_ptx(source):
+    return replace(source, arch=source.arch.replace("sm_", "compute_"))
+
+
+def install(arch):
+    """For the rest of this process, before a device is opened. Processes that tests start use the real architecture."""
+    describe, cubin = device.describe, kernel_cache.cubin
+
+    def posing(ordinal):
+        return replace(real := describe(ordinal), name=f"{real.name} as {arch}", capability=ARCHITECTURES[arch])
+
+    device.describe, kernel_cache.cubin = posing, lambda source: cubin(as_ptx(source))
