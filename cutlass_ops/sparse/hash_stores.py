@@ -21,6 +21,7 @@ from ..problems.sparse_maps import capacity_for
 from ..runtime import device as devices
 from ..runtime import memory, streams
 from ..runtime.device import Device
+from .hash_index import HashIndex
 from .program_runner import Held, MixedProgramRunner, runner_for
 
 _BOOL = dtypes.BY_NAME["bool"]
@@ -42,18 +43,11 @@ def gpu_named(ordinal: int | None) -> Device | None:
 
 
 class HostStore:
-    """It finds keys by binary search, which numpy does for whole arrays at once."""
+    """A table in host memory. Its values lie in the order of the keys' numbers, with zeros to spare at the end."""
 
     def __init__(self, key_type: DType, value_type: DType, capacity: int | None) -> None:
         self._capacity, self._values, self.size = capacity, np.empty(0, value_type.numpy), 0
-        self._sorted_keys, self._their_items = np.empty(0, key_type.numpy), np.empty(0, np.int64)
-
-    def _items_of(self, keys: np.ndarray) -> np.ndarray:
-        """-1 for those that are missing."""
-        if not self.size:
-            return np.full(len(keys), -1)
-        places = np.minimum(np.searchsorted(self._sorted_keys, keys), self.size - 1)
-        return np.where(self._sorted_keys[places] == keys, self._their_items[places], -1)
+        self._index = HashIndex(key_type.numpy)
 
     @staticmethod
     def _read(operands: Operands, slot: int) -> np.ndarray:
@@ -64,20 +58,20 @@ class HostStore:
         return transfers.like(values, operands.arrays[operands.lead])
 
     def _write(self, keys: np.ndarray, values: np.ndarray) -> np.ndarray:
-        items = self._items_of(keys)
+        items = self._index.numbers_of(keys)
         written, last = np.unique(items[::-1], return_index=True)
         self._values[written[written >= 0]] = values[::-1][last[written >= 0]]
         return items < 0
 
     def insert(self, operands: Operands) -> None:
         keys = self._read(operands, 0)
-        new, first = np.unique(keys[self._items_of(keys) < 0], return_index=True)
+        new, first = np.unique(keys[self._index.numbers_of(keys) < 0], return_index=True)
         if self._capacity is not None and self.size + len(new) > self._capacity:
             raise _full(self.size, self._capacity)
-        places = np.searchsorted(self._sorted_keys, new)
-        self._sorted_keys = np.insert(self._sorted_keys, places, new)
-        self._their_items = np.insert(self._their_items, places, self.size + np.argsort(np.argsort(first)))
-        self._values, self.size = np.pad(self._values, (0, len(new))), self.size + len(new)
+        if self.size + len(new) > len(self._values):
+            self._values = np.pad(self._values, (0, max(len(new), self.size)))  # doubling keeps many inserts linear
+        self._index.add(new[np.argsort(first)])
+        self.size = self._index.size
         if operands.arrays[1] is not None:
             self._write(keys, self._read(operands, 1))
 
@@ -85,17 +79,16 @@ class HostStore:
         return self._result(self._write(self._read(operands, 0), self._read(operands, 1)), operands)
 
     def query(self, operands: Operands) -> tuple[Any, Any]:
-        items = self._items_of(self._read(operands, 0))
+        items = self._index.numbers_of(self._read(operands, 0))
         values = np.zeros(len(items), self._values.dtype)
         values[items >= 0] = self._values[items[items >= 0]]
         return self._result(values, operands), self._result(items < 0, operands)
 
     def number(self, model: Operands) -> None:
-        self._values[:] = np.arange(self.size)
+        self._values[: self.size] = np.arange(self.size)
 
     def items(self, model: Operands) -> tuple[Any, Any]:
-        keys = self._sorted_keys[np.argsort(self._their_items)]
-        return self._result(keys, model), self._result(self._values.copy(), model)
+        return self._result(self._index.keys.copy(), model), self._result(self._values[: self.size].copy(), model)
 
 
 def _rows(vector: Held) -> RowsSpec:
