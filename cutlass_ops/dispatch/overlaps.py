@@ -1,12 +1,16 @@
 """Which arrays of a call overlap its outputs."""
 
+import collections
 import functools
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from ..frontends.capsule import host_view
 from ..problems.arrays import ArraySpec
+
+_FEW_VIEWS, _MOST_PERIODS = 4, 4
 
 
 def have_same_elements(first: ArraySpec, second: ArraySpec) -> bool:
@@ -23,18 +27,73 @@ def overlapping(ranges: np.ndarray, written: np.ndarray) -> np.ndarray:
     return (starts < stops) & (furthest_stops[np.searchsorted(written[:, 0], stops)] > starts)
 
 
+class _View(NamedTuple):
+    """One of the arrays that are searched for a common element. Its bytes lie from `start` to `stop`."""
+
+    start: int
+    stop: int
+    number: int
+    spec: ArraySpec
+
+    def folded(self, period: int) -> tuple[int, int]:
+        """The interval that holds the view's addresses modulo `period`. It runs past the period if it wraps."""
+        axes = zip(self.spec.shape, self.spec.strides, strict=True)
+        width = sum((extent - 1) * (abs(stride) % period) for extent, stride in axes) + self.spec.item_size
+        return self.start % period, self.start % period + width
+
+
+def _clusters(views: list[_View], period: int | None) -> list[list[_View]]:
+    """Splits views where their addresses, or those modulo a period, leave a gap. No two clusters share a byte."""
+    intervals = sorted((*(view.folded(period) if period else view[:2]), place) for place, view in enumerate(views))
+    reach = max(stop for _, stop, _ in intervals) - period if period else 0
+    clusters: list[list[_View]] = [[]]
+    for start, stop, place in intervals:
+        if start >= reach:
+            clusters.append([])
+        clusters[-1].append(views[place])
+        reach = max(reach, stop)
+    wrapped, *others = clusters  # those before the first gap are reached by the end of the last cluster
+    return [*others[:-1], others[-1] + wrapped] if others else clusters
+
+
+def _split(views: list[_View]) -> list[list[_View]] | None:
+    """Two or more clusters, if there are any. Views of one buffer's columns lie apart modulo its row stride."""
+    strides = collections.Counter(
+        abs(stride) for view in views for extent, stride in zip(*view.spec[:2], strict=True) if extent > 1 and stride
+    )
+    for period in (None, *(stride for stride, _ in strides.most_common(_MOST_PERIODS))):
+        if len(clusters := _clusters(views, period)) > 1:
+            return clusters
+    return None
+
+
+def _sharing_pair(views: list[_View]) -> tuple[int, int] | None:
+    """Compares all views whose addresses meet. numpy answers from the layouts, so its stand-ins are never read."""
+    unfinished: list[tuple[_View, np.ndarray]] = []
+    for view in sorted(views):
+        spec = view.spec
+        array = host_view(
+            None, view.start - spec.span.start, spec.shape, spec.strides, np.dtype(f"V{spec.item_size}"), False
+        )
+        unfinished = [earlier for earlier in unfinished if earlier[0].stop > view.start]
+        for other, other_array in unfinished:
+            if np.shares_memory(array, other_array):
+                return min(other.number, view.number), max(other.number, view.number)
+        unfinished.append((view, array))
+    return None
+
+
 @functools.lru_cache(256)
-def _sharing_elements(starts: tuple[int, ...], specs: tuple[ArraySpec, ...]) -> tuple[int, int] | None:
-    """numpy answers from the layouts alone, so its stand-ins are never read."""
-    unfinished: list[tuple[int, int, np.ndarray]] = []
-    for start, index in sorted((starts[i] + spec.span.start, i) for i, spec in enumerate(specs) if spec.span):
-        spec = specs[index]
-        view = host_view(None, starts[index], spec.shape, spec.strides, np.dtype(f"V{spec.item_size}"), False)
-        unfinished = [earlier for earlier in unfinished if earlier[0] > start]
-        for _, other, other_view in unfinished:
-            if np.shares_memory(view, other_view):
-                return min(other, index), max(other, index)
-        unfinished.append((start + len(spec.span), index, view))
+def _sharing_elements(addresses: tuple[int, ...], specs: tuple[ArraySpec, ...]) -> tuple[int, int] | None:
+    """The numbers of two arrays with a common element. Only those that no gap keeps apart are compared in pairs."""
+    spans = ((number, spec.span) for number, spec in enumerate(specs))
+    pending = [[_View(addresses[i] + span.start, addresses[i] + span.stop, i, specs[i]) for i, span in spans if span]]
+    while pending:
+        views = pending.pop()
+        if len(views) > _FEW_VIEWS and (clusters := _split(views)):
+            pending += reversed(clusters)
+        elif len(views) > 1 and (pair := _sharing_pair(views)):
+            return pair
     return None
 
 
