@@ -3,10 +3,13 @@
 import importlib
 import math
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
 from ..problems.epilogue import Epilogue, Scalars
+
+_CHUNK = 1 << 14
 
 
 def _erf(x: np.ndarray) -> np.ndarray:
@@ -18,8 +21,7 @@ def _sigmoid(x: np.ndarray) -> np.ndarray:
     return 1 / (1 + np.exp(-x))
 
 
-_ACTIVATIONS: dict[str | None, Callable[[np.ndarray], np.ndarray]] = {
-    None: lambda x: x,
+_ACTIVATIONS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "relu": lambda x: np.where(x < 0, 0, x),
     "leaky_relu": lambda x: np.where(x < 0, 0.01 * x, x),
     "sigmoid": _sigmoid,
@@ -28,6 +30,16 @@ _ACTIVATIONS: dict[str | None, Callable[[np.ndarray], np.ndarray]] = {
     "gelu": lambda x: 0.5 * x * (1 + _erf(x / math.sqrt(2))),
     "gelu_tanh": lambda x: 0.5 * x * (1 + np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x**3))),
 }
+
+
+def _activated(values: np.ndarray, activation: str) -> np.ndarray:
+    """Applies an activation chunk by chunk, since its temporaries are several times as large as its input."""
+    result = np.empty_like(values)
+    flags: Any = ["external_loop", "buffered", "zerosize_ok"]
+    with np.nditer([values, result], flags, [["readonly"], ["writeonly"]], buffersize=_CHUNK) as chunks:
+        for chunk, activated in chunks:
+            activated[...] = _ACTIVATIONS[activation](chunk)
+    return result
 
 
 def finish(
@@ -42,7 +54,8 @@ def finish(
         result = result + beta * terms["c"]
     if "bias" in terms:
         result = result + terms["bias"]
-    result = _ACTIVATIONS[epilogue.activation](result)
+    if epilogue.activation:
+        result = _activated(result, epilogue.activation)
     if epilogue.out.dtype.is_float8:
         largest = float(importlib.import_module("ml_dtypes").finfo(epilogue.out.dtype.numpy).max)
         return np.where(np.isinf(result), result, np.clip(result, -largest, largest))
