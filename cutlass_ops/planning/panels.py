@@ -3,14 +3,17 @@
 import itertools
 import math
 import operator
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
 from ..kernels.common.primitives import ceil_div, round_up
+from ..problems.arrays import alignment_of
 from ..problems.jobs import LONGEST_INT32_SUM, Problem
 
 LARGEST_COPIES = 1 << 30
+MOST_PRODUCTS = 1 << 17
+"""The most panels, or members of a list, in one call. Each is planned by itself, in about two milliseconds."""
 
 _GRAIN = 256
 """The multiple that panels start on, so that all are aligned alike and share their kernels."""
@@ -31,15 +34,24 @@ class Extents(NamedTuple):
         return math.prod(map(ceil_div, whole, self))
 
 
-def blocks(part: Problem, extents: Extents) -> Iterator[Problem]:
-    """Yields the blocks of a product's result, each with all of K."""
-    starts = (range(0, whole, extent) for whole, extent in zip(part.out.shape, extents, strict=False))
-    for corner in itertools.product(*starts):
-        a, b, epilogue = part.a, part.b, part.epilogue
-        for axis, start in enumerate(corner):
-            cut = operator.methodcaller("cut", axis, start, extents[axis])
-            a, b, epilogue = a if axis == 3 else cut(a), b if axis == 2 else cut(b), epilogue.map(cut)
-        yield Problem(a, b, epilogue, part.precision)
+def corners(part: Problem, extents: Extents) -> Iterator[tuple[int, ...]]:
+    """Yields the first index of each block of a product's result."""
+    return itertools.product(*(range(0, whole, size) for whole, size in zip(part.out.shape, extents, strict=False)))
+
+
+def block_at(part: Problem, extents: Extents, corner: tuple[int, ...] = (0, 0, 0, 0)) -> Problem:
+    """One block of a product's result, with all of K."""
+    a, b, epilogue = part.a, part.b, part.epilogue
+    for axis, start in enumerate(corner):
+        cut = operator.methodcaller("cut", axis, start, extents[axis])
+        a, b, epilogue = a if axis == 3 else cut(a), b if axis == 2 else cut(b), epilogue.map(cut)
+    return Problem(a, b, epilogue, part.precision)
+
+
+def layout_at(part: Problem, extents: Extents, corner: tuple[int, ...]) -> Hashable:
+    """A key that is equal for blocks of one shape and alignment, whose launches differ only in their addresses."""
+    axes = zip(part.out.shape, extents, corner, strict=False)
+    return tuple((min(size, whole - start), alignment_of(start)) for whole, size, start in axes)
 
 
 def slices(block: Problem, depth: int) -> Iterator[Problem]:

@@ -15,7 +15,8 @@ from ..tuning import profiler, selector
 from ..tuning.choice import Choice
 from ..tuning.hints import Hint
 from ..tuning.selector import Request, Selection
-from .planners import planner_for, program_without_product
+from .planner import GemmPlanner
+from .planners import has_product, planner_for, program_without_product
 from .tuning_harness import scratch_harness
 
 
@@ -43,12 +44,20 @@ def _measure(problem: Job, planner: Planner, device: Device, hint: Hint | None) 
 
 def make_plan(problem: Job, gpu: Gpu, request: Request, tune_on: Device | None = None) -> Plan:
     """Plans a job. It needs no GPU, unless `tune_on` names one on which to tune a problem that was not tuned yet."""
-    if 0 in problem.sizes:
+    if not has_product(problem):
         return Plan.of(program_without_product(problem, gpu), None)
     planner = planner_for(problem, gpu)
     measure = functools.partial(_measure, problem, planner, tune_on) if tune_on else None
     selection = selector.select(planner, gpu, request, measure)
     return Plan.of(planner.build(selection.choice), selection)
+
+
+def outline(problem: Job, gpu: Gpu, request: Request) -> Plan:
+    """A plan to describe, but never to run. It is `make_plan`'s but for its addresses, and quick for many panels."""
+    if not has_product(problem) or not isinstance(planner := planner_for(problem, gpu), GemmPlanner):
+        return make_plan(problem, gpu, request)
+    selection = selector.select(planner, gpu, request)
+    return Plan.of(planner.outline(selection.choice), selection)
 
 
 def tune(problem: Job, device: Device, hint: Hint | None) -> None:

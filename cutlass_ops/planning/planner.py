@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from ..kernels.transform.reduce import add_reduction
 from ..kernels.transform.repack import with_aligned_elements
 from ..problems.gpu import Gpu
 from ..problems.jobs import Problem, Sizes
+from ..runtime.launch import Launch
 from ..tuning.choice import Choice
 from . import panels, rewriting
 from .families import Families, ProductPlanner
@@ -29,11 +30,16 @@ class GemmPlanner(ProductPlanner):
         self._extents = panels.largest_fitting(part, lambda extents: rehearse(extents)[0])
         super().__init__(rehearse(self._extents)[1])
         self._panel_count = math.prod(problem.out.shape[:-4]) * self._extents.count_in(Extents.of(part))
+        if self._panel_count > panels.MOST_PRODUCTS:
+            raise ValueError(
+                f"the product of {problem.a.shape} and {problem.b.shape} would run as {self._panel_count:,} smaller "
+                f"ones, and the limit is {panels.MOST_PRODUCTS:,}; split it into several calls"
+            )
 
     def _rehearse(self, part: Problem, extents: Extents) -> tuple[int, Families]:
         """The scratch memory that panels of these extents need besides split-K, and the first one's families."""
         program = Program(self._gpu)
-        products = rewriting.products(program, next(panels.blocks(part, extents)), extents.k)
+        products = rewriting.products(program, panels.block_at(part, extents), extents.k)
         families = Families(next(products), self._gpu)
         families.add_most_copies(program)
         return program.scratch_bytes, families
@@ -49,12 +55,29 @@ class GemmPlanner(ProductPlanner):
         self.add(program, choice)
         return program
 
-    def add(self, program: Program, choice: Choice) -> None:
+    def outline(self, choice: Choice) -> Program:
+        """A program to describe but never to run: like blocks repeat the first one's launches, addresses and all."""
+        program = Program(self._gpu)
+        self.add(program, choice, is_outline=True)
+        return program
+
+    def add(self, program: Program, choice: Choice, is_outline: bool = False) -> None:
         for whole in rewriting.without_overlaps(program, self._problem).parts():
             with totalling_repeats(program, whole) as part:
-                for block in panels.blocks(part, self._extents):
-                    with program.scratch_scope():
-                        self._add_products(program, rewriting.products(program, block, self._extents.k), choice)
+                known: dict[Hashable, list[Launch]] = {}
+                for corner in panels.corners(part, self._extents):
+                    key = panels.layout_at(part, self._extents, corner) if is_outline else corner
+                    if key in known:
+                        program.launches += known[key]
+                    else:
+                        known[key] = self._add_block(program, panels.block_at(part, self._extents, corner), choice)
+
+    def _add_block(self, program: Program, block: Problem, choice: Choice) -> list[Launch]:
+        """Adds the launches of one block of the result, and returns them."""
+        first = len(program.launches)
+        with program.scratch_scope():
+            self._add_products(program, rewriting.products(program, block, self._extents.k), choice)
+        return program.launches[first:]
 
 
 def add_epilogue_alone(program: Program, problem: Problem) -> None:

@@ -32,8 +32,17 @@ def _require_support(gpu: Gpu) -> None:
         )
 
 
+def has_product(job: Job) -> bool:
+    """Whether a job has anything to multiply."""
+    if isinstance(job, Convolution):
+        preparation.check_phases(job)  # first, since an input gradient's sizes come from its phases
+    return 0 not in job.sizes
+
+
 def planner_for(job: Job, gpu: Gpu) -> Planner:
     _require_support(gpu)
+    if isinstance(job, Convolution):
+        preparation.check_phases(job)
     if isinstance(job, Convolution | RaggedProblem) and job.may_overflow:
         job = replace(job, precision="float64")  # exact, and these planners cannot cut K
     match job:

@@ -21,6 +21,7 @@ from ..transform.repack import readable_input
 
 _THREADS, _LINES_PER_THREAD, _BLOCKS_PER_SM = 128, 2, 7
 _MOST_THREADS = 1 << 30
+_MOST_TABLE_PAIRS = 1 << 14
 _CELL_SIDE = 8
 _CAPACITIES = (1, 64, 336)
 """The capacities that a table of matrices is compiled for. Two of the largest fill a kernel's arguments."""
@@ -79,7 +80,8 @@ class UpdateParams(Struct):
 class _Table(NamedTuple):
     argument: Argument
     capacity: int
-    stacks: tuple[Operand, ...]
+    matrices: int
+    elements: int
 
 
 def _cell_count(stack: Operand) -> int:
@@ -98,7 +100,18 @@ def _tables(stacks: tuple[Operand, ...]) -> Iterator[_Table]:
     for first in range(0, len(stacks), capacity):
         own = stacks[first : first + capacity]
         entries = [*packed[first : first + capacity], *[pack(Stack)] * (capacity - len(own))]
-        yield _Table(joined((pack(TableHead, first=first, count=matrix_count(own)), *entries), 8), capacity, own)
+        count, elements = matrix_count(own), sum(math.prod(stack.shape) for stack in own)
+        yield _Table(joined((pack(TableHead, first=first, count=count), *entries), 8), capacity, count, elements)
+
+
+def _check_lengths(job: BlockUpdate) -> None:
+    """Any block may go into any weight, so a pass takes a launch for each pair of tables."""
+    pairs = math.prod(ceil_div(len(stacks), _CAPACITIES[-1]) for stacks in (job.weights, job.blocks))
+    if pairs > _MOST_TABLE_PAIRS:
+        raise ValueError(
+            f"lists of {len(job.weights):,} weights and {len(job.blocks):,} blocks would take {pairs:,} launches, and "
+            f"the limit is {_MOST_TABLE_PAIRS:,}; pass either as one array with three axes, or make several calls"
+        )
 
 
 @functools.cache
@@ -133,8 +146,8 @@ class _Passes:
         params = _params(self._job, lanes=divisor(lanes), lines_at_once=divisor(lines), **self._fields)
         for weights, added in itertools.product(self._weights, self._blocks):
             kernel = _kernel(name, function, (weights.capacity, added.capacity), self._program.gpu)
-            moved = sum(math.prod(stack.shape) for stack in added.stacks) * bytes_per_element // len(self._weights)
-            grid = ceil_div(matrix_count(added.stacks) * lanes * lines, _THREADS)
+            moved = added.elements * bytes_per_element // len(self._weights)
+            grid = ceil_div(added.matrices * lanes * lines, _THREADS)
             arguments = params, weights.argument, added.argument
             self._program.launches.append(Launch(kernel, grid, arguments, bytes_moved=moved))
 
@@ -150,6 +163,7 @@ def _reserve_cells(program: Program, job: BlockUpdate) -> dict[str, Any]:
 def add_update(program: Program, job: BlockUpdate) -> None:
     if 0 in job.sizes[:3] or not job.weights:
         return
+    _check_lengths(job)
     which, rows, columns = (readable_input(program, indices) for indices in job.indices)
     blocks = tuple(readable_input(program, stack) for stack in job.blocks)
     job = replace(job, blocks=blocks, weight_indices=which, rows=rows, columns=columns)
@@ -167,12 +181,13 @@ def add_update(program: Program, job: BlockUpdate) -> None:
 
 
 def add_index_check(program: Program, job: BlockUpdate, found: Address) -> None:
+    _check_lengths(job)
     which, rows, columns = (readable_input(program, indices) for indices in job.indices)
     params = _params(replace(job, weight_indices=which, rows=rows, columns=columns), found=found)
     for weights, added in itertools.product(_tables(job.weights), _tables(job.blocks)):
-        if count := matrix_count(added.stacks):
+        if added.matrices:
             kernel = _kernel(
                 "check_block_indices", "check_indices", (weights.capacity, added.capacity), program.gpu, False
             )
             arguments = params, weights.argument, added.argument
-            program.launches.append(Launch(kernel, ceil_div(count, _THREADS), arguments))
+            program.launches.append(Launch(kernel, ceil_div(added.matrices, _THREADS), arguments))

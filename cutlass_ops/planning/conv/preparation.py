@@ -12,6 +12,9 @@ from ...problems.arrays import Operand
 from ...problems.convolution import Convolution, Role, as_rows_of_pixels, as_rows_of_taps, spatial
 from ...problems.epilogue import Epilogue
 
+_MOST_BATCHES = _MOST_PHASES = 1 << 13
+"""The most parts that a convolution is cut into, by images and by phases. Each is planned by itself."""
+
 
 def readable_tensor(program: Program, tensor: Operand) -> Operand:
     """A tensor, or its copy if it overlaps the result or has misaligned elements.
@@ -29,7 +32,29 @@ def readable(program: Program, convolution: Convolution) -> Convolution:
 
 def images_at_once(convolution: Convolution, most_pixels: int) -> int:
     images = convolution.a, convolution.b if convolution.role is Role.GRAD_WEIGHT else convolution.out
-    return max(1, most_pixels // max(math.prod(spatial(image)) for image in images))
+    count = max(1, most_pixels // max(math.prod(spatial(image)) for image in images))
+    if (batch := convolution.a.shape[1]) > count * _MOST_BATCHES:
+        raise ValueError(
+            f"the batch has {batch:,} images, and the limit for images of this size is {count * _MOST_BATCHES:,}; "
+            "split it into several calls"
+        )
+    return count
+
+
+def check_phases(convolution: Convolution) -> None:
+    """Raise ValueError if an input gradient has too many phases. They are counted, as listing them takes too long."""
+    if convolution.role is not Role.GRAD_INPUT:
+        return
+    with_taps, without_taps = 1, 0
+    for window, size, taps in zip(convolution.windows, spatial(convolution.out), spatial(convolution.b), strict=True):
+        reached = min(size, taps, window.stride // math.gcd(window.stride, window.dilation))
+        without_taps += with_taps * (min(size, window.stride) - reached)
+        with_taps *= reached
+    if (count := with_taps + without_taps) > _MOST_PHASES:
+        raise ValueError(
+            f"stride {tuple(window.stride for window in convolution.windows)} cuts this input gradient or transposed "
+            f"convolution into {count:,} phases, and the limit is {_MOST_PHASES:,}; use a smaller stride"
+        )
 
 
 def phases_side_by_side(program: Program, convolution: Convolution) -> Iterator[Convolution]:

@@ -17,7 +17,7 @@ from ...problems.gpu import Gpu
 from ...problems.groups import ProblemList
 from ...problems.jobs import Problem
 from ...tuning.choice import Choice
-from .. import rewriting
+from .. import panels, rewriting
 from ..families import Families, ProductPlanner
 from ..planner import GemmPlanner, add_epilogue_alone
 from .member_layouts import OperandLayout, kind_of, stand_in
@@ -64,6 +64,11 @@ def _shared_launches(program: Program, members: Iterable[Problem]) -> list[Liste
 
 def _members(program: Program, job: ProblemList) -> list[Problem]:
     """A list's members, after copying the inputs that overlap any result, before the first result is written."""
+    if len(job.members) > panels.MOST_PRODUCTS:
+        raise ValueError(
+            f"the lists have {len(job.members):,} groups, and the limit is {panels.MOST_PRODUCTS:,}; "
+            "split them into several calls, or pass offsets"
+        )
     members = (member for member in job.members if 0 not in member.out.shape)
     return [oriented(member.map(lambda operand: readable_input(program, operand))) for member in members]
 
