@@ -1,19 +1,19 @@
 """Exports: a zip file that takes tuning results, and compiled kernels, to another machine."""
 
 import io
-import lzma
+import reprlib
 import zipfile
-import zlib
 from pathlib import Path
 from typing import NamedTuple
 
 from .. import settings
+from ..runtime.files import read_at_most
 from ..runtime.jit import kernel_cache
-from . import records, store
+from . import records, store, zip_files
 
 _RECORDS = "tuning.json"
 _KERNELS = f"kernels/v{kernel_cache.FORMAT_VERSION}/"
-_LARGEST_UNPACKED = 4 << 30
+_LONGEST_NAME = 255  # that a file system takes
 
 
 class Counts(NamedTuple):
@@ -24,8 +24,13 @@ class Counts(NamedTuple):
 def export(with_kernels: bool) -> tuple[bytes, Counts]:
     """The cache as a zip file. Raises OSError if any of it cannot be read."""
     stored, kernels, packed = store.everything(), 0, io.BytesIO()
+    if len(document := records.dump(stored)) > records.LARGEST_DOCUMENT:
+        raise ValueError(
+            f"the {len(stored):,} tuning results exceed the {records.LARGEST_DOCUMENT >> 20} MiB that an import "
+            f"reads; copy the folder {store.folder.path} instead"
+        )
     with zipfile.ZipFile(packed, "w", zipfile.ZIP_DEFLATED) as archive:
-        archive.writestr(_RECORDS, records.dump(stored))
+        archive.writestr(_RECORDS, document)
         for name, entry in kernel_cache.folder.contents() if with_kernels else ():
             if kernel_cache.cubin_in(name, entry):
                 archive.writestr(_KERNELS + name, entry)
@@ -33,33 +38,55 @@ def export(with_kernels: bool) -> tuple[bytes, Counts]:
     return packed.getvalue(), Counts(len(stored), kernels)
 
 
-def _unpack(data: bytes, with_kernels: bool) -> tuple[list[records.Record], dict[str, bytes]]:
-    if not data.startswith(b"PK"):
-        return records.load(data), {}
-    try:
-        with zipfile.ZipFile(io.BytesIO(data)) as archive:
-            if _RECORDS not in archive.namelist():
-                raise ValueError(f"it holds no {_RECORDS}")
-            if sum(member.file_size for member in archive.infolist()) > _LARGEST_UNPACKED:
-                raise ValueError("it unpacks to more than 4 GiB")
-            found = records.load(archive.read(_RECORDS))
-            members = [name for name in archive.namelist() if name.startswith(_KERNELS) and name != _KERNELS]
-            kernels = {name.removeprefix(_KERNELS): archive.read(name) for name in members if with_kernels}
-    except (zipfile.BadZipFile, zlib.error, lzma.LZMAError, OSError, EOFError, RuntimeError) as error:
-        raise ValueError(f"it is damaged ({error})") from None
-    for name, entry in kernels.items():
-        if not (kernel_cache.ENTRY_NAME.fullmatch(name) and kernel_cache.cubin_in(name, entry)):
+def _kernels(archive: zipfile.ZipFile) -> dict[str, bytes]:
+    members = [name for name in archive.namelist() if name.startswith(_KERNELS) and name != _KERNELS]
+    size, cap = sum(archive.getinfo(member).file_size for member in members), settings.cache_limit_bytes()
+    if size > cap:
+        raise ValueError(
+            f"its kernels take {size / 2**20:.1f} MiB and the cache may hold {cap / 2**20:g}; "
+            f"raise {settings.CACHE_MB}, or pass --no-kernels"
+        )
+    kernels = {}
+    for member in members:
+        name = member.removeprefix(_KERNELS)
+        if len(name) > _LONGEST_NAME or not kernel_cache.ENTRY_NAME.fullmatch(name):
+            raise ValueError(f"the kernel {reprlib.repr(name)} is damaged: no kernel has such a name")
+        kernels[name] = zip_files.unpack(archive, member, kernel_cache.folder.largest_entry)
+        if not kernel_cache.cubin_in(name, kernels[name]):
             raise ValueError(f"the kernel {name!r} is damaged")
-    return found, kernels
+    return kernels
+
+
+def _read(path: Path, with_kernels: bool) -> tuple[bytes, dict[str, bytes]]:
+    """The tuning document in a file, and the entries of its kernels by name."""
+    with path.open("rb") as file:
+        if zip_files.is_zip(file):
+            with zip_files.opened(file) as archive:
+                if _RECORDS not in archive.namelist():
+                    raise ValueError(f"it holds no {_RECORDS}")
+                document = zip_files.unpack(archive, _RECORDS, records.LARGEST_DOCUMENT)
+                return document, _kernels(archive) if with_kernels else {}
+        if (bare := read_at_most(file, records.LARGEST_DOCUMENT)) is None:
+            raise ValueError(
+                f"it is no zip file, and a tuning document may have at most {records.LARGEST_DOCUMENT >> 20} MiB"
+            )
+    return bare, {}
+
+
+def _entries(found: list[records.Record]) -> dict[str, bytes]:
+    entries, limit = {}, store.folder.largest_entry
+    for number, record in enumerate(found, 1):
+        if len(entry := records.dump([record])) > limit:
+            raise ValueError(f"record {number} of {len(found)} has {len(entry):,} bytes, and the limit is {limit:,}")
+        entries[store.entry_name(record)] = entry
+    return entries
 
 
 def import_from(path: Path, with_kernels: bool) -> Counts:
     """Reads an export, or a bare JSON file of records. All of it is checked before any is written."""
     try:
-        found, kernels = _unpack(path.read_bytes(), with_kernels)
-        entries = {store.entry_name(record): records.dump([record]) for record in found}
-        if sum(map(len, kernels.values())) > settings.cache_limit_bytes():
-            raise ValueError(f"its kernels are larger than the cache may be; raise {settings.CACHE_MB}")
+        document, kernels = _read(path, with_kernels)
+        entries = _entries(records.load(document))
     except ValueError as error:
         raise ValueError(f"{path} was not imported: {error}") from None
     for folder, batch in ((store.folder, entries), (kernel_cache.folder, kernels)):

@@ -3,38 +3,43 @@
 import collections
 import functools
 import hashlib
-import math
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
 from ..problems.jobs import Sizes
 from ..runtime.files import CacheFolder
 from . import records
-from .hints import Hint, bucket
+from .bucket_index import BucketIndex
+from .hints import Hint
 from .records import Record
 
 _TABLES = Path(__file__).with_name("tables")
 _GROUP_NAME = re.compile(r"[0-9a-f]{16}")
-_ENTRY_NAME = re.compile(rf"{_GROUP_NAME.pattern}/([1-9]\d*)x([1-9]\d*)x([1-9]\d*)x([1-9]\d*)\.json", re.ASCII)
+_FILE_NAME = re.compile(r"([1-9]\d*)x([1-9]\d*)x([1-9]\d*)x([1-9]\d*)\.json", re.ASCII)
+_ENTRY_NAME = re.compile(f"{_GROUP_NAME.pattern}/{_FILE_NAME.pattern}", re.ASCII)
 
 # A kernel can be compiled again to the same bits. A measurement cannot be repeated, and its split decides the
 # bits of a result, so none is ever evicted.
-folder = CacheFolder(f"tuning/v{records.VERSION}", _ENTRY_NAME, _GROUP_NAME, capped=False)
+folder = CacheFolder(f"tuning/v{records.VERSION}", _ENTRY_NAME, _GROUP_NAME, capped=False, largest_entry=1 << 20)
 
 
 def _group(gpu: str, kind: str) -> str:
     return hashlib.sha256(ascii((gpu, kind)).encode()).hexdigest()[:16]
 
 
+def _name(group: str, sizes: Sizes) -> str:
+    return f"{group}/{'x'.join(map(str, sizes))}.json"
+
+
 def entry_name(record: Record) -> str:
-    return f"{_group(record.gpu, record.kind)}/{'x'.join(map(str, record.sizes))}.json"
+    return _name(_group(record.gpu, record.kind), record.sizes)
 
 
-def _record_in(name: str, entry: bytes | None) -> Record | None:
-    """The record of an entry. None if the entry is gone or damaged; measuring again then replaces it."""
+def _record_in(name: str, entry: bytes) -> Record | None:
+    """The record of an entry. None if the entry is damaged; measuring again then replaces it."""
     try:
-        (record,) = records.load(entry or b"")
+        (record,) = records.load(entry)
     except ValueError:
         return None
     return record if entry_name(record) == name else None
@@ -49,20 +54,29 @@ def everything() -> list[Record]:
     return [record for name, entry in folder.contents() if (record := _record_in(name, entry))]
 
 
-def _nearest_first(measured: Iterable[Sizes], sizes: Sizes, hint: Hint | None) -> list[Sizes]:
-    def distance(other: Sizes) -> tuple[float, Sizes]:
-        return sum(abs(math.log(x / y)) for x, y in zip(other, sizes, strict=True)), other
+_indices: dict[str, tuple[frozenset[str], BucketIndex]] = {}
+"""By group: the file names that were last seen, and the index of their sizes."""
 
-    wanted = bucket(sizes, hint)
-    return sorted((other for other in measured if bucket(other, hint) == wanted), key=distance)
+
+def _stored_index(group: str) -> BucketIndex:
+    names, known = folder.names(group), _indices.get(group)
+    if known is None or (known[0] is not names and known[0] != names):  # sets are compared even if they are one
+        matches = filter(None, map(_FILE_NAME.fullmatch, names))
+        known = names, BucketIndex(Sizes(*map(int, match.groups())) for match in matches)
+    _indices[group] = names, known[1]
+    return known[1]
 
 
 def stored(gpu: str, kind: str, sizes: Sizes, hint: Hint | None) -> Iterator[Record]:
     """The user's tuning records in a problem's bucket, nearest first."""
-    matches = filter(None, map(_ENTRY_NAME.fullmatch, folder.names(_group(gpu, kind))))
-    names = {Sizes(*map(int, match.groups())): match.string for match in matches}
-    nearest = (names[other] for other in _nearest_first(names, sizes, hint))
-    return filter(None, (_record_in(name, folder.read(name)) for name in nearest))
+    group = _group(gpu, kind)
+
+    def nearest_first() -> Iterator[Sizes]:
+        yield sizes  # found by its name, so a shape that was tuned never lists the folder
+        yield from (other for other in _stored_index(group).nearest_first(sizes, hint) if other != sizes)
+
+    names = (_name(group, other) for other in nearest_first())
+    return filter(None, (_record_in(name, entry) for name in names if (entry := folder.read(name))))
 
 
 @functools.cache
@@ -77,4 +91,4 @@ def _tables() -> dict[tuple[str, str], dict[Sizes, Record]]:
 def shipped(gpu: str, kind: str, sizes: Sizes, hint: Hint | None) -> Iterator[Record]:
     """The shipped tuning records in a problem's bucket, nearest first."""
     table = _tables().get((gpu, kind), {})
-    return (table[other] for other in _nearest_first(table, sizes, hint))
+    return (table[other] for other in BucketIndex(table).nearest_first(sizes, hint))

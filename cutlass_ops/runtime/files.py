@@ -14,6 +14,7 @@ import uuid
 import warnings
 from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import BinaryIO, NamedTuple
 
 import platformdirs
 
@@ -21,17 +22,28 @@ from .. import settings
 
 _UNFINISHED = re.compile(r"\.[0-9a-f]{32}\.part")
 _ABANDONED_SECONDS = 600
+_TICK_SECONDS, _COARSE_TICK_SECONDS = 0.05, 2
+"""How long a folder's time stamp may stand still while it changes: with fractions of a second, and without."""
 
 
-def cache_root() -> Path | None:
-    """None for a user without a home folder."""
-    try:
-        if chosen := os.environ.get(settings.CACHE_DIR):
-            return Path(chosen).expanduser().absolute()
-        root = platformdirs.user_cache_path("cutlass_ops")
-    except (KeyError, RuntimeError):
+def cache_root() -> Path:
+    """The cache's folder. Raises ValueError if it lies in a home folder that does not exist."""
+    chosen = os.environ.get(settings.CACHE_DIR)
+    with contextlib.suppress(KeyError, RuntimeError):
+        root = Path(chosen).expanduser().absolute() if chosen else platformdirs.user_cache_path("cutlass_ops")
+        if root.is_absolute():
+            return root
+    if chosen:
+        raise ValueError(f"{settings.CACHE_DIR} is {chosen!r}, but {chosen.partition('/')[0]!r} names no home folder")
+    raise ValueError(f"this user has no home folder, and {settings.CACHE_DIR} is not set")
+
+
+def read_at_most(file: BinaryIO, limit: int) -> bytes | None:
+    """The content of an open file, or None if it is longer than `limit` bytes."""
+    if os.fstat(file.fileno()).st_size > limit:
         return None
-    return root if root.is_absolute() else None
+    data = file.read(limit + 1)  # a pipe or a device has no size to ask for
+    return data if len(data) <= limit else None
 
 
 @contextlib.contextmanager
@@ -66,6 +78,33 @@ def _regular_files(paths: Iterable[Path]) -> dict[Path, os.stat_result]:
     return files
 
 
+class _Listing(NamedTuple):
+    """The entries of one group's folder, as they were last listed."""
+
+    names: frozenset[str]
+    stamp: tuple[int, int, int]
+    first_seen: float
+    """When this process first saw the stamp. The file system's own clock may be another machine's."""
+    is_final: bool
+    """Whether any further change to the folder must change its stamp."""
+
+
+def _group_listing(folder: Path, last: _Listing | None) -> _Listing:
+    """Lists a group's folder, unless it cannot have changed since `last`."""
+    descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)  # NFS asks the server on an open, but not on a stat
+    try:
+        status = os.fstat(descriptor)
+    finally:
+        os.close(descriptor)
+    stamp, now = (status.st_ino, status.st_mtime_ns, status.st_ctime_ns), time.monotonic()
+    if last and last.stamp == stamp and last.is_final:
+        return last
+    first_seen = last.first_seen if last and last.stamp == stamp else now
+    tick = _TICK_SECONDS if status.st_mtime_ns % 10**9 else _COARSE_TICK_SECONDS
+    names = frozenset(os.listdir(folder))
+    return _Listing(last.names if last and last.names == names else names, stamp, first_seen, now - first_seen > tick)
+
+
 _warned = threading.Lock()  # taken once, by the first thread to warn
 
 
@@ -77,24 +116,39 @@ class CacheFolder:
         entry_name: matches the name of every entry, and so tells them from a user's files.
         group_name: matches the folders that hold the entries, if these are named `group/file`.
         capped: whether the least recently used entries are evicted at the size cap.
+        largest_entry: the size in bytes above which a file counts as damaged, and is not read.
     """
 
     def __init__(
-        self, subfolder: str, entry_name: re.Pattern[str], group_name: re.Pattern[str] | None = None, *, capped: bool
+        self,
+        subfolder: str,
+        entry_name: re.Pattern[str],
+        group_name: re.Pattern[str] | None = None,
+        *,
+        capped: bool,
+        largest_entry: int = 64 << 20,
     ) -> None:
         self._subfolder, self._entry_name, self._group_name, self._capped = subfolder, entry_name, group_name, capped
+        self.largest_entry = largest_entry
         self._in_memory: dict[str, bytes] = {}
+        self._listings: dict[Path, _Listing] = {}
 
     @property
     def path(self) -> Path | None:
-        root = cache_root()
-        return root and root / self._subfolder
+        try:
+            return cache_root() / self._subfolder
+        except ValueError:  # the first write warns of it
+            return None
+
+    def _read_file(self, path: Path) -> bytes | None:
+        with path.open("rb") as file:
+            return read_at_most(file, self.largest_entry)
 
     def read(self, name: str) -> bytes | None:
         if name in self._in_memory or self.path is None:
             return self._in_memory.get(name)
         try:
-            data = (self.path / name).read_bytes()
+            data = self._read_file(self.path / name)
         except OSError:
             return None
         with contextlib.suppress(OSError):
@@ -104,7 +158,7 @@ class CacheFolder:
     def write(self, name: str, data: bytes) -> None:
         try:
             self.write_to_disk(name, data)
-        except OSError as error:
+        except (OSError, ValueError) as error:
             self._in_memory[name] = data
             if _warned.acquire(blocking=False):
                 warnings.warn(
@@ -117,26 +171,29 @@ class CacheFolder:
             self.trim()
 
     def write_to_disk(self, name: str, data: bytes) -> None:
-        if self.path is None:
-            raise OSError("this user has no home folder")
-        (self.path / name).parent.mkdir(parents=True, exist_ok=True)
-        with replacing(self.path / name) as unfinished:
+        path = (self.path or cache_root()) / name  # without a path, cache_root raises the reason
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with replacing(path) as unfinished:
             unfinished.write_bytes(data)
         self._in_memory.pop(name, None)
 
-    def names(self, group: str) -> set[str]:
-        """The entries called `group/...`."""
-        names = {name for name in list(self._in_memory) if name.startswith(f"{group}/")}
-        with contextlib.suppress(OSError):
-            names.update(f"{group}/{name}" for name in (os.listdir(self.path / group) if self.path else ()))
-        return names
+    def names(self, group: str) -> frozenset[str]:
+        """The file names of the entries called `group/...`. A folder that has not changed is not listed again."""
+        on_disk = frozenset[str]()
+        if root := self.path:
+            with contextlib.suppress(OSError):
+                listing = self._listings[root / group] = _group_listing(root / group, self._listings.get(root / group))
+                on_disk = listing.names
+        in_memory = [name.partition("/")[2] for name in list(self._in_memory) if name.startswith(f"{group}/")]
+        return on_disk.union(in_memory) if in_memory else on_disk
 
     def contents(self) -> Iterator[tuple[str, bytes]]:
         """The name and data of each entry that `read` finds on disk. Raises OSError rather than leave one out."""
         for name, path in sorted(self._paths(through_links=True)):
             if self._entry_name.fullmatch(name) and path.is_file():
                 with contextlib.suppress(FileNotFoundError):  # another process may have just removed it
-                    yield name, path.read_bytes()
+                    if (data := self._read_file(path)) is not None:
+                        yield name, data
 
     def on_disk(self) -> dict[Path, os.stat_result]:
         """The files of the entries, without any that a user has linked in."""
