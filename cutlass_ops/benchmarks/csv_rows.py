@@ -2,9 +2,14 @@
 
 import csv
 import io
+import itertools
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
+
+from ..runtime.files import read_at_most
+
+_LARGEST_FILE, _MOST_LINES, _LONGEST_LINE = 8 << 20, 100_000, 1 << 16
 
 
 class Row(NamedTuple):
@@ -17,22 +22,32 @@ class Row(NamedTuple):
     """The row's lines, as in the file. There are several if a quoted cell holds a line break."""
 
 
-def read_text(path: Path) -> str:
+def read_lines(path: Path) -> list[str]:
+    """The lines of a text file. Raises ValueError if it is past a limit, or plainly no table."""
     from bs4 import UnicodeDammit  # slow to import, and most commands read no file
 
-    data = path.read_bytes()
+    with path.open("rb") as file:
+        if file.peek(4).startswith(b"PK\x03\x04"):
+            raise ValueError(f"{path} is a workbook or an archive; save it as CSV")
+        data = read_at_most(file, _LARGEST_FILE)
+    if data is None:
+        raise ValueError(f"{path} is larger than {_LARGEST_FILE >> 20} MiB, which is the limit for a shape file")
     if not data:
         raise ValueError(f"{path} is empty")
-    if data.startswith(b"PK\x03\x04"):
-        raise ValueError(f"{path} is a workbook or an archive; save it as CSV")
     # Latin-1 takes any bytes, so the result never depends on which statistical detector is installed.
-    return UnicodeDammit(data, user_encodings=["utf-8", "windows-1252", "latin-1"]).unicode_markup or ""
+    text = UnicodeDammit(data, user_encodings=["utf-8", "windows-1252", "latin-1"]).unicode_markup or ""
+    lines = list(itertools.islice(io.StringIO(text, newline=None), _MOST_LINES + 1))
+    if len(lines) > _MOST_LINES:
+        raise ValueError(f"{path} has more than {_MOST_LINES:,} lines, which is the limit for a shape file")
+    for number, line in enumerate(lines, 1):
+        if len(line) > _LONGEST_LINE:
+            raise ValueError(f"{path}, line {number}: it has {len(line):,} characters; the limit is {_LONGEST_LINE:,}")
+    return lines
 
 
-def rows_of(text: str, delimiter: str) -> Iterator[Row]:
+def rows_of(lines: list[str], delimiter: str) -> Iterator[Row]:
     """The rows that hold anything, with their cells stripped."""
-    lines, start = io.StringIO(text, newline=None).readlines(), 0
-    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
+    reader, start = csv.reader(lines, delimiter=delimiter, skipinitialspace=True), 0
     try:
         for cells in reader:
             if any(cells := [cell.strip() for cell in cells]):

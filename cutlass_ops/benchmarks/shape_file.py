@@ -1,12 +1,15 @@
 """Reads a table of shapes, as spreadsheets and people save it. docs/command-line.md lists the columns."""
 
+import bisect
+import functools
 import itertools
+import operator
 import re
 import sys
-from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
-from .csv_rows import Row, check_quotes, read_text, rows_of
+from .csv_rows import Row, check_quotes, read_lines, rows_of
 from .layer import Layer
 from .shape import Shape
 
@@ -26,32 +29,71 @@ _FLAG_WORDS = {
 _LAYOUT_WORDS = {"row": "row", "column": "column", "col": "column"}
 _TOTALS = ("total", "totals", "subtotal", "grand_total", "sum", "average")
 _WHOLE_NUMBER = re.compile(r"\+?(\d+|\d{1,3}(?:[\s'\u2019_]\d{3})+)(?:[.,]0{1,2})?")
-_LONGEST_QUOTATION = 60
+_LONGEST_QUOTATION, _MOST_NAMED_COLUMNS = 60, 20
+_SURELY_WITHIN_LIMITS = 1 << 30
+"""A product of smaller sizes is not lowered while it is read, which would take longer than all the rest."""
+_HEADER_WITHIN = 1 << 16
+"""How many characters may lie above the header. Each delimiter is tried on all of them."""
 
 
+class _Sums(NamedTuple):
+    """The number of some rows, and the sum of each of their required sizes."""
+
+    rows: int = 0
+    sizes: tuple[int, ...] = ()
+
+    def plus(self, sizes: list[int]) -> "_Sums":
+        return _Sums(self.rows + 1, tuple(map(operator.add, self.sizes, sizes) if self.rows else sizes))
+
+
+class _Header:
+    """The columns of a table. Its rows are read in a time that does not depend on its width."""
+
+    def __init__(self, row: Row) -> None:
+        self.row, self.names = row, [_column_name(cell) for cell in row.cells]
+        self.is_of_layers = set(_LAYER_SIZES) <= set(self.names)
+        self.is_complete = self.is_of_layers or set(_SIZES) <= set(self.names)
+        known = {*_PRODUCT_COLUMNS, *_LAYER_COLUMNS}
+        self._places = {name: place for place, name in enumerate(self.names) if name in known}
+
+    def cells(self, row: list[str]) -> dict[str, str]:
+        """A row's cells in the columns that we know, by name."""
+        if any(row[len(self.names) :]):
+            raise ValueError(f"it has {len(row)} cells, and the header has {len(self.names)}")
+        return {name: row[place] if place < len(row) else "" for name, place in self._places.items()}
+
+
+def _quoted(text: str) -> str:
+    return repr(text if len(text) <= _LONGEST_QUOTATION else f"{text[:_LONGEST_QUOTATION]}...")
+
+
+@functools.lru_cache(1024)
 def _column_name(cell: str) -> str:
     return re.sub(r"^padding", "pad", re.sub(r"[\s-]+", "_", cell.lower().lstrip("# ")))
 
 
-def _is_of_layers(names: list[str]) -> bool:
-    return set(_LAYER_SIZES) <= set(names)
-
-
-def _find_header(text: str) -> tuple[str, Row]:
-    """The delimiter and the header row. The delimiter is whichever yields a header."""
+def _find_header(lines: list[str]) -> tuple[str, _Header]:
+    """The delimiter and the header. The delimiter is whichever yields a header."""
+    count = bisect.bisect(list(itertools.accumulate(map(len, lines))), _HEADER_WITHIN) + 1
     for delimiter in ",;\t| ":
-        for row in rows_of(text, delimiter):
-            names = [_column_name(cell) for cell in row.cells]
-            if set(_SIZES) <= set(names) or _is_of_layers(names):
-                return delimiter, row
-    raise ValueError(f"no line is a header with the columns m, n and k, or for convolutions {', '.join(_LAYER_SIZES)}")
+        for row in rows_of(lines, delimiter):
+            if row.number > count:
+                break
+            if len(row.cells) <= _HEADER_WITHIN and (header := _Header(row)).is_complete:
+                return delimiter, header
+    searched = "no line" if count >= len(lines) else f"none of the first {count:,} lines"
+    raise ValueError(
+        f"{searched} is a header with the columns m, n and k, or for convolutions {', '.join(_LAYER_SIZES)}"
+    )
 
 
 def _size(name: str, cell: str, least: int = 1) -> int:
+    if len(cell) > _LONGEST_QUOTATION:
+        raise ValueError(f"{name} is {_quoted(cell)}, which is too long to be a size")
     if re.fullmatch(r"\d{1,3}([.,]\d{3})+", cell):
         raise ValueError(f"{name} is {cell!r}, which is ambiguous; write it without a separator")
-    if scientific := re.fullmatch(r"(\d)[.,](\d+)[eE]\+?(\d{1,2})", cell):
-        units, decimals, exponent = scientific[1], scientific[2], int(scientific[3])
+    if scientific := re.fullmatch(r"(\d)(?:[.,](\d*))?[eE]\+?(\d{1,3})", cell):
+        units, decimals, exponent = scientific[1], scientific[2] or "", int(scientific[3])
         if len(decimals) < exponent:
             raise ValueError(f"{name} is {cell!r}, which may have been rounded; save the column with all its digits")
         if not decimals[exponent:].strip("0"):
@@ -59,7 +101,7 @@ def _size(name: str, cell: str, least: int = 1) -> int:
     match = _WHOLE_NUMBER.fullmatch(cell)
     if not match or (size := int(re.sub(r"\D", "", match[1]))) < least:
         raise ValueError(
-            f"{name} is {repr(cell) if cell else 'empty'}, and must be a {'positive ' * least}whole number"
+            f"{name} is {_quoted(cell) if cell else 'empty'}, and must be a {'positive ' * least}whole number"
         )
     return size
 
@@ -68,7 +110,7 @@ def _layout(name: str, cells: dict[str, str], words: dict[str, str], expected: s
     if name not in cells:
         return "row"
     if cells[name].lower() not in words:
-        raise ValueError(f"{name} is {repr(cells[name]) if cells[name] else 'empty'}, and must be {expected}")
+        raise ValueError(f"{name} is {_quoted(cells[name]) if cells[name] else 'empty'}, and must be {expected}")
     return words[cells[name].lower()]
 
 
@@ -80,19 +122,17 @@ def _layer(cells: dict[str, str]) -> Layer:
 
     n, c, h, w, k, filter_h, filter_w = (_size(name, cells[name]) for name in _LAYER_SIZES)
     stride, padding, dilation = itertools.starmap(pair, _LAYER_STEPS.items())
-    layer = Layer(
+    return Layer(
         n, (h, w), c, k, (filter_h, filter_w), stride, padding, dilation, _size("groups", cells.get("groups", "1"))
     )
-    _ = layer.shapes  # refuses impossible geometry while the line is known
-    return layer
 
 
-def _shape(names: list[str], row: list[str]) -> Shape | Layer:
-    if any(row[len(names) :]):
-        raise ValueError(f"it has {len(row)} cells, and the header has {len(names)}")
-    cells = dict(zip(names, row + [""] * len(names), strict=False))
-    if _is_of_layers(names):
-        return _layer(cells)
+def _shape(header: _Header, row: list[str]) -> Shape | Layer:
+    cells = header.cells(row)
+    if header.is_of_layers:
+        layer = _layer(cells)
+        _ = layer.shapes  # refuses impossible geometry
+        return layer
     m, n, k = (_size(name, cells[name]) for name in _SIZES)
     batch = _size("batch", cells.get("batch", "1"))
     if cells.keys() & _BLAS_FLAGS:
@@ -103,29 +143,31 @@ def _shape(names: list[str], row: list[str]) -> Shape | Layer:
     return Shape(m, n, k, a_layout, b_layout, batch)
 
 
-def _sizes(names: list[str], row: list[str]) -> list[int]:
-    """The required sizes of a row that is a shape."""
-    return [_size(name, row[names.index(name)]) for name in (_LAYER_SIZES if _is_of_layers(names) else _SIZES)]
+def _sizes(shape: Shape | Layer) -> list[int]:
+    """The sizes of a shape that have a required column."""
+    if isinstance(shape, Layer):
+        return [shape.batch, shape.inputs, *shape.sides, shape.outputs, *shape.taps]
+    return [shape.m, shape.n, shape.k]
 
 
-def _adds_up(sizes: list[int], above: Sequence[list[int]], label: str) -> bool:
+def _adds_up(sizes: list[int], above: _Sums, label: str) -> bool:
     """Whether `sizes` are the sums, or for an average the rounded means, of the rows `above`."""
-    if len(above) < (2 if label in ("sum", "average") else 1):
+    if above.rows < (2 if label in ("sum", "average") else 1):
         return False  # a layer of that name may well repeat the sizes of the one before it
-    count = len(above) if label == "average" else 1
-    return all(abs(size * count - sum(column)) < count for size, *column in zip(sizes, *above, strict=True))
+    count = above.rows if label == "average" else 1
+    return all(abs(size * count - total) < count for size, total in zip(sizes, above.sizes, strict=True))
 
 
-def _is_total(names: list[str], row: list[str], above: list[list[int]], section: int) -> bool:
-    """Whether a row is a spreadsheet's total of all rows above or of those from `section` on, not a layer so named."""
+def _is_total(header: _Header, row: list[str], whole: _Sums, section: _Sums) -> bool:
+    """Whether a row is a spreadsheet's total of all rows above or of its section, and not a layer so named."""
     labels = [label for cell in row if (label := _column_name(cell).rstrip(":")) in _TOTALS]
     if not labels:
         return False
     try:
-        _shape(names, row)
+        sizes = _sizes(_shape(header, row))
     except ValueError:
         return True
-    return any(_adds_up(_sizes(names, row), rows, labels[0]) for rows in (above, above[section:]))
+    return any(_adds_up(sizes, above, labels[0]) for above in (whole, section))
 
 
 def _is_comment(row: list[str]) -> bool:
@@ -139,50 +181,57 @@ def _check_header(names: list[str]) -> None:
         raise ValueError("use either a_t and b_t, or a_layout and b_layout")
 
 
-def _quoted(text: str) -> str:
-    return repr(text if len(text) <= _LONGEST_QUOTATION else f"{text[:_LONGEST_QUOTATION]}...")
-
-
-def _ignored_columns(header: Row, names: list[str], rows: list[Row]) -> list[str]:
+def _ignored_columns(header: _Header, rows: list[Row]) -> list[str]:
     """A note that names the columns which no shape depends on, if there are any."""
-    kind, known = ("convolutions", _LAYER_COLUMNS) if _is_of_layers(names) else ("products", _PRODUCT_COLUMNS)
+    names = header.names
+    kind, known = ("convolutions", _LAYER_COLUMNS) if header.is_of_layers else ("products", _PRODUCT_COLUMNS)
     used = set(known) - {name for name in _LAYER_STEPS if {f"{name}_h", f"{name}_w"} <= set(names)}
     filled = {index for row in rows for index, cell in enumerate(row.cells) if cell}
     ignored = [
         _quoted(heading) if heading else f"number {index + 1}"
-        for index, (heading, name) in enumerate(zip(header.cells, names, strict=True))
+        for index, (heading, name) in enumerate(zip(header.row.cells, names, strict=True))
         if name not in used and (heading or index in filled)
     ]
+    if len(ignored) > _MOST_NAMED_COLUMNS:
+        ignored[_MOST_NAMED_COLUMNS:] = [f"and {len(ignored) - _MOST_NAMED_COLUMNS} more"]
     columns = f"column{'s' * (len(ignored) > 1)} {', '.join(ignored)}"
     return [f"ignored the {columns} ({kind} have {', '.join(known)})"] if ignored else []
 
 
-def read_shapes(path: Path) -> list[Shape | Layer]:
-    """The shapes of a file. Each row that is skipped, and each column that is ignored, is named on stderr."""
-    text, line = read_text(path), None
-    shapes: list[Shape | Layer] = []
-    sizes: list[list[int]] = []
+@functools.lru_cache(1024)
+def _check_limits(shape: Shape | Layer) -> None:
+    """Raise ValueError if the op would refuse a shape in any dtype, so that no work starts on the rows above it."""
+    if isinstance(shape, Layer) or max(shape.batch, *_sizes(shape)) > _SURELY_WITHIN_LIMITS:
+        shape.lowered("bfloat16")
+
+
+def shapes_by_line(path: Path) -> dict[int, Shape | Layer]:
+    """The shapes of a file, by line. Each row that is skipped, and each column that is ignored, is named on stderr."""
+    lines, line = read_lines(path), None
+    shapes: dict[int, Shape | Layer] = {}
     notes: list[tuple[int, str]] = []
+    whole = section = _Sums()
     try:
-        delimiter, header = _find_header(text)
-        names, rows, section = [_column_name(cell) for cell in header.cells], list(rows_of(text, delimiter)), 0
-        for row in rows:
+        delimiter, header = _find_header(lines)
+        rows = list(rows_of(lines, delimiter))
+        for place, row in enumerate(rows):
             line, skipped_as = row.number, None
             check_quotes(row, delimiter)
-            if line < header.number:
+            if line < header.row.number:
                 skipped_as = "a row above the header"
-            elif line == header.number:
-                _check_header(names)
-                notes += [(line, note) for note in _ignored_columns(header, names, rows[rows.index(header) :])]
-            elif [_column_name(cell) for cell in row.cells] == names:
+            elif line == header.row.number:
+                _check_header(header.names)
+                notes += [(line, note) for note in _ignored_columns(header, rows[place:])]
+            elif [_column_name(cell) for cell in row.cells] == header.names:
                 skipped_as = "a repeated header"
             elif _is_comment(row.cells):
                 skipped_as = "a comment"
-            elif _is_total(names, row.cells, sizes, section):
-                skipped_as, section = "a total", len(sizes)
+            elif _is_total(header, row.cells, whole, section):
+                skipped_as, section = "a total", _Sums()
             else:
-                shapes.append(_shape(names, row.cells))
-                sizes.append(_sizes(names, row.cells))
+                shape = shapes[line] = _shape(header, row.cells)
+                _check_limits(shape)
+                whole, section = whole.plus(_sizes(shape)), section.plus(_sizes(shape))
             if skipped_as:
                 notes.append((line, f"skipped {skipped_as}: {_quoted(''.join(row.lines).strip())}"))
         if not shapes:
@@ -192,3 +241,8 @@ def read_shapes(path: Path) -> list[Shape | Layer]:
     for line, note in notes:
         print(f"{path}, line {line}: {note}", file=sys.stderr)
     return shapes
+
+
+def read_shapes(path: Path) -> list[Shape | Layer]:
+    """The shapes of a file, in its order."""
+    return list(shapes_by_line(path).values())

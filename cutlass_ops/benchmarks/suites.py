@@ -92,6 +92,7 @@ SUITES: dict[str, Sequence[Shape | Layer] | Workload] = {
         "transfer_suite", "numpy to numpy", ("float32",), without_peers="CuPy is the peer: pip install cupy-cuda13x"
     ),
     "startup": Workload("startup_suite", "in a new process"),
+    "scaling": Workload("scaling_suite", "host time at the usual size, and at ten times that", needs_gpu=False),
     "tiles": Workload(
         "tile_suite", "m x n x k", ("bfloat16",), ("--seed", "--problems", "--extra-tiles", "--misaligned")
     ),

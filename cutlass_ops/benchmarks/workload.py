@@ -33,6 +33,7 @@ class Workload:
         dtypes: the choices for `--dtype`, with the default first. A suite that mixes dtypes has none.
         options: the options that it honours, besides `--dtype` and `--json`.
         without_peers: what to tell the user if no peer is installed.
+        needs_gpu: whether it needs a GPU and torch. One that does not times only the host.
     """
 
     module: str
@@ -40,6 +41,7 @@ class Workload:
     dtypes: tuple[str, ...] = ()
     options: tuple[str, ...] = ()
     without_peers: str = ""
+    needs_gpu: bool = True
 
     def measure(self, inputs: WorkloadInputs) -> Iterator[Measurement]:
         return importlib.import_module(f".{self.module}", __package__).measure(inputs)

@@ -1,8 +1,9 @@
-"""Time shapes or a suite beside cuBLAS, cuDNN, spconv or CuPy, and check the results. Needs a GPU and torch."""
+"""Time shapes or a suite beside cuBLAS, cuDNN, spconv or CuPy, and check the results. Most need a GPU and torch."""
 
 import argparse
 import importlib.util
 import os
+import platform
 from pathlib import Path
 from typing import Any
 
@@ -64,19 +65,26 @@ def _prepare(options: argparse.Namespace, dtype: str) -> tuple[str, dict[str, An
     return ", ".join(filter(None, (gpu.name, dtype, f"torch {torch.__version__}"))), context
 
 
+def _prepare_for_host(options: argparse.Namespace) -> tuple[str, dict[str, Any]]:
+    """The report's title and facts for a suite that times only the host."""
+    _check_outputs(options)
+    python = platform.python_version()
+    context = {"gpu": None, "dtype": None, "cutlass_ops": __version__, "python": python}
+    return f"{platform.machine()} host, Python {python}", context
+
+
 def _run_workload(options: argparse.Namespace, name: str, workload: Workload, inputs: WorkloadInputs) -> int:
-    title, context = _prepare(options, inputs.dtype)
+    title, context = _prepare(options, inputs.dtype) if workload.needs_gpu else _prepare_for_host(options)
     context["suite"] = name
     if inputs.voxels:
         context["voxels"] = len(inputs.voxels.indices)
-    import torch
-
+    out_of_memory = importlib.import_module("torch").OutOfMemoryError if workload.needs_gpu else ()
     rows = []
     try:
         # There is no progress bar, since its thread would compete with the calls that the host's clock times.
         for row in workload.measure(inputs):
             rows.append(row)
-    except torch.OutOfMemoryError:
+    except out_of_memory:
         raise ValueError(f"the {name} suite does not fit in the GPU's memory") from None
     finally:
         if rows:  # a suite takes minutes, so a failure or Ctrl-C still shows what was measured
@@ -90,19 +98,23 @@ def _run_workload(options: argparse.Namespace, name: str, workload: Workload, in
 
 def _run_shapes(options: argparse.Namespace) -> int:
     chosen, dtype, hint = shapes.chosen(options, default_suite="quick"), shapes.dtype(options), shapes.hint(options)
-    if len(set(map(type, chosen))) > 1:
+    if len({type(shape) for shape, _ in chosen}) > 1:
         raise ValueError("products and convolutions have different peers; bench them one after the other")
     title, context = _prepare(options, dtype)
     from ..benchmarks import conv_benchmark, gemm_benchmark
 
-    of_layers = isinstance(chosen[0], Layer)
+    of_layers = isinstance(chosen[0][0], Layer)
     suite: Any = conv_benchmark if of_layers else gemm_benchmark
 
-    for shape in chosen if options.tune else ():
-        tune_shape(shape, dtype, hint)
+    for shape, origin in chosen if options.tune else ():
+        with shapes.located(origin):
+            tune_shape(shape, dtype, hint)
     console = Console(stderr=True)
     progress = track(chosen, "timing", console=console, transient=True, disable=not console.is_terminal)
-    found = [suite.benchmark(shape, dtype, hint) for shape in progress]
+    found = []
+    for shape, origin in progress:
+        with shapes.located(origin):
+            found.append(suite.benchmark(shape, dtype, hint))
     host = suite.warm_call_microseconds(dtype)
 
     print(f"{title}\n\n{results.as_text(found)}")

@@ -9,6 +9,7 @@ from ..runtime.files import cache_root
 from ..runtime.jit import kernel_cache, temporary
 from ..tuning import archive, store
 from . import outputs
+from .text import printable, shortened
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -22,16 +23,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         transfer.add_argument("--no-kernels", action="store_true", help="only tuning results, which hold no code")
 
 
-def _list() -> None:
+def _list(root: Path) -> None:
     stored, kernels = sorted(store.everything(), key=lambda r: (r.gpu, r.kind, r.sizes)), kernel_cache.folder.on_disk()
     rows = []
     for record in stored:
         (tile, split_k), microseconds = record.timings[0]
-        rows.append((record.gpu, record.kind, *map(str, record.sizes), tile, str(split_k), f"{microseconds:.1f}"))
+        cells = record.gpu, record.kind, *map(str, record.sizes), tile, str(split_k), f"{microseconds:.1f}"
+        rows.append([shortened(cell) for cell in cells])
     if rows:
         print(table_as_text(("GPU", "kind", "batch", "m", "n", "k", "tile", "split_k", "us"), rows))
     megabytes = sum(status.st_size for status in kernels.values()) / 2**20
-    print(f"{len(stored)} tuned problems and {len(kernels)} kernels ({megabytes:.1f} MB) in {cache_root()}")
+    print(printable(f"{len(stored)} tuned problems and {len(kernels)} kernels ({megabytes:.1f} MB) in {root}"))
 
 
 def _export(path: Path, with_kernels: bool) -> None:
@@ -45,10 +47,11 @@ def _export(path: Path, with_kernels: bool) -> None:
             f"{path} was kept, since the cache in {cache_root()} has nothing to export; check {settings.CACHE_DIR}"
         )
     outputs.write(path, packed)
-    print(f"exported {counts.records} tuned problems and {counts.kernels} kernels to {path}")
+    print(printable(f"exported {counts.records} tuned problems and {counts.kernels} kernels to {path}"))
 
 
 def run(options: argparse.Namespace) -> int:
+    root = cache_root()  # for every action, since a cache that has no place must not pass for an empty one
     if options.action == "clear":
         records = 0 if options.only == "kernels" else store.folder.clear()
         kernels = 0 if options.only == "tuning" else kernel_cache.folder.clear()
@@ -61,5 +64,5 @@ def run(options: argparse.Namespace) -> int:
         counts = archive.import_from(options.file, not options.no_kernels)
         print(f"imported {counts.records} tuned problems and {counts.kernels} kernels")
     else:
-        _list()
+        _list(root)
     return 0

@@ -3,7 +3,7 @@
 import argparse
 
 from ..diagnostics.explanation import Explanation, gpu_for
-from ..planning.plan import make_plan
+from ..planning.plan import outline
 from . import shapes
 
 
@@ -17,9 +17,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> int:
     gpu, paragraphs = gpu_for(options.arch), []
-    for shape in shapes.chosen(options):
-        lowered = shape.lowered(shapes.dtype(options), shapes.hint(options), options.tile, options.split_k)
-        explanation = Explanation.of(make_plan(lowered.problem, gpu, lowered.request), gpu)
+    for shape, origin in shapes.chosen(options):
+        with shapes.located(origin):
+            lowered = shape.lowered(shapes.dtype(options), shapes.hint(options), options.tile, options.split_k)
+            explanation = Explanation.of(outline(lowered.problem, gpu, lowered.request), gpu)
         paragraphs.append(f"{'problem':12} {shape}, {shapes.dtype(options)}\n{explanation}")
         if options.source:
             paragraphs.append(explanation.source)

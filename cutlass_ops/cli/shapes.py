@@ -1,12 +1,15 @@
 """The options that pick problem shapes, which `bench`, `explain` and `tune` share."""
 
 import argparse
+import contextlib
+import itertools
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
 from ..benchmarks.layer import MEMORY_ORDERS, PASSES, Layer
 from ..benchmarks.shape import DTYPES, Shape
-from ..benchmarks.shape_file import read_shapes
+from ..benchmarks.shape_file import shapes_by_line
 from ..benchmarks.suites import SUITES, shapes_of
 from ..tuning.hints import Hint
 
@@ -61,24 +64,38 @@ def _given_product(options: argparse.Namespace) -> list[Shape | Layer]:
     return [Shape(m, n, k, options.a_layout or "row", options.b_layout or "row", options.batch or 1)]
 
 
-def chosen(options: argparse.Namespace, default_suite: str | None = None) -> list[Shape | Layer]:
-    """The shapes that the options name, with the products first and then each pass over the convolutions."""
-    shapes = _given_product(options) + [shape for suite in options.suite for shape in shapes_of(suite)]
+def chosen(options: argparse.Namespace, default_suite: str | None = None) -> list[tuple[Shape | Layer, str]]:
+    """The shapes that the options name, with the products first and then each pass over the convolutions.
+
+    Each comes with its origin, for `located`: a file and a line, or else nothing.
+    """
+    shapes = [(shape, "") for shape in itertools.chain(_given_product(options), *map(shapes_of, options.suite))]
     if options.shapes:
-        shapes += read_shapes(options.shapes)
+        shapes += [(shape, f"{options.shapes}, line {line}") for line, shape in shapes_by_line(options.shapes).items()]
     if not shapes:
         if default_suite is None:
             raise ValueError("name some shapes: M N K, --suite NAME or --shapes FILE.csv")
-        shapes += shapes_of(default_suite)
-    layers = [shape for shape in shapes if isinstance(shape, Layer)]
+        shapes += [(shape, "") for shape in shapes_of(default_suite)]
+    layers = [(shape, origin) for shape, origin in shapes if isinstance(shape, Layer)]
     for flag, value in (("--pass", options.passes), ("--memory", options.memory)):
         if value and not layers:
             raise ValueError(f"{flag} is for convolutions; name some, such as --suite resnet50")
     passes, memory = dict.fromkeys(options.passes or PASSES[:1]), options.memory or MEMORY_ORDERS[0]
     return [
-        *(shape for shape in shapes if isinstance(shape, Shape)),
-        *(replace(layer, which_pass=which, memory=memory) for which in passes for layer in layers),
+        *((shape, origin) for shape, origin in shapes if isinstance(shape, Shape)),
+        *((replace(layer, which_pass=which, memory=memory), origin) for which in passes for layer, origin in layers),
     ]
+
+
+@contextlib.contextmanager
+def located(origin: str) -> Iterator[None]:
+    """Puts a shape's origin before any refusal of it in the block. Some limits depend on the dtype and the tile."""
+    try:
+        yield
+    except ValueError as error:
+        if not origin:
+            raise
+        raise ValueError(f"{origin}: {error}") from None
 
 
 def dtype(options: argparse.Namespace) -> str:

@@ -12,6 +12,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    for shape in shapes.chosen(options):
-        print(tune_shape(shape, shapes.dtype(options), shapes.hint(options), options.again), flush=True)
+    for shape, origin in shapes.chosen(options):
+        with shapes.located(origin):
+            print(tune_shape(shape, shapes.dtype(options), shapes.hint(options), options.again), flush=True)
     return 0

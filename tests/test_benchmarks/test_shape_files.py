@@ -108,6 +108,15 @@ def test_blas_flags_mean_a_column_major_product(read):
     assert shapes == [Shape(20, 10, 30), Shape(20, 10, 30, b_layout="column"), Shape(20, 10, 30, a_layout="column")]
 
 
+def test_an_exponent_needs_no_decimal_point(read):
+    assert read("m,n,k\n8E+00,8e0,8.E+00\n") == [Shape(8, 8, 8)]
+
+
+def test_the_note_on_ignored_columns_is_cut_short(read, capsys):
+    read("m,n,k" + ",note" * 5000 + "\n1,2,3\n")
+    assert "'note', and 4980 more (products" in capsys.readouterr().err
+
+
 def test_layouts_and_batches(read):
     assert read("m,n,k,B layout,Batch\n10,20,30,Column,4\n") == [Shape(10, 20, 30, b_layout="column", batch=4)]
 
@@ -129,6 +138,11 @@ def test_convolutions(read):
         ("m,n,k,a_t,a_layout\n", "line 1: use either"),
         ("m,n,k\n1,2,3\n\n4,x,6\n", "line 4: n is 'x', and must be a positive whole number"),
         ("m,n,k\n1.76E+03,2,3\n", "line 2: m is '1.76E.03', which may have been rounded"),
+        ("m,n,k\n8E+03,2,3\n", "line 2: m is '8E.03', which may have been rounded"),
+        ("m,n,k\n1,2,3\n1,3000000000,3\n", "line 3: .*an axis may have at most"),
+        ("n,c,h,w,k,filter_h,filter_w\n1,1,40000,40000,1,1,1\n", "line 2: .*pixels"),
+        pytest.param(f"m,n,k\n1,2,{'9' * 5000}\n", r"line 2: k is '9{60}\.\.\.', which is too long", id="long size"),
+        pytest.param(f"m,n,k,a_t\n1,2,3,{'x' * 5000}\n", r"line 2: a_t is 'x{60}\.\.\.', and", id="long flag"),
         ("m,n,k\n#DIV/0!,2,3\n", "line 2: m is '#DIV/0!'"),
         ("m,n,k\n1,2\n", "line 2: k is empty"),
         ("m,n,k\n1,0,3\n", "line 2: n is '0'"),

@@ -19,6 +19,7 @@ from cutlass_ops.benchmarks import (
     epilogue_suite,
     host_suite,
     indexed_suite,
+    scaling_suite,
     sparse_scaling_suite,
     startup_suite,
     tile_suite,
@@ -29,9 +30,11 @@ from cutlass_ops.benchmarks.shape import Shape
 from cutlass_ops.cli.main import main
 from cutlass_ops.dispatch import backend
 from cutlass_ops.runtime.jit import kernel_cache
-from cutlass_ops.tuning import profiler
+from cutlass_ops.tuning import profiler, store
 
 pytestmark = pytest.mark.usefixtures("gpu_or_stand_in")
+REAL_STORE = store.folder
+"""The store that follows the cache's variable. Each test is otherwise given one in a folder of its own."""
 
 
 @pytest.fixture
@@ -188,6 +191,18 @@ def test_sparse_scaling_multiplies_the_voxels(bench, monkeypatch, voxels):
     assert [(row["title"].split()[1], row["unit"], row["is_right"]) for row in rows] == [
         (str(copies * count), unit, True) for copies in (1, 3) for unit in ("ms", "MiB")
     ] * 2
+
+
+def test_scaling_needs_no_gpu_and_leaves_the_users_cache_alone(bench, monkeypatch, tmp_path):
+    monkeypatch.setattr("cutlass_ops.cli.bench._prepare", None)
+    monkeypatch.setattr(store, "folder", REAL_STORE)
+    monkeypatch.setenv(settings.CACHE_DIR, str(tmp_path / "cache"))
+    monkeypatch.setattr(scaling_suite, "CASES", {title: (2, case) for title, (_, case) in scaling_suite.CASES.items()})
+    monkeypatch.setattr(scaling_suite, "ROUNDS", 1)
+    monkeypatch.setattr(scaling_suite, "PLANS", 1)
+    rows = bench("scaling")
+    assert [(row["is_right"], "growth" in row["details"]) for row in rows] == [(True, False), (True, True)] * 8
+    assert not (tmp_path / "cache").exists()
 
 
 def test_transfers_are_checked_and_need_no_cupy(bench, monkeypatch):
