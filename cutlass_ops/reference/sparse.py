@@ -11,6 +11,15 @@ from ..problems.convolution import Role
 from ..problems.sparse_maps import MASKS_PER_GROUP, ROWS_PER_MASK, LinkLayout, Rule, SparseConvProblem
 
 
+class RepeatedSitesError(ValueError):
+    """Coordinates lie inside their grid, but hold a site more than once."""
+
+    def __init__(self, message: str, lowest_of_row: Any = None) -> None:
+        super().__init__(message)
+        self.lowest_of_row = lowest_of_row
+        """For each row, the lowest row that has its site."""
+
+
 def _keys(coordinates: np.ndarray, sides: tuple[int, ...]) -> np.ndarray:
     return coordinates @ np.cumprod([1, *sides[::-1]], dtype=np.int64)[::-1]
 
@@ -25,10 +34,12 @@ def check_sites(coordinates: np.ndarray, sides: tuple[int, ...], batches: int) -
         )
     _, first_rows, which = np.unique(_keys(coordinates, sides), return_index=True, return_inverse=True)
     if len(first_rows) < len(coordinates):
-        row = int((first_rows[which] != np.arange(len(which))).argmax())
-        raise ValueError(
-            f"coords[{first_rows[which[row]]}] and coords[{row}] are both {coordinates[row].tolist()}; "
-            "merge duplicate voxels first"
+        lowest = first_rows[which]
+        row = int((lowest != np.arange(len(which))).argmax())
+        raise RepeatedSitesError(
+            f"coords[{lowest[row]}] and coords[{row}] are both {coordinates[row].tolist()}; "
+            "merge duplicate voxels first",
+            lowest,
         )
 
 

@@ -1,38 +1,81 @@
-"""Stands in for `spconv.pytorch`: a model changes that one import, and loads its checkpoints."""
+"""Stands in for `spconv.pytorch`. A model imports this in its place, or runs unedited after `install()`."""
 
-from . import conv, modules, pool
+from . import conv, functional, modules, pool, tables, utils
 from .conv import (
     ConvAlgo,
+    SparseConv1d,
     SparseConv2d,
     SparseConv3d,
+    SparseConv4d,
+    SparseConvTranspose1d,
     SparseConvTranspose2d,
     SparseConvTranspose3d,
+    SparseConvTranspose4d,
+    SparseInverseConv1d,
     SparseInverseConv2d,
     SparseInverseConv3d,
+    SparseInverseConv4d,
+    SubMConv1d,
     SubMConv2d,
     SubMConv3d,
+    SubMConv4d,
 )
-from .modules import Identity, SparseModule, SparseSequential
-from .pool import SparseMaxPool2d, SparseMaxPool3d
+from .modules import Identity, SparseBatchNorm, SparseModule, SparseReLU, SparseSequential, ToDense
+from .pool import (
+    SparseAvgPool1d,
+    SparseAvgPool2d,
+    SparseAvgPool3d,
+    SparseGlobalAvgPool,
+    SparseGlobalMaxPool,
+    SparseMaxPool1d,
+    SparseMaxPool2d,
+    SparseMaxPool3d,
+    SparseMaxPool4d,
+)
+from .tables import AddTable, ConcatTable, JoinTable
 from .tensor import SparseConvTensor
 
 __all__ = [
+    "AddTable",
+    "ConcatTable",
     "ConvAlgo",
     "Identity",
+    "JoinTable",
+    "SparseAvgPool1d",
+    "SparseAvgPool2d",
+    "SparseAvgPool3d",
+    "SparseBatchNorm",
+    "SparseConv1d",
     "SparseConv2d",
     "SparseConv3d",
+    "SparseConv4d",
     "SparseConvTensor",
+    "SparseConvTranspose1d",
     "SparseConvTranspose2d",
     "SparseConvTranspose3d",
+    "SparseConvTranspose4d",
+    "SparseGlobalAvgPool",
+    "SparseGlobalMaxPool",
+    "SparseInverseConv1d",
     "SparseInverseConv2d",
     "SparseInverseConv3d",
+    "SparseInverseConv4d",
+    "SparseMaxPool1d",
     "SparseMaxPool2d",
     "SparseMaxPool3d",
+    "SparseMaxPool4d",
     "SparseModule",
+    "SparseReLU",
     "SparseSequential",
+    "SubMConv1d",
     "SubMConv2d",
     "SubMConv3d",
+    "SubMConv4d",
+    "ToDense",
     "conv",
+    "functional",
     "modules",
     "pool",
+    "tables",
+    "utils",
 ]

@@ -12,9 +12,11 @@ from .. import sparse
 from ..ops.conv_geometry import whole_numbers
 from ..problems.sparse_maps import Geometry
 from ..sparse.maps import geometry_of
-from .modules import SparseModule
+from . import repeats
+from .functional import sparse_add
+from .layer import MappedLayer
 from .sites import LayerMap, untraced
-from .tensor import SparseConvTensor
+from .tensor import SparseConvTensor, check_sparse
 
 
 class ConvAlgo(enum.Enum):
@@ -25,7 +27,7 @@ class ConvAlgo(enum.Enum):
     MaskSplitImplicitGemm = 2
 
 
-class SparseConvolution(SparseModule):
+class SparseConvolution(MappedLayer):
     """The base of the convolution layers.
 
     Its weight is [out_channels, *kernel_size, in_channels]. Its accumulators are always float32 or wider.
@@ -49,14 +51,17 @@ class SparseConvolution(SparseModule):
         indice_key: Any = None,
         algo: ConvAlgo | None = None,
         fp32_accum: bool | None = None,
+        record_voxel_count: bool = False,
+        *,
+        large_kernel_fast_algo: bool = False,
         name: str | None = None,
         device: Any = None,
         dtype: Any = None,
     ) -> None:
-        super().__init__(name)
+        super().__init__(ndim, record_voxel_count and not (subm or inverse), name)
         if groups != 1:
             raise ValueError(f"groups is {groups}, and a sparse convolution has only one")
-        self.ndim, self.in_channels, self.out_channels, self.groups = ndim, in_channels, out_channels, groups
+        self.in_channels, self.out_channels, self.groups = in_channels, out_channels, groups
         self.kernel_size = list(whole_numbers("kernel_size", kernel_size, ndim, 1))
         self.stride = list(whole_numbers("stride", stride, ndim, 1))
         self.dilation = list(whole_numbers("dilation", dilation, ndim, 1))
@@ -74,7 +79,7 @@ class SparseConvolution(SparseModule):
         shape, place = (out_channels, *self.kernel_size, in_channels), {"device": device, "dtype": dtype}
         self.weight = nn.Parameter(torch.empty(shape, **place))
         self.register_parameter("bias", nn.Parameter(torch.empty(out_channels, **place)) if bias else None)
-        self.reset_parameters()
+        self.to(device=device).reset_parameters()  # moves the record of voxels too
 
     def reset_parameters(self) -> None:
         """Initialises the weight and bias as torch's dense convolutions do."""
@@ -94,17 +99,30 @@ class SparseConvolution(SparseModule):
     def _map_for(self, x: SparseConvTensor, key: Any) -> LayerMap:
         return x.inverse_map_for(self.indice_key) if self.inverse else x.map_for(self._geometry(x.spatial_shape), key)
 
-    def forward(self, x: SparseConvTensor) -> SparseConvTensor:
-        if not isinstance(x, SparseConvTensor):
-            raise TypeError(f"the input is of type {type(x).__name__}; pass a SparseConvTensor")
-        if len(x.spatial_shape) != self.ndim:
-            raise ValueError(f"the input has spatial_shape {x.spatial_shape}, but the layer has {self.ndim} axes")
+    def forward(self, x: SparseConvTensor, add_input: SparseConvTensor | None = None) -> SparseConvTensor:
+        """The convolution of `x`, to which `add_input` is then added by site."""
+        self._check_input(x)
+        if add_input is not None:
+            check_sparse("add_input", add_input)
         key = None if self.conv1x1 or self.inverse else self.indice_key
         kmap = self._map_for(x, key)
         weight = self.weight
         if self.conv1x1:  # spconv reads this buffer as [in, out], and its checkpoints were trained so
             weight = weight.reshape(self.in_channels, *self.kernel_size, self.out_channels).transpose(0, -1)
-        return x.through(kmap, sparse.conv(x.features, weight, kmap, self.bias), key)
+        if kmap.in_sites.repeats or kmap.out_sites.repeats:
+            x.check_rows()
+            features = _conv_with_repeats(x.features, weight, kmap, self.bias)
+        else:
+            features = sparse.conv(x.features, weight, kmap, self.bias)
+        result = self._result(x, kmap, features, key)
+        return result if add_input is None else sparse_add(result, add_input)
+
+
+def _conv_with_repeats(features: torch.Tensor, weight: torch.Tensor, kmap: LayerMap, bias: Any) -> torch.Tensor:
+    inputs, outputs = kmap.in_sites.repeats, kmap.out_sites.repeats
+    if inputs and kmap.kind.endswith("submanifold"):
+        return repeats.submanifold_conv(features, weight, kmap, bias, inputs)
+    return repeats.per_row(sparse.conv(repeats.per_site(features, inputs), weight, kmap, bias), outputs)
 
 
 @functools.lru_cache(1024)
@@ -164,12 +182,24 @@ class _InverseLayer(SparseConvolution):
         super().__init__(self._axes, in_channels, out_channels, kernel_size, **more)
 
 
+class SubMConv1d(_Layer):
+    _axes, _kind = 1, "subm"
+
+
 class SubMConv2d(_Layer):
     _axes, _kind = 2, "subm"
 
 
 class SubMConv3d(_Layer):
     _axes, _kind = 3, "subm"
+
+
+class SubMConv4d(_Layer):
+    _axes, _kind = 4, "subm"
+
+
+class SparseConv1d(_Layer):
+    _axes = 1
 
 
 class SparseConv2d(_Layer):
@@ -180,6 +210,14 @@ class SparseConv3d(_Layer):
     _axes = 3
 
 
+class SparseConv4d(_Layer):
+    _axes = 4
+
+
+class SparseConvTranspose1d(_Layer):
+    _axes, _kind = 1, "transposed"
+
+
 class SparseConvTranspose2d(_Layer):
     _axes, _kind = 2, "transposed"
 
@@ -188,9 +226,21 @@ class SparseConvTranspose3d(_Layer):
     _axes, _kind = 3, "transposed"
 
 
+class SparseConvTranspose4d(_Layer):
+    _axes, _kind = 4, "transposed"
+
+
+class SparseInverseConv1d(_InverseLayer):
+    _axes = 1
+
+
 class SparseInverseConv2d(_InverseLayer):
     _axes = 2
 
 
 class SparseInverseConv3d(_InverseLayer):
     _axes = 3
+
+
+class SparseInverseConv4d(_InverseLayer):
+    _axes = 4

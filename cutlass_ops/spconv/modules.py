@@ -2,9 +2,10 @@
 
 from typing import Any
 
+import torch
 from torch import nn
 
-from .tensor import SparseConvTensor
+from .tensor import SparseConvTensor, check_sparse
 
 
 class SparseModule(nn.Module):
@@ -16,12 +17,37 @@ class SparseModule(nn.Module):
 
 
 def is_spconv_module(module: nn.Module) -> bool:
-    return isinstance(module, SparseModule)
+    return isinstance(module, SparseModule | _OnFeatures)
 
 
 class Identity(SparseModule):
     def forward(self, x: Any) -> Any:
         return x
+
+
+class ToDense(SparseModule):
+    """Converts a sparse tensor to a dense [batch, channels, *spatial]."""
+
+    def forward(self, x: SparseConvTensor) -> torch.Tensor:
+        check_sparse("the input", x)
+        return x.dense()
+
+
+class _OnFeatures(nn.Module):
+    """Lets the dense module that follows it among a class's bases take a sparse tensor too."""
+
+    def forward(self, x: Any) -> Any:
+        if isinstance(x, SparseConvTensor):
+            return x.replace_feature(super().forward(x.features))
+        return super().forward(x)
+
+
+class SparseReLU(_OnFeatures, nn.ReLU):
+    """nn.ReLU for sparse and dense tensors."""
+
+
+class SparseBatchNorm(_OnFeatures, nn.BatchNorm1d):
+    """nn.BatchNorm1d for sparse and dense tensors."""
 
 
 class SparseSequential(SparseModule, nn.Sequential):

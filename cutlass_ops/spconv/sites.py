@@ -10,6 +10,7 @@ import torch
 
 from ..frontends.torch_modes import hidden
 from ..sparse import KernelMap
+from .repeats import Repeats
 
 _SOLE_OWNER = 2
 """The use count of a storage that one tensor has: that tensor, and the Python object that asks."""
@@ -61,15 +62,18 @@ class Sites:
     Equal origins prove equal rows. An origin is a token, followed by the geometries of the layers passed since.
     """
 
+    repeats: Repeats | None = None
+    """Set once a map has found that sites repeat. Every map of these rows is then a map of the distinct sites."""
+
     def __init__(self, indices: torch.Tensor, origin: tuple[Any, ...] | None = None) -> None:
         self.indices = _with_version_counter(indices) if indices.is_inference() else indices
         self._version, self.origin = self.indices._version, origin or (object(),)
 
     def __getstate__(self) -> tuple[Any, ...]:
-        return self.indices, self.origin, self.are_unchanged()  # a loaded tensor counts its versions anew
+        return self.indices, self.origin, self.are_unchanged(), self.repeats  # a loaded tensor counts versions anew
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
-        indices, origin, are_unchanged = state
+        indices, origin, are_unchanged, self.repeats = state
         Sites.__init__(self, indices, origin)
         if not are_unchanged:
             self._version = -1
@@ -90,6 +94,7 @@ class Sites:
             if not (self.are_unchanged() and (is_same or _have_equal_rows(self.indices, current.indices))):
                 return False
             current.origin = self.origin
+        current.repeats = current.repeats or self.repeats
         return True
 
 

@@ -1,5 +1,6 @@
 """Features at the active sites of a grid, and the maps that have been built for them."""
 
+import math
 import operator
 from collections.abc import Sequence
 from typing import Any
@@ -7,8 +8,10 @@ from typing import Any
 import torch
 
 from ..problems.sparse_maps import Geometry
+from ..reference.sparse import RepeatedSitesError
 from ..sparse import KernelMap
 from ..sparse.maps import map_of
+from .repeats import Repeats, per_site
 from .sites import LayerMap, Sites, untraced
 from .union import sum_by_site
 
@@ -27,8 +30,27 @@ class _SiteMaps:
         self.maps: dict[Geometry, LayerMap] = {}
 
 
+def _distinct_map(sites: Sites, geometry: Geometry, are_checked: bool) -> KernelMap:
+    """The map of the distinct sites. The check that a first map makes anyway finds repeats, at no cost otherwise."""
+    if not sites.repeats:
+        try:
+            return map_of(sites.indices, geometry, are_checked)
+        except RepeatedSitesError as found:
+            sites.repeats, are_checked = Repeats.of(sites.indices, found), True
+    return map_of(sites.repeats.distinct, geometry, are_checked)
+
+
 class SparseConvTensor:
-    """`features` [N, C] at `indices` [N, 1 + axes], with the batch first. `grid` and `voxel_num` are only kept."""
+    """`features` [N, C] at `indices` [N, 1 + axes], with the batch first.
+
+    `grid`, `voxel_num`, `benchmark_record` and the attributes below have no effect. Models copy them, so they are kept.
+    """
+
+    benchmark: bool = False
+    force_algo: Any = None
+    int8_scale: Any = None
+    thrust_allocator: Any = None
+    _timer: Any = None
 
     def __init__(
         self,
@@ -39,7 +61,13 @@ class SparseConvTensor:
         grid: Any = None,
         voxel_num: Any = None,
         indice_dict: dict[Any, KernelMap] | None = None,
+        benchmark: bool = False,
+        permanent_thrust_allocator: bool = False,
+        enable_timer: bool = False,
+        force_algo: Any = None,
     ) -> None:
+        if enable_timer:
+            raise ValueError("enable_timer is set, but the stand-in has no timer; use cutlass_ops.profile")
         self.spatial_shape, self.batch_size = list(map(int, spatial_shape)), int(batch_size)
         if features.ndim != 2 or indices.shape != (features.shape[0], 1 + len(self.spatial_shape)):
             raise ValueError(
@@ -48,15 +76,30 @@ class SparseConvTensor:
             )
         self.features, self.indices, self.grid, self.voxel_num = features, indices, grid, voxel_num
         self.indice_dict = {} if indice_dict is None else indice_dict
-        self._sites = _SiteMaps()
+        self.benchmark, self.force_algo, self._sites = benchmark, force_algo, _SiteMaps()
+        self.benchmark_record: dict[str, Any] = {}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
+        vars(self).update({"benchmark_record": {}, **state})
         for key in self.indice_dict:  # before the loaded indices can be changed
             self._keyed_map(key)
 
     def __repr__(self) -> str:
         return f"SparseConvTensor(features={tuple(self.features.shape)}, spatial_shape={self.spatial_shape})"
+
+    @property
+    def _features(self) -> torch.Tensor:
+        """spconv's private name for `features`, which models assign to."""
+        return self.features
+
+    @_features.setter
+    def _features(self, features: torch.Tensor) -> None:
+        self.features = features
+
+    @property
+    def spatial_size(self) -> int:
+        """The number of sites in one sample's grid."""
+        return math.prod(self.spatial_shape)
 
     @classmethod
     def from_dense(cls, x: torch.Tensor) -> "SparseConvTensor":
@@ -67,7 +110,9 @@ class SparseConvTensor:
     def dense(self, channels_first: bool = True) -> torch.Tensor:
         self.check_rows()
         grid = self.features.new_zeros(self.batch_size, *self.spatial_shape, self.features.shape[1])
-        grid[self.indices.long().unbind(1)] = self.features
+        sites = self._sites.sites
+        repeats = sites.repeats if sites and sites.repeats and sites.are_in(self.indices) else None
+        grid[(repeats.distinct if repeats else self.indices).long().unbind(1)] = per_site(self.features, repeats)
         return grid.movedim(-1, 1).contiguous() if channels_first else grid
 
     def replace_feature(self, feature: torch.Tensor) -> "SparseConvTensor":
@@ -76,11 +121,15 @@ class SparseConvTensor:
         vars(other).update(vars(self), features=feature)
         return other
 
+    def shadow_copy(self) -> "SparseConvTensor":
+        """Another tensor that shares the features, the indices and the maps."""
+        return self.replace_feature(self.features)
+
     def __add__(self, other: "SparseConvTensor | torch.Tensor") -> "SparseConvTensor":
         """Adds another sparse tensor by site, or anything else to the features."""
         if not isinstance(other, SparseConvTensor):
             return self.replace_feature(self.features + other)
-        if self.indices is other.indices or self._has_the_sites_of(other):
+        if self.has_the_sites_of(other):
             return self.replace_feature(self.features + other.features)
         grids = [(own.batch_size, list(own.spatial_shape)) for own in (self, other)]
         if grids[0] != grids[1]:
@@ -121,8 +170,12 @@ class SparseConvTensor:
             return sites
         return shared.sites
 
+    def has_the_sites_of(self, other: "SparseConvTensor") -> bool:
+        """Whether two tensors have the same sites in the same order."""
+        return self.indices is other.indices or self._sites_match(other)
+
     @untraced
-    def _has_the_sites_of(self, other: "SparseConvTensor") -> bool:
+    def _sites_match(self, other: "SparseConvTensor") -> bool:
         return self._own_sites().match(other._own_sites())
 
     def _keyed_map(self, key: Any) -> LayerMap | None:
@@ -150,7 +203,7 @@ class SparseConvTensor:
             return kmap
         if keyed and keyed.in_sites.match(sites) and (keeps_sites or keyed.out_sites.are_unchanged()):
             return keyed
-        built = map_of(sites.indices, geometry, shared.checked_in == geometry.in_shape)
+        built = _distinct_map(sites, geometry, shared.checked_in == geometry.in_shape)
         shared.checked_in = geometry.in_shape
         if not keeps_sites:
             return LayerMap.of(built, sites, Sites(built.out_coords, (*sites.origin, geometry)))
@@ -163,8 +216,8 @@ class SparseConvTensor:
             raise ValueError(f"indice_key is {key!r}, but no earlier layer has that key, so none can be inverted")
         if not keyed.out_sites.match(self._own_sites()):
             raise ValueError(
-                f"the input's {self.indices.shape[0]} rows are not the {keyed.out_count} that the layer with "
-                f"indice_key {key!r} gave; an inverse layer needs those sites, unchanged and in their order"
+                f"the input's {self.indices.shape[0]} rows are not the {len(keyed.out_sites.indices)} that the "
+                f"layer with indice_key {key!r} gave; an inverse layer needs those sites, unchanged and in their order"
             )
         if keyed.kind != "submanifold" and not keyed.in_sites.are_unchanged():
             raise ValueError(
@@ -183,3 +236,22 @@ class SparseConvTensor:
         elif sites := self._sites.sites:
             result.indices = sites.indices  # a copy, if changes to the input's could not be watched
         return result
+
+
+def check_sparse(name: str, x: Any) -> None:
+    if not isinstance(x, SparseConvTensor):
+        raise TypeError(f"{name} is of type {type(x).__name__}; pass a SparseConvTensor")
+
+
+def sparse_operands(user: str, tensors: Any) -> Sequence[SparseConvTensor]:
+    """Checks that `user` was given a list of sparse tensors in one grid, and returns it."""
+    if not isinstance(tensors, list | tuple):
+        raise TypeError(f"the input of {user} is of type {type(tensors).__name__}; pass a list of SparseConvTensors")
+    if not tensors:
+        raise ValueError(f"{user} was given no tensors, and needs at least one")
+    for place, x in enumerate(tensors):
+        check_sparse(f"tensor {place} of {user}", x)
+        x.check_rows()
+    if len(grids := {(x.batch_size, tuple(x.spatial_shape)) for x in tensors}) > 1:
+        raise ValueError(f"the tensors of {user} must share batch_size and spatial_shape, and have {sorted(grids)}")
+    return tensors

@@ -150,8 +150,8 @@ def test_maps_are_shared_until_the_indices_change(x, monkeypatch):
     layer = spconv.SubMConv3d(5, 5, 3).to(x.features)
     layer(layer(x))
     assert len(built) == 1
-    x.indices[0] = x.indices[1]
-    with pytest.raises(ValueError, match=r"coords\[0\] and coords\[1\]"):
+    x.indices[0, 1] = SIDES[0]
+    with pytest.raises(ValueError, match=r"coords\[0\].*lies outside"):
         layer(x)
 
 
