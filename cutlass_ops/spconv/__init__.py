@@ -20,6 +20,7 @@ from .conv import (
     SubMConv3d,
     SubMConv4d,
 )
+from .installation import install
 from .modules import Identity, SparseBatchNorm, SparseModule, SparseReLU, SparseSequential, ToDense
 from .pool import (
     SparseAvgPool1d,
@@ -74,6 +75,7 @@ __all__ = [
     "ToDense",
     "conv",
     "functional",
+    "install",
     "modules",
     "pool",
     "tables",
