@@ -59,8 +59,6 @@ def _compiles() -> str:
 def _cache() -> str:
     root, limit = cache_root(), settings.cache_limit_bytes()
     try:
-        if root is None:
-            raise OSError("this user has no home folder")
         root.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryFile(dir=root, buffering=0) as probe:
             probe.write(b"probe")

@@ -8,7 +8,7 @@ from ..dispatch import dispatcher
 from ..dispatch.call import Call
 from ..dispatch.op import OPS
 from ..kernels.architectures import typical_gpu
-from ..planning.plan import Plan, make_plan
+from ..planning.plan import Plan, outline
 from ..problems.gpu import H100, Gpu
 from ..runtime import device as devices
 from ..runtime import driver
@@ -79,4 +79,4 @@ def explain(op: Callable[..., Any], *arrays: Any, arch: str | None = None, **key
     """
     call = intercept(op, *arrays, **keywords)
     gpu, lowered = gpu_for(arch, call.operands().device), call.lower()
-    return Explanation.of(make_plan(lowered.problem, gpu, lowered.request), gpu)
+    return Explanation.of(outline(lowered.problem, gpu, lowered.request), gpu)
