@@ -25,7 +25,7 @@ from .tuning.hints import Hint
 from .tuning.selector import autotune
 
 if TYPE_CHECKING:
-    from . import debug, sparse, spconv
+    from . import debug, sparse
     from .diagnostics.benchmark import bench
     from .diagnostics.explanation import explain
     from .diagnostics.profiling import profile
@@ -65,7 +65,6 @@ __all__ = [
     "matmul",
     "profile",
     "sparse",
-    "spconv",
     "to_device",
 ]
 
