@@ -13,6 +13,7 @@ from ..ops.gather_gemm import gather_gemm
 from ..ops.gemm import gemm
 from ..ops.grouped_gemm import grouped_gemm
 from ..problems import dtypes
+from ..sparse.segment_building import samples_of
 
 _FLOATS = "float16", "bfloat16", "float32", "float64"
 _PRODUCT_TYPES = [
@@ -130,7 +131,21 @@ def _sparse_layers(draw: _Integers) -> Iterator[ExactCase]:
             yield ExactCase(f"{title}, weight gradient", sparse.conv_grad_weight, (x, dy, kmap), {}, by_filter)
 
 
+def _sparse_pooling(draw: _Integers) -> Iterator[ExactCase]:
+    """Over windows of two sites, and over samples that are long enough to be tallied in chunks."""
+    sites, batch = np.argwhere(np.ones((1, 5000))), draw.random.integers(3, size=5000)
+    windows = sparse.build_map(sites, [5000], 2, stride=2, kind="regular")
+    for name, kmap, groups in (("windows", windows, sites[:, 1] // 2), ("samples", samples_of(batch, 3), batch)):
+        x, dy = draw("float16", 5000, 8), draw("float16", kmap.out_count, 8)
+        sums, peaks = np.zeros(dy.shape), np.full(dy.shape, -np.inf)
+        np.add.at(sums, groups, x)
+        np.maximum.at(peaks, groups, x)
+        yield ExactCase(f"sums of {name}", sparse.pool, (x, kmap, "sum"), {}, sums)
+        yield ExactCase(f"maxima of {name}", sparse.pool, (x, kmap, "max"), {}, peaks)
+        yield ExactCase(f"sums of {name}, gradient", sparse.pool_grad, (dy, kmap, "sum"), {}, _wide(dy)[groups])
+
+
 def exact_cases() -> list[ExactCase]:
     """The same cases on every run. It builds the sparse layers' maps, on the GPU if there is one."""
     draw = _Integers()
-    return [*_products(draw), *_convolutions(draw), *_indexed(draw), *_sparse_layers(draw)]
+    return [*_products(draw), *_convolutions(draw), *_indexed(draw), *_sparse_layers(draw), *_sparse_pooling(draw)]

@@ -23,6 +23,8 @@ class ArrayRole(enum.Enum):
     """An operand that outlives a training step, so that autocast can keep its cast."""
     BIAS = enum.auto()
     """It is added after the product, like `bias` and `c`. Its gradient needs only its shape and dtype."""
+    DATA = enum.auto()
+    """It is only compared, added or copied, so autocast leaves it alone."""
     SCALE = enum.auto()
     INDEX = enum.auto()
     MAP = enum.auto()

@@ -4,12 +4,14 @@ from dataclasses import replace
 
 from ..errors import NoDeviceError
 from ..kernels.program import Planner, Program
+from ..kernels.sparse.pooling import add_pooling
 from ..kernels.standalone.block_update import add_update
 from ..problems.blocks import BlockUpdate
 from ..problems.convolution import Convolution
 from ..problems.gpu import Gpu
 from ..problems.groups import ProblemList, RaggedProblem
 from ..problems.jobs import Job, Problem
+from ..problems.pooling import Pooling
 from ..problems.sparse_maps import SparseConvProblem
 from . import sparse_conv as sparse
 from .conv import preparation
@@ -67,6 +69,8 @@ def program_without_product(job: Job, gpu: Gpu) -> Program:
     match job:
         case BlockUpdate():
             add_update(program, job)
+        case Pooling():
+            add_pooling(program, job)
         case Convolution():
             preparation.add_epilogue_alone(program, preparation.readable(program, job))
         case SparseConvProblem():

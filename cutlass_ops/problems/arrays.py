@@ -12,6 +12,9 @@ from .dtypes import DType
 FULL_ALIGNMENT = 16
 """The largest alignment in bytes that any kernel gains from."""
 
+MOST_FOLDS = 3
+"""The most gaps in one axis that a kernel can follow."""
+
 SCRATCH_SLOT = -1
 """The slot of scratch memory. A call supplies one address per array, and then this one."""
 

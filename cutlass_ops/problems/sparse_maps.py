@@ -4,6 +4,7 @@ A map joins each target row to at most one source row for each tap. Its sizes ar
 numbers of rows share, so that one plan serves them all.
 """
 
+import itertools
 import math
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -13,6 +14,7 @@ from .convolution import Role, spatial
 from .dtypes import int32
 from .jobs import Sizes, Work
 
+MOST_AXES, MOST_ROWS, LONGEST_SIDE = 4, 1 << 29, 1 << 30
 MASK_BITS, ROWS_PER_MASK, MASKS_PER_GROUP = 32, 32, 4
 _CAPACITY_GRAIN = 256
 """The multiple that row capacities are rounded up to, which is whole tiles of any kernel."""
@@ -28,6 +30,11 @@ def batch_limit(sides: tuple[int, ...]) -> int:
     return min(2**31 - 1, (2**63 - 1) // math.prod(sides))
 
 
+def _in_a_row(lengths: dict[str, int]) -> dict[str, range]:
+    bounds = itertools.pairwise(itertools.accumulate(lengths.values(), initial=0))
+    return dict(zip(lengths, itertools.starmap(range, bounds), strict=True))
+
+
 class Rule(NamedTuple):
     """How sites link: tap t leads from i to i * stride + t * dilation - padding, or if it `divides`, the other way."""
 
@@ -36,6 +43,10 @@ class Rule(NamedTuple):
     paddings: tuple[int, ...]
     dilations: tuple[int, ...]
     divides: bool = False
+
+    @classmethod
+    def identity(cls, axes: int) -> "Rule":
+        return cls((1,) * axes, (1,) * axes, (0,) * axes, (1,) * axes)
 
     @property
     def reversed(self) -> "Rule":
@@ -84,14 +95,32 @@ class LinkLayout(NamedTuple):
             "source_rows": self.sources,
             "groups": self.targets // (ROWS_PER_MASK * MASKS_PER_GROUP) * (1 + MASKS_PER_GROUP),
         }
-        parts, start = {}, 0
-        for name, length in lengths.items():
-            parts[name], start = range(start, start + length), start + length
-        return parts
+        return _in_a_row(lengths)
 
     @property
     def length(self) -> int:
         return self.parts["groups"].stop
+
+
+class SegmentLayout(NamedTuple):
+    """The parts of the int32 array that puts each source row in at most one segment. A segment is a target row.
+
+    counts [2]            the numbers of sources and of segments
+    starts [segment + 1]  the place of each segment's first row, and then where the last one ends
+    rows [place]          the sources, sorted by segment and then by row. Those in no segment come last
+    segments [source]     the segment of each, or -1
+    """
+
+    targets: int
+    sources: int
+
+    @property
+    def parts(self) -> dict[str, range]:
+        return _in_a_row({"counts": 2, "starts": self.targets + 1, "rows": self.sources, "segments": self.sources})
+
+    @property
+    def length(self) -> int:
+        return 3 + self.targets + 2 * self.sources
 
 
 @dataclass(frozen=True, kw_only=True)

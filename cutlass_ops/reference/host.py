@@ -13,8 +13,9 @@ from ..problems.convolution import Convolution
 from ..problems.dtypes import DType
 from ..problems.groups import ProblemList, RaggedProblem
 from ..problems.jobs import Job, Work
+from ..problems.pooling import Pooling
 from ..problems.sparse_maps import SparseConvProblem
-from . import convolution, sparse
+from . import convolution, pooling, sparse
 from .epilogue import finish
 
 
@@ -110,6 +111,11 @@ def _add_blocks(update: BlockUpdate, addresses: Sequence[int], alpha: complex) -
         weights[which][...] = total
 
 
+def _pool(job: Pooling, addresses: Sequence[int]) -> None:
+    values, scores = (_read(own, addresses, dtypes.float64) if own else None for own in (job.values, job.scores))
+    _view(job.out, addresses)[...] = pooling.pooled(job, values, scores, _view(job.forward.array, addresses)[0])
+
+
 def _has_bad_offsets(job: RaggedProblem, addresses: Sequence[int]) -> bool:
     bounds = np.concatenate([[0], _view(job.ends, addresses)[0], [job.a.lines]])
     return bool((bounds[1:] < bounds[:-1]).any())
@@ -119,6 +125,9 @@ def run(job: Job, addresses: Sequence[int], scalars: Sequence[complex]) -> None:
     with np.errstate(all="ignore"):  # inf and NaN pass through in silence, as on the GPU
         if isinstance(job, BlockUpdate):
             _add_blocks(job, addresses, scalars[0])
+            return
+        if isinstance(job, Pooling):
+            _pool(job, addresses)
             return
         if isinstance(job, RaggedProblem) and _has_bad_offsets(job, addresses):
             _view(job.out, addresses)[...] = np.iinfo(np.int32).min if job.out.dtype.is_integer else np.nan

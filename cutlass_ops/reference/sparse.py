@@ -11,36 +11,34 @@ from ..problems.convolution import Role
 from ..problems.sparse_maps import MASKS_PER_GROUP, ROWS_PER_MASK, LinkLayout, Rule, SparseConvProblem
 
 
-class RepeatedSitesError(ValueError):
-    """Coordinates lie inside their grid, but hold a site more than once."""
-
-    def __init__(self, message: str, lowest_of_row: Any = None) -> None:
-        super().__init__(message)
-        self.lowest_of_row = lowest_of_row
-        """For each row, the lowest row that has its site."""
+def site_keys(coordinates: np.ndarray, sides: tuple[int, ...]) -> np.ndarray:
+    keys = coordinates[:, 0].astype(np.int64)
+    for column, side in zip(coordinates.T[1:], sides, strict=True):
+        keys = keys * side + column
+    return keys
 
 
-def _keys(coordinates: np.ndarray, sides: tuple[int, ...]) -> np.ndarray:
-    return coordinates @ np.cumprod([1, *sides[::-1]], dtype=np.int64)[::-1]
+def outside_fault(name: str, coordinates: np.ndarray, sides: tuple[int, ...], batches: int) -> str | None:
+    """Names the first row that lies outside the grid."""
+    if not (outside := ((coordinates < 0) | (coordinates >= (batches, *sides))).any(axis=1)).any():
+        return None
+    row = int(outside.argmax())
+    return (
+        f"{name}[{row}] is {coordinates[row].tolist()}, which lies outside spatial_shape {sides}; "
+        f"a row is the batch, from 0 to {batches - 1}, and then the site"
+    )
 
 
-def check_sites(coordinates: np.ndarray, sides: tuple[int, ...], batches: int) -> None:
-    """Raises for the first row that lies outside the grid, or else for a repeated one."""
-    if (outside := ((coordinates < 0) | (coordinates >= (batches, *sides))).any(axis=1)).any():
-        row = int(outside.argmax())
-        raise ValueError(
-            f"coords[{row}] is {coordinates[row].tolist()}, which lies outside spatial_shape {sides}; "
-            f"a row is the batch, from 0 to {batches - 1}, and then the site"
-        )
-    _, first_rows, which = np.unique(_keys(coordinates, sides), return_index=True, return_inverse=True)
-    if len(first_rows) < len(coordinates):
-        lowest = first_rows[which]
-        row = int((lowest != np.arange(len(which))).argmax())
-        raise RepeatedSitesError(
-            f"coords[{lowest[row]}] and coords[{row}] are both {coordinates[row].tolist()}; "
-            "merge duplicate voxels first",
-            lowest,
-        )
+def fault_of_sites(coordinates: np.ndarray, sides: tuple[int, ...], batches: int) -> str | None:
+    """Names the first row that lies outside the grid, or else the first that repeats a site."""
+    if fault := outside_fault("coords", coordinates, sides, batches):
+        return fault
+    _, first_rows, which = np.unique(site_keys(coordinates, sides), return_index=True, return_inverse=True)
+    if len(first_rows) == len(coordinates):
+        return None
+    lowest = first_rows[which]
+    row = int((lowest != np.arange(len(which))).argmax())
+    return f"coords[{lowest[row]}] and coords[{row}] are both {coordinates[row].tolist()}; merge duplicate voxels first"
 
 
 def _followed(coordinates: np.ndarray, rule: Rule, sides: tuple[int, ...]) -> Iterator[tuple[np.ndarray, Any]]:
@@ -55,17 +53,17 @@ def _followed(coordinates: np.ndarray, rule: Rule, sides: tuple[int, ...]) -> It
 def touched_sites(coordinates: np.ndarray, rule: Rule, sides: tuple[int, ...]) -> np.ndarray:
     """The sites that some rows touch, in the order of the first row, and then tap, that touches each."""
     found, exists = (np.stack(parts, axis=1) for parts in zip(*_followed(coordinates, rule, sides), strict=True))
-    _, firsts = np.unique(_keys(found[exists], sides), return_index=True)
+    _, firsts = np.unique(site_keys(found[exists], sides), return_index=True)
     return found[exists][np.sort(firsts)].astype(np.int32)
 
 
 def neighbour_table(targets: np.ndarray, sources: np.ndarray, rule: Rule, sides: tuple[int, ...]) -> np.ndarray:
     """The source row at each [tap, target row]. `sides` are the sources'."""
-    keys = _keys(sources, sides)
+    keys = site_keys(sources, sides)
     rows = np.append(np.argsort(keys), -1)
     keys, table = np.append(keys[rows[:-1]], -1), []
     for found, exists in _followed(targets, rule, sides):
-        places = np.searchsorted(keys[:-1], wanted := _keys(found, sides))
+        places = np.searchsorted(keys[:-1], wanted := site_keys(found, sides))
         table.append(np.where(exists & (keys[places] == wanted), rows[places], -1))
     return np.stack(table)
 

@@ -1,48 +1,42 @@
-"""Voxelisation in NumPy. Voxels come in the order of their first points, so the order is the same on every run."""
-
-from typing import NamedTuple
+"""The voxels of points in NumPy. They are those of the kernels, number for number."""
 
 import numpy as np
 
-
-class Voxels(NamedTuple):
-    """The voxels that some points occupy."""
-
-    coords: np.ndarray
-    """int32 [voxel, axis], in the points' own axis order."""
-    point_to_voxel: np.ndarray
-    """int64 [point]: the row of each point's voxel, or -1."""
-
-    def earliest(self, count: int) -> "Voxels":
-        """The first `count` voxels. The points of the others get -1."""
-        return Voxels(self.coords[:count], np.where(self.point_to_voxel < count, self.point_to_voxel, -1))
+from ..problems.voxels import VoxelGrid
+from .segments import sorted_rows
 
 
-def voxelize(positions: np.ndarray, low: np.ndarray, voxel_size: np.ndarray, sides: tuple[int, ...]) -> Voxels:
-    """Puts each point in the voxel floor((position - low) / voxel_size), unless that is not finite or not in `sides`.
-
-    The arithmetic has the arguments' own dtype, which decides the voxel of a point near a face.
-    """
-    with np.errstate(over="ignore", invalid="ignore"):
-        cells = np.floor((positions - low) / voxel_size)
-    inside = np.flatnonzero(((cells >= 0) & (cells < np.array(sides))).all(axis=1))
-    sites = cells[inside].astype(np.int32)
-    keys = np.ravel_multi_index(tuple(sites.T), sides)
-    _, first_points, key_of_point = np.unique(keys, return_index=True, return_inverse=True)
-    order = np.argsort(first_points)
-    point_to_voxel = np.full(len(positions), -1, np.int64)
-    point_to_voxel[inside] = np.argsort(order)[key_of_point]
-    return Voxels(sites[first_points[order]], point_to_voxel)
+def extent(positions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The least and the greatest of the finite positions. If there is none, they are inf and -inf."""
+    finite = positions[np.isfinite(positions).all(axis=1)]
+    return finite.min(axis=0, initial=np.inf), finite.max(axis=0, initial=-np.inf)
 
 
-def grouped_points(points: np.ndarray, voxels: Voxels, most: int) -> tuple[np.ndarray, np.ndarray]:
-    """Each voxel's first `most` points as [voxel, most, column], padded with zeros, and how many it has of them."""
-    rows = np.flatnonzero(voxels.point_to_voxel >= 0)
-    rows = rows[np.argsort(voxels.point_to_voxel[rows], kind="stable")]
-    owners = voxels.point_to_voxel[rows]
-    counts = np.bincount(owners, minlength=len(voxels.coords))
-    places = np.arange(len(rows)) - (counts.cumsum() - counts)[owners]
-    fits = places < most
-    groups = np.zeros((len(counts), most, points.shape[1]), points.dtype)
-    groups[owners[fits], places[fits]] = points[rows[fits]]
-    return groups, np.minimum(counts, most).astype(np.int32)
+def located(points: np.ndarray, batch: np.ndarray | None, grid: VoxelGrid) -> np.ndarray:
+    """Each point's site, as int32 [point, 1 + axes]. The batch is -1 for a point that lies in no voxel."""
+    sites, is_inside = np.empty((1 + len(grid.sides), len(points)), np.int32), np.ones(len(points), bool)
+    for axis, (low, high, size, side) in enumerate(zip(*grid[:4], strict=True)):
+        at = points[:, axis].astype(points.dtype.name if grid.follows_spconv else np.float64)
+        with np.errstate(over="ignore", invalid="ignore"):
+            cells = ((at - low) / size).astype(np.float64, copy=False)
+            is_inside &= (cells >= 0) & (cells < side) if grid.follows_spconv else (at >= low) & (at < high)
+            sites[1 + axis] = np.minimum(cells, side - 1)
+    sites[0] = np.where(is_inside, 0 if batch is None else batch, -1)
+    return sites.T
+
+
+def grouped_points(
+    points: np.ndarray, point_to_voxel: np.ndarray, voxels: int, places: int, pads_with_mean: bool
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each voxel's first points as float32 [voxel, place, column], and how many it has of them."""
+    starts, rows = sorted_rows(point_to_voxel, voxels)
+    sizes = np.diff(starts)
+    counts, owners = np.minimum(sizes, places), np.repeat(np.arange(voxels), sizes)
+    place = np.arange(starts[-1]) - starts[owners]
+    fitting = np.flatnonzero(place < places)
+    groups = np.zeros((voxels, places, points.shape[1]), points.dtype.name)
+    groups.reshape(-1, points.shape[1])[(owners * places + place)[fitting]] = points.take(rows[fitting], axis=0)
+    if pads_with_mean:
+        means = groups.sum(axis=1, keepdims=True, dtype=np.float64) / counts[:, None, None]
+        np.copyto(groups, means, where=np.arange(places)[:, None] >= counts[:, None, None])
+    return groups.astype(np.float32, copy=False), counts.astype(np.int32)

@@ -35,6 +35,13 @@ class Scalar:
 
 
 @dataclass(frozen=True)
+class Count:
+    """The call's scalar number `slot`, as an int: a size that changes from call to call without a new plan."""
+
+    slot: int
+
+
+@dataclass(frozen=True)
 class MappedTensor:
     """A TMA descriptor for the tensor at `address`."""
 
@@ -42,7 +49,7 @@ class MappedTensor:
     tensor_map: TensorMap
 
 
-PatchedArgument = Address | Scalar | MappedTensor
+PatchedArgument = Address | Scalar | Count | MappedTensor
 
 
 @dataclass(frozen=True)
@@ -60,6 +67,11 @@ class Argument:
                 data[offset : offset + len(encoded)] = encoded
             patched.append((offset, patch.address if isinstance(patch, MappedTensor) else patch))
         return Argument(bytes(data), tuple(patched))
+
+
+def counts(slots: Iterable[int]) -> Argument:
+    """An array of ints, each of which is one of the call's scalars."""
+    return joined(Argument(bytes(ctypes.sizeof(ctypes.c_int)), ((0, Count(slot)),)) for slot in slots)
 
 
 def joined(parts: Iterable[Argument], alignment: int = 1) -> Argument:

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from . import streams
-from .arguments import Address, Argument, Scalar, joined
+from .arguments import Address, Argument, Count, Scalar, joined
 from .device import Device
 from .driver import call, cu, failure, raw_function
 from .jit import kernel_cache
@@ -80,7 +80,8 @@ class _ArgumentBuffer:
         skipped = -ctypes.addressof(memory) % _ARGUMENT_ALIGNMENT
         self.data = memoryview(memory).cast("B")[skipped : skipped + len(packed)]
         self.data[:] = packed
-        self.words, self.floats, self.doubles = self.data.cast("Q"), self.data.cast("f"), self.data.cast("d")
+        self.words, self.ints = self.data.cast("Q"), self.data.cast("i")
+        self.floats, self.doubles = self.data.cast("f"), self.data.cast("d")
         self.context, self.stream = ctypes.c_void_p(), 0
         self.scalars: tuple[complex, ...] | None = None
         self.context_address = ctypes.byref(self.context)
@@ -119,6 +120,7 @@ class Launcher:
         scalars = [(at, patch) for at, patch in packed.patched if isinstance(patch, Scalar)]
         self._floats = [(at // 4, scalar.slot) for at, scalar in scalars if not scalar.wide]
         self._complex_doubles = [(at // 8, scalar.slot) for at, scalar in scalars if scalar.wide]
+        self._counts = [(at // 4, patch.slot) for at, patch in packed.patched if isinstance(patch, Count)]
         self._spare_buffers = [self._new_buffer()]
 
     def _new_buffer(self) -> _ArgumentBuffer:
@@ -159,8 +161,10 @@ class Launcher:
                 raise failure("cuLaunchKernelEx", status)
         self._spare_buffers.append(buffer)
 
-    def _patch_scalars(self, buffer: _ArgumentBuffer, scalars: tuple[complex, ...]) -> None:
-        floats, doubles, buffer.scalars = buffer.floats, buffer.doubles, scalars
+    def _patch_scalars(self, buffer: _ArgumentBuffer, scalars: tuple[Any, ...]) -> None:
+        ints, floats, doubles, buffer.scalars = buffer.ints, buffer.floats, buffer.doubles, scalars
+        for index, slot in self._counts:
+            ints[index] = scalars[slot]
         for index, slot in self._floats:
             floats[index] = scalars[slot].real
         for index, slot in self._complex_doubles:

@@ -14,10 +14,9 @@ from ..frontends import transfers
 from ..frontends.device_array import DeviceArray
 from ..kernels.sparse import hash_table as programs
 from ..kernels.sparse.hash_table import HashSpec
-from ..kernels.sparse.tables import RowsSpec, Status
+from ..kernels.sparse.tables import Status
 from ..problems import dtypes
 from ..problems.dtypes import DType
-from ..problems.sparse_maps import capacity_for
 from ..runtime import device as devices
 from ..runtime import memory, streams
 from ..runtime.device import Device
@@ -91,10 +90,6 @@ class HostStore:
         return self._result(self._index.keys.copy(), model), self._result(self._values[: self.size].copy(), model)
 
 
-def _rows(vector: Held) -> RowsSpec:
-    return RowsSpec(capacity_for(vector.spec.shape[0]), vector.spec.strides, vector.spec.item_size)
-
-
 class DeviceStore:
     """A change has finished when it returns, so any stream may read the table."""
 
@@ -124,7 +119,7 @@ class DeviceStore:
 
     def _write(self, runner: MixedProgramRunner, keys: Held, is_missing: int | None = None) -> None:
         values = runner.given(1)
-        facts = self._spec, _rows(keys), _rows(values), is_missing is not None
+        facts = self._spec, keys.rows, values.rows, is_missing is not None
         addresses = self._address, keys.address, values.address, is_missing or 0
         runner.run(programs.writing, facts, addresses, keys.spec.shape[0], self.size)
 
@@ -132,7 +127,7 @@ class DeviceStore:
         with self._changing(operands) as runner:
             keys, spec = runner.given(0), self._spec
             facts, addresses, counts = (
-                (spec, _rows(keys)),
+                (spec, keys.rows),
                 (self._address, keys.address),
                 (keys.spec.shape[0], self.size),
             )
@@ -164,7 +159,7 @@ class DeviceStore:
             keys = runner.given(0)
             values, is_missing = (runner.new(keys.spec.shape, dtype) for dtype in (self._types[1], _BOOL))
             addresses = self._address, keys.address, values.address, is_missing.address
-            runner.run(programs.looking_up, (self._spec, _rows(keys)), addresses, keys.spec.shape[0], self.size)
+            runner.run(programs.looking_up, (self._spec, keys.rows), addresses, keys.spec.shape[0], self.size)
             if streams.is_capturing(runner.stream):
                 self._is_in_a_graph = True
             else:

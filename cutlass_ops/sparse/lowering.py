@@ -1,16 +1,17 @@
 """Checks the arrays of a sparse convolution or of one of its gradients against its map, and lowers the call."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from ..dispatch.op import ArrayRole, Lowered
 from ..ops import checks
 from ..problems import dtypes
-from ..problems.arrays import ArraySpec, Operand
-from ..problems.convolution import FIRST_SPATIAL, Role
+from ..problems.arrays import MOST_FOLDS, ArraySpec, Operand
+from ..problems.convolution import FIRST_SPATIAL, Role, as_rows_of_taps
 from ..problems.epilogue import Epilogue, Scalars
 from ..problems.sparse_maps import SparseConvProblem
 from .kernel_map import KernelMap
+from .segment_map import SegmentMap
 
 _OPERANDS = {
     Role.FORWARD: {"features": ArrayRole.OPERAND, "weight": ArrayRole.WEIGHT},
@@ -34,10 +35,20 @@ class SparseOptions(NamedTuple):
     scalars: Scalars
 
 
-class _SparseChecks:
-    def __init__(self, role: Role, specs: Sequence[Any], kmap: KernelMap) -> None:
-        self._names, self._kmap, self.specs = tuple(ARRAYS[role]), kmap, dict(zip(ARRAYS[role], specs, strict=True))
-        self._flips = (kmap._backward if role is Role.GRAD_INPUT else kmap._forward).flips
+def check_floats(*operands: Operand) -> None:
+    for operand in operands:
+        if operand.dtype not in _FLOATS:
+            raise TypeError(
+                f"{operand.name} has dtype {operand.dtype}; cast it to float16, bfloat16, float32 or float64"
+            )
+
+
+class RowChecks:
+    """Checks the arrays of a call through a map."""
+
+    def __init__(self, names: Iterable[str], specs: Sequence[Any], kmap: KernelMap | SegmentMap) -> None:
+        self._names, self._counts = tuple(names), {"in": kmap.in_count, "out": kmap.out_count}
+        self.specs = dict(zip(self._names, specs, strict=True))
 
     def operand(self, name: str, spec: ArraySpec, shape: tuple[int, ...]) -> Operand:
         strides = checks.broadcast_strides(name, spec, shape)
@@ -47,10 +58,16 @@ class _SparseChecks:
 
     def rows(self, name: str) -> Operand:
         spec = checks.matrix(name, self.specs[name])
-        side, count = ("in", self._kmap.in_count) if name == "features" else ("out", self._kmap.out_count)
-        if spec.shape[0] != count:
+        side = "out" if name == "grad_out" else "in"
+        if spec.shape[0] != (count := self._counts[side]):
             raise ValueError(f"{name} has shape {spec.shape}, but the map has {count} {side}put rows")
         return self.operand(name, spec, spec.shape)
+
+
+class _SparseChecks(RowChecks):
+    def __init__(self, role: Role, specs: Sequence[Any], kmap: KernelMap) -> None:
+        super().__init__(ARRAYS[role], specs, kmap)
+        self._kmap, self._flips = kmap, (kmap._backward if role is Role.GRAD_INPUT else kmap._forward).flips
 
     def as_filter(self, tensor: Operand) -> Operand:
         """[1, output channel, *taps, input channel], with its taps as the links number them."""
@@ -58,6 +75,14 @@ class _SparseChecks:
         for axis, taps in enumerate(self._kmap.kernel_size if self._flips else (), FIRST_SPATIAL):
             tensor = tensor.sliced(axis, range(taps)[::-1])
         return tensor
+
+    def as_filter_in_epilogue(self, tensor: Operand) -> Operand:
+        if len(as_rows_of_taps(as_filter := self.as_filter(tensor)).folds) > MOST_FOLDS:
+            raise ValueError(
+                f"{tensor.name} has the strides {tensor.strides}, with a gap after each of four spatial axes; "
+                "pass a contiguous array"
+            )
+        return as_filter
 
     def weight(self, rows: Operand, channel_axis: int) -> Operand:
         """`rows` must have the channels of that axis."""
@@ -92,11 +117,7 @@ def lower(role: Role, specs: Sequence[Any], *, kmap: KernelMap, **given: Any) ->
     call, options = _SparseChecks(role, specs, kmap), SparseOptions(**given)
     a, b, shape = _operands(role, call, kmap)
     layout = (kmap._backward if role is Role.GRAD_INPUT else kmap._forward).layout
-    for operand in (a, b):
-        if operand.dtype not in _FLOATS:
-            raise TypeError(
-                f"{operand.name} has dtype {operand.dtype}; cast it to float16, bfloat16, float32 or float64"
-            )
+    check_floats(a, b)
     if (channels := max(a.positions, shape[-1])) * layout.taps > _MOST_PER_FILTER:
         raise ValueError(
             f"there are {channels} channels and {layout.taps} taps, and the limit of their product is 2^27"
@@ -114,7 +135,7 @@ def lower(role: Role, specs: Sequence[Any], *, kmap: KernelMap, **given: Any) ->
     job = SparseConvProblem(
         a,
         b,
-        epilogue.map(call.as_filter) if role is Role.GRAD_WEIGHT else epilogue,
+        epilogue.map(call.as_filter_in_epilogue) if role is Role.GRAD_WEIGHT else epilogue,
         checks.precision(options.precision),
         role=role,
         links=call.operand("links", call.specs["links"], (1, layout.length)),

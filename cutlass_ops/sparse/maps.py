@@ -13,19 +13,19 @@ from ..dispatch.operands import Operands
 from ..frontends import transfers
 from ..frontends.registry import is_traced
 from ..ops import checks, conv_geometry
-from ..problems.sparse_maps import Geometry, Rule
+from ..problems.sparse_maps import LONGEST_SIDE, MOST_AXES, MOST_ROWS, Geometry, Rule
+from ..reference.sparse import fault_of_sites
 from . import map_building
 from .kernel_map import Direction, KernelMap
 
 _KINDS = ("submanifold", "regular", "transposed")
-_LONGEST_SIDE, _MOST_TAPS, _LONGEST_REACH = 1 << 30, 1 << 12, 1 << 27
-_MOST_ROWS, _MOST_TOUCHES = 1 << 29, 1 << 30
+_MOST_TAPS, _LONGEST_REACH, _MOST_TOUCHES = 1 << 12, 1 << 27, 1 << 30
 
 
 def _sides(spatial_shape: Any) -> tuple[int, ...]:
     sides = conv_geometry.shape("spatial_shape", spatial_shape)
-    if len(sides) not in (1, 2, 3) or not 0 < math.prod(sides) < 2**63:
-        raise ValueError(f"spatial_shape is {sides}, and must have 1, 2 or 3 sides, and between 1 and 2^63 sites")
+    if not 1 <= len(sides) <= MOST_AXES or not 0 < math.prod(sides) < 2**63:
+        raise ValueError(f"spatial_shape is {sides}, and must have 1 to 4 sides, and between 1 and 2^63 sites")
     return sides
 
 
@@ -70,7 +70,7 @@ def _geometry(shape: Any, kernel_size: Any, stride: Any, padding: Any, dilation:
 
     axes = zip(sides, strides, paddings, reaches, added, strict=True)
     outputs = tuple((n - 1) * s - 2 * p + r + o if rule.divides else (n + 2 * p - r) // s + 1 for n, s, p, r, o in axes)
-    if not (min(outputs) > 0 and max(outputs) <= _LONGEST_SIDE and math.prod(outputs) < 2**63):
+    if not (min(outputs) > 0 and max(outputs) <= LONGEST_SIDE and math.prod(outputs) < 2**63):
         raise ValueError(
             f"spatial_shape is {sides}, which with kernel_size {taps}, stride {strides}, padding {paddings} and "
             f"dilation {dilations} gives {outputs}; each side must lie between 1 and 2^30"
@@ -93,7 +93,7 @@ def geometry_of(*arguments: Any) -> Geometry:
     return _geometry(*map(_frozen, arguments))
 
 
-def _check_coords(operands: Operands, geometry: Geometry) -> None:
+def check_coords(operands: Operands, geometry: Geometry) -> None:
     (spec,), axes = operands.specs(), len(geometry.in_shape)
     if spec is None:
         raise TypeError("coords is None, not an array")
@@ -104,19 +104,19 @@ def _check_coords(operands: Operands, geometry: Geometry) -> None:
             "the batch, and then the site"
         )
     touches = 1 if geometry.kind == "submanifold" else geometry.rule.reversed.most_touched
-    most = min(_MOST_ROWS, 1 << (_MOST_TOUCHES // touches).bit_length() - 1)  # a capacity, as warm calls know no more
+    most = min(MOST_ROWS, 1 << (_MOST_TOUCHES // touches).bit_length() - 1)  # a capacity, as warm calls know no more
     if spec.shape[0] > most:
         raise ValueError(f"coords has {spec.shape[0]} rows, and the limit for this geometry is {most}")
 
 
 def map_of(coords: Any, geometry: Geometry, are_checked: bool = False) -> KernelMap:
-    """Coordinates that `are_checked`, by an earlier map, spare a submanifold map its wait for the GPU."""
+    """Builds a map, or raises BadSitesError. A submanifold one does not wait if an earlier one checked `coords`."""
     if is_traced():
         return dispatcher.trace(map_of, {"coords": coords}, {"geometry": geometry, "are_checked": are_checked})
     if not (built := map_building.build_again(coords, geometry, are_checked)):
         coords = np.array(coords) if isinstance(coords, list | tuple) else coords
         operands = Operands(_OP, [coords])
-        _check_coords(operands, geometry)
+        check_coords(operands, geometry)
         built = map_building.build(operands, geometry, are_checked)
     kind, rule, in_shape, out_shape = geometry
     forward = Direction(*built.forward)
@@ -125,6 +125,12 @@ def map_of(coords: Any, geometry: Geometry, are_checked: bool = False) -> Kernel
     return KernelMap(
         kind, *rule[:4], coords, in_shape, built.in_count, outputs, out_shape, built.out_count, forward, backward
     )
+
+
+def explained(coords: Any, geometry: Geometry) -> ValueError:
+    """The error that names the row behind a BadSitesError."""
+    fault = fault_of_sites(transfers.to_host(coords, "coords"), geometry.in_shape, map_building.batches_of(geometry))
+    return ValueError(fault or "coords changed while its map was being built; finish writing it first")
 
 
 def _copy_of(coords: Any) -> Any:
@@ -155,7 +161,11 @@ def build_map(
     Returns:
         A map whose arrays are of the library and on the device of `coords`. It keeps a copy of `coords`.
     """
-    kmap = map_of(coords, geometry_of(spatial_shape, kernel_size, stride, padding, dilation, output_padding, kind))
+    geometry = geometry_of(spatial_shape, kernel_size, stride, padding, dilation, output_padding, kind)
+    try:
+        kmap = map_of(coords, geometry)
+    except map_building.BadSitesError:
+        raise explained(coords, geometry) from None
     kmap.in_coords = _copy_of(kmap.in_coords)  # the caller may fill its array with the next sample's
     if kmap.kind == "submanifold":
         kmap.out_coords = kmap.in_coords

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from ..dispatch import execution
+from ..dispatch import backend, execution
 from ..dispatch.checked_mode import Inspection, is_checking
 from ..dispatch.device_context import DeviceContext
 from ..dispatch.operands import Operands
@@ -16,6 +16,7 @@ from ..frontends.base import AllocatingFrontend, Allocator, DeviceBuffer, Native
 from ..frontends.device_array import DeviceArray
 from ..frontends.registry import frontend_of
 from ..kernels.program import Program
+from ..kernels.sparse.tables import RowsSpec
 from ..problems.arrays import ArraySpec
 from ..problems.dtypes import BY_NAME, DType
 from ..problems.gpu import Gpu
@@ -57,6 +58,11 @@ class Held(NamedTuple):
     spec: ArraySpec
     owner: Any = None
 
+    @property
+    def rows(self) -> RowsSpec:
+        """What a plan for a matrix or a vector depends on."""
+        return RowsSpec.of(self.spec)
+
 
 class ProgramRunner:
     """A GPU, and the current stream and the allocator of a native library. Its device is active inside `with`."""
@@ -94,19 +100,19 @@ class ProgramRunner:
         """What `new` made, once all that writes it is launched."""
         return made.owner
 
-    def read(self, target: ctypes.Structure, address: int) -> Any:
+    def read(self, target: ctypes.Structure | ctypes.Array[Any], address: int) -> Any:
         memory.download(ctypes.addressof(target), address, ctypes.sizeof(target), self.stream)
         streams.synchronise(self.stream)
         return target
 
-    def run(self, planning: Planning, facts: tuple[Hashable, ...], addresses: Sequence[int], *counts: int) -> None:
+    def run(self, planning: Planning, facts: tuple[Hashable, ...], addresses: Sequence[int], *scalars: float) -> None:
         launcher, scratch_bytes = _launcher(planning, self.device, facts)
         addresses = (*addresses, scratch_bytes and self.scratch(scratch_bytes))
         if not (self.inspection or execution.observers):
-            launcher.launch(addresses, counts, self.stream)
+            launcher.launch(addresses, scalars, self.stream)
             return
         launches = _program(planning, self.device.gpu, facts).launches
-        execution.launch_observed(launches, self.device, addresses, counts, self.stream, self.inspection)
+        execution.launch_observed(launches, self.device, addresses, scalars, self.stream, self.inspection)
 
 
 class MixedProgramRunner(ProgramRunner):
@@ -156,6 +162,16 @@ class MixedProgramRunner(ProgramRunner):
             pinned_staging.download(made.owner, made.address, self.stream)
         streams.synchronise(self.stream)
         return self._frontend.adopt(made.owner, self._model) if self._frontend else made.owner
+
+
+def runs_on_host(operands: Operands) -> bool:
+    """Whether a call takes the reference back end. If so, this warns, and makes the checked mode's checks."""
+    if not backend.uses_reference():
+        return False
+    backend.warn_if_unasked()
+    if is_checking():
+        Inspection(operands)
+    return True
 
 
 @contextlib.contextmanager

@@ -4,6 +4,7 @@ from typing import Any
 
 import torch
 
+from ..problems.sparse_maps import MOST_AXES
 from .modules import SparseModule
 from .sites import LayerMap
 from .tensor import SparseConvTensor, check_sparse
@@ -23,9 +24,9 @@ class MappedLayer(SparseModule):
 
     def __init__(self, ndim: int, record_voxel_count: bool, name: str | None) -> None:
         super().__init__(name)
-        if ndim not in (1, 2, 3):
+        if not 1 <= ndim <= MOST_AXES:
             raise ValueError(
-                f"{type(self).__name__} has {ndim} spatial axes, and the kernels that build maps handle 1, 2 or 3; "
+                f"{type(self).__name__} has {ndim} spatial axes, and the kernels that build maps handle 1 to 4; "
                 "if the filter does not span an axis, fold that axis into the batch index"
             )
         self.ndim = ndim

@@ -1,9 +1,10 @@
-"""Max and average pooling over the active sites of each window, or of each sample, in torch's own operations."""
+"""Max and average pooling over the active sites of each window, or of each sample."""
 
 from typing import Any
 
 import torch
 
+from .. import sparse
 from ..ops.conv_geometry import whole_numbers
 from ..sparse.maps import geometry_of
 from .conv import ConvAlgo
@@ -12,20 +13,6 @@ from .modules import SparseModule
 from .repeats import per_site
 from .sites import LayerMap, untraced
 from .tensor import SparseConvTensor, check_sparse
-
-
-def _pooled(
-    features: torch.Tensor, sources: torch.Tensor | None, targets: torch.Tensor, count: int, reduction: str
-) -> torch.Tensor:
-    """Reduces row `sources[i]`, or else row i, into row `targets[i]` of `count` rows. Ties share a max's gradient."""
-    if not features.is_floating_point():
-        raise TypeError(f"features has dtype {features.dtype}; cast it to float16, bfloat16, float32 or float64")
-    is_mean = reduction == "mean"
-    values = features.to(torch.promote_types(features.dtype, torch.float32)) if is_mean else features
-    values = values if sources is None else values.index_select(0, sources)
-    start = values.new_full((count, values.shape[1]), 0 if is_mean else -torch.inf)
-    places = targets.long()[:, None].expand_as(values)
-    return start.scatter_reduce(0, places, values, reduction, include_self=not is_mean).to(features.dtype)
 
 
 class _WindowPool(MappedLayer):
@@ -62,16 +49,14 @@ class _WindowPool(MappedLayer):
         self._check_input(x)
         x.check_rows()
         kmap = self._map_for(x)
-        taps, places = (kmap.neighbours >= 0).nonzero(as_tuple=True)
-        features, sources = per_site(x.features, kmap.in_sites.repeats), kmap.neighbours[taps, places]
-        pooled = _pooled(features, sources, kmap.order[places], kmap.out_count, self._reduction)
+        pooled = sparse.pool(per_site(x.features, kmap.in_sites.repeats), kmap, self._reduction)
         return self._result(x, kmap, pooled, self.indice_key)
 
 
 class SparseMaxPool(_WindowPool):
     """The maximum of each window's active sites, on `ndim` axes."""
 
-    _reduction = "amax"
+    _reduction = "max"
 
 
 class SparseAvgPool(_WindowPool):
@@ -108,18 +93,11 @@ class _GlobalPool(SparseModule):
     def forward(self, x: SparseConvTensor) -> torch.Tensor:
         check_sparse("the input", x)
         x.check_rows()
-        samples = x.indices[:, 0].long()
-        if (is_outside := (samples < 0) | (samples >= x.batch_size)).any():  # the scatter would end the CUDA context
-            row = int(is_outside.nonzero()[0])
-            raise ValueError(
-                f"indices[{row}] has the batch index {int(samples[row])}, but batch_size is {x.batch_size}"
-            )
-        is_empty = is_outside.new_ones(x.batch_size, 1).index_fill(0, samples, False)
-        return _pooled(x.features, None, samples, x.batch_size, self._reduction).masked_fill(is_empty, 0)
+        return sparse.global_pool(x.features, x.indices[:, 0], x.batch_size, self._reduction)
 
 
 class SparseGlobalMaxPool(_GlobalPool):
-    _reduction = "amax"
+    _reduction = "max"
 
 
 class SparseGlobalAvgPool(_GlobalPool):

@@ -10,7 +10,7 @@ import torch
 
 from ..frontends.torch_modes import hidden
 from ..sparse import KernelMap
-from .repeats import Repeats
+from ..sparse.segment_building import DistinctSites
 
 _SOLE_OWNER = 2
 """The use count of a storage that one tensor has: that tensor, and the Python object that asks."""
@@ -62,7 +62,7 @@ class Sites:
     Equal origins prove equal rows. An origin is a token, followed by the geometries of the layers passed since.
     """
 
-    repeats: Repeats | None = None
+    repeats: DistinctSites | None = None
     """Set once a map has found that sites repeat. Every map of these rows is then a map of the distinct sites."""
 
     def __init__(self, indices: torch.Tensor, origin: tuple[Any, ...] | None = None) -> None:

@@ -8,12 +8,12 @@ from typing import Any
 import torch
 
 from ..problems.sparse_maps import Geometry
-from ..reference.sparse import RepeatedSitesError
-from ..sparse import KernelMap
-from ..sparse.maps import map_of
-from .repeats import Repeats, per_site
+from ..sparse import KernelMap, pool
+from ..sparse.map_building import BadSitesError
+from ..sparse.maps import explained, map_of
+from ..sparse.segment_building import distinct_sites
+from .repeats import per_site, repeats_of
 from .sites import LayerMap, Sites, untraced
-from .union import sum_by_site
 
 _FACTS = "kind", "kernel_size", "stride", "padding", "dilation", "in_shape", "out_shape"
 _facts_of = operator.attrgetter(*_FACTS)
@@ -32,12 +32,13 @@ class _SiteMaps:
 
 def _distinct_map(sites: Sites, geometry: Geometry, are_checked: bool) -> KernelMap:
     """The map of the distinct sites. The check that a first map makes anyway finds repeats, at no cost otherwise."""
-    if not sites.repeats:
-        try:
-            return map_of(sites.indices, geometry, are_checked)
-        except RepeatedSitesError as found:
-            sites.repeats, are_checked = Repeats.of(sites.indices, found), True
-    return map_of(sites.repeats.distinct, geometry, are_checked)
+    try:
+        return map_of(sites.repeats.coords if sites.repeats else sites.indices, geometry, are_checked)
+    except BadSitesError:
+        if sites.repeats or not (repeats := repeats_of(sites.indices, geometry.in_shape)):
+            raise explained(sites.indices, geometry) from None
+    sites.repeats = repeats
+    return _distinct_map(sites, geometry, False)
 
 
 class SparseConvTensor:
@@ -112,7 +113,7 @@ class SparseConvTensor:
         grid = self.features.new_zeros(self.batch_size, *self.spatial_shape, self.features.shape[1])
         sites = self._sites.sites
         repeats = sites.repeats if sites and sites.repeats and sites.are_in(self.indices) else None
-        grid[(repeats.distinct if repeats else self.indices).long().unbind(1)] = per_site(self.features, repeats)
+        grid[(repeats.coords if repeats else self.indices).long().unbind(1)] = per_site(self.features, repeats)
         return grid.movedim(-1, 1).contiguous() if channels_first else grid
 
     def replace_feature(self, feature: torch.Tensor) -> "SparseConvTensor":
@@ -137,12 +138,7 @@ class SparseConvTensor:
                 f"the operands of + have other sites, and lie in different grids: their batch_size and spatial_shape "
                 f"are {grids[0]} and {grids[1]}"
             )
-        self.check_rows()
-        other.check_rows()
-        features, indices = sum_by_site((self.features, other.features), (self.indices, other.indices))
-        result = self.replace_feature(features)
-        result.indices = indices
-        return result
+        return sum_by_site(sparse_operands("+", [self, other]))
 
     __radd__ = __add__
 
@@ -255,3 +251,19 @@ def sparse_operands(user: str, tensors: Any) -> Sequence[SparseConvTensor]:
     if len(grids := {(x.batch_size, tuple(x.spatial_shape)) for x in tensors}) > 1:
         raise ValueError(f"the tensors of {user} must share batch_size and spatial_shape, and have {sorted(grids)}")
     return tensors
+
+
+def check_widths(tensors: Sequence[SparseConvTensor]) -> None:
+    if len(widths := {own.features.shape[1] for own in tensors}) > 1:
+        raise ValueError(f"the tensors to add have {sorted(widths)} channels, and must all have the same number")
+
+
+def sum_by_site(tensors: Sequence[SparseConvTensor]) -> SparseConvTensor:
+    """Adds tensors in one grid. The result has each site once, in the order of the rows. It waits for the GPU."""
+    check_widths(tensors)
+    first = tensors[0]
+    coords, _, segments = distinct_sites(torch.cat([own.indices for own in tensors]), first.spatial_shape)
+    result = first.replace_feature(pool(torch.cat([own.features for own in tensors]), segments, "sum"))
+    if not torch.equal(coords := coords.to(first.indices.dtype), first.indices):  # or else its maps still serve
+        result.indices = coords
+    return result

@@ -1,4 +1,4 @@
-"""spconv's voxel generators. Both compute on the host, with the reference back end's voxelisation."""
+"""spconv's voxel generators. They take the steps of `voxelize`, with spconv's arithmetic and caps."""
 
 import math
 import numbers
@@ -7,10 +7,18 @@ from typing import Any
 import numpy as np
 import torch
 
+from ..dispatch.op import Op
+from ..dispatch.operands import Operands
+from ..problems.sparse_maps import LONGEST_SIDE
+from ..problems.voxels import VoxelGrid
 from ..reference import voxels as reference
+from ..reference.segments import distinct_sites
+from ..sparse.voxel_building import voxel_builder
+from ..sparse.voxels import check_points
 from . import tensorview
+from .sites import untraced
 
-_LONGEST_SIDE, _MOST_VOXELS, _MOST_PER_VOXEL = 1 << 30, 2**31 - 1, 1 << 20
+_MOST_VOXELS, _MOST_PER_VOXEL = 2**31 - 1, 1 << 20
 
 
 def _floats(name: str, given: Any, lengths: tuple[int, ...]) -> np.ndarray:
@@ -47,22 +55,24 @@ class _VoxelGenerator:
         max_num_voxels: int,
         max_num_points_per_voxel: int,
     ) -> None:
-        self._size = _floats("vsize_xyz", vsize_xyz, self._axes)
-        self.ndim = len(self._size)
-        self._low, high = _floats("coors_range_xyz", coors_range_xyz, (2 * self.ndim,)).reshape(2, -1)
-        if self._size.min() <= 0:
+        size = _floats("vsize_xyz", vsize_xyz, self._axes)
+        self.ndim = len(size)
+        low, high = _floats("coors_range_xyz", coors_range_xyz, (2 * self.ndim,)).reshape(2, -1)
+        if size.min() <= 0:
             raise ValueError(f"vsize_xyz is {vsize_xyz}, and every size must be positive")
         with np.errstate(over="ignore"):
-            sides = np.floor(((high - self._low) / self._size).astype(float) + 0.5)  # np.round takes halves to even
-        if sides.min() < 1 or sides.max() > _LONGEST_SIDE or math.prod(map(int, sides)) >= 2**63:
+            sides = np.floor(((high - low) / size).astype(float) + 0.5)  # np.round takes halves to even
+        if sides.min() < 1 or sides.max() > LONGEST_SIDE or math.prod(map(int, sides)) >= 2**63:
             raise ValueError(
                 f"coors_range_xyz is {coors_range_xyz}, which with vsize_xyz {vsize_xyz} gives a grid of "
                 f"{sides.tolist()} voxels. Pass the lower bounds and then the upper ones, for 1 to 2^30 voxels along "
                 "each axis and fewer than 2^63 in all"
             )
-        self._sides = tuple(map(int, sides))
-        self.grid_size, self.vsize = list(self._sides[::-1]), self._size[::-1].tolist()
-        self.coors_range = self._low[::-1].tolist() + high[::-1].tolist()
+        self._grid = VoxelGrid(
+            tuple(low.tolist()), tuple(high.tolist()), tuple(size.tolist()), tuple(map(int, sides)), True
+        )
+        self.grid_size, self.vsize = list(self._grid.sides[::-1]), size[::-1].tolist()
+        self.coors_range = low[::-1].tolist() + high[::-1].tolist()
         self.num_point_features = _count("num_point_features", num_point_features, self.ndim, _MOST_PER_VOXEL)
         self.max_num_voxels = _count("max_num_voxels", max_num_voxels, 1, _MOST_VOXELS)
         self.max_num_points_per_voxel = _count("max_num_points_per_voxel", max_num_points_per_voxel, 1, _MOST_PER_VOXEL)
@@ -76,15 +86,13 @@ class _VoxelGenerator:
                 f"must be [N, {self.num_point_features}]"
             )
 
-    def _generate(self, points: np.ndarray, pads_with_mean: bool) -> tuple[np.ndarray, ...]:
+    def _on_host(self, points: np.ndarray, pads_with_mean: bool) -> tuple[np.ndarray, ...]:
         """Each voxel's points, its coordinates and its number of points, and then each point's voxel."""
-        voxels = reference.voxelize(points[:, : self.ndim], self._low, self._size, self._sides)
-        voxels = voxels.earliest(self.max_num_voxels)
-        groups, counts = reference.grouped_points(points, voxels, self.max_num_points_per_voxel)
-        if pads_with_mean:
-            means = groups.sum(axis=1, keepdims=True, dtype=np.float64) / counts[:, None, None]
-            np.copyto(groups, means, where=np.arange(groups.shape[1])[:, None] >= counts[:, None, None])
-        return groups.astype(np.float32, copy=False), voxels.coords[:, ::-1].copy(), counts, voxels.point_to_voxel
+        sites = reference.located(points, None, self._grid)
+        coords, voxel_of_point = distinct_sites(sites, self._grid.sides, self.max_num_voxels)
+        places = self.max_num_points_per_voxel
+        groups, counts = reference.grouped_points(points, voxel_of_point, len(coords), places, pads_with_mean)
+        return groups, coords[:, :0:-1].copy(), counts, voxel_of_point.astype(np.int64)
 
 
 class Point2VoxelCPU3d(_VoxelGenerator):
@@ -96,7 +104,7 @@ class Point2VoxelCPU3d(_VoxelGenerator):
         if not hasattr(points, "numpy_view"):  # the real cumm's tensors pass too
             raise TypeError(f"points is of type {type(points).__name__}; pass cumm.tensorview.from_numpy(points)")
         self._check_points(array := points.numpy_view())
-        return tuple(map(tensorview.Tensor, self._generate(array, pads_with_mean)[:3]))
+        return tuple(map(tensorview.Tensor, self._on_host(array, pads_with_mean)[:3]))
 
     def point_to_voxel(self, points: Any, clear_voxels: bool = True) -> tuple[tensorview.Tensor, ...]:
         """Returns each voxel's points padded with zeros, its coordinates, and its number of points."""
@@ -108,7 +116,7 @@ class Point2VoxelCPU3d(_VoxelGenerator):
 
 
 class PointToVoxel(_VoxelGenerator):
-    """The voxel generator for torch tensors. It copies the points to the host, and its results to `device`."""
+    """The voxel generator for torch tensors. It computes on `device`, and on the CPU never touches CUDA."""
 
     _axes = (2, 3, 4)
 
@@ -135,4 +143,17 @@ class PointToVoxel(_VoxelGenerator):
         if not isinstance(pc, torch.Tensor):
             raise TypeError(f"pc is of type {type(pc).__name__}; pass a torch tensor")
         self._check_points(pc)
-        return tuple(torch.from_numpy(own).to(self.device) for own in self._generate(pc.numpy(force=True), empty_mean))
+        if self.device.type == "cpu":
+            return tuple(map(torch.from_numpy, self._on_host(pc.numpy(force=True), empty_mean)))
+        return self._on_device(pc.detach().to(self.device), empty_mean)
+
+    @untraced
+    def _on_device(self, points: torch.Tensor, pads_with_mean: bool) -> tuple[Any, ...]:
+        check_points(operands := Operands(_OP, [points, None]), self.ndim)
+        with voxel_builder(operands) as builder:
+            voxels = builder.voxels(self._grid, self.max_num_voxels)
+            groups, counts = builder.groups(voxels, self.max_num_points_per_voxel, pads_with_mean)
+        return groups, voxels.coords[:, 1:].flip(1), counts, voxels.site_of_row.long()
+
+
+_OP = Op.of_inputs(PointToVoxel, "pc", "batch")

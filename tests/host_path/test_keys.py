@@ -14,6 +14,7 @@ import cutlass_ops as co
 from cutlass_ops import settings
 from cutlass_ops.dispatch import execution
 from cutlass_ops.dispatch.op import OPS
+from cutlass_ops.runtime.launch import Launcher
 
 REPEATS = 5
 """Enough for a gradient to be bound."""
@@ -237,3 +238,18 @@ def test_a_cast_of_sparse_rows_is_read_with_its_own_strides():
         return torch.autocast("cpu", torch.float16)(lambda: co.sparse.conv(features, weight, kmap))
 
     assert_as_when_cold([call(800), call(808)])
+
+
+def test_new_sparse_sizes_and_grids_plan_nothing(monkeypatch):
+    def step(rows, side):
+        coords, features = torch.as_tensor(np.argwhere(np.ones((1, rows)))), torch.ones(rows, 8)
+        kmap = co.sparse.build_map(coords, [side], 3)
+        pooled = co.sparse.global_pool(co.sparse.pool(features.requires_grad_(), kmap), coords[:, 0], 1)
+        pooled.backward(torch.ones(1, 8))
+
+    for _ in range(REPEATS):
+        before = launches_of(lambda: step(300, 400))
+    monkeypatch.setattr(Launcher, "__init__", None)
+    after = launches_of(lambda: step(310, 500))
+    assert [own[:2] for own in after] == [own[:2] for own in before]
+    assert np.int32(500).tobytes() in next(own[2] for own in after if own[0].startswith("enter_sites"))

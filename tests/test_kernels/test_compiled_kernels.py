@@ -28,6 +28,7 @@ from cutlass_ops.problems.epilogue import ACTIVATIONS
 from cutlass_ops.problems.gpu import H100
 from cutlass_ops.runtime.arguments import Struct
 from cutlass_ops.runtime.jit.compiler import compile_source
+from cutlass_ops.sparse.segment_building import samples_of
 
 
 @functools.cache
@@ -138,6 +139,14 @@ def test_sparse_convolutions_compile_cleanly(capability, dtype):
     ):
         lowered = intercept(op, *operands, kmap).lower()
         assert_clean(make_plan(lowered.problem, typical_gpu(capability), lowered.request))
+
+
+@pytest.mark.parametrize(("dtype", "channels"), [("float16", 64), ("float32", 5), ("float64", 2)])
+def test_pooling_compiles_cleanly(dtype, channels):
+    coords, x = np.argwhere(np.ones((1, 99))), np.empty((99, channels), dtype)
+    for kmap in (co.sparse.build_map(coords, [99], 3), samples_of(coords[:, 1], 99)):
+        lowered = intercept(co.sparse.pool_grad, x, kmap, features=x).lower()
+        assert_clean(make_plan(lowered.problem, H100, lowered.request))
 
 
 def test_maps_and_hash_tables_compile_cleanly():

@@ -147,7 +147,7 @@ def test_a_mean_is_summed_in_float32(device, dtype):
     x = spconv.SparseConvTensor.from_dense(torch.full((1, 1000, 1), 96, dtype=dtype, device=device))
     for result in (spconv.SparseGlobalAvgPool()(x), spconv.SparseAvgPool1d(1000)(x).features):
         assert (result.dtype, result.item()) == (dtype, 96)
-    with pytest.raises(TypeError, match=r"features has dtype torch\.int32"):
+    with pytest.raises(TypeError, match=r"features has dtype int32"):
         spconv.SparseGlobalAvgPool()(x.replace_feature(x.features.int()))
 
 
@@ -179,7 +179,7 @@ def test_repeats_warn_once_and_cost_distinct_sites_nothing(device, repeated, mon
             x = sample(device, 2, repeated, seed)
             result = u_net(x)(x)
     assert sum("more than once" in str(own.message) for own in caught) == repeated
-    assert checks == 2 * ([True] + [False] * (3 + repeated))
+    assert checks == 2 * ([True] * (1 + repeated) + [False] * 3)
     torch.testing.assert_close(result.dense(), grid_of(result))
 
 
@@ -281,7 +281,6 @@ def test_what_models_keep_on_a_tensor(device):
         spconv.SparseConvTensor(x.features, x.indices, SIDES[3], 2, enable_timer=True)
 
 
-@pytest.mark.parametrize("name", [name for name in spconv.__all__ if name.endswith("4d")])
-def test_four_axes_are_refused(name):
-    with pytest.raises(ValueError, match=f"{name} has 4 spatial axes"):
-        getattr(spconv, name)(3, 3, 3, 1)
+def test_five_axes_are_refused():
+    with pytest.raises(ValueError, match="SparseConvolution has 5 spatial axes"):
+        spconv.conv.SparseConvolution(5, 3, 3)

@@ -171,9 +171,20 @@ def test_sums_that_have_no_meaning(device):
     a, b = sample(device, count=9), sample(device, 1, count=9)
     with pytest.raises(ValueError, match=r"different grids.*\(2, \[5, 6, 7\]\) and \(2, \[9, 9, 9\]\)"):
         a + spconv.SparseConvTensor(b.features, b.indices, (9, 9, 9), 2)
-    b.indices[1] = b.indices[0]
-    with pytest.raises(ValueError, match="twice, so rows cannot be paired by site"):
+    b.indices[1, 1] = 5
+    with pytest.raises(ValueError, match=r"is \[., 5, ., .\], which lies outside spatial_shape"):
         a + b
+
+
+def test_a_sum_by_site_adds_every_row_and_rounds_once(device):
+    def tensor(values, sites):
+        features = torch.tensor(values, dtype=torch.float16, device=device)[:, None]
+        return spconv.SparseConvTensor(features, torch.tensor([[0, at] for at in sites], device=device), [9], 1)
+
+    total = spconv.functional.sparse_add(tensor([2048, 5], [7, 7]), tensor([3, 1], [2, 7]), tensor([2], [7]))
+    assert (total.indices.tolist(), total.features.tolist()) == ([[0, 7], [0, 2]], [[2056], [3]])
+    total = spconv.functional.sparse_add(tensor([2048], [7]), tensor([3, 1], [2, 7]), tensor([1], [7]))
+    assert total.features.tolist() == [[2050], [3]]
 
 
 @pytest.mark.parametrize("rows", [1, 30])

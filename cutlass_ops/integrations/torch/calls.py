@@ -109,6 +109,6 @@ def _differentiated(op: Op, arrays: Arguments, keywords: Arguments, casts: Inner
     if "out" in arrays:
         return _in_place(op, arrays, keywords)
     call = ForwardCall(op, keywords, tuple(arrays))
-    if type(arrays.get(op.operands[0])) is list:
+    if any(type(arrays.get(name)) is list for name in op.operands):
         return list(Lists.apply(call, *(tensor for column in arrays.values() for tensor in column)))
     return OneResult.apply((call, casts), *arrays.values())

@@ -11,6 +11,7 @@ from typing import Any
 
 import torch
 
+from ... import sparse
 from ...dispatch import dispatcher
 from ...dispatch.op import OPS, Arguments, Op
 from ...frontends.torch import has_own_dispatch, is_differentiated, is_plain
@@ -19,7 +20,6 @@ from ...ops.block_update import block_update
 from ...ops.grouped_gemm import grouped_gemm
 from ...problems import dtypes
 from ...problems.arrays import ArraySpec
-from ...sparse import convolution
 from . import array_library  # noqa: F401, as exported programs may name its operator
 from .casts import autocast_operands
 from .schemas import SCALARS, SCHEMA_TYPES, decoded_scalar, encoded_scalars, is_number, map_from
@@ -156,12 +156,12 @@ class _Operator:
 
 
 def _name(function: Callable[..., Any], is_listed: bool, writes: bool, variant: str) -> str:
-    name = "sparse_" * (function.__module__ == convolution.__name__) + function.__name__
+    name = "sparse_" * function.__module__.startswith(f"{sparse.__name__}.") + function.__name__
     return name + "_lists" * (is_listed and function is grouped_gemm) + variant + "_" * writes
 
 
 def _links_of(keywords: Arguments) -> list[Any]:
-    return [keywords["kmap"]._forward.links, keywords["kmap"]._backward.links] if "kmap" in keywords else []
+    return [*keywords["kmap"].links] if "kmap" in keywords else []
 
 
 def _number_scales(arrays: Arguments) -> Arguments:

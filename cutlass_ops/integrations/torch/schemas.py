@@ -12,8 +12,9 @@ import torch
 from ...dispatch.op import Arguments
 from ...ops.scalars import DynamicScalar, UnitScale
 from ...problems import dtypes
-from ...problems.sparse_maps import LinkLayout
+from ...problems.sparse_maps import LinkLayout, SegmentLayout
 from ...sparse.kernel_map import Direction, KernelMap
+from ...sparse.segment_map import SegmentMap
 from ...tuning.hints import Hint
 
 SCALARS = "alpha", "beta"
@@ -40,14 +41,18 @@ def _torch_dtype(dtype: Any) -> Any:
     return getattr(torch, dtype if isinstance(dtype, str) else dtypes.name_of(dtype))
 
 
-def _map_as_numbers(kmap: KernelMap) -> list[int]:
+def _map_as_numbers(kmap: KernelMap | SegmentMap) -> list[int]:
+    if isinstance(kmap, SegmentMap):
+        return [kmap.in_count, kmap.out_count, *kmap.layout]
     directions = [number for _, layout, flips in (kmap._forward, kmap._backward) for number in (*layout, int(flips))]
     return [kmap.in_count, kmap.out_count, *directions, *kmap.kernel_size]
 
 
-def map_from(numbers: Sequence[int], links: Sequence[torch.Tensor]) -> KernelMap:
-    """A map with all that a convolution reads of one, which leaves out its coordinates and geometry."""
+def map_from(numbers: Sequence[int], links: Sequence[torch.Tensor]) -> KernelMap | SegmentMap:
+    """A map with all that an op reads of one, which leaves out its coordinates and geometry."""
     ins, outs, kernel_size = numbers[0], numbers[1], tuple(numbers[10:])
+    if not kernel_size:
+        return SegmentMap(ins, outs, links[0], SegmentLayout(*numbers[2:]))
     both = [
         Direction(own, LinkLayout(*numbers[i : i + 3]), bool(numbers[i + 3]))
         for own, i in zip(links, (2, 6), strict=True)
@@ -72,7 +77,7 @@ SCHEMA_TYPES = {
     "padding": SchemaType("str", _literal, functools.lru_cache(256)(ast.literal_eval)),
     "groups": SchemaType("int"),
     "split_k": SchemaType("int?"),
-    "precision": SchemaType("str"),
+    **dict.fromkeys(("precision", "reduce"), SchemaType("str")),
     "out_dtype": SchemaType("ScalarType?", _torch_dtype),
     "hint": SchemaType("int?", lambda hint: None if hint is None else hint.value, lambda value: value and Hint(value)),
     "kmap": SchemaType("int[]", _map_as_numbers),

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable
 from ctypes import c_int, c_int64, c_uint32, c_uint64, c_void_p
 
-from ...problems.arrays import FULL_ALIGNMENT, Operand
+from ...problems.arrays import FULL_ALIGNMENT, MOST_FOLDS, Operand
 from ...runtime.arguments import Address, Argument, Struct, joined, pack
 from ..program import Program
 
@@ -67,7 +67,7 @@ class FoldParams(Struct):
 
 class Folds(Struct):
     cpp_name = "cutlass_ops::Folds"
-    _fields_ = (("folds", FoldParams * 3),)
+    _fields_ = (("folds", FoldParams * MOST_FOLDS),)
 
 
 def pack_folds(folds: Iterable[tuple[int, int]]) -> Argument:

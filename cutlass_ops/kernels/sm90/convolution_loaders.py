@@ -14,6 +14,8 @@ from ..common.primitives import Divisor, Folds, address_of, divisor, pack_folds
 from ..gather.im2col import Axis, Im2col, Im2colGeometry, Taps
 
 _LARGEST_STRIDE = 8
+_MOST_TAP_FOLDS = 2
+"""The folds that TapLoader follows. A sparse filter with four axes can have one more."""
 _BITS_PER_AXIS = {1: 16, 2: 8, 3: 5}
 """The bits that TMA has for a corner of the im2col box, and for a tap's offset, by the number of spatial axes."""
 
@@ -94,7 +96,9 @@ def _in_memory_order(taps: Taps) -> Operand:
 def suits_tap_loader(taps: Taps) -> bool:
     weights = _in_memory_order(taps)
     is_near = len(weights.span) < FULL_ALIGNMENT << 31  # a tap's coordinate counts 16 bytes at least
-    return taps.dtype.size == 2 and taps.depth * 2 % STAGE_BYTES == 0 and is_near and _is_mappable(weights, range(2))
+    is_in_reach = is_near and len(weights.merged(FIRST_SPATIAL, -2).folds) <= _MOST_TAP_FOLDS
+    has_whole_stages = taps.dtype.size == 2 and taps.depth * 2 % STAGE_BYTES == 0
+    return has_whole_stages and is_in_reach and _is_mappable(weights, range(2))
 
 
 def pack_taps(taps: Taps, box_rows: int) -> Argument:

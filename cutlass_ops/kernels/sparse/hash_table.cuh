@@ -25,7 +25,7 @@ struct HashParams {
   Table table;
   Words item_keys, item_values;
   int* last_writers;  // for each item; -1 between calls
-  Count size;         // before the call
+  int size;           // before the call
   int capacity, has_float_values;
   Rows keys, values;
   GridScan scan;

@@ -8,11 +8,11 @@ from ctypes import c_int, c_void_p
 from typing import NamedTuple
 
 from ...problems.gpu import Gpu
-from ...runtime.arguments import Address, Argument, Scalar, Struct, pack
+from ...runtime.arguments import Address, Argument, Count, Struct, pack
 from ..common.primitives import round_up
 from ..program import Program
 from . import tables
-from .tables import Count, GridScan, Rows, RowsSpec, Table, TableSpec, add_launch
+from .tables import GridScan, Rows, RowsSpec, Table, TableSpec, add_launch
 
 _MEMORY, _KEYS, _VALUES, _IS_MISSING = range(4)
 
@@ -29,7 +29,7 @@ class HashParams(Struct):
         ("item_keys", Words),
         ("item_values", Words),
         ("last_writers", c_void_p),
-        ("size", Count),
+        ("size", c_int),
         ("capacity", c_int),
         ("has_float_values", c_int),
         ("keys", Rows),
@@ -68,7 +68,7 @@ class HashSpec(NamedTuple):
             item_keys=pack(Words, base=item_keys, is_wide=self.key_size == 8),
             item_values=pack(Words, base=item_values, is_wide=self.value_size == 8),
             last_writers=last_writers,
-            size=Scalar(1, wide=True),
+            size=Count(1),
             capacity=self.capacity,
             has_float_values=self.has_float_values,
             keys=keys.pack(_KEYS, 0) if keys else pack(Rows),

@@ -6,13 +6,15 @@
 
 namespace cutlass_ops::sparse {
 
+constexpr int kMostAxes = 4;
+
 struct Site {
-  int batch, at[3];
+  int batch, at[kMostAxes];
 };
 
-// With fewer than three axes, the first ones have a side of 1 and no column.
+// With fewer than kMostAxes, the first axes have a side of 1 and no column.
 struct Grid {
-  int sides[3], axes, batches;
+  int batches, sides[kMostAxes], axes;
 
   // False for a row outside the grid, or past the last.
   CUTLASS_OPS_INLINE bool read(Rows const& rows, int row, Site& site) const {
@@ -20,8 +22,8 @@ struct Grid {
     uint64_t const batch = rows.at(row);
     bool is_inside = batch < batches;
     site.batch = batch;
-    static_for<3>([&](auto axis) {
-      uint64_t const at = axis + axes >= 3 ? rows.at(row, axis + axes - 2) : 0;
+    static_for<kMostAxes>([&](auto axis) {
+      uint64_t const at = column_of(axis) > 0 ? rows.at(row, column_of(axis)) : 0;
       is_inside &= at < sides[axis];
       site.at[axis] = at;
     });
@@ -31,16 +33,18 @@ struct Grid {
   CUTLASS_OPS_INLINE void write(int* coordinates, int row, Site site) const {
     int* const own = coordinates + int64_t(row) * (1 + axes);
     own[0] = site.batch;
-    static_for<3>([&](auto axis) {
-      if (axis + axes >= 3) own[axis + axes - 2] = site.at[axis];
+    static_for<kMostAxes>([&](auto axis) {
+      if (column_of(axis) > 0) own[column_of(axis)] = site.at[axis];
     });
   }
 
   CUTLASS_OPS_INLINE uint64_t key(Site site) const {
     uint64_t key = site.batch;
-    static_for<3>([&](auto axis) { key = key * uint32_t(sides[axis]) + uint32_t(site.at[axis]); });
+    static_for<kMostAxes>([&](auto axis) { key = key * uint32_t(sides[axis]) + uint32_t(site.at[axis]); });
     return key;
   }
+
+  CUTLASS_OPS_INLINE int column_of(int axis) const { return 1 + axis + axes - kMostAxes; }
 };
 
 struct RuleAxis {
@@ -50,7 +54,7 @@ struct RuleAxis {
 
 // Which site of the other grid each tap leads to.
 struct Rule {
-  RuleAxis axes[3];
+  RuleAxis axes[kMostAxes];
   int divides;
   Grid other;
 
@@ -58,17 +62,21 @@ struct Rule {
   template <class Body> CUTLASS_OPS_INLINE void for_each_tap(Site own, Body body) const {
     Site site = {own.batch};
     int tap = 0;
-    auto along = [&](auto axis, bool exists, auto inner) {
-#pragma unroll 1
-      for (int i = 0; i < axes[axis].taps; ++i) inner(follow(axis, own.at[axis], i, site.at[axis]) && exists);
-    };
-    along(Constant<0>{}, true, [&](bool in_plane) {
-      along(Constant<1>{}, in_plane,
-            [&](bool in_line) { along(Constant<2>{}, in_line, [&](bool exists) { body(tap++, exists, site); }); });
-    });
+    walk<0>(own, site, true, [&](bool exists) { body(tap++, exists, site); });
   }
 
  private:
+  template <int kAxis, class Body>
+  CUTLASS_OPS_INLINE void walk(Site const& own, Site& site, bool exists, Body const& body) const {
+    if constexpr (kAxis == kMostAxes) {
+      body(exists);
+    } else {
+#pragma unroll 1
+      for (int i = 0; i < axes[kAxis].taps; ++i)
+        walk<kAxis + 1>(own, site, follow(kAxis, own.at[kAxis], i, site.at[kAxis]) && exists, body);
+    }
+  }
+
   CUTLASS_OPS_INLINE bool follow(int axis, int own, int tap, int& at) const {
     int const shift = tap * axes[axis].dilation - axes[axis].padding;
     uint32_t found = divides ? own - shift : own * axes[axis].stride.value + shift;
@@ -84,7 +92,9 @@ struct SitesParams {
   Rule rule;
   Table table;
   GridScan scan;
-  int* found;  // coordinates
+  int* found;                    // coordinates
+  int *first_outputs, *numbers;  // for each row; null unless `number_rows` follows
+  int most_outputs;
 };
 
 // Each site's entry becomes its row.
@@ -96,20 +106,21 @@ CUTLASS_OPS_INLINE void enter_sites(SitesParams const& params) {
     params.table.status->is_bad = 1;
 }
 
-// Calls body(key, site) for each site that this thread's row touches.
-template <class Body> CUTLASS_OPS_INLINE void for_each_touched(SitesParams const& params, Body body) {
+// Calls body(key, site) for each site that this thread's row touches. False if it has no row inside the grid.
+template <class Body> CUTLASS_OPS_INLINE bool for_each_touched(SitesParams const& params, Body body) {
   Site own;
-  if (!params.grid.read(params.rows, thread_in_grid(), own)) return;
+  if (!params.grid.read(params.rows, thread_in_grid(), own)) return false;
   params.rule.for_each_tap(own, [&](int, bool exists, Site site) {
     if (exists) body(params.rule.other.key(site), site);
   });
+  return true;
 }
 
 // An output belongs to the first row that touches it, which puts the outputs in the same order on every run.
 CUTLASS_OPS_INLINE void claim_outputs(SitesParams const& params) {
   int claimed = 0;
-  for_each_touched(params,
-                   [&](uint64_t key, Site) { claimed += params.table.offer(key, thread_in_grid()) == Table::kUnset; });
+  auto claim = [&](uint64_t key, Site) { claimed += params.table.offer(key, thread_in_grid()) == Table::kUnset; };
+  if (!for_each_touched(params, claim) && thread_in_grid() < params.rows.count) params.table.status->is_bad = 1;
   claimed = __reduce_add_sync(~0u, claimed);
   if (threadIdx.x % 32 == 0) atomicAdd(&params.table.status->claimed, claimed);
 }
@@ -124,9 +135,18 @@ CUTLASS_OPS_INLINE void count_outputs(SitesParams const& params) { params.scan.r
 
 CUTLASS_OPS_INLINE void list_outputs(SitesParams const& params) {
   int place = params.scan.place(owned_outputs(params));
+  if (params.first_outputs && thread_in_grid() < params.rows.count) params.first_outputs[thread_in_grid()] = place;
   for_each_touched(params, [&](uint64_t key, Site site) {
     if (params.table.entry_of(key) == thread_in_grid()) params.rule.other.write(params.found, place++, site);
   });
+}
+
+// For a rule with one tap. Gives each row the number of its output, or -1.
+CUTLASS_OPS_INLINE void number_rows(SitesParams const& params) {
+  int number = -1;
+  for_each_touched(params, [&](uint64_t key, Site) { number = params.first_outputs[params.table.entry_of(key)]; });
+  if (thread_in_grid() < params.rows.count)
+    params.numbers[thread_in_grid()] = number < params.most_outputs ? number : -1;
 }
 
 struct LinkParams {
@@ -134,11 +154,10 @@ struct LinkParams {
   Grid grid;
   Rule rule;
   Table sources;
-  Count source_count;
   Item* items;
   int *neighbours, *order, *masks, *target_rows, *source_rows;
   RowGroup* groups;
-  int target_capacity, source_capacity, log2_taps_per_bit;
+  int source_count, target_capacity, source_capacity, log2_taps_per_bit;
 };
 
 // Masks whose ranks in the Gray code are near differ in few taps.

@@ -17,14 +17,13 @@ struct SortParams {
   Item const* from;
   Item* to;
   int* counts;  // [block][digit]
-  Count count;
-  int items_per_warp, shift;
+  int count, items_per_warp, shift;
 
   CUTLASS_OPS_INLINE int digit(Item item) const { return (item.key >> shift) % kDigits; }
 
   // Calls body(item, lanes) for 32 items at a time, in order. `lanes` are those that have one.
   template <class Body> CUTLASS_OPS_INLINE void for_each_of_warp(Body body) const {
-    int const first = thread_in_grid() / 32 * items_per_warp, end = min(first + items_per_warp, int(count));
+    int const first = thread_in_grid() / 32 * items_per_warp, end = min(first + items_per_warp, count);
     for (int start = first; start < end; start += 32) {
       int const index = start + threadIdx.x % 32;
       uint32_t const lanes = __ballot_sync(~0u, index < end);

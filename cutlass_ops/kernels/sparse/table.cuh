@@ -7,22 +7,16 @@ namespace cutlass_ops::sparse {
 
 CUTLASS_OPS_INLINE int thread_in_grid() { return blockIdx.x * blockDim.x + threadIdx.x; }
 
-// A number that changes from call to call without a new plan. A launch patches it in as a complex scalar.
-struct Count {
-  double parts[2];
-
-  CUTLASS_OPS_INLINE operator int() const { return parts[0]; }
-};
-
 // The caller's matrix or vector, of 32 or 64 bits.
 struct Rows {
   char const* base;
   int64_t row_stride, column_stride;
-  Count count;
-  int is_wide;
+  int count, is_wide;
+  int column_stride_per_row;  // in place of `column_stride`, which for dense columns depends on the count
 
   CUTLASS_OPS_INLINE int64_t at(int row, int column = 0) const {
-    char const* element = base + row * row_stride + column * column_stride;
+    int64_t const between_columns = column_stride + int64_t(count) * column_stride_per_row;
+    char const* element = base + row * row_stride + column * between_columns;
     return is_wide ? *reinterpret_cast<int64_t const*>(element) : *reinterpret_cast<int const*>(element);
   }
 };
