@@ -1,4 +1,4 @@
-"""A sparse U-Net learns which voxels of a scene belong to balls. It is written once, for either import."""
+"""A sparse U-Net learns which points of a scan lie on balls. It is written once, for either import."""
 
 import contextlib
 import functools
@@ -11,10 +11,11 @@ from timing import compare, parser
 from torch import Tensor, nn
 from torch.nn import functional
 
+import cutlass_ops as co
 import cutlass_ops.spconv
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
-HEIGHT = 24
+VOXEL_SIZE, HEIGHT, POINTS_PER_BALL = 0.05, 1.2, 2000
 
 
 class UNet(nn.Module):
@@ -34,52 +35,56 @@ class UNet(nn.Module):
         self.decode = block(spconv.SubMConv3d, 2 * width, width, 3, "fine")
         self.head = nn.Linear(width, 2)
 
-    def forward(self, indices: Tensor, sides: list[int]) -> Tensor:
-        x = self.encode(self.as_sparse(torch.ones(len(indices), 4, device=DEVICE), indices, sides, 1))
+    def forward(self, points: Tensor, side: int) -> Tensor:
+        """Two scores for each point. The network sees only which voxels are occupied."""
+        voxels = co.sparse.voxelize(points, VOXEL_SIZE, bounds=(0, (side, side, HEIGHT)))
+        occupied = torch.ones(len(voxels.coords), 4, device=DEVICE)
+        x = self.encode(self.as_sparse(occupied, voxels.coords, voxels.spatial_shape, 1))
         joined = x.replace_feature(torch.cat([x.features, self.below(x).features], dim=1))
-        return self.head(self.decode(joined).features)
+        return self.head(self.decode(joined).features)[voxels.point_to_voxel]
 
 
-def scene(side: int) -> tuple[Tensor, Tensor]:
-    """The voxels of a floor and of hollow balls, and which are the balls'. Only their shape tells them apart."""
-    z, y, x = torch.meshgrid(*(torch.arange(n, device=DEVICE) for n in (HEIGHT, side, side)), indexing="ij")
-    radii = (3 + 5 * torch.rand(side // 20 + 1, side // 20 + 1, device=DEVICE))[y // 20, x // 20]
-    is_ball = (((z - 12) ** 2 + (y % 20 - 10) ** 2 + (x % 20 - 10) ** 2).sqrt() - radii).abs() < 0.5
-    is_active = is_ball | (z == 0)
-    return is_active[None].nonzero().int(), is_ball[is_active].long()
+def scan(side: int) -> tuple[Tensor, Tensor]:
+    """Points on a square floor and on a ball above each of its square metres, and which are the balls'."""
+    corners = torch.cartesian_prod(*(torch.arange(n, device=DEVICE) for n in (side, side, 1)))
+    radii = 0.15 + 0.25 * torch.rand(len(corners), 1, 1, device=DEVICE)
+    directions = functional.normalize(torch.randn(len(corners), POINTS_PER_BALL, 3, device=DEVICE), dim=2)
+    balls = (corners[:, None] + 0.55 + radii * directions).flatten(0, 1)
+    floor = torch.rand_like(balls) * balls.new_tensor([0.999 * side, 0.999 * side, 0])
+    return torch.cat([floor, balls]), torch.arange(2, device=DEVICE).repeat_interleave(len(balls))
 
 
-def train(model: UNet, optimiser: torch.optim.Optimizer, scenes: list[tuple[Tensor, Tensor]], side: int) -> None:
-    for indices, labels in scenes:
+def train(model: UNet, optimiser: torch.optim.Optimizer, scans: list[tuple[Tensor, Tensor]], side: int) -> None:
+    for points, labels in scans:
         with torch.autocast(DEVICE, torch.float16, enabled=DEVICE == "cuda"):
-            loss = functional.cross_entropy(model(indices, [HEIGHT, side, side]), labels, reduction="sum") / 1000
+            loss = functional.cross_entropy(model(points, side), labels, reduction="sum") / POINTS_PER_BALL
         loss.backward()
         optimiser.step()
         optimiser.zero_grad()
 
 
 def main() -> None:
-    side, width = (40, 8) if parser(__doc__).parse_args().small else (240, 32)
+    side, width = (2, 8) if parser(__doc__).parse_args().small else (12, 32)
     torch.manual_seed(0)
     packages = {"cutlass_ops": cutlass_ops.spconv}
     with contextlib.suppress(ImportError):
         packages["spconv"] = importlib.import_module("spconv.pytorch")
 
-    scenes = [scene(side) for _ in range(20)]
+    scans = [scan(side) for _ in range(20)]
     models = {name: UNet(package, width).to(DEVICE) for name, package in packages.items()}
     epochs = {
-        name: functools.partial(train, model, torch.optim.Adam(model.parameters(), 1e-2, fused=True), scenes, side)
+        name: functools.partial(train, model, torch.optim.Adam(model.parameters(), 1e-2, fused=True), scans, side)
         for name, model in models.items()
     }
-    compare(f"{len(scenes)} training steps on about {len(scenes[0][0])} voxels", epochs, rounds=3)
+    compare(f"{len(scans)} training steps on {len(scans[0][0])} points", epochs, rounds=3)
     if "spconv" not in packages:
         print("install spconv to see its time beside this one")
 
-    indices, labels = scene(side)
+    points, labels = scan(side)
     with torch.no_grad():
-        guesses = models["cutlass_ops"].eval()(indices, [HEIGHT, side, side]).argmax(dim=1)
+        guesses = models["cutlass_ops"].eval()(points, side).argmax(dim=1)
     share = float((guesses == labels).float().mean())
-    print(f"{share:.1%} of a new scene's voxels are labelled right")
+    print(f"{share:.1%} of a new scan's points are labelled right")
     sys.exit(share < 0.95)
 
 

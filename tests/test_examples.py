@@ -20,7 +20,7 @@ def test_pca_and_k_means(tmp_path):
 
 
 def test_the_sparse_u_net_learns(tmp_path):
-    assert re.search(r"voxels: cutlass_ops [\d.]+ ms", run("sparse_unet.py", tmp_path))
+    assert re.search(r"points: cutlass_ops [\d.]+ ms", run("sparse_unet.py", tmp_path))
 
 
 @pytest.mark.gpu

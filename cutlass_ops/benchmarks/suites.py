@@ -83,6 +83,7 @@ SUITES: dict[str, Sequence[Shape | Layer] | Workload] = {
     "sparse-scaling": Workload(
         "sparse_scaling_suite", "64 channels, 3x3x3", ("float16", "bfloat16", "float32"), ("--voxels",)
     ),
+    "voxelize": Workload("voxelize_suite", "points on a surface"),
     "epilogues": Workload("epilogue_suite", "m x n x k, epilogue", ("bfloat16", "float16")),
     "dtypes": Workload("dtype_suite", "dtype, m x n x k"),
     "accuracy": Workload("accuracy_suite", "m x n x k, inputs, precision", ("float32",)),

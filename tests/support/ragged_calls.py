@@ -106,6 +106,30 @@ def sparse(library):
     yield library.get(table.query(library.put(keys))[0]), keys + 1
 
 
+def voxels_and_pooling(library):
+    """Points outside the bounds, voxels of one point and of thousands, and maps of four axes."""
+    random = np.random.default_rng(0)
+    for count, size in ((1, 1), (777, 1), (9001, 8)):
+        points = random.integers(0, 10, (count, 5)).astype(F32)
+        points[0, :3] = 0
+        voxels = co.sparse.voxelize(library.put(points), size, bounds=(0, 8), reduce="sum")
+        numbers, sums = library.get(voxels.point_to_voxel), np.zeros(voxels.features.shape)
+        yield numbers < 0, (points[:, :3] >= 8).any(axis=1)
+        np.add.at(sums, numbers[numbers >= 0], points[numbers >= 0])
+        yield library.get(voxels.features), sums
+        yield np.array(co.sparse.voxelize(library.put(points), size).origin), np.zeros(3)
+    for axes, channels, dtype in ((1, 3, F32), (4, 8, F16)):
+        coords = np.argwhere(random.random((2, *[6] * axes)) < 0.4)
+        kmap = co.sparse.build_map(library.put(coords), [6] * axes, 2, stride=2, kind="regular")
+        x = integers(random, (len(coords), channels), dtype)
+        is_member = (library.get(kmap.out_coords)[:, None] == coords // [1, *[2] * axes]).all(axis=2)
+        peaks = co.sparse.pool(library.put(x), kmap)
+        yield library.get(peaks), (expected := np.where(is_member[..., None], x, -np.inf).max(axis=1))
+        yield library.get(co.sparse.pool_grad(peaks, kmap, "sum")), is_member.T @ expected
+        zeros = co.sparse.pool_grad(0 * peaks, kmap, features=library.put(x))
+        yield library.get(zeros), np.zeros(x.shape)
+
+
 def main():
     import cupy
 
@@ -120,7 +144,7 @@ def main():
     print(f"{len(checked)} calls were right")
 
 
-CALLERS = {"products": products, "convolutions": convolutions, "indexed": indexed, "sparse": sparse}
+CALLERS = {caller.__name__: caller for caller in (products, convolutions, indexed, sparse, voxels_and_pooling)}
 
 if __name__ == "__main__":
     main()

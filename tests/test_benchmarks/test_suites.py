@@ -24,6 +24,7 @@ from cutlass_ops.benchmarks import (
     startup_suite,
     tile_suite,
     transfer_suite,
+    voxelize_suite,
 )
 from cutlass_ops.benchmarks.layer import Layer
 from cutlass_ops.benchmarks.shape import Shape
@@ -191,6 +192,16 @@ def test_sparse_scaling_multiplies_the_voxels(bench, monkeypatch, voxels):
     assert [(row["title"].split()[1], row["unit"], row["is_right"]) for row in rows] == [
         (str(copies * count), unit, True) for copies in (1, 3) for unit in ("ms", "MiB")
     ] * 2
+
+
+def test_voxelize_checks_sites_and_means(bench, monkeypatch):
+    monkeypatch.setattr(voxelize_suite, "POINTS", [500])
+    assert [(row["unit"], row["is_right"]) for row in bench("voxelize")] == [("us", True), ("MiB", True)] * 2
+    for fault in ({"reduce": "max"}, {"bounds": (0.5, 9)}):
+        monkeypatch.setattr(
+            voxelize_suite, "voxelize", lambda *given, own=fault, **more: co.sparse.voxelize(*given, **more | own)
+        )
+        assert [row["is_right"] for row in bench("voxelize", status=1)] == [True, True, False, False]
 
 
 def test_scaling_needs_no_gpu_and_leaves_the_users_cache_alone(bench, monkeypatch, tmp_path):
