@@ -116,6 +116,19 @@ def test_outputs_that_share_memory_are_refused_warm_or_cold():
             call([whole[:, :8], whole[:, 8:16]])
 
 
+@pytest.mark.parametrize("check_indices", [False, True])
+def test_a_long_list_of_weights_is_stored_anew_by_each_call(check_indices):
+    blocks, first = put(np.ones((1, 2, 2), F32)), put(np.zeros(1, np.int64))
+    for _ in range(3):
+        weights = [put(np.zeros((2, 2), F32)) for _ in range(337)]
+        gpu.launches.clear()
+        co.block_update(weights, blocks, first, first, first, check_indices=check_indices)
+        *stores, update = gpu.launches[-3:]
+        (table,) = set(update.pointers).intersection(*(own.pointers for own in stores))
+        stored = [pointer for own in stores for pointer in own.pointers if pointer != table]
+        assert stored == [own.data.ptr for own in weights]
+
+
 def gradients(form, at, unpack=lambda saved: saved, dtype=torch.float32):
     def call():
         given = [torch.ones(shape, dtype=dtype, requires_grad=True) for shape in form.shapes]

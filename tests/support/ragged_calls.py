@@ -60,6 +60,7 @@ INDEXED = (
     Listed(((70, 45, 37), (3, 131, 67), (9, 9, 0))),
     Blocks(((5, 7),) * 20, wild=True),
     Blocks(((16, 24), (1, 1), (9, 33)), F32, wild=True),
+    Blocks(((2, 3),) * 50, matrices=((4, 4), (4, 5)) * 169, wild=True),
 )
 
 SPARSE = (

@@ -115,6 +115,7 @@ def indexed_calls(dtype):
         "offsets": (co.grouped_gemm, (a, b), {"offsets": rows[:64]}),
         "lists": (co.grouped_gemm, ([a[: 99 * m] for m in range(64)], list(b)), {}),
         "blocks": (co.block_update, ([a, out], b, *[rows[:64]] * 3), {}),
+        "blocks, many weights": (co.block_update, (np.split(a, 400), b, *[rows[:64]] * 3), {}),
     }
 
 

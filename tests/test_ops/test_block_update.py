@@ -26,9 +26,10 @@ def test_random_calls(strided_library, seed):
     ).run_and_check(strided_library)
 
 
-def test_lists_longer_than_a_table(strided_library):
+@pytest.mark.parametrize(("dtype", "wild"), [(F32, False), (F16, True)])
+def test_lists_longer_than_a_table(strided_library, dtype, wild):
     shapes, matrices = tuple((2, 1 + i % 3) for i in range(500)), tuple((4, 4 + i % 2) for i in range(400))
-    Blocks(shapes, F32, matrices=matrices, layout={"band": 8}).run_and_check(strided_library)
+    Blocks(shapes, dtype, matrices=matrices, wild=wild, layout={"band": 8}).run_and_check(strided_library)
 
 
 def test_one_large_block_and_python_lists(library):

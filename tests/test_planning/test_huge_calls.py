@@ -8,7 +8,6 @@ from cutlass_ops.benchmarks.layer import Layer
 from cutlass_ops.benchmarks.shape import Shape
 from cutlass_ops.cli.main import main
 from cutlass_ops.diagnostics.explanation import Explanation
-from cutlass_ops.kernels.standalone import block_update
 from cutlass_ops.planning import panels, plan
 from cutlass_ops.planning.families import Families
 from cutlass_ops.problems.gpu import H100
@@ -66,9 +65,9 @@ def test_too_long_a_list_of_products_is_refused(monkeypatch):
         co.explain(co.grouped_gemm, matrices, matrices)
 
 
-def test_too_long_lists_of_blocks_and_weights_are_refused(monkeypatch):
-    monkeypatch.setattr(block_update, "_MOST_TABLE_PAIRS", 3)
-    weights, blocks, indices = np.zeros((337, 1, 1), "f4"), list(np.ones((337, 1, 1), "f4")), [[0] * 337] * 3
-    with pytest.raises(ValueError, match="would take 4 launches, and the limit is 3; pass either as one array"):
-        co.explain(co.block_update, list(weights), blocks, *indices)
-    assert len(co.explain(co.block_update, weights, blocks, *indices).launches) == 2
+@pytest.mark.parametrize("tables", [2, 20])
+def test_launches_grow_in_step_with_lists_of_blocks_and_weights(tables):
+    count = 336 * tables
+    weights, blocks, indices = np.zeros((count, 1, 1), "f4"), list(np.ones((count, 1, 1), "f4")), [[0] * count] * 3
+    assert len(co.explain(co.block_update, list(weights), blocks, *indices).launches) == 2 * tables
+    assert len(co.explain(co.block_update, weights, blocks, *indices).launches) == tables

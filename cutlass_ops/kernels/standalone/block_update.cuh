@@ -52,6 +52,14 @@ template <int kCapacity> struct MatrixTable : TableHead {
   }
 };
 
+// A table in global memory, for weights that do not fit a kernel's arguments.
+template <> struct MatrixTable<0> : TableHead {
+  Stack* stacks;
+
+  CUTLASS_OPS_INLINE bool has(int index) const { return index >= 0 && index < count; }
+  CUTLASS_OPS_INLINE Stack operator[](int index) const { return stacks[index]; }
+};
+
 // The accumulators of a cell that several blocks meet in. They start as -0, which marks an element that no block
 // reached.
 struct alignas(16) Slot {
@@ -72,14 +80,21 @@ struct UpdateParams {
 
 CUTLASS_OPS_INLINE bool fits(int64_t first, int length, int whole) { return first >= 0 && first <= whole - length; }
 
+template <class Part>
+CUTLASS_OPS_INLINE void store_table(UpdateParams const&, Part const& part, MatrixTable<0> const& whole) {
+  wait_for_previous_kernel();
+  int const index = part.first + blockIdx.x * blockDim.x + threadIdx.x;
+  if (part.has(index)) whole.stacks[index] = part[index];
+}
+
 // As in index_check.cuh.
 template <class Weights, class Blocks>
 CUTLASS_OPS_INLINE void check_indices(UpdateParams const& params, Weights const& weights, Blocks const& blocks) {
   int const index = blocks.first + blockIdx.x * blockDim.x + threadIdx.x;
   if (!blocks.has(index)) return;
   int const which = params.weight_indices.picked(index);
-  bool is_bad = which < 0;
-  if (weights.has(which)) {
+  bool is_bad = !weights.has(which);
+  if (!is_bad) {
     Stack const weight = weights[which], block = blocks[index];
     is_bad = !fits(params.rows[index], block.lines, weight.lines) ||
              !fits(params.columns[index], block.positions, weight.positions);

@@ -21,10 +21,11 @@ from ..transform.repack import readable_input
 
 _THREADS, _LINES_PER_THREAD, _BLOCKS_PER_SM = 128, 2, 7
 _MOST_THREADS = 1 << 30
-_MOST_TABLE_PAIRS = 1 << 14
 _CELL_SIDE = 8
 _CAPACITIES = (1, 64, 336)
 """The capacities that a table of matrices is compiled for. Two of the largest fill a kernel's arguments."""
+_IN_MEMORY = 0
+"""The capacity that stands for a table in scratch memory."""
 
 _SOURCE = """#include "standalone/block_update.cuh"
 using namespace cutlass_ops;
@@ -51,6 +52,11 @@ class Stack(Struct):
 class TableHead(Struct):
     cpp_name = "cutlass_ops::blocks::TableHead"
     _fields_ = (("first", c_int), ("count", c_int))
+
+
+class StoredTable(Struct):
+    cpp_name = "cutlass_ops::blocks::MatrixTable<0>"
+    _fields_ = (("first", c_int), ("count", c_int), ("stacks", c_void_p))
 
 
 class Slot(Struct):
@@ -84,6 +90,9 @@ class _Table(NamedTuple):
     elements: int
 
 
+_NO_MATRICES = _Table(joined((pack(TableHead), pack(Stack))), 1, 0, 0)
+
+
 def _cell_count(stack: Operand) -> int:
     return stack.shape[0] * (stack.lines // _CELL_SIDE + 2) * (stack.positions // _CELL_SIDE + 2)
 
@@ -104,20 +113,25 @@ def _tables(stacks: tuple[Operand, ...]) -> Iterator[_Table]:
         yield _Table(joined((pack(TableHead, first=first, count=count), *entries), 8), capacity, count, elements)
 
 
-def _check_lengths(job: BlockUpdate) -> None:
-    """Any block may go into any weight, so a pass takes a launch for each pair of tables."""
-    pairs = math.prod(ceil_div(len(stacks), _CAPACITIES[-1]) for stacks in (job.weights, job.blocks))
-    if pairs > _MOST_TABLE_PAIRS:
-        raise ValueError(
-            f"lists of {len(job.weights):,} weights and {len(job.blocks):,} blocks would take {pairs:,} launches, and "
-            f"the limit is {_MOST_TABLE_PAIRS:,}; pass either as one array with three axes, or make several calls"
-        )
-
-
 @functools.cache
 def _kernel(name: str, function: str, capacities: tuple[int, int], gpu: Gpu, starts_early: bool = True) -> Kernel:
-    text = _SOURCE.format(name=name, threads=_THREADS, per_sm=_BLOCKS_PER_SM, function=function, capacities=capacities)
+    per_sm = _BLOCKS_PER_SM - 2 * (_IN_MEMORY in capacities)  # an entry from memory is kept in registers
+    text = _SOURCE.format(name=name, threads=_THREADS, per_sm=per_sm, function=function, capacities=capacities)
     return Kernel(kernel_source(name, text, gpu), _THREADS, starts_early=starts_early)
+
+
+def _table_of_weights(program: Program, job: BlockUpdate) -> _Table:
+    """Any block may go into any weight, so each launch needs them all. A long list is first stored in memory."""
+    parts = list(_tables(job.weights)) or [_NO_MATRICES]
+    if len(parts) == 1:
+        return parts[0]
+    count = len(job.weights)
+    whole = pack(StoredTable, count=count, stacks=program.reserve_address(count * sizeof(Stack)))
+    kernel = _kernel("store_matrix_table", "store_table", (_CAPACITIES[-1], _IN_MEMORY), program.gpu)
+    for part in parts:
+        grid = ceil_div(part.matrices, _THREADS)
+        program.launches.append(Launch(kernel, grid, (pack(UpdateParams), part.argument, whole)))
+    return _Table(whole, _IN_MEMORY, count, sum(part.elements for part in parts))
 
 
 def _params(job: BlockUpdate, **others: Any) -> Argument:
@@ -131,7 +145,7 @@ class _Passes:
 
     def __init__(self, program: Program, job: BlockUpdate, **fields: Any) -> None:
         self._program, self._job, self._fields = program, job, fields
-        self._weights, self._blocks = list(_tables(job.weights)), list(_tables(job.blocks))
+        self._weights, self._blocks = _table_of_weights(program, job), list(_tables(job.blocks))
 
     def _threads_per_block(self, lines_per_thread: int) -> tuple[int, int]:
         """A block's threads along a line of the matrices, and across their lines."""
@@ -141,14 +155,14 @@ class _Passes:
         return lanes, min(most // lanes, ceil_div(lines, lines_per_thread))
 
     def add(self, name: str, function: str, lines_per_thread: int, bytes_per_element: int = 0) -> None:
-        """Adds one pass over the blocks. That is one launch, unless a list is longer than a table."""
+        """Adds one pass over the blocks. That is one launch, unless their list is longer than a table."""
         lanes, lines = self._threads_per_block(lines_per_thread)
         params = _params(self._job, lanes=divisor(lanes), lines_at_once=divisor(lines), **self._fields)
-        for weights, added in itertools.product(self._weights, self._blocks):
-            kernel = _kernel(name, function, (weights.capacity, added.capacity), self._program.gpu)
-            moved = added.elements * bytes_per_element // len(self._weights)
+        for added in self._blocks:
+            kernel = _kernel(name, function, (self._weights.capacity, added.capacity), self._program.gpu)
+            moved = added.elements * bytes_per_element
             grid = ceil_div(added.matrices * lanes * lines, _THREADS)
-            arguments = params, weights.argument, added.argument
+            arguments = params, self._weights.argument, added.argument
             self._program.launches.append(Launch(kernel, grid, arguments, bytes_moved=moved))
 
 
@@ -163,7 +177,6 @@ def _reserve_cells(program: Program, job: BlockUpdate) -> dict[str, Any]:
 def add_update(program: Program, job: BlockUpdate) -> None:
     if 0 in job.sizes[:3] or not job.weights:
         return
-    _check_lengths(job)
     which, rows, columns = (readable_input(program, indices) for indices in job.indices)
     blocks = tuple(readable_input(program, stack) for stack in job.blocks)
     job = replace(job, blocks=blocks, weight_indices=which, rows=rows, columns=columns)
@@ -176,15 +189,15 @@ def add_update(program: Program, job: BlockUpdate) -> None:
     passes.add(f"block_update_{block}_to_{weight}", function, _LINES_PER_THREAD, block.size + 2 * weight.size)
     if fields:
         finish = _kernel(f"finish_cells_{weight}", f"finish<{weight.cpp}>", (1, 1), program.gpu)
-        grid, unread = 2 * _BLOCKS_PER_SM * program.gpu.sm_count, joined((pack(TableHead), pack(Stack)))
+        grid, unread = 2 * _BLOCKS_PER_SM * program.gpu.sm_count, _NO_MATRICES.argument
         program.launches.append(Launch(finish, grid, (_params(job, **fields), unread, unread)))
 
 
 def add_index_check(program: Program, job: BlockUpdate, found: Address) -> None:
-    _check_lengths(job)
     which, rows, columns = (readable_input(program, indices) for indices in job.indices)
     params = _params(replace(job, weight_indices=which, rows=rows, columns=columns), found=found)
-    for weights, added in itertools.product(_tables(job.weights), _tables(job.blocks)):
+    weights = _table_of_weights(program, job)
+    for added in _tables(job.blocks):
         if added.matrices:
             kernel = _kernel(
                 "check_block_indices", "check_indices", (weights.capacity, added.capacity), program.gpu, False
