@@ -1,7 +1,12 @@
-"""Fails unless the installed package compiles with this version of NVRTC, and with nothing but what pip installed."""
+"""Fails unless the installed package compiles with this version of NVRTC, and with nothing but what pip installed.
+
+CuPy finds its compiler and headers with pathfinder, so that must find the same ones.
+"""
 
 import sys
 from pathlib import Path
+
+from cuda import pathfinder
 
 import cutlass_ops
 from cutlass_ops.runtime.jit import toolchain
@@ -13,3 +18,9 @@ if __name__ == "__main__":
     for path in (toolchain.compiler().path, *toolchain.include_folders()):
         if not path.resolve().is_relative_to(Path(sys.prefix).resolve()):
             sys.exit(f"{path} is outside the environment")
+    for ours, cupys in (
+        (toolchain.compiler().path, pathfinder.load_nvidia_dynamic_lib("nvrtc").abs_path),
+        (toolchain.cuda_headers().path, pathfinder.find_nvidia_header_directory("cudart")),
+    ):
+        if not ours.samefile(cupys):
+            sys.exit(f"CuPy would use {cupys}, and not {ours}")

@@ -10,8 +10,9 @@ from packaging.specifiers import SpecifierSet
 
 def main() -> None:
     project = tomllib.loads((Path(__file__).parents[1] / "pyproject.toml").read_text())["project"]
-    ranges = [line for line in project["optional-dependencies"]["cu12"] if "==" not in line]
-    for requirement in map(Requirement, project["dependencies"] + ranges):
+    lines = project["dependencies"] + project["optional-dependencies"]["cu12"]
+    pinned = {Requirement(line).name for line in lines if "==" in line}
+    for requirement in (own for own in map(Requirement, lines) if own.name not in pinned):
         floors = [bound.version for bound in requirement.specifier if bound.operator == ">="]
         if len(floors) != 1:
             sys.exit(f"pyproject.toml must give {requirement.name} one floor, with >=")

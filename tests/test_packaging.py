@@ -9,7 +9,8 @@ from support.processes import ROOT, finish, start
 
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())
 REQUIREMENTS = [*PROJECT["project"]["dependencies"], *PROJECT["project"]["optional-dependencies"]["cu12"]]
-DEPENDENCIES = {own.name: own for own in map(Requirement, REQUIREMENTS) if own.name != "cuda-python"}
+PINNED = {Requirement(line).name for line in REQUIREMENTS if "==" in line}
+DEPENDENCIES = {own.name: own for own in map(Requirement, REQUIREMENTS) if own.name not in PINNED}
 
 
 def test_every_package_is_listed_and_is_found_without_a_link():
