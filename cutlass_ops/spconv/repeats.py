@@ -1,5 +1,6 @@
 """Runs layers on indices in which some sites repeat. The map is built for the distinct sites, and rows are gathered."""
 
+import functools
 import warnings
 
 import torch
@@ -54,5 +55,7 @@ def submanifold_conv(
     if centre or kmap.kernel_size != weight.shape[1:-1]:  # conv refuses a weight that does not fit the map
         hollow = taps.clone()
         hollow[:, centre] = 0
-        neighbours = per_row(sparse.conv(per_site(features, repeats), hollow.view(weight.shape), kmap), repeats)
+        wide = functools.reduce(torch.promote_types, (features.dtype, weight.dtype, torch.float32))  # to round once
+        sums = sparse.conv(per_site(features, repeats), hollow.view(weight.shape), kmap, out_dtype=wide)
+        neighbours = per_row(sums, repeats)
     return gemm(features, taps[:, centre].T, c=neighbours, bias=bias)

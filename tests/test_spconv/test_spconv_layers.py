@@ -197,6 +197,18 @@ def test_repeats_follow_a_tensor_that_is_rebuilt_copied_or_changed(device):
     torch.testing.assert_close(net(fine).features, net(distinct).features)
 
 
+@pytest.mark.parametrize("casts", [False, True])
+def test_a_submanifold_layer_on_repeats_rounds_once(device, casts):
+    dtype = torch.float32 if casts else torch.float16
+    features = torch.tensor([[60000.0], [-60000], [60000], [1]], dtype=dtype, device=device)
+    x = spconv.SparseConvTensor(features, torch.tensor([[0, 0], [0, 1], [0, 2], [0, 2]], device=device), [3], 1)
+    layer = make("SubMConv", x, 1, 1, 3, bias=False)
+    nn.init.ones_(layer.weight)
+    with torch.autocast(device, torch.float16, enabled=casts):
+        result = layer(x).features
+    assert (result.dtype, result[:3, 0].tolist()) == (torch.float16, [0, 60000, 0])
+
+
 def test_repeats_under_autocast_and_outside_the_grid(device):
     x = sample(device, 2, repeated=True)
     x = x.replace_feature(x.features.float())
