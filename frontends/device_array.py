@@ -123,7 +123,7 @@ class DeviceArray:
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         if copy is False:
             raise ValueError("a DeviceArray cannot reach the host without a copy")
-        with self._device.active():
+        with self._device.active(), streams.waiting_for("copying a DeviceArray to the host", streams.LEGACY):
             host = downloaded(self._address, self._spec, self._device, streams.LEGACY)
         is_gapless = len(self._spec._replace(strides=host.strides).span) == self.nbytes
         return np.array(host, dtype, copy=None if is_gapless else True)

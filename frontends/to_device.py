@@ -26,12 +26,13 @@ def to_device(x: Any) -> DeviceArray:
         raise TypeError(f"x has dtype {spec.dtype}, which no op reads; cast it with x.astype('float64')")
     device = devices.current_device() if isinstance(place, Staged) else devices.device(place.device)
     compaction = Compaction(spec)
-    copy = DeviceArray(spec.shape, dtypes.BY_NAME[spec.dtype], device.ordinal, compaction.spec.strides)
-    with device.active():
+    source = streams.LEGACY if isinstance(place, Staged) else place.stream
+    with device.active(), streams.waiting_for("to_device", source, streams.LEGACY):
+        copy = DeviceArray(spec.shape, dtypes.BY_NAME[spec.dtype], device.ordinal, compaction.spec.strides)
         if isinstance(place, Staged):
             place.upload(copy._address, streams.LEGACY)
         else:
-            streams.order(place.stream, streams.LEGACY)
+            streams.order(source, streams.LEGACY)
             compaction.copy(copy._address, place.address, streams.LEGACY)
         streams.synchronise(streams.LEGACY)
     return copy

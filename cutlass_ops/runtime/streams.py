@@ -94,7 +94,7 @@ def joined(stream: int, others: set[int], current: int | None = None) -> Iterato
 
 @contextlib.contextmanager
 def outside_any_capture() -> Iterator[None]:
-    """Permit set-up calls that put nothing on a stream, which a strict capture would refuse."""
+    """Permit calls that put nothing on a captured stream, which a strict capture would refuse."""
     mode = call("cuThreadExchangeStreamCaptureMode", cu.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED)
     try:
         yield
@@ -109,3 +109,12 @@ def private_stream() -> Iterator[int]:
         yield stream
     finally:
         call("cuStreamDestroy", stream)
+
+
+@contextlib.contextmanager
+def waiting_for(what: str, *awaited: int) -> Iterator[None]:
+    """A scope that may wait for these streams while others are captured. It is refused if that would harm a capture."""
+    if any(map(would_disturb_capture, awaited)):
+        raise ValueError(f"{what} must wait for the GPU, so it cannot be captured in a CUDA graph; call it before")
+    with outside_any_capture():
+        yield

@@ -137,6 +137,19 @@ def test_a_call_on_host_arrays_leaves_a_capture_whole():
     assert {launch.is_captured for launch in gpu.launches} == {False}
 
 
+def test_transfers_leave_a_capture_whole_or_are_refused():
+    values = np.arange(4, dtype=F32)
+    given, kept = put(values), co.to_device(values)
+    with Stream(non_blocking=True).capturing():
+        assert np.asarray(co.to_device(values)).tolist() == [0, 1, 2, 3]
+        with pytest.raises(ValueError, match="to_device must wait for the GPU"):
+            co.to_device(given)
+    with Stream(non_blocking=False).capturing():
+        for transfer in (lambda: co.to_device(values), lambda: np.asarray(kept)):
+            with pytest.raises(ValueError, match="cannot be captured"):
+                transfer()
+
+
 def test_a_new_thread_is_left_without_a_context():
     call, _ = calls_of("gemm")
     with ThreadPoolExecutor(1) as thread:
