@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+import re
 import signal
 import time
 from pathlib import Path
@@ -156,7 +157,7 @@ def test_the_key_covers_source_architecture_flags_headers_and_compiler(tmp_path,
             patch.setattr(owner, name, value)
             names.append(kernel_cache.entry_name(source))
     assert len(set(names)) == 7
-    assert all(part in toolchain.identity() for part in ("NVRTC 1", "CCCL 3", "CUDA headers 1", "CUTLASS 4"))
+    assert re.search(r"NVRTC (12|13)\..*CCCL 3\..*CUDA headers \1\..*CUTLASS 4\.", toolchain.identity())
 
 
 def test_the_size_cap_evicts_the_least_recently_used_kernels(cache, monkeypatch):
