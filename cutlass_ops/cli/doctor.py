@@ -32,7 +32,7 @@ def _driver() -> str:
         raise CudaError(f"{reason}. Install NVIDIA's driver 580 or newer, and check it with nvidia-smi")
     if reason := driver.why_unsuitable():
         raise CudaError(reason)
-    return f"supports CUDA {driver.version() // 1000}.{driver.version() % 1000 // 10}"
+    return f"supports {driver.supported_cuda()}"
 
 
 def _gpu() -> str:

@@ -82,6 +82,11 @@ def version() -> int:
     return call("cuDriverGetVersion")
 
 
+def supported_cuda() -> str:
+    """The driver's `version` in words, such as "CUDA 12.8"."""
+    return f"CUDA {version() // 1000}.{version() % 1000 // 10}"
+
+
 def installed_version() -> int | None:
     """The driver's `version`, or None without a driver. It does not start CUDA."""
     try:
@@ -97,7 +102,7 @@ def bindings_major() -> int:
 
 def why_unsuitable() -> str | None:
     """Why the installed driver cannot run our kernels, with the remedy, or None if it can."""
-    found = f"the NVIDIA driver supports CUDA {version() // 1000}.{version() % 1000 // 10}"
+    found = f"the NVIDIA driver supports {supported_cuda()}"
     if version() < _OLDEST_VERSION:
         return f"{found}, and 12.1 is needed: install driver 530 or newer"
     if version() // 1000 < bindings_major():

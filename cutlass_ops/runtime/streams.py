@@ -111,10 +111,14 @@ def private_stream() -> Iterator[int]:
         call("cuStreamDestroy", stream)
 
 
+def capture_refusal(what: str) -> ValueError:
+    return ValueError(f"{what} must wait for the GPU, so it cannot be captured in a CUDA graph; call it before")
+
+
 @contextlib.contextmanager
 def waiting_for(what: str, *awaited: int) -> Iterator[None]:
     """A scope that may wait for these streams while others are captured. It is refused if that would harm a capture."""
     if any(map(would_disturb_capture, awaited)):
-        raise ValueError(f"{what} must wait for the GPU, so it cannot be captured in a CUDA graph; call it before")
+        raise capture_refusal(what)
     with outside_any_capture():
         yield

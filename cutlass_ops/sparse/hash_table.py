@@ -14,10 +14,10 @@ from ..frontends import DeviceArray, transfers
 from ..ops import checks
 from ..problems import dtypes
 from ..problems.dtypes import DType
+from ..problems.sparse_maps import MOST_ROWS
 
 _KEY_TYPES = ("int32", "int64")
 _VALUE_TYPES = (*_KEY_TYPES, "float32", "float64")
-_MOST_ITEMS = 1 << 29
 
 
 class _Store(Protocol):
@@ -50,7 +50,7 @@ def _new_store(key_type: DType, value_type: DType, capacity: Any, device: str) -
     """An empty store, and its device, with the number of the GPU if it is on one."""
     from .hash_stores import DeviceStore, HostStore, gpu_named  # only now, which keeps importing the package quick
 
-    if capacity is not None and not (isinstance(capacity, numbers.Integral) and 0 < int(capacity) <= _MOST_ITEMS):
+    if capacity is not None and not (isinstance(capacity, numbers.Integral) and 0 < int(capacity) <= MOST_ROWS):
         raise ValueError(f"capacity is {capacity!r}, and must be a whole number from 1 to 2^29")
     if device == "cpu":
         return HostStore(key_type, value_type, None), device
@@ -113,7 +113,7 @@ class HashTable:
                 raise TypeError(
                     f"{name} has dtype {spec.dtype}, but the table's are {dtype}; {checks.cast(name, dtype)}"
                 )
-            if len(spec.shape) != 1 or spec.shape[0] > _MOST_ITEMS:
+            if len(spec.shape) != 1 or spec.shape[0] > MOST_ROWS:
                 raise ValueError(f"{name} has shape {spec.shape}, and must have one axis, of up to 2^29")
             if spec.shape != key_spec.shape:
                 raise ValueError(f"keys has shape {key_spec.shape} but values has shape {spec.shape}")

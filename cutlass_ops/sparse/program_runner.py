@@ -83,7 +83,7 @@ class ProgramRunner:
 
     def refuse_capture(self, what: str) -> None:
         if streams.is_capturing(self.stream):
-            raise ValueError(f"{what} must wait for the GPU, so it cannot be captured in a CUDA graph; call it before")
+            raise streams.capture_refusal(what)
 
     def scratch(self, size: int) -> int:
         """It lasts as long as the runner."""
