@@ -37,7 +37,7 @@ def opened(addresses: range, on_device: bool, stream: int, writes: bool = False)
 
 def read(buffer: DeviceBuffer, stream: int) -> np.ndarray:
     """The values of a device array, as they are after the work that a stream holds."""
-    with (device := devices.device(buffer.device)).active():
+    with (device := devices.device(buffer.device)).active(), streams.waiting_for("a copy to the host", stream):
         return downloaded(buffer.address, buffer.spec, device, stream)
 
 
@@ -58,7 +58,7 @@ def like(values: np.ndarray, model: Any) -> Any:
     if not isinstance(described, DeviceBuffer):
         return frontend.adopt(values, model)
     dtype = dtypes.BY_NAME[values.dtype.name]
-    with devices.device(described.device).active():
+    with devices.device(described.device).active(), streams.waiting_for("a copy to the GPU", described.stream):
         if isinstance(frontend, NativeFrontend):
             result = frontend.allocator(ArraySpec.dense(values.shape, dtype), described.device)()[0]
         else:

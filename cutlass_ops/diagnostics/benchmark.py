@@ -46,8 +46,8 @@ def _gpu_timer() -> Iterator[Callable[[Callable[[], object]], float]]:
     device = devices.current_device()
     stream, l2_bytes = _current_stream(device), device.gpu.l2_bytes
     with device.active():
-        if streams.is_capturing(stream):
-            raise ValueError("bench must wait for the GPU, so it cannot be captured in a CUDA graph")
+        if streams.would_disturb_capture(stream):
+            raise streams.capture_refusal("bench")
         head_start = Launcher([delay(_HEAD_START_SECONDS, device.gpu)], device)
         with memory.temporary(device, 2 * l2_bytes, stream) as filler:
 

@@ -190,7 +190,7 @@ class _DeviceCall:
         if self._native and self._lead and self._stream != self._lead.stream:
             stack.enter_context(self._native.using_stream(self._stream, self._device.ordinal))
         results, places = _with_results(operands, self._lowered, self._new_result)
-        if self._lead and not self._native:
+        if self._lead and not self._native and any(operands.arrays[slot] is None for slot in operands.outputs):
             stack.enter_context(streams.joined(self._stream, {streams.LEGACY}))  # where a DeviceArray is allocated
         if self._inspection or _checks_indices(self._lowered, operands):
             _verify_indices(job, operands, self._stream)

@@ -47,7 +47,7 @@ _thread, _lanes = _PerThread(), ThreadPool(_LANES, "panel")
 def _room() -> float:
     if backend.uses_reference():
         return math.inf
-    with (device := devices.current_device()).active():
+    with (device := devices.current_device()).active(), streams.outside_any_capture():
         finalisers.run_postponed()
         return memory.available_bytes(device)
 
@@ -88,6 +88,7 @@ class _Panels:
         self._device = None if backend.uses_reference() else devices.current_device()
         if self._device:
             stack.enter_context(self._device.active())
+            stack.enter_context(streams.outside_any_capture())
 
     def _uploaded_if_shared(self, name: str, array: np.ndarray) -> Any:
         if not self._device or not self._cuts.keys().isdisjoint(self._partition.axes[name]):

@@ -17,7 +17,7 @@ Reader = Callable[[Operand], np.ndarray]
 
 
 def refuse_under_capture(stream: int) -> None:
-    if streams.is_capturing(stream):
+    if streams.would_disturb_capture(stream):
         raise ValueError(
             "checking indices must wait for the GPU, so it cannot be captured in a CUDA graph; pass check_indices=False"
         )

@@ -82,7 +82,7 @@ class ProgramRunner:
         self.device.deactivate()
 
     def refuse_capture(self, what: str) -> None:
-        if streams.is_capturing(self.stream):
+        if streams.would_disturb_capture(self.stream):
             raise streams.capture_refusal(what)
 
     def scratch(self, size: int) -> int:
@@ -130,6 +130,9 @@ class MixedProgramRunner(ProgramRunner):
             super().__init__(self.context)
             stack.callback(self._owners.clear)
         stack.enter_context(self.device.active())
+        if operands.need_waiting or self.inspection or not self.context:
+            what = "a call in the checked mode, or on anything but torch and CuPy device arrays,"
+            stack.enter_context(streams.waiting_for(what, self.stream))
         stack.enter_context(streams.joined(self.stream, {buffer.stream for buffer in operands.buffers.values()}))
 
     def given(self, slot: int) -> Held:
@@ -178,8 +181,6 @@ def runs_on_host(operands: Operands) -> bool:
 def runner_for(operands: Operands, device: Device | None = None) -> Iterator[MixedProgramRunner]:
     with contextlib.ExitStack() as stack:
         runner = MixedProgramRunner(operands, device, stack)
-        if operands.need_waiting or runner.inspection:
-            runner.refuse_capture("a call in the checked mode, or with host, JAX or DLPack arrays,")
         yield runner
         if operands.need_waiting:
             streams.synchronise(runner.stream)

@@ -131,10 +131,43 @@ def test_what_cannot_be_captured_is_refused_before_the_capture_is_harmed():
     assert gpu.launches[-1].is_captured
 
 
-def test_a_call_on_host_arrays_leaves_a_capture_whole():
-    with Stream(non_blocking=True).capturing():
-        co.gemm(np.ones((16, 16), F32), np.ones(16, F32))
+@pytest.mark.parametrize("non_blocking", [False, True])
+@pytest.mark.parametrize("side", [16, 4096], ids=["whole", "in panels"])
+def test_a_product_of_host_arrays_leaves_a_capture_whole(side, non_blocking):
+    a = np.ones((side, side), F16)
+    with Stream(non_blocking=non_blocking).capturing():
+        co.gemm(a, a)
     assert {launch.is_captured for launch in gpu.launches} == {False}
+
+
+@pytest.mark.parametrize("place", [np.asarray, co.to_device])
+@pytest.mark.parametrize("name", ["build_map", "voxelize", "global_pool", "insert", "query"])
+def test_a_sparse_call_on_the_default_stream_leaves_a_capture_whole_or_is_refused(name, place):
+    coords, points, keys = place(np.int32([[0, 1], [0, 2]])), place(np.ones((2, 3), F32)), place(np.int32([0, 0]))
+    table = co.sparse.HashTable("int32", "int32", 8)
+    call = {
+        "build_map": lambda: co.sparse.build_map(coords, [4], 3),
+        "voxelize": lambda: co.sparse.voxelize(points, 1, bounds=(0, 2)),
+        "global_pool": lambda: co.sparse.global_pool(points, keys, 1),
+        "insert": lambda: table.insert(keys),
+        "query": lambda: table.query(keys),
+    }[name]
+    gpu.launches.clear()
+    with Stream(non_blocking=True).capturing():
+        call()
+    with Stream(non_blocking=False).capturing(), pytest.raises(ValueError, match="cannot be captured"):
+        call()
+    assert {launch.is_captured for launch in gpu.launches} == {False}
+
+
+def test_a_wait_on_the_default_stream_is_refused_while_a_blocking_stream_is_captured():
+    coords, a = put(np.int32([[0, 1], [0, 2]])), put(np.ones((16, 16), F16))
+    rows = put(np.arange(5))
+    for call in (lambda: co.sparse.build_map(coords, [4], 3), lambda: co.gather_gemm(a, a, a_rows=rows)):
+        for _ in COLD_THEN_WARM:
+            with Stream(non_blocking=False).capturing(), Stream.null, pytest.raises(ValueError, match="be captured"):
+                call()
+            call()
 
 
 def test_transfers_leave_a_capture_whole_or_are_refused():
