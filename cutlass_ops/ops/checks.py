@@ -180,6 +180,14 @@ def whole_numbers(name: str, spec: ArraySpec) -> None:
     aligned_elements(name, spec)
 
 
+def count(name: str, given: Any, least: int, most: int) -> int:
+    if not isinstance(given, numbers.Integral):
+        raise TypeError(f"{name} is {given!r}, and must be a whole number")
+    if not least <= int(given) <= most:
+        raise ValueError(f"{name} is {given}, and must lie between {least} and {most}")
+    return int(given)
+
+
 def can_be_added_to(name: str, dtype: DType) -> None:
     if dtype.is_float8:
         raise TypeError(f"{name} has dtype {dtype}, which GPUs cannot add to atomically; add up in a wider one")

@@ -1,7 +1,6 @@
 """Pooling over a kernel map's windows or over the samples of a batch, and its gradients."""
 
 import functools
-import numbers
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -71,11 +70,8 @@ def global_pool(features: Any, batch: Any, batch_size: int, reduce: str = "mean"
     Returns:
         A new array [batch_size, C], with zeros for a sample that has no rows.
     """
-    if not isinstance(batch_size, numbers.Integral):
-        raise TypeError(f"batch_size is {batch_size!r}, and must be a whole number")
-    if not 0 <= int(batch_size) <= MOST_ROWS:
-        raise ValueError(f"batch_size is {batch_size}, and must lie between 0 and 2^29")
-    return pool(features, samples_of(checks.as_indices(batch), int(batch_size)), reduce)
+    batch_size = checks.count("batch_size", batch_size, 0, MOST_ROWS)
+    return pool(features, samples_of(checks.as_indices(batch), batch_size), reduce)
 
 
 def check_reduction(reduce: Any, allowed: Sequence[str] = REDUCTIONS) -> None:

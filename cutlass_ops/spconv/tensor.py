@@ -132,12 +132,6 @@ class SparseConvTensor:
             return self.replace_feature(self.features + other)
         if self.has_the_sites_of(other):
             return self.replace_feature(self.features + other.features)
-        grids = [(own.batch_size, list(own.spatial_shape)) for own in (self, other)]
-        if grids[0] != grids[1]:
-            raise ValueError(
-                f"the operands of + have other sites, and lie in different grids: their batch_size and spatial_shape "
-                f"are {grids[0]} and {grids[1]}"
-            )
         return sum_by_site(sparse_operands("+", [self, other]))
 
     __radd__ = __add__

@@ -1,7 +1,6 @@
 """spconv's voxel generators. They take the steps of `voxelize`, with spconv's arithmetic and caps."""
 
 import math
-import numbers
 from typing import Any
 
 import numpy as np
@@ -9,6 +8,7 @@ import torch
 
 from ..dispatch.op import Op
 from ..dispatch.operands import Operands
+from ..ops import checks
 from ..problems.sparse_maps import LONGEST_SIDE
 from ..problems.voxels import VoxelGrid
 from ..reference import voxels as reference
@@ -32,14 +32,6 @@ def _floats(name: str, given: Any, lengths: tuple[int, ...]) -> np.ndarray:
     if array.ndim != 1 or len(array) not in lengths or not np.isfinite(array).all():
         raise ValueError(f"{name} is {values!r}, and must be {' or '.join(map(str, lengths))} finite numbers")
     return array
-
-
-def _count(name: str, given: Any, least: int, most: int) -> int:
-    if not isinstance(given, numbers.Integral):
-        raise TypeError(f"{name} is {given!r}, and must be a whole number")
-    if not least <= int(given) <= most:
-        raise ValueError(f"{name} is {given}, and must lie between {least} and {most}")
-    return int(given)
 
 
 class _VoxelGenerator:
@@ -73,9 +65,11 @@ class _VoxelGenerator:
         )
         self.grid_size, self.vsize = list(self._grid.sides[::-1]), size[::-1].tolist()
         self.coors_range = low[::-1].tolist() + high[::-1].tolist()
-        self.num_point_features = _count("num_point_features", num_point_features, self.ndim, _MOST_PER_VOXEL)
-        self.max_num_voxels = _count("max_num_voxels", max_num_voxels, 1, _MOST_VOXELS)
-        self.max_num_points_per_voxel = _count("max_num_points_per_voxel", max_num_points_per_voxel, 1, _MOST_PER_VOXEL)
+        self.num_point_features = checks.count("num_point_features", num_point_features, self.ndim, _MOST_PER_VOXEL)
+        self.max_num_voxels = checks.count("max_num_voxels", max_num_voxels, 1, _MOST_VOXELS)
+        self.max_num_points_per_voxel = checks.count(
+            "max_num_points_per_voxel", max_num_points_per_voxel, 1, _MOST_PER_VOXEL
+        )
 
     def _check_points(self, points: Any) -> None:
         if str(points.dtype).removeprefix("torch.") not in ("float32", "float64"):

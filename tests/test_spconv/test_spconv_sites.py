@@ -169,7 +169,7 @@ def test_sums_go_by_site(device, other):
 
 def test_sums_that_have_no_meaning(device):
     a, b = sample(device, count=9), sample(device, 1, count=9)
-    with pytest.raises(ValueError, match=r"different grids.*\(2, \[5, 6, 7\]\) and \(2, \[9, 9, 9\]\)"):
+    with pytest.raises(ValueError, match=r"share batch_size and spatial_shape.*\(2, \(5, 6, 7\)\), \(2, \(9, 9, 9\)\)"):
         a + spconv.SparseConvTensor(b.features, b.indices, (9, 9, 9), 2)
     b.indices[1, 1] = 5
     with pytest.raises(ValueError, match=r"is \[., 5, ., .\], which lies outside spatial_shape"):
