@@ -158,7 +158,7 @@ class _DeviceCall:
             if capturing := streams.is_capturing(stream):
                 self._refuse_capture(on_reference)
             elif operands.need_waiting:
-                self._stack.enter_context(streams.outside_any_capture())
+                self._stack.enter_context(streams.waiting_for("a call with host, JAX or DLPack arrays", stream))
             plan = launcher = None
             if not on_reference:
                 may_tune = wants_tuning and not capturing

@@ -137,6 +137,7 @@ def test_a_product_of_host_arrays_leaves_a_capture_whole(side, non_blocking):
     a = np.ones((side, side), F16)
     with Stream(non_blocking=non_blocking).capturing():
         co.gemm(a, a)
+        co.gemm(np.ones((16, 16), F32), np.ones(16, F32))
     assert {launch.is_captured for launch in gpu.launches} == {False}
 
 
@@ -163,7 +164,11 @@ def test_a_sparse_call_on_the_default_stream_leaves_a_capture_whole_or_is_refuse
 def test_a_wait_on_the_default_stream_is_refused_while_a_blocking_stream_is_captured():
     coords, a = put(np.int32([[0, 1], [0, 2]])), put(np.ones((16, 16), F16))
     rows = put(np.arange(5))
-    for call in (lambda: co.sparse.build_map(coords, [4], 3), lambda: co.gather_gemm(a, a, a_rows=rows)):
+    for call in (
+        lambda: co.sparse.build_map(coords, [4], 3),
+        lambda: co.gather_gemm(a, a, a_rows=rows),
+        lambda: co.gemm(a, np.ones((16, 16), F16)),
+    ):
         for _ in COLD_THEN_WARM:
             with Stream(non_blocking=False).capturing(), Stream.null, pytest.raises(ValueError, match="be captured"):
                 call()
