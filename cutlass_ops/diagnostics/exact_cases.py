@@ -127,6 +127,8 @@ def _sparse_layers(draw: _Integers) -> Iterator[ExactCase]:
                 dw[tap] = _wide(dy[to]).T @ _wide(x[of])
             title, by_filter = f"sparse {kind} layer, {dtype}", dw.swapaxes(0, 1).reshape(w.shape)
             yield ExactCase(f"{title}, forward", sparse.conv, (x, w, kmap), {}, y)
+            if stride == 1 and dtype == "float16":
+                yield ExactCase(f"{title}, taps in groups", sparse.conv, (x, w, kmap), {"split_k": 3}, y)
             yield ExactCase(f"{title}, input gradient", sparse.conv_grad_input, (w, dy, kmap), {}, dx)
             yield ExactCase(f"{title}, weight gradient", sparse.conv_grad_weight, (x, dy, kmap), {}, by_filter)
 

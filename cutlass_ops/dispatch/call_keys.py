@@ -2,7 +2,7 @@
 
 import enum
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -36,6 +36,16 @@ def key_of(arrays: Sequence[Any], rows: Iterable[tuple[int, int]] = ()) -> tuple
         if (signature := parts[slot]) and signature.rows == count:
             parts[slot] = signature.without_rows
     return tuple(parts), addresses
+
+
+def key_of_rows(arrays: Sequence[Any], grain: Callable[[int], int]) -> tuple[Hashable, list[int]]:
+    """Like `key_of`, for arrays that all have the same number of rows. The key holds only its `grain`."""
+    key, addresses = key_of(arrays)
+    shapes = [array.shape for array in arrays if array is not None] if key else []
+    if not key or not all(shape and shape[0] == shapes[0][0] for shape in shapes):
+        return None, addresses
+    signatures, state = key[: len(arrays)], key[len(arrays) :]
+    return (grain(shapes[0][0]), *[own and own.without_rows for own in signatures], state), addresses
 
 
 def plain(value: Any) -> Any:

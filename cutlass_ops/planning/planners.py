@@ -51,7 +51,7 @@ def planner_for(job: Job, gpu: Gpu) -> Planner:
         case Convolution():
             return DirectPlanner(job, gpu) if job.has_thin_groups else ImplicitGemmPlanner(job, gpu)
         case SparseConvProblem():
-            return sparse.SparsePlanner(job, gpu)
+            return sparse.sparse_planner(job, gpu)
         case RaggedProblem():
             return ragged.RaggedPlanner(job, gpu)
         case ProblemList():

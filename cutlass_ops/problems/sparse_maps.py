@@ -44,10 +44,6 @@ class Rule(NamedTuple):
     dilations: tuple[int, ...]
     divides: bool = False
 
-    @classmethod
-    def identity(cls, axes: int) -> "Rule":
-        return cls((1,) * axes, (1,) * axes, (0,) * axes, (1,) * axes)
-
     @property
     def reversed(self) -> "Rule":
         return self._replace(divides=not self.divides)
@@ -80,6 +76,10 @@ class LinkLayout(NamedTuple):
     taps: int
     targets: int
     sources: int
+
+    @property
+    def reversed(self) -> "LinkLayout":
+        return LinkLayout(self.taps, self.sources, self.targets)
 
     @property
     def taps_per_bit(self) -> int:

@@ -32,12 +32,11 @@ class Mailbox:
 _spare: dict[Device, list[Mailbox]] = collections.defaultdict(list)
 
 
-def borrow(device: Device, zeroed: bool = True) -> Mailbox:
-    """Takes a mailbox from the device's pool. Pass `zeroed=False` if a kernel clears it before it is read."""
+def borrow(device: Device) -> Mailbox:
+    """Takes a mailbox from the device's pool. It holds zeros."""
     try:
         box = _spare[device].pop()
     except IndexError:
         box = Mailbox(device)
-    if zeroed:
-        ctypes.memset(box.address, 0, _BYTES)
+    ctypes.memset(box.address, 0, _BYTES)
     return box

@@ -17,6 +17,7 @@ from ..problems.sparse_maps import LONGEST_SIDE, MOST_AXES, MOST_ROWS, Geometry,
 from ..reference.sparse import fault_of_sites
 from . import map_building
 from .kernel_map import Direction, KernelMap
+from .program_runner import with_runner
 
 _KINDS = ("submanifold", "regular", "transposed")
 _MOST_TAPS, _LONGEST_REACH, _MOST_TOUCHES = 1 << 12, 1 << 27, 1 << 30
@@ -113,12 +114,16 @@ def map_of(coords: Any, geometry: Geometry, are_checked: bool = False) -> Kernel
     """Builds a map, or raises BadSitesError. A submanifold one does not wait if an earlier one checked `coords`."""
     if is_traced():
         return dispatcher.trace(map_of, {"coords": coords}, {"geometry": geometry, "are_checked": are_checked})
-    if not (built := map_building.build_again(coords, geometry, are_checked)):
-        coords = np.array(coords) if isinstance(coords, list | tuple) else coords
-        operands = Operands(_OP, [coords])
-        check_coords(operands, geometry)
-        built = map_building.build(operands, geometry, are_checked)
+    coords = np.array(coords) if isinstance(coords, list | tuple) else coords
     kind, rule, in_shape, out_shape = geometry
+    built = with_runner(
+        _OP,
+        [coords],
+        (kind, rule),
+        lambda operands: check_coords(operands, geometry),
+        functools.partial(map_building.on_host, geometry),
+        functools.partial(map_building.on_gpu, geometry, are_checked),
+    )
     forward = Direction(*built.forward)
     backward = Direction(*built.backward) if built.backward else Direction(*built.forward, True)
     outputs = coords if built.out_coords is None else built.out_coords

@@ -4,29 +4,34 @@ import contextlib
 import ctypes
 import functools
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, TypeVar
 
 import numpy as np
 
 from ..dispatch import backend, execution
+from ..dispatch.call_keys import key_of_rows
 from ..dispatch.checked_mode import Inspection, is_checking
 from ..dispatch.device_context import DeviceContext
+from ..dispatch.op import Op
 from ..dispatch.operands import Operands
 from ..frontends.base import AllocatingFrontend, Allocator, DeviceBuffer, NativeFrontend
 from ..frontends.device_array import DeviceArray
 from ..frontends.registry import frontend_of
 from ..kernels.program import Program
-from ..kernels.sparse.tables import RowsSpec
+from ..kernels.sparse.tables import RowsSpec, Status
 from ..problems.arrays import ArraySpec
 from ..problems.dtypes import BY_NAME, DType
 from ..problems.gpu import Gpu
+from ..problems.sparse_maps import capacity_for
 from ..runtime import device as devices
-from ..runtime import memory, pinned_staging, streams
+from ..runtime import mailbox, memory, pinned_staging, streams
 from ..runtime.device import Device
 from ..runtime.launch import Launcher
 
 Planning = Callable[..., Program]
 """Given a Gpu, and then whatever else the program depends on."""
+
+_Result = TypeVar("_Result")
 
 _MOST_PROGRAMS = 1024
 
@@ -104,6 +109,11 @@ class ProgramRunner:
         memory.download(ctypes.addressof(target), address, ctypes.sizeof(target), self.stream)
         streams.synchronise(self.stream)
         return target
+
+    def status_in(self, box: mailbox.Mailbox) -> Status:
+        """Waits for the launches so far, and gives the Status that they wrote to a mailbox."""
+        box.seal(self.stream)
+        return box.read(Status())
 
     def run(self, planning: Planning, facts: tuple[Hashable, ...], addresses: Sequence[int], *scalars: float) -> None:
         launcher, scratch_bytes = _launcher(planning, self.device, facts)
@@ -184,3 +194,42 @@ def runner_for(operands: Operands, device: Device | None = None) -> Iterator[Mix
         yield runner
         if operands.need_waiting:
             streams.synchronise(runner.stream)
+
+
+_checked: dict[Hashable, tuple[DeviceContext, list[ArraySpec | None]]] = {}
+
+
+def with_runner(
+    op: Op,
+    arrays: Sequence[Any],
+    facts: Hashable,
+    check: Callable[[Operands], object],
+    on_host: Callable[[Any], _Result],
+    on_gpu: Callable[..., _Result],
+) -> _Result:
+    """Checks some arrays, and calls the function for the back end in use.
+
+    `on_host` gets the array whose library and device the results take. `on_gpu` gets a runner, and each array as held.
+    A native library's arrays are checked once for each layout and capacity of rows, so `check` may depend only on those
+    and on the `facts`.
+    """
+    key, addresses = key_of_rows(arrays, capacity_for)
+    if known := _checked.get((op, facts, key)):
+        context, specs = known
+        given = [
+            spec and Held(address, ArraySpec(tuple(array.shape), *spec[1:]))
+            for array, address, spec in zip(arrays, addresses, specs, strict=True)
+        ]
+        with ProgramRunner(context) as warm:
+            return on_gpu(warm, *given)
+
+    check(operands := Operands(op, arrays))
+    if runs_on_host(operands):
+        return on_host(arrays[operands.lead])
+    with runner_for(operands) as runner:
+        given = [None if array is None else runner.given(slot) for slot, array in enumerate(arrays)]
+        if key and runner.context and not runner.inspection and operands.are_all_in_place_in(runner.context.frontend):
+            if len(_checked) >= _MOST_PROGRAMS:
+                _checked.clear()
+            _checked[op, facts, key] = runner.context, [own and own.spec for own in given]
+        return on_gpu(runner, *given)

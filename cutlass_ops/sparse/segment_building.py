@@ -1,5 +1,6 @@
 """Builds maps of segments, from each row's number or from its site, on the GPU or on the reference back end."""
 
+from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,18 +10,19 @@ from ..dispatch.op import Op
 from ..dispatch.operands import Operands
 from ..frontends import transfers
 from ..frontends.registry import is_traced
-from ..kernels.sparse import map as programs
+from ..kernels.sparse import distinct
+from ..kernels.sparse.distinct import ClaimsSpec
 from ..kernels.sparse.segments import segmenting
-from ..kernels.sparse.tables import Status
+from ..kernels.sparse.sites import limits
+from ..kernels.sparse.tables import RowsSpec, Status
 from ..ops import checks
 from ..problems.dtypes import int32
-from ..problems.sparse_maps import MOST_ROWS, Rule, SegmentLayout, batch_limit, capacity_for
+from ..problems.sparse_maps import MOST_ROWS, SegmentLayout, batch_limit, capacity_for
 from ..reference import segments as reference
 from ..reference.sparse import outside_fault
 from ..runtime import mailbox
 from . import maps
-from .map_building import touched_sites
-from .program_runner import Held, ProgramRunner, runner_for, runs_on_host
+from .program_runner import Held, Planning, ProgramRunner, with_runner
 from .segment_map import SegmentMap
 
 
@@ -40,14 +42,6 @@ def _layout(rows: int, segments: int) -> SegmentLayout:
 def _segments_on_host(numbers: np.ndarray, count: int, model: Any) -> SegmentMap:
     layout = _layout(len(numbers), count)
     return SegmentMap(len(numbers), count, transfers.like(reference.links_of(numbers, count, layout), model), layout)
-
-
-def _segments_on_gpu(runner: ProgramRunner, numbers: Held, count: int, status: int = 0) -> tuple[SegmentMap, int]:
-    """The map, and the address of its array."""
-    rows = numbers.spec.shape[0]
-    links = runner.new(((layout := _layout(rows, count)).length,), int32)
-    runner.run(segmenting, (numbers.rows, layout), (numbers.address, links.address, status), rows, count)
-    return SegmentMap(rows, count, runner.result(links), layout), links.address
 
 
 def check_batch(batch: np.ndarray, limit: int, reason: str) -> None:
@@ -70,19 +64,24 @@ def samples_of(batch: Any, batch_size: int) -> SegmentMap:
     """The map from rows to the samples of a batch. It waits for the GPU."""
     if is_traced():
         return dispatcher.trace(samples_of, {"batch": batch}, {"batch_size": batch_size})
-    batch_rows(operands := Operands(_SAMPLES, [batch]), 0)
-    reason = f"batch_size is {batch_size}"
-    if runs_on_host(operands):
-        check_batch(numbers := transfers.to_host(batch, "batch"), batch_size, reason)
-        return _segments_on_host(numbers, batch_size, batch)
-    with runner_for(operands) as runner:
+
+    def checked_on_host() -> np.ndarray:
+        check_batch(numbers := transfers.to_host(batch, "batch"), batch_size, f"batch_size is {batch_size}")
+        return numbers
+
+    def on_host(model: Any) -> SegmentMap:
+        return _segments_on_host(checked_on_host(), batch_size, model)
+
+    def on_gpu(runner: ProgramRunner, numbers: Held) -> SegmentMap:
         runner.refuse_capture("global pooling")
-        verdict = mailbox.borrow(runner.device)
-        segments, _ = _segments_on_gpu(runner, runner.given(0), batch_size, verdict.address)
-        verdict.seal(runner.stream)
-        if verdict.read(Status()).is_bad:
-            check_batch(transfers.to_host(batch, "batch"), batch_size, reason)
-        return segments
+        layout, box = _layout(rows := numbers.spec.shape[0], batch_size), mailbox.borrow(runner.device)
+        links = runner.new((layout.length,), int32)
+        runner.run(segmenting, (numbers.rows, layout), (numbers.address, links.address, box.address), rows, batch_size)
+        if runner.status_in(box).is_bad:
+            checked_on_host()
+        return SegmentMap(rows, batch_size, runner.result(links), layout)
+
+    return with_runner(_SAMPLES, [batch], None, lambda operands: batch_rows(operands, 0), on_host, on_gpu)
 
 
 def distinct_on_host(sites: np.ndarray, sides: tuple[int, ...], most: int, model: Any) -> DistinctSites:
@@ -91,16 +90,31 @@ def distinct_on_host(sites: np.ndarray, sides: tuple[int, ...], most: int, model
     return DistinctSites(transfers.like(coords, model), transfers.like(numbers, model), segments)
 
 
-def distinct_on_gpu(
-    runner: ProgramRunner, sites: Held, sides: tuple[int, ...], most: int
-) -> tuple[DistinctSites, int, bool]:
-    """The first `most` distinct sites, the address of their map's array, and whether a row lies outside the grid."""
-    numbers, grid = runner.new(sites.spec.shape[:1], int32), programs.limits(batch_limit(sides), sides)
-    found, is_bad = touched_sites(runner, sites, Rule.identity(len(sides)), (*grid, *grid), (numbers, most))
-    segments, address = _segments_on_gpu(runner, numbers, count := min(most, found.spec.shape[0]))
-    coords = runner.result(found)
-    coords = coords[:count] if count < found.spec.shape[0] else coords
-    return DistinctSites(coords, runner.result(numbers), segments), address, is_bad
+class Claims:
+    """The sites of some rows on the GPU, on their way to being merged."""
+
+    def __init__(self, runner: ProgramRunner, address: int, rows: RowsSpec, count: int, sides: tuple[int, ...]) -> None:
+        self._runner, self._spec, self._count = runner, ClaimsSpec(rows, len(sides)), count
+        self._addresses = address, runner.scratch(self._spec.size)
+        self._scalars = count, *limits(batch_limit(sides), sides)
+
+    def claim(self, planning: Planning, facts: Sequence[Hashable], addresses: Sequence[int], *scalars: float) -> Status:
+        """Runs a program that claims the sites, with these further facts, addresses and scalars. It waits."""
+        if not self._count:
+            return Status()
+        box = mailbox.borrow(self._runner.device)
+        addresses = *self._addresses, box.address, *addresses
+        self._runner.run(planning, (self._spec, *facts), addresses, *self._scalars, *scalars)
+        return self._runner.status_in(box)
+
+    def merged(self, count: int) -> tuple[DistinctSites, list[Held]]:
+        """The first `count` distinct sites, and then their coordinates, the rows' numbers and the map's array."""
+        runner, layout = self._runner, _layout(self._count, count)
+        made = [runner.new(shape, int32) for shape in ((count, 1 + self._spec.axes), (self._count,), (layout.length,))]
+        addresses = *self._addresses, *(own.address for own in made)
+        runner.run(distinct.merging, (self._spec, layout), addresses, *self._scalars, count)
+        coords, numbers, links = map(runner.result, made)
+        return DistinctSites(coords, numbers, SegmentMap(self._count, count, links, layout)), made
 
 
 def distinct_sites(coords: Any, spatial_shape: Any) -> DistinctSites:
@@ -108,7 +122,6 @@ def distinct_sites(coords: Any, spatial_shape: Any) -> DistinctSites:
     if is_traced():
         return dispatcher.trace(distinct_sites, {"coords": coords}, {"spatial_shape": spatial_shape})
     geometry = maps.geometry_of(spatial_shape, 1, 1, 0, 1, 0, "submanifold")
-    maps.check_coords(operands := Operands(_DISTINCT, [coords]), geometry)
     sides = geometry.in_shape
 
     def checked_on_host() -> np.ndarray:
@@ -116,14 +129,17 @@ def distinct_sites(coords: Any, spatial_shape: Any) -> DistinctSites:
             raise ValueError(fault)
         return sites
 
-    if runs_on_host(operands):
-        return distinct_on_host(checked_on_host(), sides, MOST_ROWS, coords)
-    with runner_for(operands) as runner:
+    def on_host(model: Any) -> DistinctSites:
+        return distinct_on_host(checked_on_host(), sides, MOST_ROWS, model)
+
+    def on_gpu(runner: ProgramRunner, sites: Held) -> DistinctSites:
         runner.refuse_capture("merging sites")
-        distinct, _, is_bad = distinct_on_gpu(runner, runner.given(0), sides, MOST_ROWS)
-        if is_bad:
+        claims = Claims(runner, sites.address, sites.rows, sites.spec.shape[0], sides)
+        if (status := claims.claim(distinct.claiming, (), ())).is_bad:
             checked_on_host()
-        return distinct
+        return claims.merged(status.claimed)[0]
+
+    return with_runner(_DISTINCT, [coords], len(sides), lambda own: maps.check_coords(own, geometry), on_host, on_gpu)
 
 
 _SAMPLES, _DISTINCT = Op.of_inputs(samples_of, "batch"), Op.of_inputs(distinct_sites, "coords")

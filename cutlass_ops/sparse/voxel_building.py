@@ -1,26 +1,39 @@
 """The steps from points to voxels, on the GPU and on the reference back end."""
 
-import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable
 from ctypes import sizeof
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
+from ..dispatch.op import Op
 from ..dispatch.operands import Operands
 from ..frontends import transfers
 from ..kernels.sparse import voxels as programs
-from ..kernels.sparse.tables import Status
-from ..problems.arrays import ArraySpec
+from ..kernels.sparse.tables import RowsSpec
+from ..ops import checks
 from ..problems.dtypes import float32, int32
-from ..problems.sparse_maps import batch_limit
+from ..problems.sparse_maps import MOST_ROWS, batch_limit
 from ..problems.voxels import VoxelGrid
 from ..reference import voxels as reference
-from ..runtime import mailbox
-from .program_runner import Held, MixedProgramRunner, runner_for, runs_on_host
-from .segment_building import DistinctSites, check_batch, distinct_on_gpu, distinct_on_host
+from .program_runner import Held, ProgramRunner, with_runner
+from .segment_building import Claims, DistinctSites, batch_rows, check_batch, distinct_on_host
 
+_Result = TypeVar("_Result")
 Extent = tuple[tuple[float, ...], tuple[float, ...]]
+
+
+def _check(operands: Operands, axes: int) -> None:
+    spec = checks.matrix("points", operands.specs()[0])
+    if spec.dtype not in ("float32", "float64"):
+        raise TypeError(
+            f"points has dtype {spec.dtype}, and must be float32 or float64; {checks.cast('points', 'float32')}"
+        )
+    checks.aligned_elements("points", spec)
+    if spec.shape[1] < axes or spec.shape[0] > MOST_ROWS:
+        raise ValueError(f"points has shape {spec.shape}, and must be [N, {axes} + features], with N at most 2^29")
+    if operands.arrays[1] is not None and (given := batch_rows(operands, 1)) != spec.shape[0]:
+        raise ValueError(f"batch has {given} numbers, but there are {spec.shape[0]} points")
 
 
 def _check_batch(batch: np.ndarray, grid: VoxelGrid) -> None:
@@ -29,9 +42,8 @@ def _check_batch(batch: np.ndarray, grid: VoxelGrid) -> None:
 
 
 class _OnHost:
-    def __init__(self, operands: Operands) -> None:
-        points, batch = operands.arrays
-        self._points, self._model = transfers.to_host(points, "points"), operands.arrays[operands.lead]
+    def __init__(self, points: Any, batch: Any, model: Any) -> None:
+        self._points, self._model = transfers.to_host(points, "points"), model
         self._batch = None if batch is None else transfers.to_host(batch, "batch")
 
     def extent(self, axes: int) -> Extent:
@@ -46,61 +58,59 @@ class _OnHost:
         return distinct_on_host(reference.located(self._points, self._batch, grid), grid.sides, most, self._model)
 
     def groups(self, voxels: DistinctSites, places: int, pads_with_mean: bool) -> tuple[Any, ...]:
-        """The first points of each voxel as float32 [voxel, place, column], and how many it has of them."""
+        """The first points of each voxel as float32 [voxel, place, column], its site reversed, and their number."""
         numbers, count = transfers.to_host(voxels.site_of_row, "voxels"), voxels.segments.out_count
-        found = reference.grouped_points(self._points, numbers, count, places, pads_with_mean)
-        return tuple(transfers.like(own, self._model) for own in found)
+        groups, counts = reference.grouped_points(self._points, numbers, count, places, pads_with_mean)
+        sites = transfers.to_host(voxels.coords, "voxels")[:, :0:-1].copy()
+        return tuple(transfers.like(own, self._model) for own in (groups, sites, counts))
 
 
 class _OnGpu:
     """The same steps as _OnHost."""
 
-    def __init__(self, operands: Operands, runner: MixedProgramRunner) -> None:
+    def __init__(self, given_batch: Any, runner: ProgramRunner, points: Held, batch: Held | None) -> None:
         runner.refuse_capture("voxelize")
-        self._runner, self._points, self._batch = runner, runner.given(0), operands.arrays[1]
-        self._count, self._columns = self._points.spec.shape
+        self._runner, self._points, self._batch, self._given_batch = runner, points, batch, given_batch
+        self._rows, (self._count, self._columns) = points.rows, points.spec.shape
 
     def extent(self, axes: int) -> Extent:
         runner, points, of_warps = self._runner, self._points, (programs.Extent * programs.MEASURING_WARPS)()
         address = runner.scratch(sizeof(of_warps))
-        runner.run(programs.measuring, (points.rows, axes), (points.address, address), self._count)
+        runner.run(programs.measuring, (self._rows, axes), (points.address, address), self._count)
         low, high = np.frombuffer(runner.read(of_warps, address)).reshape(len(of_warps), 2, -1).transpose(1, 2, 0)
         return tuple(low[:axes].min(axis=1).tolist()), tuple(high[:axes].max(axis=1).tolist())
 
     def voxels(self, grid: VoxelGrid, most: int) -> DistinctSites:
-        runner, points, axes = self._runner, self._points, len(grid.sides)
-        batch = None if self._batch is None else runner.given(1)
-        verdict = batch and mailbox.borrow(runner.device)
-        spec = ArraySpec.dense((self._count, 1 + axes), int32)
-        sites = Held(runner.scratch(4 * (1 + axes) * points.rows.capacity), spec)
-        runner.run(
-            programs.locating,
-            (points.rows, batch and batch.rows, axes, grid.follows_spconv),
-            (points.address, batch.address if batch else 0, sites.address, verdict.address if verdict else 0),
-            self._count,
-            *programs.grid_scalars(batch_limit(grid.sides), grid),
-        )
-        if verdict:
-            verdict.seal(runner.stream)
-        voxels, self._map_address, _ = distinct_on_gpu(runner, sites, grid.sides, most)
-        if verdict and verdict.read(Status()).is_bad:
-            _check_batch(transfers.to_host(self._batch, "batch"), grid)
+        runner, batch, sites = self._runner, self._batch, RowsSpec.of_sites(self._rows.capacity, len(grid.sides))
+        claims = Claims(runner, runner.scratch(sites.capacity * sites.strides[0]), sites, self._count, grid.sides)
+        facts = self._rows, batch and batch.rows, grid.follows_spconv
+        addresses = self._points.address, batch.address if batch else 0
+        status = claims.claim(programs.claiming, facts, addresses, *grid.low, *grid.high, *grid.size)
+        if status.is_bad:
+            _check_batch(transfers.to_host(self._given_batch, "batch"), grid)
+        voxels, (self._sites, _, self._links) = claims.merged(min(most, status.claimed))
         return voxels
 
     def groups(self, voxels: DistinctSites, places: int, pads_with_mean: bool) -> tuple[Any, ...]:
-        runner, count = self._runner, voxels.segments.out_count
-        groups, counts = runner.new((count, places, self._columns), float32), runner.new((count,), int32)
-        facts = self._points.rows, voxels.segments.layout, places, self._columns, pads_with_mean
-        addresses = self._points.address, self._map_address, groups.address, counts.address
+        runner, count, axes = self._runner, voxels.segments.out_count, self._sites.spec.shape[1] - 1
+        groups = runner.new((count, places, self._columns), float32)
+        counts, sites = runner.new((count,), int32), runner.new((count, axes), int32)
+        facts = self._rows, voxels.segments.layout, places, self._columns, axes, pads_with_mean
+        addresses = [own.address for own in (self._points, self._links, self._sites, groups, counts, sites)]
         runner.run(programs.grouping, facts, addresses, self._count)
-        return runner.result(groups), runner.result(counts)
+        return runner.result(groups), runner.result(sites), runner.result(counts)
 
 
-@contextlib.contextmanager
-def voxel_builder(operands: Operands) -> Iterator[_OnHost | _OnGpu]:
-    """Gives the steps for the back end in use. The operands are the points, and the batch or None."""
-    if runs_on_host(operands):
-        yield _OnHost(operands)
-        return
-    with runner_for(operands) as runner:
-        yield _OnGpu(operands, runner)
+VoxelBuilder = _OnHost | _OnGpu
+
+
+def with_builder(op: Op, points: Any, batch: Any, axes: int, build: Callable[[VoxelBuilder], _Result]) -> _Result:
+    """Checks the points and the batch, which may be None, and calls `build` with the steps for the back end in use."""
+    return with_runner(
+        op,
+        [points, batch],
+        axes,
+        lambda operands: _check(operands, axes),
+        lambda model: build(_OnHost(points, batch, model)),
+        lambda *given: build(_OnGpu(batch, *given)),
+    )

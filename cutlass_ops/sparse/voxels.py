@@ -1,5 +1,6 @@
 """Turns points into voxels."""
 
+import functools
 import math
 import reprlib
 from typing import Any, NamedTuple
@@ -8,14 +9,13 @@ import numpy as np
 
 from ..dispatch import dispatcher
 from ..dispatch.op import Op
-from ..dispatch.operands import Operands
 from ..frontends.registry import is_traced
 from ..ops import checks
 from ..problems.sparse_maps import LONGEST_SIDE, MOST_ROWS
 from ..problems.voxels import VoxelGrid
 from .pooling import check_reduction, pool
-from .segment_building import batch_rows
-from .voxel_building import voxel_builder
+from .segment_building import DistinctSites
+from .voxel_building import VoxelBuilder, with_builder
 
 _AXES = 3
 _RELATIVE_SLACK, _MOST_SLACK = 1e-6, 1e-2
@@ -59,6 +59,7 @@ def _bounds(given: Any) -> tuple[Vector, Vector]:
     return low, high
 
 
+@functools.lru_cache(64)
 def _grid(low: Vector, high: Vector, size: Vector, are_given: bool) -> VoxelGrid:
     """The grid within bounds that are given, or else round the points' own extent, which includes `high`."""
     spans = [min((top - bottom) / step, 2 * LONGEST_SIDE) for bottom, top, step in zip(low, high, size, strict=True)]
@@ -73,19 +74,6 @@ def _grid(low: Vector, high: Vector, size: Vector, are_given: bool) -> VoxelGrid
             "narrower bounds"
         )
     return VoxelGrid(low, high if are_given else (math.inf,) * _AXES, size, sides)
-
-
-def check_points(operands: Operands, axes: int) -> int:
-    """Checks the first operand, and returns its number of rows."""
-    spec = checks.matrix("points", operands.specs()[0])
-    if spec.dtype not in ("float32", "float64"):
-        raise TypeError(
-            f"points has dtype {spec.dtype}, and must be float32 or float64; {checks.cast('points', 'float32')}"
-        )
-    checks.aligned_elements("points", spec)
-    if spec.shape[1] < axes or spec.shape[0] > MOST_ROWS:
-        raise ValueError(f"points has shape {spec.shape}, and must be [N, {axes} + features], with N at most 2^29")
-    return spec.shape[0]
 
 
 def voxelize(points: Any, voxel_size: Any, *, bounds: Any = None, batch: Any = None, reduce: str = "mean") -> Voxels:
@@ -106,19 +94,18 @@ def voxelize(points: Any, voxel_size: Any, *, bounds: Any = None, batch: Any = N
     check_reduction(reduce)
     if min(size := _vector("voxel_size", voxel_size)) <= 0:
         raise ValueError(f"voxel_size is {size}, and must be positive")
-    grid = None if bounds is None else _grid(*_bounds(bounds), size, are_given=True)
+    bounded = None if bounds is None else _grid(*_bounds(bounds), size, are_given=True)
     points = np.array(points, np.float64) if isinstance(points, list | tuple) else points
-    count = check_points(operands := Operands(_OP, [points, checks.as_indices(batch)]), _AXES)
-    if batch is not None and (given := batch_rows(operands, 1)) != count:
-        raise ValueError(f"batch has {given} numbers, but there are {count} points")
 
-    with voxel_builder(operands) as builder:
-        if not grid:
+    def build(builder: VoxelBuilder) -> tuple[VoxelGrid, DistinctSites]:
+        if not (grid := bounded):
             low, high = builder.extent(_AXES)
             if low > high:  # no point is finite
                 low = high = (0.0,) * _AXES
             grid = _grid(low, high, size, are_given=False)
-        coords, point_to_voxel, segments = builder.voxels(grid, MOST_ROWS)
+        return grid, builder.voxels(grid, MOST_ROWS)
+
+    grid, (coords, point_to_voxel, segments) = with_builder(_OP, points, checks.as_indices(batch), _AXES, build)
     return Voxels(coords, pool(points, segments, reduce), grid.sides, point_to_voxel, grid.low)
 
 

@@ -7,14 +7,12 @@ import numpy as np
 import torch
 
 from ..dispatch.op import Op
-from ..dispatch.operands import Operands
 from ..ops import checks
 from ..problems.sparse_maps import LONGEST_SIDE
 from ..problems.voxels import VoxelGrid
 from ..reference import voxels as reference
 from ..reference.segments import distinct_sites
-from ..sparse.voxel_building import voxel_builder
-from ..sparse.voxels import check_points
+from ..sparse.voxel_building import VoxelBuilder, with_builder
 from . import tensorview
 from .sites import untraced
 
@@ -86,7 +84,7 @@ class _VoxelGenerator:
         coords, voxel_of_point = distinct_sites(sites, self._grid.sides, self.max_num_voxels)
         places = self.max_num_points_per_voxel
         groups, counts = reference.grouped_points(points, voxel_of_point, len(coords), places, pads_with_mean)
-        return groups, coords[:, :0:-1].copy(), counts, voxel_of_point.astype(np.int64)
+        return groups, coords[:, :0:-1].copy(), counts, voxel_of_point
 
 
 class Point2VoxelCPU3d(_VoxelGenerator):
@@ -128,12 +126,16 @@ class PointToVoxel(_VoxelGenerator):
 
     def __call__(self, pc: torch.Tensor, clear_voxels: bool = True, empty_mean: bool = False) -> tuple[Any, ...]:
         """Returns each voxel's points, its coordinates, and its number of points."""
-        return self.generate_voxel_with_id(pc, clear_voxels, empty_mean)[:3]
+        return self._voxels(pc, empty_mean)[:3]
 
     def generate_voxel_with_id(
         self, pc: torch.Tensor, clear_voxels: bool = True, empty_mean: bool = False
     ) -> tuple[Any, ...]:
         """Returns each voxel's points, its coordinates and its number of points, and each point's voxel or -1."""
+        *voxels, voxel_of_point = self._voxels(pc, empty_mean)
+        return *voxels, voxel_of_point.long()
+
+    def _voxels(self, pc: torch.Tensor, empty_mean: bool) -> tuple[Any, ...]:
         if not isinstance(pc, torch.Tensor):
             raise TypeError(f"pc is of type {type(pc).__name__}; pass a torch tensor")
         self._check_points(pc)
@@ -143,11 +145,11 @@ class PointToVoxel(_VoxelGenerator):
 
     @untraced
     def _on_device(self, points: torch.Tensor, pads_with_mean: bool) -> tuple[Any, ...]:
-        check_points(operands := Operands(_OP, [points, None]), self.ndim)
-        with voxel_builder(operands) as builder:
+        def build(builder: VoxelBuilder) -> tuple[Any, ...]:
             voxels = builder.voxels(self._grid, self.max_num_voxels)
-            groups, counts = builder.groups(voxels, self.max_num_points_per_voxel, pads_with_mean)
-        return groups, voxels.coords[:, 1:].flip(1), counts, voxels.site_of_row.long()
+            return *builder.groups(voxels, self.max_num_points_per_voxel, pads_with_mean), voxels.site_of_row
+
+        return with_builder(_OP, points, None, self.ndim, build)
 
 
 _OP = Op.of_inputs(PointToVoxel, "pc", "batch")

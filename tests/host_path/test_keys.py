@@ -15,6 +15,7 @@ from cutlass_ops import settings
 from cutlass_ops.dispatch import execution
 from cutlass_ops.dispatch.op import OPS
 from cutlass_ops.runtime.launch import Launcher
+from cutlass_ops.sparse import program_runner
 
 REPEATS = 5
 """Enough for a gradient to be bound."""
@@ -265,4 +266,19 @@ def test_new_sparse_sizes_and_grids_plan_nothing(monkeypatch):
     monkeypatch.setattr(Launcher, "__init__", None)
     after = launches_of(lambda: step(310, 500))
     assert [own[:2] for own in after] == [own[:2] for own in before]
-    assert np.int32(500).tobytes() in next(own[2] for own in after if own[0].startswith("enter_sites"))
+    assert np.int32(500).tobytes() in next(own[2] for own in after if own[0].startswith("build_map"))
+
+
+def test_warm_points_skip_the_checks_only_while_they_would_pass(monkeypatch):
+    def voxelize(rows, batch_rows, dtype=np.float32):
+        points, batch = put(np.zeros((rows, 4), dtype)), put(np.zeros(batch_rows, np.int32))
+        return launches_of(lambda: co.sparse.voxelize(points, 1, bounds=(0, 8), batch=batch))
+
+    voxelize(300, 300)
+    with pytest.raises(ValueError, match="batch has 300 numbers, but there are 310 points"):
+        voxelize(310, 300)
+    with pytest.raises(TypeError, match="points has dtype int32"):
+        voxelize(300, 300, np.int32)
+    monkeypatch.setattr(program_runner, "Operands", None)
+    claims = next(own[2] for own in voxelize(310, 310) if own[0].startswith("claim_voxels"))
+    assert np.int32(310).tobytes() in claims

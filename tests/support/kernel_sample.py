@@ -8,7 +8,7 @@ from cutlass_ops.diagnostics.self_test import plan_of
 from cutlass_ops.dispatch import backend, dispatcher
 from cutlass_ops.dispatch.op import IndexCheck
 from cutlass_ops.kernels.architectures import typical_gpu
-from cutlass_ops.kernels.sparse import hash_table, segments, voxels
+from cutlass_ops.kernels.sparse import distinct, hash_table, segments, voxels
 from cutlass_ops.kernels.sparse import map as sparse_map
 from cutlass_ops.kernels.sparse.tables import RowsSpec
 from cutlass_ops.kernels.standalone.index_check import index_check_program
@@ -26,16 +26,16 @@ def complaints_in(log):
 
 def map_and_table_programs():
     rows, rule = RowsSpec(256, (12, 4), 4), Rule((3, 3), (2, 2), (1, 1), (1, 1))
-    sites, table = sparse_map.SitesSpec(rows, 2), hash_table.HashSpec(100, 8, 4, False)
-    yield sparse_map.entering(H100, sites)
-    yield sparse_map.linking(H100, sites, sites, rule, LinkLayout(9, 256, 256))
+    claims, table = distinct.ClaimsSpec(rows, 2), hash_table.HashSpec(100, 8, 4, False)
+    yield sparse_map.claiming(H100, rows, rule)
+    yield sparse_map.linking(H100, rows, rule, LinkLayout(9, 256, 256))
     yield hash_table.writing(H100, table, rows, rows, True)
-    yield sparse_map.claiming(H100, sites, rule)
-    yield sparse_map.listing(H100, sites, rule, True)
+    yield distinct.claiming(H100, claims)
+    yield distinct.merging(H100, claims, SegmentLayout(256, 256))
     yield segments.segmenting(H100, rows, SegmentLayout(256, 256))
     yield voxels.measuring(H100, rows, 3)
-    yield voxels.locating(H100, rows, rows, 3, False)
-    yield voxels.grouping(H100, rows, SegmentLayout(256, 256), 5, 4, False)
+    yield voxels.claiming(H100, claims, rows, rows, False)
+    yield voxels.grouping(H100, rows, SegmentLayout(256, 256), 5, 4, 2, False)
     yield from (own(H100, table, rows) for own in (hash_table.claiming, hash_table.adding, hash_table.looking_up))
     yield from (planning(H100, table) for planning in (hash_table.withdrawing, hash_table.numbering))
 

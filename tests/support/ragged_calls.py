@@ -67,6 +67,7 @@ SPARSE = (
     sparse_cases.Case(inputs=5, outputs=72, taps=5, epilogue=("bias", "c")),
     sparse_cases.Case(inputs=64, outputs=40, kind="regular", stride=2, dtype=F32, keywords={"tile": own_tile("64x64")}),
     sparse_cases.Case((9, 31), 3, 7, 2, "transposed", stride=2, dtype=F64),
+    sparse_cases.Case(inputs=64, keywords={"split_k": 3}),
 )
 
 

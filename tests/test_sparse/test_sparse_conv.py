@@ -7,7 +7,7 @@ import pytest
 from support.families import own_tile
 from support.libraries import LIBRARIES
 from support.oracle import BF16, F16, F32, F64, assert_exact, integers
-from support.sparse_cases import Case, random_geometry
+from support.sparse_cases import PASSES, Case, random_geometry
 
 import cutlass_ops as co
 from cutlass_ops.dispatch import dispatcher, execution
@@ -55,6 +55,43 @@ def test_tiles_over_many_waves(dtype, keywords):
     Case((200, 330), 64, 40, density=0.3, dtype=dtype, keywords=keywords).run_and_check(NUMPY)
 
 
+@pytest.mark.parametrize(
+    ("groups", "case"),
+    [
+        (2, Case(inputs=64, epilogue=("bias",))),
+        (3, Case((20, 30, 40), 72, 40, epilogue=("bias", "c"))),
+        (4, Case(inputs=5, taps=5, inverse=True)),
+        (3, Case(taps=(1, 1, 3), kind="regular", stride=2, layout={"shift": 1})),
+        (2, Case(inputs=64, dtype=F32)),
+        (2, Case(dtype=F64, order="column", epilogue=("c",))),
+        (2, Case(keywords={"out_dtype": "float64"})),
+    ],
+)
+def test_taps_in_groups(strided_library, groups, case):
+    keywords, layout = {**case.keywords, "split_k": groups}, {**case.layout, "align": 1, "pad": 0}
+    replace(case, keywords=keywords, layout=layout).run_and_check(strided_library, PASSES[:2])
+
+
+def test_the_groups_of_taps_follow_the_pin_as_far_as_they_can(strided_library):
+    kmap = (case := Case()).build_map(case.sites)
+    x, w = np.ones((kmap.in_count, 16), F16), np.ones((16, 3, 3, 3, 16), F16)
+    for weight, pin, groups in ((w, 3, 3), (w, 9, 4), (w.swapaxes(1, 3), 3, 1)):
+        plan = co.explain(co.sparse.conv, x, weight, kmap, split_k=pin)
+        assert (plan.split_k, len(plan.launches) > groups + 1) == (groups, groups > 1)
+    replace(case, keywords={"split_k": 3}).run_and_check(strided_library, PASSES[:1])  # with gaps between the taps
+
+
+def test_only_wide_layers_split_their_taps_unasked():
+    case = Case((40, 60, 80), density=0.1)
+    kmap = case.build_map(case.sites)
+
+    def plan(channels):
+        x, w = np.empty((kmap.in_count, channels), F16), np.empty((channels, 3, 3, 3, channels), F16)
+        return co.explain(co.sparse.conv, x, w, kmap)
+
+    assert (plan(64).split_k, plan(1024).split_k > 1, plan(1024).copies) == (1, True, ())
+
+
 def test_float32_keeps_its_digits_and_its_infinities(library):
     case = Case(inputs=64, outputs=64)
     kmap, weight = case.build_map(library.put(case.sites)), np.zeros((64, 3, 3, 3, 64), F32)
@@ -98,13 +135,14 @@ def test_out_may_be_the_features_and_c(library):
 
 @pytest.mark.parametrize("dtype", [F16, F32, F64])
 @pytest.mark.parametrize("channels", [5, 64])
-def test_launches_do_not_depend_on_the_number_of_rows(dtype, channels):
+@pytest.mark.parametrize("split_k", [None, 2])
+def test_launches_do_not_depend_on_the_number_of_rows(dtype, channels, split_k):
     def launches(rows):
         kmap = co.sparse.build_map(np.argwhere(np.ones((1, 40, 50)))[:rows], (40, 50), 3)
         x, w = np.ones((rows, channels), dtype), np.ones((channels, 3, 3, channels), dtype)
         calls = (co.sparse.conv, x, w, x), (co.sparse.conv_grad_input, w, x, x), (co.sparse.conv_grad_weight, x, x, w)
         for op, a, b, c in calls:
-            lowered = dispatcher.intercept(op, a, b, kmap, c=c).lower()
+            lowered = dispatcher.intercept(op, a, b, kmap, c=c, split_k=split_k).lower()
             for launch in make_plan(lowered.problem, H100, lowered.request).launches:
                 yield launch.kernel, launch.blocks, [argument.data for argument in launch.arguments]
 
@@ -156,6 +194,7 @@ def test_tuning_checks_its_winners_and_serves_the_bucket(monkeypatch):
 def test_the_checked_mode(library):
     with co.checked():
         Case(inputs=5, kind="regular", stride=2, epilogue=("c",)).run_and_check(library)
+        Case(keywords={"split_k": 2}, layout={"align": 1, "pad": 0}).run_and_check(library, PASSES[:1])
 
 
 @pytest.mark.gpu

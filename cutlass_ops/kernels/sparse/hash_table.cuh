@@ -54,12 +54,14 @@ CUTLASS_OPS_INLINE void withdraw_claims(HashParams const& params) {
   if (slot <= params.table.slots && params.table.entries[slot] >= params.size) params.table.empty(slot);
 }
 
-CUTLASS_OPS_INLINE void count_new_keys(HashParams const& params) { params.scan.report(params.is_first_of_new_key()); }
+CUTLASS_OPS_INLINE void count_new_keys(HashParams const& params) {
+  params.scan.report(thread_in_grid(), params.is_first_of_new_key());
+}
 
 // An item's number is at most its first thread's ticket, so no later thread takes it for its own.
 CUTLASS_OPS_INLINE void add_items(HashParams const& params) {
   bool const adds = params.is_first_of_new_key();
-  int const item = params.size + params.scan.place(adds);
+  int const item = params.size + params.scan.place(thread_in_grid(), adds);
   if (!adds) return;
   params.table.entries[params.table.slot_of(params.key())] = item;
   params.item_keys.set(item, params.key()), params.item_values.set(item, 0), params.last_writers[item] = -1;

@@ -25,20 +25,21 @@ CUTLASS_OPS_INLINE Scanned scan_block(int own) {
   return {up_to_own - own + __reduce_add_sync(~0u, lane < warp ? of_warp : 0), __reduce_add_sync(~0u, of_warp)};
 }
 
-// A scan across a grid takes three kernels: `report` in the first, `add_up`, and `place` in the last.
+// A scan over a thread for each index takes three steps: `report`, `add_up` in one block, and `place`.
 struct GridScan {
   int* of_blocks;
   int blocks;
 
-  CUTLASS_OPS_INLINE void report(int own) const {
+  CUTLASS_OPS_INLINE void report(int index, int own) const {
     int const total = scan_block(own).total;
-    if (threadIdx.x == 0) of_blocks[blockIdx.x] = total;
+    if (threadIdx.x == 0) of_blocks[index / blockDim.x] = total;
   }
 
-  CUTLASS_OPS_INLINE int place(int own) const { return of_blocks[blockIdx.x] + scan_block(own).before; }
+  CUTLASS_OPS_INLINE int place(int index, int own) const {
+    return of_blocks[index / blockDim.x] + scan_block(own).before;
+  }
 };
 
-// One block.
 CUTLASS_OPS_INLINE void add_up(GridScan const& scan) {
   for (int first = 0, so_far = 0; first < scan.blocks; first += blockDim.x) {
     int const block = first + threadIdx.x;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "sparse/sort.cuh"
+#include "sparse/table.cuh"
 
 namespace cutlass_ops::sparse {
 
@@ -13,39 +14,56 @@ struct SegmentMap {
   CUTLASS_OPS_INLINE int target_count() const { return counts[1]; }
 };
 
-struct SegmentParams {
-  Rows numbers;
+struct SegmentSort {
   SegmentMap map;
-  Item* items;
-  Status* status;  // says if a row is in no segment; may be null
+  Sort sort;
   int segment_count;
+
+  // `segment_of(row)` may be anything. Rows are in no segment unless it lies in [0, segment_count).
+  template <class SegmentOf> CUTLASS_OPS_INLINE void add_tasks(Tasks& tasks, SegmentOf segment_of) const {
+    tasks.add_threads(map.source_capacity, [&](int row) {
+      int const key = min(uint64_t(row < sort.count ? segment_of(row) : segment_count), uint64_t(segment_count));
+      if (row < map.source_capacity) map.segments[row] = key < segment_count ? key : -1;
+      if (row < sort.count) sort.items[row] = {uint32_t(key), row};
+    });
+    tasks.barrier();
+    int const bits = 32 - __clz(segment_count);
+    Sort::add_tasks(tasks, &sort, 1, bits);
+    tasks.add_threads(max(map.source_capacity, map.target_capacity + 1),
+                      [&](int index) { list(sort.sorted_by(bits), index); });
+  }
+
+ private:
+  // A thread takes a place in the sorted order, and a segment. A search finds the start of an empty segment too.
+  CUTLASS_OPS_INLINE void list(Item const* items, int own) const {
+    if (own == 0) map.counts[0] = sort.count, map.counts[1] = segment_count;
+    if (own < map.source_capacity) map.rows[own] = own < sort.count ? items[own].row : -1;
+    if (own > map.target_capacity) return;
+
+    int low = 0;
+    for (int high = sort.count; low < high;) {
+      int const middle = (low + high) / 2;
+      if (items[middle].key < min(own, segment_count)) low = middle + 1;
+      else high = middle;
+    }
+    map.starts[own] = low;
+  }
 };
 
-// A thread takes a row.
-CUTLASS_OPS_INLINE void key_rows(SegmentParams const& params) {
-  int const row = thread_in_grid();
-  bool const is_real = row < params.numbers.count;
-  int const key = is_real ? min(uint64_t(params.numbers.at(row)), uint64_t(params.segment_count)) : 0;
-  bool const has_segment = is_real && key < params.segment_count;
-  params.map.segments[row] = has_segment ? key : -1;
-  params.items[row] = {uint32_t(key), row};
-  if (is_real && !has_segment && params.status) params.status->is_bad = 1;
-}
+struct SegmentParams {
+  Progress* progress;
+  Rows numbers;
+  SegmentSort segments;
+  Status* verdict;  // says if a row is in no segment
+};
 
-// A thread takes a place in the sorted order, and a segment. A search finds the start of an empty segment too.
-CUTLASS_OPS_INLINE void list_segments(SegmentParams const& params) {
-  int const own = thread_in_grid(), row_count = params.numbers.count;
-  if (own == 0) params.map.counts[0] = row_count, params.map.counts[1] = params.segment_count;
-  if (own < params.map.source_capacity) params.map.rows[own] = own < row_count ? params.items[own].row : -1;
-  if (own > params.map.target_capacity) return;
-
-  int low = 0;
-  for (int high = row_count; low < high;) {
-    int const middle = (low + high) / 2;
-    if (params.items[middle].key < min(own, params.segment_count)) low = middle + 1;
-    else high = middle;
-  }
-  params.map.starts[own] = low;
+CUTLASS_OPS_INLINE void sort_into_segments(SegmentParams const& params) {
+  Tasks tasks(params.progress);
+  params.segments.add_tasks(tasks, [&](int row) {
+    uint64_t const number = params.numbers.at(row);
+    if (number >= params.segments.segment_count) params.verdict->is_bad = 1;
+    return number;
+  });
 }
 
 }  // namespace cutlass_ops::sparse

@@ -6,8 +6,8 @@ from ...problems.gpu import Gpu
 from ...problems.sparse_maps import SegmentLayout
 from ...runtime.arguments import Address, Argument, Count, Struct, pack
 from ..program import Program
-from .sort import add_sort, reserve_items
-from .tables import Rows, RowsSpec, add_launch, addresses_of_parts
+from .sort import Sort, reserve_sort
+from .tables import Rows, RowsSpec, add_tasks, addresses_of_parts
 
 
 class SegmentMapParams(Struct):
@@ -18,15 +18,14 @@ class SegmentMapParams(Struct):
     )
 
 
+class SegmentSort(Struct):
+    cpp_name = "cutlass_ops::sparse::SegmentSort"
+    _fields_ = (("map", SegmentMapParams), ("sort", Sort), ("segment_count", c_int))
+
+
 class SegmentParams(Struct):
     cpp_name = "cutlass_ops::sparse::SegmentParams"
-    _fields_ = (
-        ("numbers", Rows),
-        ("map", SegmentMapParams),
-        ("items", c_void_p),
-        ("status", c_void_p),
-        ("segment_count", c_int),
-    )
+    _fields_ = (("progress", c_void_p), ("numbers", Rows), ("segments", SegmentSort), ("verdict", c_void_p))
 
 
 def pack_segment_map(slot: int, layout: SegmentLayout) -> Argument:
@@ -34,20 +33,18 @@ def pack_segment_map(slot: int, layout: SegmentLayout) -> Argument:
     return pack(SegmentMapParams, **addresses_of_parts(slot, layout.parts), **capacities)
 
 
+def reserve_segment_sort(program: Program, slot: int, layout: SegmentLayout, segment_count: Count) -> Argument:
+    """The first scalar counts the rows."""
+    sort = reserve_sort(program, Count(0), layout.sources)
+    return pack(SegmentSort, map=pack_segment_map(slot, layout), sort=sort, segment_count=segment_count)
+
+
 def segmenting(gpu: Gpu, numbers: RowsSpec, layout: SegmentLayout) -> Program:
     """The program that builds a map of segments.
 
-    Slots: each row's segment, the map, and 0 or a zeroed Status. Scalars: the numbers of rows and of segments.
+    Slots: each row's segment, the map, and a zeroed Status. Scalars: the numbers of rows and of segments.
     """
-
-    def params(items: Address) -> Argument:
-        arrays = {"numbers": numbers.pack(0, 0), "map": pack_segment_map(1, layout), "status": Address(2, 0)}
-        return pack(SegmentParams, **arrays, items=items, segment_count=Count(1))
-
     program = Program(gpu)
-    items = reserve_items(program, layout.sources)
-    if layout.sources:
-        add_launch(program, "key_rows", SegmentParams, params(items), layout.sources)
-        items = add_sort(program, items, Count(0), layout.sources, layout.targets.bit_length())
-    add_launch(program, "list_segments", SegmentParams, params(items), max(layout.sources, layout.targets + 1))
+    fields = {"numbers": numbers.pack(0, 0), "segments": reserve_segment_sort(program, 1, layout, Count(1))}
+    add_tasks(program, "sort_into_segments", SegmentParams, max(layout), **fields, verdict=Address(2, 0))
     return program

@@ -1,15 +1,15 @@
 // An open-addressing table from 64-bit keys to numbers, and the integer arrays that keys come from.
 #pragma once
 
-#include "common/primitives.cuh"
+#include "sparse/scan.cuh"
 
 namespace cutlass_ops::sparse {
 
 CUTLASS_OPS_INLINE int thread_in_grid() { return blockIdx.x * blockDim.x + threadIdx.x; }
 
-// The caller's matrix or vector, of 32 or 64 bits.
+// A matrix or a vector, of 32 or 64 bits.
 struct Rows {
-  char const* base;
+  char* base;
   int64_t row_stride, column_stride;
   int count, is_wide;
   int column_stride_per_row;  // in place of `column_stride`, which for dense columns depends on the count
@@ -23,7 +23,8 @@ struct Rows {
 
 // What the host reads back.
 struct Status {
-  int is_bad, claimed;
+  int is_bad, claimed, reporting_blocks;
+  int unused;  // keeps the keys that follow it aligned
 };
 
 // It has one slot more than it hashes to, for the key that looks like an empty slot.
@@ -53,15 +54,32 @@ struct Table {
     return slot < 0 ? -1 : entries[slot];
   }
 
-  // Gives the key a slot, whose entry becomes the least of those offered. Returns the entry that it had.
-  // A table that is full to its last slot is left alone, and says kUnset too.
-  CUTLASS_OPS_INLINE int offer(uint64_t key, int entry) const {
-    if (key == kEmpty) return keys[slots] = 0, atomicMin(entries + slots, entry);
+  // Gives the key a slot if it has none. -1 if the table is full to its last slot.
+  CUTLASS_OPS_INLINE int claim(uint64_t key) const {
+    if (key == kEmpty) return keys[slots] = 0, slots;
     for (int slot = home(key), tried = 0; tried < slots; slot = after(slot), ++tried) {
       uint64_t const held = atomicCAS(keys + slot, kEmpty, key);
-      if (held == key || held == kEmpty) return atomicMin(entries + slot, entry);
+      if (held == key || held == kEmpty) return slot;
     }
-    return kUnset;
+    return -1;
+  }
+
+  // A key's entry becomes the least of those offered. Returns the entry that it had, or kUnset if there is no room.
+  CUTLASS_OPS_INLINE int offer(uint64_t key, int entry) const {
+    int const slot = claim(key);
+    return slot < 0 ? kUnset : atomicMin(entries + slot, entry);
+  }
+
+  // Adds up each thread's new keys and verdict in the status, which the grid's last block then copies to `mailbox`.
+  CUTLASS_OPS_INLINE void report(int claimed, bool is_bad, Status* mailbox) const {
+    is_bad = __syncthreads_or(is_bad), claimed = scan_block(claimed).total;
+    if (threadIdx.x > 0) return;
+    if (is_bad) atomicOr(&status->is_bad, 1);
+    atomicAdd(&status->claimed, claimed);
+    __threadfence();
+    if (atomicAdd(&status->reporting_blocks, 1) < gridDim.x - 1) return;
+    __threadfence();
+    *mailbox = {__ldcg(&status->is_bad), __ldcg(&status->claimed)};
   }
 
  private:

@@ -1,8 +1,7 @@
 // Finds the voxel of each point, and lists each voxel's points. problems/voxels.py has the rule.
 #pragma once
 
-#include "sparse/map.cuh"
-#include "sparse/segments.cuh"
+#include "sparse/distinct.cuh"
 
 namespace cutlass_ops::sparse {
 
@@ -54,24 +53,17 @@ struct VoxelAxis {
 
 struct LocateParams {
   Rows points, batch;  // `batch` may have no rows
-  Grid grid;
   VoxelAxis axes[kMostAxes];
-  int* sites;
-  Status* status;  // says if a point's batch is bad
+  SiteClaims claims;  // whose rows get the points' sites, and whose status says if a point's batch is bad
   int follows_spconv;
 };
 
-// A thread takes a point. One that lies in no voxel gets the batch -1, which is outside every grid.
-CUTLASS_OPS_INLINE void locate_points(LocateParams const& params) {
-  int const row = thread_in_grid();
-  if (row >= params.points.count) return;
-  uint64_t const batch = params.batch.count ? params.batch.at(row) : 0;
-  bool is_inside = batch < params.grid.batches;
-  if (!is_inside) params.status->is_bad = 1;
-
-  Site site = {};
+// False if a point lies in no voxel.
+CUTLASS_OPS_INLINE bool locate(LocateParams const& params, int row, Site& site) {
+  Grid const& grid = params.claims.grid;
+  bool is_inside = true;
   static_for<kMostAxes>([&](auto axis) {
-    int const column = params.grid.column_of(axis) - 1, side = params.grid.sides[axis];
+    int const column = grid.column_of(axis) - 1, side = grid.sides[axis];
     if (column < 0) return;
     double const at = real_at(params.points, row, column);
     double const low = params.axes[axis].low[0], high = params.axes[axis].high[0], size = params.axes[axis].size[0];
@@ -80,8 +72,19 @@ CUTLASS_OPS_INLINE void locate_points(LocateParams const& params) {
     is_inside &= params.follows_spconv ? cell >= 0 && cell < side : at >= low && at < high;
     site.at[axis] = is_inside ? int(fmin(cell, side - 1.0)) : 0;
   });
-  site.batch = is_inside ? int(batch) : -1;
-  params.grid.write(params.sites, row, site);
+  return is_inside;
+}
+
+// A thread takes a point.
+CUTLASS_OPS_INLINE void claim_voxels(LocateParams const& params) {
+  SiteClaims const& claims = params.claims;
+  int const row = thread_in_grid();
+  uint64_t const batch = row < params.batch.count ? params.batch.at(row) : 0;
+  Site site = {int(batch)};
+  bool const is_bad = batch >= claims.grid.batches;
+  bool const is_inside = row < params.points.count && !is_bad && locate(params, row, site);
+  if (is_inside) claims.grid.write(claims.rows, row, site);
+  claims.claim(is_inside, site, is_bad);
 }
 
 struct GroupParams {
@@ -89,7 +92,9 @@ struct GroupParams {
   SegmentMap voxels;
   float* groups;  // [voxel][place][column]
   int* counts;
-  int places, columns, pads_with_mean;
+  int const* sites;
+  int* reversed_sites;  // without the batch, and with the last axis first
+  int places, columns, axes, pads_with_mean;
 };
 
 // A thread takes one column of a voxel.
@@ -99,6 +104,8 @@ CUTLASS_OPS_INLINE void group_points(GroupParams const& params) {
   int const column = index % params.columns, start = params.voxels.starts[voxel];
   int const count = min(params.voxels.starts[voxel + 1] - start, params.places);
   if (column == 0) params.counts[voxel] = count;
+  if (int const axes = params.axes; column < axes)
+    params.reversed_sites[voxel * axes + column] = params.sites[voxel * (1 + axes) + axes - column];
 
   float* const own = params.groups + voxel * params.places * params.columns + column;
   double sum = 0;

@@ -1,18 +1,15 @@
-"""The programs that turn points into voxels. See voxels.cuh.
-
-The first slot has the points, and the first scalar counts them.
-"""
+"""The programs that turn points into voxels. See voxels.cuh. The first scalar counts the points."""
 
 from ctypes import c_double, c_int, c_void_p
 
 from ...problems.gpu import Gpu
 from ...problems.sparse_maps import MOST_AXES, SegmentLayout
-from ...problems.voxels import VoxelGrid
 from ...runtime.arguments import Address, Scalar, Struct, joined, pack
 from ..program import Program
-from .map import Grid, SitesSpec, limits
+from .distinct import ClaimsSpec, SiteClaims
 from .segments import SegmentMapParams, pack_segment_map
-from .tables import Rows, RowsSpec, add_launch
+from .sites import SCALARS_PER_GRID
+from .tables import Rows, RowsSpec, add_clearing, add_launch
 
 MEASURING_WARPS = 512
 
@@ -37,10 +34,8 @@ class LocateParams(Struct):
     _fields_ = (
         ("points", Rows),
         ("batch", Rows),
-        ("grid", Grid),
         ("axes", VoxelAxis * MOST_AXES),
-        ("sites", c_void_p),
-        ("status", c_void_p),
+        ("claims", SiteClaims),
         ("follows_spconv", c_int),
     )
 
@@ -50,53 +45,52 @@ class GroupParams(Struct):
     _fields_ = (
         ("points", Rows),
         ("voxels", SegmentMapParams),
-        ("groups", c_void_p),
-        ("counts", c_void_p),
-        *((name, c_int) for name in ("places", "columns", "pads_with_mean")),
+        *((name, c_void_p) for name in ("groups", "counts", "sites", "reversed_sites")),
+        *((name, c_int) for name in ("places", "columns", "axes", "pads_with_mean")),
     )
 
 
 def measuring(gpu: Gpu, points: RowsSpec, axes: int) -> Program:
-    """The program that writes an Extent for each of MEASURING_WARPS to its second slot."""
+    """The program that measures points. Slots: the points, and an Extent for each of MEASURING_WARPS."""
     program, params = Program(gpu), pack(ExtentParams, points=points.pack(0, 0), of_warps=Address(1, 0), axes=axes)
     add_launch(program, "measure_extent", ExtentParams, params, 32 * MEASURING_WARPS)
     return program
 
 
-def grid_scalars(batches: int, grid: VoxelGrid) -> tuple[float, ...]:
-    """The scalars of `locating` after the first."""
-    return *limits(batches, grid.sides), *grid.low, *grid.high, *grid.size
+def claiming(gpu: Gpu, claims: ClaimsSpec, points: RowsSpec, batch: RowsSpec | None, follows_spconv: bool) -> Program:
+    """The program that writes each point's site, and then does what `distinct.claiming` does.
 
-
-def locating(gpu: Gpu, points: RowsSpec, batch: RowsSpec | None, axes: int, follows_spconv: bool) -> Program:
-    """The program that gives each point its site. Further slots: the batch, the sites, and a zeroed Status."""
+    Further slots: the points and the batch. Further scalars: the grid's low bounds, its high ones, and a voxel's sides.
+    """
 
     def axis(first: int) -> dict[str, Scalar]:
         return {name: Scalar(first + i * axes, wide=True) for i, name in enumerate(("low", "high", "size"))}
 
-    slots = range(2 + MOST_AXES, 2 + MOST_AXES + axes)
+    program, axes = Program(gpu), claims.axes
+    slots = range(1 + SCALARS_PER_GRID, 1 + SCALARS_PER_GRID + axes)
     params = pack(
         LocateParams,
-        points=points.pack(0, 0),
-        batch=batch.pack(1, 0) if batch else pack(Rows),
-        grid=SitesSpec(points, axes).pack_grid(),
+        points=points.pack(3, 0),
+        batch=batch.pack(4, 0) if batch else pack(Rows),
         axes=joined([*[pack(VoxelAxis)] * (MOST_AXES - axes), *(pack(VoxelAxis, **axis(slot)) for slot in slots)]),
-        sites=Address(2, 0),
-        status=Address(3, 0),
+        claims=claims.pack(Address(2, 0)),
         follows_spconv=follows_spconv,
     )
-    program = Program(gpu)
-    if points.capacity:
-        add_launch(program, "locate_points", LocateParams, params, points.capacity)
+    add_clearing(program, claims.table, 1)
+    add_launch(program, "claim_voxels", LocateParams, params, points.capacity)
     return program
 
 
 def grouping(
-    gpu: Gpu, points: RowsSpec, layout: SegmentLayout, places: int, columns: int, pads_with_mean: bool
+    gpu: Gpu, points: RowsSpec, layout: SegmentLayout, places: int, columns: int, axes: int, pads_with_mean: bool
 ) -> Program:
-    """The program that lists each voxel's first points. Further slots: the voxels' map, the lists and their lengths."""
-    arrays = {"voxels": pack_segment_map(1, layout), "groups": Address(2, 0), "counts": Address(3, 0)}
-    sizes = {"places": places, "columns": columns, "pads_with_mean": pads_with_mean}
+    """The program that lists each voxel's first points.
+
+    Slots: the points, the voxels' map and their sites, and then the lists, their lengths, and the sites reversed.
+    """
+    names = "sites", "groups", "counts", "reversed_sites"
+    arrays = {"voxels": pack_segment_map(1, layout), **{name: Address(slot, 0) for slot, name in enumerate(names, 2)}}
+    sizes = {"places": places, "columns": columns, "axes": axes, "pads_with_mean": pads_with_mean}
     program, params = Program(gpu), pack(GroupParams, points=points.pack(0, 0), **arrays, **sizes)
     if layout.targets:
         add_launch(program, "group_points", GroupParams, params, layout.targets * columns)
