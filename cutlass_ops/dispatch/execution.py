@@ -145,8 +145,6 @@ class _DeviceCall:
                 "a call with host, JAX or DLPack arrays, or on the reference back end, must wait for the GPU, "
                 "so it cannot be captured in a CUDA graph; pass torch or CuPy device arrays"
             )
-        if _checks_indices(self._lowered, self._operands):
-            index_checks.refuse_under_capture(self._stream)
 
     def run(self, scalars: tuple[complex, ...]) -> tuple[Any, BoundCall | None]:
         operands, job, stream, inspection = self._operands, self._lowered.problem, self._stream, self._inspection
@@ -159,6 +157,8 @@ class _DeviceCall:
                 self._refuse_capture(on_reference)
             elif operands.need_waiting:
                 self._stack.enter_context(streams.waiting_for("a call with host, JAX or DLPack arrays", stream))
+            if _checks_indices(self._lowered, operands):  # before an allocation can break the capture
+                index_checks.refuse_under_capture(stream)
             plan = launcher = None
             if not on_reference:
                 may_tune = wants_tuning and not capturing

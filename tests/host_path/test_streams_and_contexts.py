@@ -163,7 +163,7 @@ def test_a_sparse_call_on_the_default_stream_leaves_a_capture_whole_or_is_refuse
 
 def test_a_wait_on_the_default_stream_is_refused_while_a_blocking_stream_is_captured():
     coords, a = put(np.int32([[0, 1], [0, 2]])), put(np.ones((16, 16), F16))
-    rows = put(np.arange(5))
+    rows = put(np.arange(1237) % 16)  # no block of the result's size is in the pool yet
     for call in (
         lambda: co.sparse.build_map(coords, [4], 3),
         lambda: co.gather_gemm(a, a, a_rows=rows),
