@@ -34,9 +34,11 @@ from .rewriting import fused_or_reduced, is_fusable
 
 _TYPICAL_SHARE_OF_TAPS = 0.5
 """The share of a filter's taps that a typical tile multiplies."""
-_WORK_BY_GROUPS = {1: 1.0, 2: 0.68, 3: 0.56, 4: 0.56}
+_WORK_BY_GROUPS = {1: 1.0, 2: 0.68, 3: 0.56}
 """How that shrinks when the taps are split into groups, for 3x3x3 taps on a LiDAR scan."""
-_FEWEST_TAPS_TO_SPLIT, _SORT_MICROSECONDS, _SORT_MICROSECONDS_PER_ROW = 18, 30.0, 1e-4
+_FEWEST_TAPS_TO_SPLIT, _SORT_MICROSECONDS, _SORT_MICROSECONDS_PER_ROW = 18, 20.0, 6e-5
+_WORKSPACE_SHARE_OF_BANDWIDTH = 0.3
+"""The rows of the workspace are scattered, and an epilogue waits for each one that it reads."""
 _SLICES_PER_SM, _FEWEST_STEPS_PER_SLICE = 8, 16
 """How finely a weight gradient is sliced. Taps differ widely in their pairs, and only many slices even that out."""
 _LARGEST_TILE = 128, 256
@@ -180,7 +182,7 @@ class _TapPlanner(_SparsePlanner):
         moved = 2 * (groups - 1) * sizes.m * sizes.n * self._job.accumulator_type.size
         sorting = (groups > 1) * (_SORT_MICROSECONDS + _SORT_MICROSECONDS_PER_ROW * groups * sizes.m)
         share = _TYPICAL_SHARE_OF_TAPS * _WORK_BY_GROUPS[groups]
-        return share * all_taps + sorting + 1e6 * moved / self._gpu.bytes_per_second
+        return share * all_taps + sorting + 1e6 * moved / (_WORKSPACE_SHARE_OF_BANDWIDTH * self._gpu.bytes_per_second)
 
     def _ranked(self, tile: str | None, groups: int) -> Iterator[tuple[Choice, float]]:
         for choice, time in super().ranked(tile):

@@ -49,10 +49,21 @@ class Rule(NamedTuple):
         return self._replace(divides=not self.divides)
 
     @property
+    def steps(self) -> tuple[int, ...]:
+        """Along each axis, how far apart the taps are that can lead anywhere from one site."""
+        return tuple(
+            s // math.gcd(s, d) if self.divides else 1 for s, d in zip(self.strides, self.dilations, strict=True)
+        )
+
+    @property
+    def tries(self) -> tuple[int, ...]:
+        """Along each axis, the most such taps."""
+        return tuple(-(-taps // step) for taps, step in zip(self.taps, self.steps, strict=True))
+
+    @property
     def most_touched(self) -> int:
         """The most sites that one site can touch."""
-        apart = (s // math.gcd(s, d) if self.divides else 1 for s, d in zip(self.strides, self.dilations, strict=True))
-        return math.prod(-(-taps // step) for taps, step in zip(self.taps, apart, strict=True))
+        return math.prod(self.tries)
 
 
 class Geometry(NamedTuple):

@@ -3,7 +3,7 @@
 import numpy as np
 
 from ..problems.voxels import VoxelGrid
-from .segments import sorted_rows
+from .segments import distinct_sites, sorted_rows
 
 
 def extent(positions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -25,7 +25,7 @@ def located(points: np.ndarray, batch: np.ndarray | None, grid: VoxelGrid) -> np
     return sites.T
 
 
-def grouped_points(
+def _grouped_points(
     points: np.ndarray, point_to_voxel: np.ndarray, voxels: int, places: int, pads_with_mean: bool
 ) -> tuple[np.ndarray, np.ndarray]:
     """Each voxel's first points as float32 [voxel, place, column], and how many it has of them."""
@@ -40,3 +40,13 @@ def grouped_points(
         means = groups.sum(axis=1, keepdims=True, dtype=np.float64) / counts[:, None, None]
         np.copyto(groups, means, where=np.arange(places)[:, None] >= counts[:, None, None])
     return groups.astype(np.float32, copy=False), counts.astype(np.int32)
+
+
+def groups(points: np.ndarray, grid: VoxelGrid, most: int, places: int, pads_with_mean: bool) -> tuple[np.ndarray, ...]:
+    """For the first `most` voxels: their first points, their sites reversed, and how many points each lists.
+
+    Then each point's voxel, or -1.
+    """
+    coords, point_to_voxel = distinct_sites(located(points, None, grid), grid.sides, most)
+    listed, counts = _grouped_points(points, point_to_voxel, len(coords), places, pads_with_mean)
+    return listed, coords[:, :0:-1].copy(), counts, point_to_voxel

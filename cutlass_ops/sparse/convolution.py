@@ -52,7 +52,7 @@ def conv(
         kmap: from `build_map`.
         bias: one number for each output channel.
         c, alpha, beta, activation, out, out_dtype, precision, hint, tile, stream: as for `gemm`.
-        split_k: into how many groups, up to 4, the taps are split. Each has the rows in an order of its own.
+        split_k: into how many groups, up to 3, the taps are split. Each has the rows in an order of its own.
 
     Returns:
         `out`, or a new array [len(kmap.out_coords), C_out].

@@ -28,8 +28,9 @@ from ..runtime import mailbox, memory, pinned_staging, streams
 from ..runtime.device import Device
 from ..runtime.launch import Launcher
 
+Facts = tuple[Hashable, ...]
 Planning = Callable[..., Program]
-"""Given a Gpu, and then whatever else the program depends on."""
+"""Given a Gpu, and then the Facts: whatever else the program depends on."""
 
 _Result = TypeVar("_Result")
 
@@ -37,7 +38,7 @@ _MOST_PROGRAMS = 1024
 
 
 @functools.lru_cache(_MOST_PROGRAMS)
-def _program(planning: Planning, gpu: Gpu, facts: tuple[Hashable, ...]) -> Program:
+def _program(planning: Planning, gpu: Gpu, facts: Facts) -> Program:
     return planning(gpu, *facts)
 
 
@@ -50,7 +51,7 @@ def _allocator(
 
 
 @functools.lru_cache(_MOST_PROGRAMS)
-def _launcher(planning: Planning, device: Device, facts: tuple[Hashable, ...]) -> tuple[Launcher, int]:
+def _launcher(planning: Planning, device: Device, facts: Facts) -> tuple[Launcher, int]:
     """A program's launcher, and the size of its scratch memory."""
     program = _program(planning, device.gpu, facts)
     return Launcher(program.launches, device), program.scratch_bytes
@@ -115,7 +116,7 @@ class ProgramRunner:
         box.seal(self.stream)
         return box.read(Status())
 
-    def run(self, planning: Planning, facts: tuple[Hashable, ...], addresses: Sequence[int], *scalars: float) -> None:
+    def run(self, planning: Planning, facts: Facts, addresses: Sequence[int], *scalars: float) -> None:
         launcher, scratch_bytes = _launcher(planning, self.device, facts)
         addresses = (*addresses, scratch_bytes and self.scratch(scratch_bytes))
         if not (self.inspection or execution.observers):

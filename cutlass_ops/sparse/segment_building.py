@@ -1,6 +1,6 @@
 """Builds maps of segments, from each row's number or from its site, on the GPU or on the reference back end."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,8 +13,8 @@ from ..frontends.registry import is_traced
 from ..kernels.sparse import distinct
 from ..kernels.sparse.distinct import ClaimsSpec
 from ..kernels.sparse.segments import segmenting
-from ..kernels.sparse.sites import limits
-from ..kernels.sparse.tables import RowsSpec, Status
+from ..kernels.sparse.sites import Limits, limits
+from ..kernels.sparse.tables import Status
 from ..ops import checks
 from ..problems.dtypes import int32
 from ..problems.sparse_maps import MOST_ROWS, SegmentLayout, batch_limit, capacity_for
@@ -22,7 +22,7 @@ from ..reference import segments as reference
 from ..reference.sparse import outside_fault
 from ..runtime import mailbox
 from . import maps
-from .program_runner import Held, Planning, ProgramRunner, with_runner
+from .program_runner import Facts, Held, Planning, ProgramRunner, with_runner
 from .segment_map import SegmentMap
 
 
@@ -39,8 +39,8 @@ def _layout(rows: int, segments: int) -> SegmentLayout:
     return SegmentLayout(capacity_for(segments), capacity_for(rows))
 
 
-def _segments_on_host(numbers: np.ndarray, count: int, model: Any) -> SegmentMap:
-    layout = _layout(len(numbers), count)
+def _segments_on_host(numbers: np.ndarray, count: int, most: int, model: Any) -> SegmentMap:
+    layout = _layout(len(numbers), most)
     return SegmentMap(len(numbers), count, transfers.like(reference.links_of(numbers, count, layout), model), layout)
 
 
@@ -70,7 +70,7 @@ def samples_of(batch: Any, batch_size: int) -> SegmentMap:
         return numbers
 
     def on_host(model: Any) -> SegmentMap:
-        return _segments_on_host(checked_on_host(), batch_size, model)
+        return _segments_on_host(checked_on_host(), batch_size, batch_size, model)
 
     def on_gpu(runner: ProgramRunner, numbers: Held) -> SegmentMap:
         runner.refuse_capture("global pooling")
@@ -86,35 +86,53 @@ def samples_of(batch: Any, batch_size: int) -> SegmentMap:
 
 def distinct_on_host(sites: np.ndarray, sides: tuple[int, ...], most: int, model: Any) -> DistinctSites:
     coords, numbers = reference.distinct_sites(sites, sides, most)
-    segments = _segments_on_host(numbers, len(coords), model)
+    segments = _segments_on_host(numbers, len(coords), min(most, len(numbers)), model)
     return DistinctSites(transfers.like(coords, model), transfers.like(numbers, model), segments)
 
 
-class Claims:
-    """The sites of some rows on the GPU, on their way to being merged."""
+class Merge:
+    """Merges the rows that have the same site, on the GPU, and keeps the `most` first sites. `claim` comes first."""
 
-    def __init__(self, runner: ProgramRunner, address: int, rows: RowsSpec, count: int, sides: tuple[int, ...]) -> None:
-        self._runner, self._spec, self._count = runner, ClaimsSpec(rows, len(sides)), count
-        self._addresses = address, runner.scratch(self._spec.size)
-        self._scalars = count, *limits(batch_limit(sides), sides)
+    def __init__(
+        self, runner: ProgramRunner, address: int, spec: ClaimsSpec, rows: int, grid: Limits, most: int
+    ) -> None:
+        self._runner, self._spec, self._rows, self._most = runner, spec, rows, most
+        self._layout = SegmentLayout(min(spec.rows.capacity, capacity_for(most)), spec.rows.capacity)
+        self._numbers, self._links = runner.new((rows,), int32), runner.new((self._layout.length,), int32)
+        self._box = mailbox.borrow(runner.device)
+        self._addresses = (
+            address,
+            runner.scratch(spec.size),
+            self._box.address,
+            self._numbers.address,
+            self._links.address,
+        )
+        self._scalars, self.count = (rows, *grid, most), 0
 
-    def claim(self, planning: Planning, facts: Sequence[Hashable], addresses: Sequence[int], *scalars: float) -> Status:
-        """Runs a program that claims the sites, with these further facts, addresses and scalars. It waits."""
-        if not self._count:
-            return Status()
-        box = mailbox.borrow(self._runner.device)
-        addresses = *self._addresses, box.address, *addresses
-        self._runner.run(planning, (self._spec, *facts), addresses, *self._scalars, *scalars)
-        return self._runner.status_in(box)
+    def claim(self, planning: Planning, facts: Facts = (), addresses: Sequence[int] = (), *scalars: float) -> bool:
+        """Runs a program that claims the sites, and waits for their `count`. Returns whether a row is bad."""
+        runner = self._runner
+        runner.run(planning, (self._spec, *facts), (*self._addresses, *addresses), *self._scalars, *scalars)
+        self._box.seal(runner.stream)
+        self.run(distinct.merging)  # the GPU works on while the host waits
+        status = self._box.read(Status())
+        self.count = min(status.claimed, self._most)
+        return bool(status.is_bad)
 
-    def merged(self, count: int) -> tuple[DistinctSites, list[Held]]:
-        """The first `count` distinct sites, and then their coordinates, the rows' numbers and the map's array."""
-        runner, layout = self._runner, _layout(self._count, count)
-        made = [runner.new(shape, int32) for shape in ((count, 1 + self._spec.axes), (self._count,), (layout.length,))]
-        addresses = *self._addresses, *(own.address for own in made)
-        runner.run(distinct.merging, (self._spec, layout), addresses, *self._scalars, count)
-        coords, numbers, links = map(runner.result, made)
-        return DistinctSites(coords, numbers, SegmentMap(self._count, count, links, layout)), made
+    def run(self, planning: Planning, facts: Facts = (), addresses: Sequence[int] = (), *scalars: float) -> None:
+        """Runs a program that has the slots and scalars of distinct.py, and these of its own."""
+        facts = self._spec, self._layout, *facts
+        self._runner.run(planning, facts, (*self._addresses, *addresses), *self._scalars, *scalars)
+
+    def site_of_row(self) -> Any:
+        return self._runner.result(self._numbers)
+
+    def distinct_sites(self) -> DistinctSites:
+        runner = self._runner
+        coords = runner.new((self.count, 1 + self._spec.axes), int32)
+        self.run(distinct.listing, (), [coords.address], self.count)
+        segments = SegmentMap(self._rows, self.count, runner.result(self._links), self._layout)
+        return DistinctSites(runner.result(coords), self.site_of_row(), segments)
 
 
 def distinct_sites(coords: Any, spatial_shape: Any) -> DistinctSites:
@@ -134,10 +152,11 @@ def distinct_sites(coords: Any, spatial_shape: Any) -> DistinctSites:
 
     def on_gpu(runner: ProgramRunner, sites: Held) -> DistinctSites:
         runner.refuse_capture("merging sites")
-        claims = Claims(runner, sites.address, sites.rows, sites.spec.shape[0], sides)
-        if (status := claims.claim(distinct.claiming, (), ())).is_bad:
+        spec, grid = ClaimsSpec(sites.rows, len(sides)), limits(batch_limit(sides), sides)
+        merge = Merge(runner, sites.address, spec, sites.spec.shape[0], grid, MOST_ROWS)
+        if merge.claim(distinct.claiming):
             checked_on_host()
-        return claims.merged(status.claimed)[0]
+        return merge.distinct_sites()
 
     return with_runner(_DISTINCT, [coords], len(sides), lambda own: maps.check_coords(own, geometry), on_host, on_gpu)
 

@@ -10,6 +10,8 @@ from ..dispatch.op import Op
 from ..dispatch.operands import Operands
 from ..frontends import transfers
 from ..kernels.sparse import voxels as programs
+from ..kernels.sparse.distinct import ClaimsSpec
+from ..kernels.sparse.sites import limits
 from ..kernels.sparse.tables import RowsSpec
 from ..ops import checks
 from ..problems.dtypes import float32, int32
@@ -17,7 +19,7 @@ from ..problems.sparse_maps import MOST_ROWS, batch_limit
 from ..problems.voxels import VoxelGrid
 from ..reference import voxels as reference
 from .program_runner import Held, ProgramRunner, with_runner
-from .segment_building import Claims, DistinctSites, batch_rows, check_batch, distinct_on_host
+from .segment_building import DistinctSites, Merge, batch_rows, check_batch, distinct_on_host
 
 _Result = TypeVar("_Result")
 Extent = tuple[tuple[float, ...], tuple[float, ...]]
@@ -51,18 +53,16 @@ class _OnHost:
         low, high = reference.extent(self._points[:, :axes])
         return tuple(low.tolist()), tuple(high.tolist())
 
-    def voxels(self, grid: VoxelGrid, most: int) -> DistinctSites:
-        """The first `most` voxels."""
+    def voxels(self, grid: VoxelGrid) -> DistinctSites:
         if self._batch is not None:
             _check_batch(self._batch, grid)
-        return distinct_on_host(reference.located(self._points, self._batch, grid), grid.sides, most, self._model)
+        sites = reference.located(self._points, self._batch, grid)
+        return distinct_on_host(sites, grid.sides, MOST_ROWS, self._model)
 
-    def groups(self, voxels: DistinctSites, places: int, pads_with_mean: bool) -> tuple[Any, ...]:
-        """The first points of each voxel as float32 [voxel, place, column], its site reversed, and their number."""
-        numbers, count = transfers.to_host(voxels.site_of_row, "voxels"), voxels.segments.out_count
-        groups, counts = reference.grouped_points(self._points, numbers, count, places, pads_with_mean)
-        sites = transfers.to_host(voxels.coords, "voxels")[:, :0:-1].copy()
-        return tuple(transfers.like(own, self._model) for own in (groups, sites, counts))
+    def groups(self, grid: VoxelGrid, most: int, places: int, pads_with_mean: bool) -> tuple[Any, ...]:
+        """See `reference.voxels.groups`."""
+        found = reference.groups(self._points, grid, most, places, pads_with_mean)
+        return tuple(transfers.like(own, self._model) for own in found)
 
 
 class _OnGpu:
@@ -80,25 +80,26 @@ class _OnGpu:
         low, high = np.frombuffer(runner.read(of_warps, address)).reshape(len(of_warps), 2, -1).transpose(1, 2, 0)
         return tuple(low[:axes].min(axis=1).tolist()), tuple(high[:axes].max(axis=1).tolist())
 
-    def voxels(self, grid: VoxelGrid, most: int) -> DistinctSites:
+    def _merged(self, grid: VoxelGrid, most: int) -> Merge:
         runner, batch, sites = self._runner, self._batch, RowsSpec.of_sites(self._rows.capacity, len(grid.sides))
-        claims = Claims(runner, runner.scratch(sites.capacity * sites.strides[0]), sites, self._count, grid.sides)
+        address, spec = runner.scratch(sites.capacity * sites.strides[0]), ClaimsSpec(sites, len(grid.sides))
+        merge = Merge(runner, address, spec, self._count, limits(batch_limit(grid.sides), grid.sides), most)
         facts = self._rows, batch and batch.rows, grid.follows_spconv
         addresses = self._points.address, batch.address if batch else 0
-        status = claims.claim(programs.claiming, facts, addresses, *grid.low, *grid.high, *grid.size)
-        if status.is_bad:
+        if merge.claim(programs.claiming, facts, addresses, *grid.low, *grid.high, *grid.size):
             _check_batch(transfers.to_host(self._given_batch, "batch"), grid)
-        voxels, (self._sites, _, self._links) = claims.merged(min(most, status.claimed))
-        return voxels
+        return merge
 
-    def groups(self, voxels: DistinctSites, places: int, pads_with_mean: bool) -> tuple[Any, ...]:
-        runner, count, axes = self._runner, voxels.segments.out_count, self._sites.spec.shape[1] - 1
-        groups = runner.new((count, places, self._columns), float32)
-        counts, sites = runner.new((count,), int32), runner.new((count, axes), int32)
-        facts = self._rows, voxels.segments.layout, places, self._columns, axes, pads_with_mean
-        addresses = [own.address for own in (self._points, self._links, self._sites, groups, counts, sites)]
-        runner.run(programs.grouping, facts, addresses, self._count)
-        return runner.result(groups), runner.result(sites), runner.result(counts)
+    def voxels(self, grid: VoxelGrid) -> DistinctSites:
+        return self._merged(grid, MOST_ROWS).distinct_sites()
+
+    def groups(self, grid: VoxelGrid, most: int, places: int, pads_with_mean: bool) -> tuple[Any, ...]:
+        runner, merge = self._runner, self._merged(grid, most)
+        groups = runner.new((merge.count, places, self._columns), float32)
+        sites, counts = runner.new((merge.count, len(grid.sides)), int32), runner.new((merge.count,), int32)
+        addresses = self._points.address, groups.address, sites.address, counts.address
+        merge.run(programs.grouping, (self._rows, places, self._columns, pads_with_mean), addresses)
+        return runner.result(groups), runner.result(sites), runner.result(counts), merge.site_of_row()
 
 
 VoxelBuilder = _OnHost | _OnGpu

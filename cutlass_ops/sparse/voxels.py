@@ -11,7 +11,7 @@ from ..dispatch import dispatcher
 from ..dispatch.op import Op
 from ..frontends.registry import is_traced
 from ..ops import checks
-from ..problems.sparse_maps import LONGEST_SIDE, MOST_ROWS
+from ..problems.sparse_maps import LONGEST_SIDE
 from ..problems.voxels import VoxelGrid
 from .pooling import check_reduction, pool
 from .segment_building import DistinctSites
@@ -103,7 +103,7 @@ def voxelize(points: Any, voxel_size: Any, *, bounds: Any = None, batch: Any = N
             if low > high:  # no point is finite
                 low = high = (0.0,) * _AXES
             grid = _grid(low, high, size, are_given=False)
-        return grid, builder.voxels(grid, MOST_ROWS)
+        return grid, builder.voxels(grid)
 
     grid, (coords, point_to_voxel, segments) = with_builder(_OP, points, checks.as_indices(batch), _AXES, build)
     return Voxels(coords, pool(points, segments, reduce), grid.sides, point_to_voxel, grid.low)

@@ -11,7 +11,6 @@ from ..ops import checks
 from ..problems.sparse_maps import LONGEST_SIDE
 from ..problems.voxels import VoxelGrid
 from ..reference import voxels as reference
-from ..reference.segments import distinct_sites
 from ..sparse.voxel_building import VoxelBuilder, with_builder
 from . import tensorview
 from .sites import untraced
@@ -80,11 +79,7 @@ class _VoxelGenerator:
 
     def _on_host(self, points: np.ndarray, pads_with_mean: bool) -> tuple[np.ndarray, ...]:
         """Each voxel's points, its coordinates and its number of points, and then each point's voxel."""
-        sites = reference.located(points, None, self._grid)
-        coords, voxel_of_point = distinct_sites(sites, self._grid.sides, self.max_num_voxels)
-        places = self.max_num_points_per_voxel
-        groups, counts = reference.grouped_points(points, voxel_of_point, len(coords), places, pads_with_mean)
-        return groups, coords[:, :0:-1].copy(), counts, voxel_of_point
+        return reference.groups(points, self._grid, self.max_num_voxels, self.max_num_points_per_voxel, pads_with_mean)
 
 
 class Point2VoxelCPU3d(_VoxelGenerator):
@@ -141,13 +136,12 @@ class PointToVoxel(_VoxelGenerator):
         self._check_points(pc)
         if self.device.type == "cpu":
             return tuple(map(torch.from_numpy, self._on_host(pc.numpy(force=True), empty_mean)))
-        return self._on_device(pc.detach().to(self.device), empty_mean)
+        return self._on_device(pc.to(self.device), empty_mean)
 
     @untraced
     def _on_device(self, points: torch.Tensor, pads_with_mean: bool) -> tuple[Any, ...]:
         def build(builder: VoxelBuilder) -> tuple[Any, ...]:
-            voxels = builder.voxels(self._grid, self.max_num_voxels)
-            return *builder.groups(voxels, self.max_num_points_per_voxel, pads_with_mean), voxels.site_of_row
+            return builder.groups(self._grid, self.max_num_voxels, self.max_num_points_per_voxel, pads_with_mean)
 
         return with_builder(_OP, points, None, self.ndim, build)
 

@@ -31,11 +31,11 @@ def map_and_table_programs():
     yield sparse_map.linking(H100, rows, rule, LinkLayout(9, 256, 256))
     yield hash_table.writing(H100, table, rows, rows, True)
     yield distinct.claiming(H100, claims)
-    yield distinct.merging(H100, claims, SegmentLayout(256, 256))
+    yield from (own(H100, claims, SegmentLayout(256, 256)) for own in (distinct.merging, distinct.listing))
     yield segments.segmenting(H100, rows, SegmentLayout(256, 256))
     yield voxels.measuring(H100, rows, 3)
     yield voxels.claiming(H100, claims, rows, rows, False)
-    yield voxels.grouping(H100, rows, SegmentLayout(256, 256), 5, 4, 2, False)
+    yield voxels.grouping(H100, claims, SegmentLayout(256, 256), rows, 5, 4, False)
     yield from (own(H100, table, rows) for own in (hash_table.claiming, hash_table.adding, hash_table.looking_up))
     yield from (planning(H100, table) for planning in (hash_table.withdrawing, hash_table.numbering))
 

@@ -60,7 +60,7 @@ def test_tiles_over_many_waves(dtype, keywords):
     [
         (2, Case(inputs=64, epilogue=("bias",))),
         (3, Case((20, 30, 40), 72, 40, epilogue=("bias", "c"))),
-        (4, Case(inputs=5, taps=5, inverse=True)),
+        (3, Case(inputs=5, taps=5, inverse=True)),
         (3, Case(taps=(1, 1, 3), kind="regular", stride=2, layout={"shift": 1})),
         (2, Case(inputs=64, dtype=F32)),
         (2, Case(dtype=F64, order="column", epilogue=("c",))),
@@ -75,7 +75,7 @@ def test_taps_in_groups(strided_library, groups, case):
 def test_the_groups_of_taps_follow_the_pin_as_far_as_they_can(strided_library):
     kmap = (case := Case()).build_map(case.sites)
     x, w = np.ones((kmap.in_count, 16), F16), np.ones((16, 3, 3, 3, 16), F16)
-    for weight, pin, groups in ((w, 3, 3), (w, 9, 4), (w.swapaxes(1, 3), 3, 1)):
+    for weight, pin, groups in ((w, 2, 2), (w, 9, 3), (w.swapaxes(1, 3), 3, 1)):
         plan = co.explain(co.sparse.conv, x, weight, kmap, split_k=pin)
         assert (plan.split_k, len(plan.launches) > groups + 1) == (groups, groups > 1)
     replace(case, keywords={"split_k": 3}).run_and_check(strided_library, PASSES[:1])  # with gaps between the taps

@@ -1,5 +1,5 @@
 // Finds the distinct sites of some rows, in the order of their lowest rows, and sorts the rows by site.
-// The host reads the number of sites between the two kernels.
+// The host reads the number of sites while they are sorted, and then has them listed in an array of that size.
 #pragma once
 
 #include "sparse/segments.cuh"
@@ -32,9 +32,9 @@ struct MergeParams {
   Progress* progress;
   SiteClaims claims;
   GridScan scan;
-  Rows distinct;  // may have fewer rows than there are sites. The others are dropped
-  int* numbers;   // of each row's site, or -1
+  int* numbers;  // of each row's site, or -1
   SegmentSort segments;
+  int most_sites;  // later ones are dropped
 };
 
 CUTLASS_OPS_INLINE void merge_sites(MergeParams const& params) {
@@ -53,17 +53,29 @@ CUTLASS_OPS_INLINE void merge_sites(MergeParams const& params) {
   tasks.add_threads(threads, [&](int row) {
     bool const is_lowest = row < count && lowest_rows[row] == row;
     int const number = params.scan.place(row, is_lowest);
-    Site site;
-    bool const is_kept = is_lowest && number < params.distinct.count && claims.grid.read(claims.rows, row, site);
-    if (is_kept) claims.grid.write(params.distinct, number, site);
-    if (row < count) params.numbers[row] = is_kept ? number : -1;
+    if (row < count) params.numbers[row] = is_lowest && number < params.most_sites ? number : -1;
   });
   tasks.barrier();
-  params.segments.add_tasks(tasks, [&](int row) {
+  params.segments.add_tasks(tasks, min(claims.table.status->claimed, params.most_sites), [&](int row) {
     int const lowest = lowest_rows[row], number = lowest < 0 ? -1 : params.numbers[lowest];
     if (lowest != row) params.numbers[row] = number;
     return number;
   });
+}
+
+struct ListParams {
+  Rows rows, distinct;
+  Grid grid;
+  SegmentMap segments;
+};
+
+// A thread takes a distinct site.
+CUTLASS_OPS_INLINE void list_sites(ListParams const& params) {
+  int const number = thread_in_grid();
+  if (number >= params.distinct.count) return;
+  Site site;
+  params.grid.read(params.rows, params.segments.first_row(number), site);
+  params.grid.write(params.distinct, number, site);
 }
 
 }  // namespace cutlass_ops::sparse

@@ -1,10 +1,10 @@
 """The programs that merge the rows which have the same site. See distinct.cuh.
 
-Their first slots are the sites and the memory of their claims. Their first scalars are the number of rows and the
-`limits` of the grid.
+They share their slots: the sites, the memory of their claims, a mailbox, the number of each row's site, and the map of
+segments. They share their scalars too: the number of rows, the `limits` of the grid, and the most sites to keep.
 """
 
-from ctypes import c_void_p
+from ctypes import c_int, c_void_p
 from typing import NamedTuple
 
 from ...problems.gpu import Gpu
@@ -12,9 +12,12 @@ from ...problems.sparse_maps import SegmentLayout
 from ...runtime.arguments import Address, Argument, Count, Struct, pack
 from ..program import Program
 from . import tables
-from .segments import SegmentSort, reserve_segment_sort
+from .segments import SegmentMapParams, SegmentSort, pack_segment_map, reserve_segment_sort
 from .sites import SCALARS_PER_GRID, Grid, pack_grid
 from .tables import TASK_THREADS, GridScan, Rows, RowsSpec, Table, TableSpec
+
+SITES, CLAIMS, MAILBOX, NUMBERS, MAP, FIRST_OWN_SLOT = range(6)
+_MOST_SITES, FIRST_OWN_SCALAR = 1 + SCALARS_PER_GRID, 2 + SCALARS_PER_GRID
 
 
 class SiteClaims(Struct):
@@ -28,10 +31,15 @@ class MergeParams(Struct):
         ("progress", c_void_p),
         ("claims", SiteClaims),
         ("scan", GridScan),
-        ("distinct", Rows),
         ("numbers", c_void_p),
         ("segments", SegmentSort),
+        ("most_sites", c_int),
     )
+
+
+class ListParams(Struct):
+    cpp_name = "cutlass_ops::sparse::ListParams"
+    _fields_ = (("rows", Rows), ("distinct", Rows), ("grid", Grid), ("segments", SegmentMapParams))
 
 
 class ClaimsSpec(NamedTuple):
@@ -48,31 +56,38 @@ class ClaimsSpec(NamedTuple):
     def size(self) -> int:
         return self.table.size + 4 * self.rows.capacity
 
-    def pack(self, mailbox: Address | None = None) -> Argument:
-        sites = {"rows": self.rows.pack(0, 0), "grid": pack_grid(self.axes, 1)}
-        return pack(SiteClaims, **sites, table=self.table.pack(1), slots=Address(1, self.table.size), mailbox=mailbox)
+    def pack(self) -> Argument:
+        sites = {"rows": self.rows.pack(SITES, 0), "grid": pack_grid(self.axes, 1)}
+        claims = {"table": self.table.pack(CLAIMS), "slots": Address(CLAIMS, self.table.size)}
+        return pack(SiteClaims, **sites, **claims, mailbox=Address(MAILBOX, 0))
 
 
 def claiming(gpu: Gpu, claims: ClaimsSpec) -> Program:
-    """The program that counts the distinct sites. A third slot is a mailbox for its Status."""
+    """The program that counts the distinct sites, and writes its Status to the mailbox."""
     program = Program(gpu)
-    tables.add_clearing(program, claims.table, 1)
-    tables.add_launch(program, "claim_sites", SiteClaims, claims.pack(Address(2, 0)), claims.rows.capacity)
+    tables.add_clearing(program, claims.table, CLAIMS)
+    tables.add_launch(program, "claim_sites", SiteClaims, claims.pack(), max(1, claims.rows.capacity))
     return program
 
 
 def merging(gpu: Gpu, claims: ClaimsSpec, layout: SegmentLayout) -> Program:
-    """The program that lists the claimed sites, as many as a last scalar says.
-
-    Further slots: those sites, the number of each row's site, and the map of segments.
-    """
-    program, count = Program(gpu), 1 + SCALARS_PER_GRID
+    """The program that numbers the claimed sites, and sorts the rows by them."""
+    program = Program(gpu)
     fields = {
         "claims": claims.pack(),
         "scan": tables.reserve_scan(program, layout.sources, TASK_THREADS),
-        "distinct": RowsSpec.of_sites(layout.targets, claims.axes).pack(2, count),
-        "numbers": Address(3, 0),
-        "segments": reserve_segment_sort(program, 4, layout, Count(count)),
+        "numbers": Address(NUMBERS, 0),
+        "segments": reserve_segment_sort(program, MAP, layout),
     }
-    tables.add_tasks(program, "merge_sites", MergeParams, layout.sources, **fields)
+    tables.add_tasks(program, "merge_sites", MergeParams, layout.sources, **fields, most_sites=Count(_MOST_SITES))
+    return program
+
+
+def listing(gpu: Gpu, claims: ClaimsSpec, layout: SegmentLayout) -> Program:
+    """The program that writes the distinct sites to a slot of its own. A scalar of its own counts them."""
+    distinct = RowsSpec.of_sites(layout.targets, claims.axes).pack(FIRST_OWN_SLOT, FIRST_OWN_SCALAR)
+    sites = {"rows": claims.rows.pack(SITES, 0), "distinct": distinct, "grid": pack_grid(claims.axes, 1)}
+    program, params = Program(gpu), pack(ListParams, **sites, segments=pack_segment_map(MAP, layout))
+    if layout.targets:
+        tables.add_launch(program, "list_sites", ListParams, params, layout.targets)
     return program

@@ -6,33 +6,34 @@
 
 namespace cutlass_ops::sparse {
 
-// A `Targets` says what is linked. It has row_of(index), source_count(), and for_each_tap(index, body), which calls
-// body(tap, neighbour) with something that has exists() and row(). The index -1 is a spare place.
+// A `Targets` says what is linked. It has source_count(), and at(index), which gives a target. That has its `row`,
+// source_at(tap), and for_each_tap(body), which calls body(tap) for the taps that have a source.
 struct Links {
   int *neighbours, *order, *masks, *target_rows, *source_rows;
   RowGroup* groups;
-  int target_capacity, source_capacity, log2_taps_per_bit;
+  int taps, target_capacity, source_capacity, log2_taps_per_bit;
 
   // Masks whose ranks in the Gray code are near differ in few taps.
   template <class Targets> CUTLASS_OPS_INLINE Item ranked(Targets const& targets, int index) const {
     uint32_t rank = 0;
-    targets.for_each_tap(index, [&](int tap, auto neighbour) {
-      if (neighbour.exists()) rank |= 1u << (tap >> log2_taps_per_bit);
-    });
+    targets.at(index).for_each_tap([&](int tap) { rank |= 1u << (tap >> log2_taps_per_bit); });
     static_for<5>([&](auto i) { rank ^= rank >> (1 << i); });
     return {rank, index};
   }
 
-  // Looking the few taps of a mask up again is quicker than storing all.
+  // Looking the few taps of a mask up again is quicker than storing all. A spare place has the item {0, -1}.
   template <class Targets> CUTLASS_OPS_INLINE void write(Targets const& targets, int place, Item item) const {
     if (place < source_capacity) source_rows[place] = place < targets.source_count() ? place : -1;
     if (place >= target_capacity) return;
     uint32_t const mask = item.key ^ item.key >> 1, of_warp = __reduce_or_sync(~0u, mask);
-    order[place] = item.row < 0 ? -1 : targets.row_of(item.row), target_rows[place] = item.row < 0 ? -1 : place;
     if (place % 32 == 0) masks[place / 32] = of_warp;
-    targets.for_each_tap(item.row, [&](int tap, auto neighbour) {
-      neighbours[int64_t(tap) * target_capacity + place] = mask >> (tap >> log2_taps_per_bit) & 1 ? neighbour.row() : -1;
-    });
+    auto const target = targets.at(item.row);
+    order[place] = target.row, target_rows[place] = item.row < 0 ? -1 : place;
+#pragma unroll 1
+    for (int tap = 0; tap < taps; ++tap) {
+      bool const may_have_source = mask >> (tap >> log2_taps_per_bit) & 1;
+      neighbours[int64_t(tap) * target_capacity + place] = may_have_source ? target.source_at(tap) : -1;
+    }
   }
 
   // A block lists the groups that have this many bits, after all that have more.
@@ -55,7 +56,7 @@ struct Links {
 
 // Several sets of links, which are written side by side: the directions of a map, or its groups of taps.
 struct LinkSets {
-  static constexpr int kMost = 4;
+  static constexpr int kMost = 3;
 
   Links links[kMost];
   Sort sorts[kMost];

@@ -14,14 +14,14 @@ from ..program import Program
 from .sort import Sort, reserve_sort
 from .tables import add_tasks, addresses_of_parts
 
-MOST_SETS = 4
+MOST_SETS = 3
 
 
 class Links(Struct):
     cpp_name = "cutlass_ops::sparse::Links"
     _fields_ = (
         *((name, c_void_p) for name in ("neighbours", "order", "masks", "target_rows", "source_rows", "groups")),
-        *((name, c_int) for name in ("target_capacity", "source_capacity", "log2_taps_per_bit")),
+        *((name, c_int) for name in ("taps", "target_capacity", "source_capacity", "log2_taps_per_bit")),
     )
 
 
@@ -34,7 +34,7 @@ class TapGroupParams(Struct):
     cpp_name = "cutlass_ops::sparse::TapGroupParams"
     _fields_ = (
         *((name, c_void_p) for name in ("progress", "neighbours", "order")),
-        ("first_taps", c_int * (MOST_SETS + 1)),
+        ("first_taps", c_int * MOST_SETS),
         ("groups", LinkSets),
     )
 
@@ -46,8 +46,8 @@ class LinkSet(NamedTuple):
 
     def pack(self) -> Argument:
         layout, parts = self.layout, addresses_of_parts(self.start.slot, self.layout.parts, self.start.offset)
-        capacities = {"target_capacity": layout.targets, "source_capacity": layout.sources}
-        return pack(Links, **parts, **capacities, log2_taps_per_bit=layout.taps_per_bit.bit_length() - 1)
+        sizes = {"taps": layout.taps, "target_capacity": layout.targets, "source_capacity": layout.sources}
+        return pack(Links, **parts, **sizes, log2_taps_per_bit=layout.taps_per_bit.bit_length() - 1)
 
 
 def reserve_link_sets(program: Program, sets: Sequence[LinkSet]) -> Argument:
@@ -68,6 +68,6 @@ def split_taps(program: Program, job: SparseConvProblem, count: int) -> list[tup
         sets.append(LinkSet(start, layout, places))
     given = {name: address_of(job.part_of_links(name)) for name in ("neighbours", "order")}
     with program.scratch_scope():
-        fields = {"first_taps": tuple(first_taps), "groups": reserve_link_sets(program, sets)}
+        fields = {"first_taps": tuple(first_taps[:-1]), "groups": reserve_link_sets(program, sets)}
         add_tasks(program, "split_taps", TapGroupParams, count * places, **given, **fields)
     return groups

@@ -11,17 +11,15 @@ struct Sites {
   Rows rows;
   Grid grid;
   Table table;
-
-  // Calls body(key, site) for each site of another grid that a row touches.
-  template <class Body>
-  CUTLASS_OPS_INLINE void for_each_touched(int row, Rule const& rule, Grid const& other, Body body) const {
-    Site own;
-    if (grid.read(rows, row, own))
-      rule.for_each_tap(own, other, [&](int, bool exists, Site site) {
-        if (exists) body(other.key(site), site);
-      });
-  }
 };
+
+// Calls body(i, slot) for each of the reached sites that a table has.
+template <class Body>
+CUTLASS_OPS_INLINE void find(Table const& table, Grid const& grid, Reached const& reached, Body body) {
+  uint64_t keys[Reached::kCount];
+  static_for<Reached::kCount>([&](auto i) { keys[i] = grid.key(reached.site(i)); });
+  table.find(keys, reached.exist, body);
+}
 
 struct TouchParams {
   Sites inputs;  // with the table of the sites that they touch
@@ -32,36 +30,49 @@ struct TouchParams {
 
 // An output belongs to the first row that touches it, which puts the outputs in the same order on every run.
 CUTLASS_OPS_INLINE void claim_outputs(TouchParams const& params) {
+  Sites const& inputs = params.inputs;
   int claimed = 0;
-  params.inputs.for_each_touched(thread_in_grid(), params.rule, params.output_grid, [&](uint64_t key, Site) {
-    claimed += params.inputs.table.offer(key, thread_in_grid()) == Table::kUnset;
-  });
-  params.inputs.table.report(claimed, false, params.mailbox);
+  if (Site own; inputs.grid.read(inputs.rows, thread_in_grid(), own))
+    params.rule.for_each_reached(own, params.output_grid, [&](Reached const& reached) {
+      static_for<Reached::kCount>([&](auto i) {
+        uint64_t const key = params.output_grid.key(reached.site(i));
+        claimed += reached.exist >> i & 1 && inputs.table.offer(key, thread_in_grid()) == Table::kUnset;
+      });
+    });
+  inputs.table.report(claimed, false, params.mailbox);
 }
 
 // The rows of one set of sites as targets to link, whose neighbours are looked up among another.
 struct SiteTargets {
-  struct Neighbour {
-    Table const& table;
-    uint64_t key;
+  struct Target {
+    Sites const& sources;
+    Rule const& rule;
+    int row;
     bool is_inside;
+    Site site;
 
-    CUTLASS_OPS_INLINE bool exists() const { return is_inside && table.slot_of(key) >= 0; }
-    CUTLASS_OPS_INLINE int row() const { return is_inside ? table.entry_of(key) : -1; }
+    CUTLASS_OPS_INLINE int source_at(int tap) const {
+      Site other;
+      return rule.follow_tap(site, tap, sources.grid, other) ? sources.table.entry_of(sources.grid.key(other)) : -1;
+    }
+
+    template <class Body> CUTLASS_OPS_INLINE void for_each_tap(Body body) const {
+      if (!is_inside) return;
+      rule.for_each_reached(site, sources.grid, [&](Reached const& reached) {
+        find(sources.table, sources.grid, reached, [&](auto i, int) { body(reached.taps[i]); });
+      });
+    }
   };
 
   Sites const &targets, &sources;
   Rule const& rule;
 
-  CUTLASS_OPS_INLINE int row_of(int index) const { return index; }
   CUTLASS_OPS_INLINE int source_count() const { return sources.rows.count; }
 
-  template <class Body> CUTLASS_OPS_INLINE void for_each_tap(int row, Body body) const {
-    Site own = {};
-    bool const is_real = row >= 0 && targets.grid.read(targets.rows, row, own);
-    rule.for_each_tap(own, sources.grid, [&](int tap, bool exists, Site site) {
-      body(tap, Neighbour{sources.table, sources.grid.key(site), is_real && exists});
-    });
+  CUTLASS_OPS_INLINE Target at(int row) const {
+    Target target = {sources, rule, row};
+    target.is_inside = row >= 0 && targets.grid.read(targets.rows, row, target.site);
+    return target;
   }
 };
 
@@ -73,34 +84,37 @@ struct MapParams {
   LinkSets directions;
   Table touched;  // as `claim_outputs` left it
   GridScan scan;
+  int* owned_counts;  // for each thread of the scan
   Status* verdict;  // says if an input lies outside its grid or repeats a site; may be null
 };
 
-// Writes the outputs' coordinates, and enters them in their table, which is cleared before the first barrier.
+// Adds the tasks that write the outputs' coordinates.
 CUTLASS_OPS_INLINE void list_outputs(Tasks& tasks, MapParams const& params) {
   Sites const &inputs = params.sides[0], &outputs = params.sides[1];
   auto for_each_owned = [&](int row, auto body) {
-    inputs.for_each_touched(row, params.rules[0], outputs.grid, [&](uint64_t key, Site site) {
-      if (params.touched.entry_of(key) == row) body(key, site);
-    });
-  };
-  auto owned_by = [&](int row) {
-    int count = 0;
-    for_each_owned(row, [&](uint64_t, Site) { ++count; });
-    return count;
+    if (Site own; inputs.grid.read(inputs.rows, row, own))
+      params.rules[0].for_each_reached(own, outputs.grid, [&](Reached const& reached) {
+        int slots[Reached::kCount] = {-1, -1, -1};
+        find(params.touched, outputs.grid, reached, [&](auto i, int slot) { slots[i] = slot; });
+        static_for<Reached::kCount>([&](auto i) {
+          if (slots[i] >= 0 && params.touched.entries[slots[i]] == row) body(reached.site(i));
+        });
+      });
   };
 
   int const threads = params.scan.blocks * Tasks::kThreads;
-  tasks.add_threads(threads, [&](int row) { params.scan.report(row, owned_by(row)); });
+  tasks.add_threads(threads, [&](int row) {
+    int count = 0;
+    for_each_owned(row, [&](Site) { ++count; });
+    params.scan.report(row, params.owned_counts[row] = count);
+  });
   tasks.barrier();
   tasks.add(1, [&](int) { add_up(params.scan); });
   tasks.barrier();
   tasks.add_threads(threads, [&](int row) {
-    int output = params.scan.place(row, owned_by(row));
-    for_each_owned(row, [&](uint64_t key, Site site) {
-      outputs.grid.write(outputs.rows, output, site);
-      outputs.table.offer(key, output++);
-    });
+    int const count = params.owned_counts[row];
+    int output = params.scan.place(row, count);
+    if (count) for_each_owned(row, [&](Site site) { outputs.grid.write(outputs.rows, output++, site); });
   });
 }
 
@@ -118,15 +132,17 @@ CUTLASS_OPS_INLINE void build_map(MapParams const& params) {
     });
   }
   if (sides > 1) list_outputs(tasks, params);
-  else tasks.barrier();
+  tasks.barrier();
 
-  Sites const& inputs = params.sides[0];
-  tasks.add_threads(inputs.rows.count, [&](int row) {
-    Site site;
-    bool const is_inside = inputs.grid.read(inputs.rows, row, site);
-    bool const is_new = is_inside && inputs.table.offer(inputs.grid.key(site), row) == Table::kUnset;
-    if (!is_new && row < inputs.rows.count && params.verdict) params.verdict->is_bad = 1;
-  });
+  for (int side = 0; side < sides; ++side) {
+    Sites const& own = params.sides[side];
+    tasks.add_threads(own.rows.count, [&](int row) {
+      Site site;
+      bool const is_inside = own.grid.read(own.rows, row, site);
+      bool const is_new = is_inside && own.table.offer(own.grid.key(site), row) == Table::kUnset;
+      if (!is_new && row < own.rows.count && params.verdict) params.verdict->is_bad = 1;
+    });
+  }
   tasks.barrier();
   params.directions.add_tasks<2>(tasks, [&](int side) {
     return SiteTargets{params.sides[side], params.sides[1 - side], params.rules[side]};

@@ -9,6 +9,7 @@ from ...problems.arrays import SCRATCH_SLOT
 from ...problems.gpu import Gpu
 from ...problems.sparse_maps import LinkLayout, Rule
 from ...runtime.arguments import Address, Argument, Count, Struct, joined, pack
+from ..common.primitives import round_up
 from ..program import Program
 from . import tables
 from .links import LinkSet, LinkSets, reserve_link_sets
@@ -37,6 +38,7 @@ class MapParams(Struct):
         ("directions", LinkSets),
         ("touched", Table),
         ("scan", GridScan),
+        ("owned_counts", c_void_p),
         ("verdict", c_void_p),
     )
 
@@ -99,6 +101,7 @@ def linking(gpu: Gpu, inputs: RowsSpec, rule: Rule, forward: LinkLayout) -> Prog
         "directions": reserve_link_sets(program, directions),
         "touched": table_of_touched(inputs, rule).pack(5),
         "scan": tables.reserve_scan(program, inputs.capacity, TASK_THREADS),
+        "owned_counts": program.reserve_address(4 * round_up(inputs.capacity, TASK_THREADS)),
     }
     threads = inputs.capacity + outputs.capacity
     tables.add_tasks(program, "build_map", MapParams, threads, **fields, verdict=Address(1, 0))

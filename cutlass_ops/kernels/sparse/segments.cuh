@@ -12,15 +12,16 @@ struct SegmentMap {
 
   CUTLASS_OPS_INLINE int source_count() const { return counts[0]; }
   CUTLASS_OPS_INLINE int target_count() const { return counts[1]; }
+  CUTLASS_OPS_INLINE int first_row(int segment) const { return rows[starts[segment]]; }
 };
 
 struct SegmentSort {
   SegmentMap map;
   Sort sort;
-  int segment_count;
 
   // `segment_of(row)` may be anything. Rows are in no segment unless it lies in [0, segment_count).
-  template <class SegmentOf> CUTLASS_OPS_INLINE void add_tasks(Tasks& tasks, SegmentOf segment_of) const {
+  template <class SegmentOf>
+  CUTLASS_OPS_INLINE void add_tasks(Tasks& tasks, int segment_count, SegmentOf segment_of) const {
     tasks.add_threads(map.source_capacity, [&](int row) {
       int const key = min(uint64_t(row < sort.count ? segment_of(row) : segment_count), uint64_t(segment_count));
       if (row < map.source_capacity) map.segments[row] = key < segment_count ? key : -1;
@@ -30,12 +31,12 @@ struct SegmentSort {
     int const bits = 32 - __clz(segment_count);
     Sort::add_tasks(tasks, &sort, 1, bits);
     tasks.add_threads(max(map.source_capacity, map.target_capacity + 1),
-                      [&](int index) { list(sort.sorted_by(bits), index); });
+                      [&](int index) { list(sort.sorted_by(bits), segment_count, index); });
   }
 
  private:
   // A thread takes a place in the sorted order, and a segment. A search finds the start of an empty segment too.
-  CUTLASS_OPS_INLINE void list(Item const* items, int own) const {
+  CUTLASS_OPS_INLINE void list(Item const* items, int segment_count, int own) const {
     if (own == 0) map.counts[0] = sort.count, map.counts[1] = segment_count;
     if (own < map.source_capacity) map.rows[own] = own < sort.count ? items[own].row : -1;
     if (own > map.target_capacity) return;
@@ -55,13 +56,14 @@ struct SegmentParams {
   Rows numbers;
   SegmentSort segments;
   Status* verdict;  // says if a row is in no segment
+  int segment_count;
 };
 
 CUTLASS_OPS_INLINE void sort_into_segments(SegmentParams const& params) {
   Tasks tasks(params.progress);
-  params.segments.add_tasks(tasks, [&](int row) {
+  params.segments.add_tasks(tasks, params.segment_count, [&](int row) {
     uint64_t const number = params.numbers.at(row);
-    if (number >= params.segments.segment_count) params.verdict->is_bad = 1;
+    if (number >= params.segment_count) params.verdict->is_bad = 1;
     return number;
   });
 }

@@ -20,12 +20,18 @@ class SegmentMapParams(Struct):
 
 class SegmentSort(Struct):
     cpp_name = "cutlass_ops::sparse::SegmentSort"
-    _fields_ = (("map", SegmentMapParams), ("sort", Sort), ("segment_count", c_int))
+    _fields_ = (("map", SegmentMapParams), ("sort", Sort))
 
 
 class SegmentParams(Struct):
     cpp_name = "cutlass_ops::sparse::SegmentParams"
-    _fields_ = (("progress", c_void_p), ("numbers", Rows), ("segments", SegmentSort), ("verdict", c_void_p))
+    _fields_ = (
+        ("progress", c_void_p),
+        ("numbers", Rows),
+        ("segments", SegmentSort),
+        ("verdict", c_void_p),
+        ("segment_count", c_int),
+    )
 
 
 def pack_segment_map(slot: int, layout: SegmentLayout) -> Argument:
@@ -33,10 +39,10 @@ def pack_segment_map(slot: int, layout: SegmentLayout) -> Argument:
     return pack(SegmentMapParams, **addresses_of_parts(slot, layout.parts), **capacities)
 
 
-def reserve_segment_sort(program: Program, slot: int, layout: SegmentLayout, segment_count: Count) -> Argument:
+def reserve_segment_sort(program: Program, slot: int, layout: SegmentLayout) -> Argument:
     """The first scalar counts the rows."""
     sort = reserve_sort(program, Count(0), layout.sources)
-    return pack(SegmentSort, map=pack_segment_map(slot, layout), sort=sort, segment_count=segment_count)
+    return pack(SegmentSort, map=pack_segment_map(slot, layout), sort=sort)
 
 
 def segmenting(gpu: Gpu, numbers: RowsSpec, layout: SegmentLayout) -> Program:
@@ -45,6 +51,10 @@ def segmenting(gpu: Gpu, numbers: RowsSpec, layout: SegmentLayout) -> Program:
     Slots: each row's segment, the map, and a zeroed Status. Scalars: the numbers of rows and of segments.
     """
     program = Program(gpu)
-    fields = {"numbers": numbers.pack(0, 0), "segments": reserve_segment_sort(program, 1, layout, Count(1))}
+    fields = {
+        "numbers": numbers.pack(0, 0),
+        "segments": reserve_segment_sort(program, 1, layout),
+        "segment_count": Count(1),
+    }
     add_tasks(program, "sort_into_segments", SegmentParams, max(layout), **fields, verdict=Address(2, 0))
     return program

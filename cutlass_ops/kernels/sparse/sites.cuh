@@ -50,40 +50,85 @@ struct Grid {
 struct RuleAxis {
   Divisor stride, taps;
   int dilation, padding;
+  int step;       // between taps that can lead anywhere from one site. It is 1 unless the rule divides
+  Divisor tries;  // how many of those there are at most
+};
+
+// A few taps that differ only along the last axis, and the sites that they lead to.
+struct Reached {
+  static constexpr int kCount = 3;
+
+  Site line;
+  int taps[kCount], along_line[kCount];
+  uint32_t exist;  // a bit for each
+
+  CUTLASS_OPS_INLINE Site site(int i) const {
+    Site own = line;
+    own.at[kMostAxes - 1] = along_line[i];
+    return own;
+  }
 };
 
 // Which site of another grid each tap leads to.
 struct Rule {
   RuleAxis axes[kMostAxes];
-  int divides, lines;  // a line is the taps along the last axis
+  int divides, lines;  // the product of the tries along all axes but the last
 
-  // Calls body(tap, exists, other site), for all taps in order. A loop for each axis would take too many registers.
-  template <class Body> CUTLASS_OPS_INLINE void for_each_tap(Site own, Grid const& other, Body body) const {
-    constexpr int kLast = kMostAxes - 1;
+  // False if the tap leads nowhere.
+  CUTLASS_OPS_INLINE bool follow_tap(Site const& own, uint32_t tap, Grid const& other, Site& site) const {
+    bool exists = true;
+    site.batch = own.batch;
+    static_for<kMostAxes>([&](auto i) {
+      int const axis = kLast - i;
+      exists &= follow(axis, own, axes[axis].taps.split(tap), other, site.at[axis]);
+    });
+    return exists;
+  }
+
+  // Calls body(Reached) for the taps that may lead somewhere, in order. A loop for each axis would take more registers.
+  template <class Body> CUTLASS_OPS_INLINE void for_each_reached(Site const& own, Grid const& other, Body body) const {
+    int firsts[kMostAxes];
+    static_for<kMostAxes>([&](auto axis) { firsts[axis] = first_tap(axis, own); });
 #pragma unroll 1
-    for (int line = 0, tap = 0; line < lines; ++line) {
-      Site site = {own.batch};
-      bool line_exists = true;
-      uint32_t rest = line;
+    for (int line = 0; line < lines; ++line) {
+      Reached reached = {{own.batch}};
+      bool exists = true;
+      uint32_t rest = line, first_of_line = 0, span = axes[kLast].taps.value;
       static_for<kLast>([&](auto i) {
-        int const axis = kLast - 1 - i;
-        line_exists &= follow(axis, own, axes[axis].taps.split(rest), other, site);
+        int const axis = kLast - 1 - i, tap = firsts[axis] + axes[axis].tries.split(rest) * axes[axis].step;
+        exists &= follow(axis, own, tap, other, reached.line.at[axis]);
+        first_of_line += tap * span, span *= axes[axis].taps.value;
       });
 #pragma unroll 1
-      for (int i = 0; i < axes[kLast].taps.value; ++i, ++tap) {
-        bool const exists = follow(kLast, own, i, other, site) && line_exists;
-        body(tap, exists, site);
+      for (int tap = firsts[kLast]; exists && tap < axes[kLast].taps.value; body(reached)) {
+        reached.exist = 0;
+        static_for<Reached::kCount>([&](auto i) {
+          reached.exist |= follow(kLast, own, tap, other, reached.along_line[i]) << i;
+          reached.taps[i] = first_of_line + tap, tap += axes[kLast].step;
+        });
       }
     }
   }
 
  private:
-  CUTLASS_OPS_INLINE bool follow(int axis, Site const& own, int tap, Grid const& other, Site& site) const {
-    int const shift = tap * axes[axis].dilation - axes[axis].padding;
-    uint32_t found = divides ? own.at[axis] - shift : own.at[axis] * axes[axis].stride.value + shift;
-    bool const exists = int(found) >= 0 && !(divides && axes[axis].stride.split(found));
-    site.at[axis] = found;
-    return exists && site.at[axis] < other.sides[axis];
+  static constexpr int kLast = kMostAxes - 1;
+
+  CUTLASS_OPS_INLINE int first_tap(int axis, Site const& own) const {
+    int tap = 0;
+#pragma unroll 1
+    for (; tap + 1 < axes[axis].step; ++tap)
+      if (uint32_t undivided = own.at[axis] - shift(axis, tap); !axes[axis].stride.split(undivided)) break;
+    return tap;
+  }
+
+  CUTLASS_OPS_INLINE int shift(int axis, int tap) const { return tap * axes[axis].dilation - axes[axis].padding; }
+
+  CUTLASS_OPS_INLINE bool follow(int axis, Site const& own, int tap, Grid const& other, int& at) const {
+    RuleAxis const& rule = axes[axis];
+    uint32_t found = divides ? own.at[axis] - shift(axis, tap) : own.at[axis] * rule.stride.value + shift(axis, tap);
+    bool const exists = tap < rule.taps.value && int(found) >= 0 && !(divides && rule.stride.split(found));
+    at = found;
+    return exists && at < other.sides[axis];
   }
 };
 

@@ -11,6 +11,7 @@ from ...runtime.arguments import Argument, Count, Struct, counts, joined, pack
 from ..common.primitives import Divisor, divisor
 
 SCALARS_PER_GRID = 1 + MOST_AXES
+Limits = tuple[int, ...]
 
 
 class Grid(Struct):
@@ -20,7 +21,11 @@ class Grid(Struct):
 
 class RuleAxis(Struct):
     cpp_name = "cutlass_ops::sparse::RuleAxis"
-    _fields_ = (("stride", Divisor), ("taps", Divisor), ("dilation", c_int), ("padding", c_int))
+    _fields_ = (
+        *((name, Divisor) for name in ("stride", "taps")),
+        *((name, c_int) for name in ("dilation", "padding", "step")),
+        ("tries", Divisor),
+    )
 
 
 class RuleParams(Struct):
@@ -28,7 +33,7 @@ class RuleParams(Struct):
     _fields_ = (("axes", RuleAxis * MOST_AXES), ("divides", c_int), ("lines", c_int))
 
 
-def limits(batches: int, sides: tuple[int, ...]) -> tuple[int, ...]:
+def limits(batches: int, sides: tuple[int, ...]) -> Limits:
     """The scalars that describe a grid."""
     return batches, *(1,) * (MOST_AXES - len(sides)), *sides
 
@@ -38,7 +43,14 @@ def pack_grid(axes: int, first: int) -> Argument:
     return pack(Grid, batches=Count(first), sides=counts(range(first + 1, first + SCALARS_PER_GRID)), axes=axes)
 
 
+def _pack_axis(taps: int, stride: int, padding: int, dilation: int, tries: int, step: int) -> Argument:
+    divisors = {"stride": divisor(stride), "taps": divisor(taps), "tries": divisor(tries)}
+    return pack(RuleAxis, **divisors, padding=padding, dilation=dilation, step=min(step, taps))
+
+
 def pack_rule(rule: Rule) -> Argument:
-    axes = [(1, 1, 0, 1)] * (MOST_AXES - len(rule.taps)) + list(zip(*rule[:4], strict=True))
-    packed = (pack(RuleAxis, taps=divisor(t), stride=divisor(s), padding=p, dilation=d) for t, s, p, d in axes)
-    return pack(RuleParams, axes=joined(packed), divides=rule.divides, lines=math.prod(rule.taps[:-1]))
+    axes = [(1, 1, 0, 1, 1, 1)] * (MOST_AXES - len(rule.taps)) + list(
+        zip(*rule[:4], rule.tries, rule.steps, strict=True)
+    )
+    packed = joined(_pack_axis(*axis) for axis in axes)
+    return pack(RuleParams, axes=packed, divides=rule.divides, lines=math.prod(rule.tries[:-1]))

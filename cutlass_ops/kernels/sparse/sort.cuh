@@ -69,7 +69,7 @@ struct Sort {
     for_each_of_warp(pass, tile, [&](Item, int digit, uint32_t) { atomicAdd(of_warp + digit, 1); });
 
     int in_all = 0, in_earlier_tiles = 0;
-#pragma unroll 16
+#pragma unroll 32
     for (int other = 0, end = tiles(); other < end; ++other) {
       int const in_other = counts[other * kDigits + threadIdx.x];
       in_all += in_other, in_earlier_tiles += other < tile ? in_other : 0;

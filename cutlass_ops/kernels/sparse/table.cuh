@@ -54,6 +54,23 @@ struct Table {
     return slot < 0 ? -1 : entries[slot];
   }
 
+  // Looks up the keys that have a bit in `wanted` side by side, which overlaps their waits. Calls body(i, slot) for
+  // those that are there, in any order. None may be kEmpty.
+  template <int kCount, class Body>
+  CUTLASS_OPS_INLINE void find(uint64_t const (&sought)[kCount], uint32_t wanted, Body body) const {
+    int at[kCount];
+    static_for<kCount>([&](auto i) { at[i] = home(sought[i]); });
+    while (wanted) {
+      uint64_t held[kCount];
+      static_for<kCount>([&](auto i) { held[i] = wanted >> i & 1 ? keys[at[i]] : kEmpty; });
+      static_for<kCount>([&](auto i) {
+        if (wanted >> i & 1 && held[i] == sought[i]) body(i, at[i]);
+        if (held[i] == sought[i] || held[i] == kEmpty) wanted &= ~(1u << i);
+        at[i] = after(at[i]);
+      });
+    }
+  }
+
   // Gives the key a slot if it has none. -1 if the table is full to its last slot.
   CUTLASS_OPS_INLINE int claim(uint64_t key) const {
     if (key == kEmpty) return keys[slots] = 0, slots;

@@ -9,29 +9,33 @@ namespace cutlass_ops::sparse {
 struct TapGroupParams {
   Progress* progress;
   int const *neighbours, *order;
-  int first_taps[LinkSets::kMost + 1];
+  int first_taps[LinkSets::kMost];
   LinkSets groups;
 };
 
 // Some taps of a map as targets to link. An index is a place in the map's own order.
 struct TapGroup {
-  struct Neighbour {
-    int const* stored;
+  struct Target {
+    int const* sources;
+    int row, taps, places;
 
-    CUTLASS_OPS_INLINE bool exists() const { return row() >= 0; }
-    CUTLASS_OPS_INLINE int row() const { return *stored; }
+    CUTLASS_OPS_INLINE int source_at(int tap) const { return sources[int64_t(tap) * places]; }
+
+    template <class Body> CUTLASS_OPS_INLINE void for_each_tap(Body body) const {
+      for (int tap = 0; tap < taps; ++tap)
+        if (source_at(tap) >= 0) body(tap);
+    }
   };
 
   TapGroupParams const& params;
   int number;
 
-  CUTLASS_OPS_INLINE int row_of(int index) const { return params.order[index]; }
   CUTLASS_OPS_INLINE int source_count() const { return 0; }
 
-  template <class Body> CUTLASS_OPS_INLINE void for_each_tap(int index, Body body) const {
-    int64_t const places = params.groups.links[number].target_capacity;
-    for (int first = params.first_taps[number], tap = first; tap < params.first_taps[number + 1]; ++tap)
-      body(tap - first, Neighbour{params.neighbours + tap * places + index});
+  CUTLASS_OPS_INLINE Target at(int index) const {
+    Links const& links = params.groups.links[number];
+    int const* const sources = params.neighbours + int64_t(params.first_taps[number]) * links.target_capacity + index;
+    return {sources, params.order[index], links.taps, links.target_capacity};
   }
 };
 

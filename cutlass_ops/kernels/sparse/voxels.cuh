@@ -92,7 +92,7 @@ struct GroupParams {
   SegmentMap voxels;
   float* groups;  // [voxel][place][column]
   int* counts;
-  int const* sites;
+  int const* sites;     // of the points
   int* reversed_sites;  // without the batch, and with the last axis first
   int places, columns, axes, pads_with_mean;
 };
@@ -104,8 +104,8 @@ CUTLASS_OPS_INLINE void group_points(GroupParams const& params) {
   int const column = index % params.columns, start = params.voxels.starts[voxel];
   int const count = min(params.voxels.starts[voxel + 1] - start, params.places);
   if (column == 0) params.counts[voxel] = count;
-  if (int const axes = params.axes; column < axes)
-    params.reversed_sites[voxel * axes + column] = params.sites[voxel * (1 + axes) + axes - column];
+  if (int64_t const axes = params.axes; column < axes)
+    params.reversed_sites[voxel * axes + column] = params.sites[params.voxels.rows[start] * (1 + axes) + axes - column];
 
   float* const own = params.groups + voxel * params.places * params.columns + column;
   double sum = 0;

@@ -1,4 +1,4 @@
-"""The programs that turn points into voxels. See voxels.cuh. The first scalar counts the points."""
+"""The programs that turn points into voxels. See voxels.cuh. Most share the slots and scalars of distinct.py."""
 
 from ctypes import c_double, c_int, c_void_p
 
@@ -6,9 +6,8 @@ from ...problems.gpu import Gpu
 from ...problems.sparse_maps import MOST_AXES, SegmentLayout
 from ...runtime.arguments import Address, Scalar, Struct, joined, pack
 from ..program import Program
-from .distinct import ClaimsSpec, SiteClaims
+from .distinct import CLAIMS, FIRST_OWN_SCALAR, FIRST_OWN_SLOT, MAP, SITES, ClaimsSpec, SiteClaims
 from .segments import SegmentMapParams, pack_segment_map
-from .sites import SCALARS_PER_GRID
 from .tables import Rows, RowsSpec, add_clearing, add_launch
 
 MEASURING_WARPS = 512
@@ -60,38 +59,39 @@ def measuring(gpu: Gpu, points: RowsSpec, axes: int) -> Program:
 def claiming(gpu: Gpu, claims: ClaimsSpec, points: RowsSpec, batch: RowsSpec | None, follows_spconv: bool) -> Program:
     """The program that writes each point's site, and then does what `distinct.claiming` does.
 
-    Further slots: the points and the batch. Further scalars: the grid's low bounds, its high ones, and a voxel's sides.
+    Its own slots: the points and the batch. Its own scalars: the grid's low bounds, its high ones, and a voxel's sides.
     """
 
     def axis(first: int) -> dict[str, Scalar]:
         return {name: Scalar(first + i * axes, wide=True) for i, name in enumerate(("low", "high", "size"))}
 
     program, axes = Program(gpu), claims.axes
-    slots = range(1 + SCALARS_PER_GRID, 1 + SCALARS_PER_GRID + axes)
+    slots = range(FIRST_OWN_SCALAR, FIRST_OWN_SCALAR + axes)
     params = pack(
         LocateParams,
-        points=points.pack(3, 0),
-        batch=batch.pack(4, 0) if batch else pack(Rows),
+        points=points.pack(FIRST_OWN_SLOT, 0),
+        batch=batch.pack(FIRST_OWN_SLOT + 1, 0) if batch else pack(Rows),
         axes=joined([*[pack(VoxelAxis)] * (MOST_AXES - axes), *(pack(VoxelAxis, **axis(slot)) for slot in slots)]),
-        claims=claims.pack(Address(2, 0)),
+        claims=claims.pack(),
         follows_spconv=follows_spconv,
     )
-    add_clearing(program, claims.table, 1)
-    add_launch(program, "claim_voxels", LocateParams, params, points.capacity)
+    add_clearing(program, claims.table, CLAIMS)
+    add_launch(program, "claim_voxels", LocateParams, params, max(1, points.capacity))
     return program
 
 
 def grouping(
-    gpu: Gpu, points: RowsSpec, layout: SegmentLayout, places: int, columns: int, axes: int, pads_with_mean: bool
+    gpu: Gpu, claims: ClaimsSpec, layout: SegmentLayout, points: RowsSpec, places: int, columns: int, pads: bool
 ) -> Program:
-    """The program that lists each voxel's first points.
+    """The program that lists each voxel's first points. If it `pads`, their mean fills the other places.
 
-    Slots: the points, the voxels' map and their sites, and then the lists, their lengths, and the sites reversed.
+    Its own slots: the points, the lists, the voxels' sites reversed, and the lists' lengths.
     """
-    names = "sites", "groups", "counts", "reversed_sites"
-    arrays = {"voxels": pack_segment_map(1, layout), **{name: Address(slot, 0) for slot, name in enumerate(names, 2)}}
-    sizes = {"places": places, "columns": columns, "axes": axes, "pads_with_mean": pads_with_mean}
-    program, params = Program(gpu), pack(GroupParams, points=points.pack(0, 0), **arrays, **sizes)
+    names = enumerate(("groups", "reversed_sites", "counts"), FIRST_OWN_SLOT + 1)
+    arrays = {"sites": Address(SITES, 0), **{name: Address(slot, 0) for slot, name in names}}
+    sizes = {"places": places, "columns": columns, "axes": claims.axes, "pads_with_mean": pads}
+    given = {"points": points.pack(FIRST_OWN_SLOT, 0), "voxels": pack_segment_map(MAP, layout)}
+    program, params = Program(gpu), pack(GroupParams, **given, **arrays, **sizes)
     if layout.targets:
         add_launch(program, "group_points", GroupParams, params, layout.targets * columns)
     return program

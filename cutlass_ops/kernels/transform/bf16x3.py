@@ -60,12 +60,17 @@ def _of_matrix(program: Program, operand: Operand) -> _SplitOperand:
     return _SplitOperand(with_batches_of(operand, target), summaries, count)
 
 
+def _shared(program: Program, matrix: Operand) -> _SplitOperand:
+    """A matrix is split once for all the products that read it: a convolution's phases, or its groups of taps."""
+    if (_SINK, matrix) not in program.made:
+        program.made[_SINK, matrix] = _of_matrix(program, matrix)
+    return program.made[_SINK, matrix]
+
+
 def _of_im2col(program: Program, im2col: Im2col) -> _SplitOperand:
-    """Splits an im2col operand's image along its channels, once for all the phases that read it."""
+    """Splits an im2col operand's image along its channels."""
     image = im2col.tensor
-    if (_SINK, image) not in program.made:
-        program.made[_SINK, image] = _of_matrix(program, as_rows_of_pixels(image))
-    matrix, *summary = program.made[_SINK, image]
+    matrix, *summary = _shared(program, as_rows_of_pixels(image))
     components = with_pitch(matrix, (*image.shape[:-1], matrix.positions), *matrix.strides[1:3])
     if not im2col.is_column_major:
         return _SplitOperand(
@@ -77,7 +82,7 @@ def _of_im2col(program: Program, im2col: Im2col) -> _SplitOperand:
 
 
 def _of_mapped_rows(program: Program, rows: MappedRows) -> _SplitOperand:
-    components = _of_matrix(program, rows.features)
+    components = _shared(program, rows.features)
     return components._replace(operand=rows.with_split_features(components.operand, split_depth(rows.positions)))
 
 
