@@ -70,15 +70,14 @@ def _shared(program: Program, matrix: Operand) -> _SplitOperand:
 def _of_im2col(program: Program, im2col: Im2col) -> _SplitOperand:
     """Splits an im2col operand's image along its channels."""
     image = im2col.tensor
-    matrix, *summary = _shared(program, as_rows_of_pixels(image))
-    components = with_pitch(matrix, (*image.shape[:-1], matrix.positions), *matrix.strides[1:3])
+    split = _shared(program, as_rows_of_pixels(image))
+    components = with_pitch(split.operand, (*image.shape[:-1], split.operand.positions), *split.operand.strides[1:3])
+    geometry = im2col.outputs, im2col.taps, im2col.windows
     if not im2col.is_column_major:
-        return _SplitOperand(
-            Im2col.of(components, im2col.outputs, im2col.taps, im2col.windows, components.positions), *summary
-        )
-    along_pixels = Im2col.of(components, im2col.outputs, im2col.taps, im2col.windows, im2col.depth).transposed
+        return split._replace(operand=Im2col.of(components, *geometry, components.positions))
+    along_pixels = Im2col.of(components, *geometry, im2col.depth).transposed
     shape = (*im2col.shape[:-1], split_depth(im2col.positions))
-    return _SplitOperand(replace(along_pixels, shape=shape, channels=im2col.channels), *summary)
+    return split._replace(operand=replace(along_pixels, shape=shape, channels=im2col.channels))
 
 
 def _of_mapped_rows(program: Program, rows: MappedRows) -> _SplitOperand:
