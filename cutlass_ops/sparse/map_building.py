@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from ..frontends import transfers
 from ..kernels.sparse import map as programs
 from ..kernels.sparse.sites import limits
+from ..kernels.sparse.tables import Status
 from ..problems.dtypes import int32
 from ..problems.sparse_maps import Geometry, LinkLayout, Rule, batch_limit, capacity_for
 from ..reference import sparse as reference
@@ -62,16 +63,16 @@ def _grids(geometry: Geometry) -> tuple[tuple[int, ...], ...]:
     return tuple(limits(batches_of(geometry), sides) for sides in (geometry.in_shape, geometry.out_shape))
 
 
-def _submanifold(runner: ProgramRunner, coords: Held, geometry: Geometry, verdict: int) -> Built:
+def _submanifold(runner: ProgramRunner, coords: Held, geometry: Geometry, table: int) -> Built:
     count, rows, rule = coords.spec.shape[0], coords.rows, geometry.rule
     layout, length = _layout(rule.taps, rows.capacity, rows.capacity)
     links = runner.new((length,), int32)
-    addresses = coords.address, verdict, links.address
-    runner.run(programs.submanifold_linking, (rows, rule, layout), addresses, count, *_grids(geometry)[0])
+    addresses = coords.address, table, links.address
+    runner.run(programs.submanifold_linking, (rows, rule, layout, bool(table)), addresses, count, *_grids(geometry)[0])
     return Built(count, count, (runner.result(links), layout))
 
 
-def _with_new_sites(runner: ProgramRunner, coords: Held, geometry: Geometry, verdict: int) -> Built:
+def _with_new_sites(runner: ProgramRunner, coords: Held, geometry: Geometry, table: int) -> Built:
     (count, columns), rows, rule, (in_grid, out_grid) = coords.spec.shape, coords.rows, geometry.rule, _grids(geometry)
     out_count = touched = 0
     if count:
@@ -85,18 +86,24 @@ def _with_new_sites(runner: ProgramRunner, coords: Held, geometry: Geometry, ver
         _layout(rule.taps, *own) for own in (capacities, capacities[::-1])
     )
     made = [runner.new(shape, int32) for shape in ((backward_length,), (length,), (out_count, columns))]
-    arrays = coords.address, verdict, *(own.address for own in made), touched
-    runner.run(programs.linking, (rows, rule, forward), arrays, count, *in_grid, out_count, *out_grid)
+    arrays = coords.address, table, *(own.address for own in made), touched
+    runner.run(programs.linking, (rows, rule, forward, bool(table)), arrays, count, *in_grid, out_count, *out_grid)
     backward_links, links, outputs = map(runner.result, made)
     return Built(count, out_count, (links, forward), outputs, (backward_links, backward))
 
 
 def on_gpu(geometry: Geometry, are_checked: bool, runner: ProgramRunner, coords: Held) -> Built:
-    """Bad coordinates do the kernels no harm, so the verdict on them is read last."""
+    """Bad coordinates do the kernels no harm, so the verdict on them is read last, while the GPU works on."""
     runner.refuse_capture("build_map")
-    box = None if are_checked else mailbox.borrow(runner.device)
     build = _submanifold if geometry.kind == "submanifold" else _with_new_sites
-    built = build(runner, coords, geometry, box.address if box else 0)
-    if box and runner.status_in(box).is_bad:
+    if are_checked:
+        return build(runner, coords, geometry, 0)
+    rows, box = coords.rows, mailbox.borrow(runner.device)
+    table = runner.scratch(programs.table_of_sites(rows).size)
+    facts, addresses = (rows, len(geometry.in_shape)), (coords.address, table, box.address)
+    runner.run(programs.checking, facts, addresses, coords.spec.shape[0], *_grids(geometry)[0])
+    box.seal(runner.stream)
+    built = build(runner, coords, geometry, table)
+    if box.read(Status()).is_bad:
         raise BadSitesError
     return built

@@ -27,8 +27,9 @@ def complaints_in(log):
 def map_and_table_programs():
     rows, rule = RowsSpec(256, (12, 4), 4), Rule((3, 3), (2, 2), (1, 1), (1, 1))
     claims, table = distinct.ClaimsSpec(rows, 2), hash_table.HashSpec(100, 8, 4, False)
+    yield sparse_map.checking(H100, rows, 2)
     yield sparse_map.claiming(H100, rows, rule)
-    yield sparse_map.linking(H100, rows, rule, LinkLayout(9, 256, 256))
+    yield sparse_map.linking(H100, rows, rule, LinkLayout(9, 256, 256), False)
     yield hash_table.writing(H100, table, rows, rows, True)
     yield distinct.claiming(H100, claims)
     yield from (own(H100, claims, SegmentLayout(256, 256)) for own in (distinct.merging, distinct.listing))

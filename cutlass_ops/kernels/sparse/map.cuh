@@ -11,7 +11,24 @@ struct Sites {
   Rows rows;
   Grid grid;
   Table table;
+
+  // False if the row lies outside the grid, or if another has its site.
+  CUTLASS_OPS_INLINE bool enter(int row) const {
+    Site site;
+    return grid.read(rows, row, site) && table.offer(grid.key(site), row) == Table::kUnset;
+  }
 };
+
+struct CheckParams {
+  Sites inputs;
+  Status* mailbox;
+};
+
+// Inputs that need a check are entered by a launch of their own, so that the host need not wait for the whole map.
+CUTLASS_OPS_INLINE void check_sites(CheckParams const& params) {
+  int const row = thread_in_grid();
+  if (row < params.inputs.rows.count && !params.inputs.enter(row)) params.mailbox->is_bad = 1;
+}
 
 // Calls body(i, slot) for each of the reached sites that a table has.
 template <class Body>
@@ -85,7 +102,7 @@ struct MapParams {
   Table touched;  // as `claim_outputs` left it
   GridScan scan;
   int* owned_counts;  // for each thread of the scan
-  Status* verdict;  // says if an input lies outside its grid or repeats a site; may be null
+  int first_side_to_enter;  // 1 after `check_sites`
 };
 
 // Adds the tasks that write the outputs' coordinates.
@@ -122,7 +139,7 @@ CUTLASS_OPS_INLINE void build_map(MapParams const& params) {
   constexpr int kSlotsPerThread = 8;
   Tasks tasks(params.progress);
   int const sides = params.directions.count;
-  for (int side = 0; side < sides; ++side) {
+  for (int side = params.first_side_to_enter; side < sides; ++side) {
     Table const& table = params.sides[side].table;
     tasks.add(table.slots / (kSlotsPerThread * Tasks::kThreads) + 1, [&](int task) {
       static_for<kSlotsPerThread>([&](auto i) {
@@ -134,14 +151,8 @@ CUTLASS_OPS_INLINE void build_map(MapParams const& params) {
   if (sides > 1) list_outputs(tasks, params);
   tasks.barrier();
 
-  for (int side = 0; side < sides; ++side) {
-    Sites const& own = params.sides[side];
-    tasks.add_threads(own.rows.count, [&](int row) {
-      Site site;
-      bool const is_inside = own.grid.read(own.rows, row, site);
-      bool const is_new = is_inside && own.table.offer(own.grid.key(site), row) == Table::kUnset;
-      if (!is_new && row < own.rows.count && params.verdict) params.verdict->is_bad = 1;
-    });
+  for (int side = params.first_side_to_enter; side < sides; ++side) {
+    tasks.add_threads(params.sides[side].rows.count, [&](int row) { params.sides[side].enter(row); });
   }
   tasks.barrier();
   params.directions.add_tasks<2>(tasks, [&](int side) {

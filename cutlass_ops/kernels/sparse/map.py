@@ -3,7 +3,7 @@
 Their scalars are the inputs' number and the `limits` of their grid, and then the same for the outputs.
 """
 
-from ctypes import c_void_p
+from ctypes import c_int, c_void_p
 
 from ...problems.arrays import SCRATCH_SLOT
 from ...problems.gpu import Gpu
@@ -24,6 +24,11 @@ class Sites(Struct):
     _fields_ = (("rows", Rows), ("grid", Grid), ("table", Table))
 
 
+class CheckParams(Struct):
+    cpp_name = "cutlass_ops::sparse::CheckParams"
+    _fields_ = (("inputs", Sites), ("mailbox", c_void_p))
+
+
 class TouchParams(Struct):
     cpp_name = "cutlass_ops::sparse::TouchParams"
     _fields_ = (("inputs", Sites), ("rule", RuleParams), ("output_grid", Grid), ("mailbox", c_void_p))
@@ -39,8 +44,13 @@ class MapParams(Struct):
         ("touched", Table),
         ("scan", GridScan),
         ("owned_counts", c_void_p),
-        ("verdict", c_void_p),
+        ("first_side_to_enter", c_int),
     )
+
+
+def table_of_sites(rows: RowsSpec) -> TableSpec:
+    """It is mostly empty, since most look-ups miss, and only then is a miss quick."""
+    return TableSpec(3 * rows.capacity + 1)
 
 
 def table_of_touched(inputs: RowsSpec, rule: Rule) -> TableSpec:
@@ -54,8 +64,23 @@ def _pack_sites(side: int, slot: int, rows: RowsSpec, axes: int, table: Argument
 
 
 def _reserve_sites(program: Program, side: int, slot: int, rows: RowsSpec, axes: int) -> Argument:
-    table = TableSpec(3 * rows.capacity + 1)  # most look-ups miss, and a miss is quick only in a mostly empty table
+    table = table_of_sites(rows)
     return _pack_sites(side, slot, rows, axes, table.pack(SCRATCH_SLOT, program.reserve(table.size)))
+
+
+def _inputs(program: Program, rows: RowsSpec, axes: int, are_entered: bool) -> Argument:
+    if are_entered:
+        return _pack_sites(0, 0, rows, axes, table_of_sites(rows).pack(1))
+    return _reserve_sites(program, 0, 0, rows, axes)
+
+
+def checking(gpu: Gpu, inputs: RowsSpec, axes: int) -> Program:
+    """The program that enters and checks the inputs. Slots: those, their `table_of_sites`, and a mailbox."""
+    program = Program(gpu)
+    params = pack(CheckParams, inputs=_inputs(program, inputs, axes, True), mailbox=Address(2, 0))
+    tables.add_clearing(program, table_of_sites(inputs), 1)
+    tables.add_launch(program, "check_sites", CheckParams, params, max(1, inputs.capacity))
+    return program
 
 
 def claiming(gpu: Gpu, inputs: RowsSpec, rule: Rule) -> Program:
@@ -73,22 +98,23 @@ def claiming(gpu: Gpu, inputs: RowsSpec, rule: Rule) -> Program:
     return program
 
 
-def submanifold_linking(gpu: Gpu, inputs: RowsSpec, rule: Rule, layout: LinkLayout) -> Program:
-    """The program that builds a submanifold map. Slots: the inputs, 0 or a zeroed Status, and the links."""
+def submanifold_linking(gpu: Gpu, inputs: RowsSpec, rule: Rule, layout: LinkLayout, are_entered: bool) -> Program:
+    """The program for a submanifold map. Slots: the inputs, their table if they `are_entered`, and the links."""
     program = Program(gpu)
     fields = {
-        "sides": joined(2 * [_reserve_sites(program, 0, 0, inputs, len(rule.taps))]),
+        "sides": joined(2 * [_inputs(program, inputs, len(rule.taps), are_entered)]),
         "rules": pack_rule(rule),
         "directions": reserve_link_sets(program, [LinkSet(Address(2, 0), layout, Count(0))]),
     }
-    tables.add_tasks(program, "build_map", MapParams, inputs.capacity, **fields, verdict=Address(1, 0))
+    tables.add_tasks(program, "build_map", MapParams, inputs.capacity, **fields, first_side_to_enter=are_entered)
     return program
 
 
-def linking(gpu: Gpu, inputs: RowsSpec, rule: Rule, forward: LinkLayout) -> Program:
+def linking(gpu: Gpu, inputs: RowsSpec, rule: Rule, forward: LinkLayout, are_entered: bool) -> Program:
     """The program that builds any other map, after `claiming`.
 
-    Slots: the inputs, 0 or a zeroed Status, the links backwards and forwards, the outputs, and the table of those.
+    Slots: the inputs, their table if they `are_entered`, the links backwards and forwards, the outputs, and the
+    `table_of_touched`.
     """
     program, axes, outputs = Program(gpu), len(rule.taps), RowsSpec.of_sites(forward.targets, len(rule.taps))
     directions = (
@@ -96,7 +122,7 @@ def linking(gpu: Gpu, inputs: RowsSpec, rule: Rule, forward: LinkLayout) -> Prog
         LinkSet(Address(3, 0), forward, Count(_SCALARS_PER_SIDE)),
     )
     fields = {
-        "sides": joined([_reserve_sites(program, 0, 0, inputs, axes), _reserve_sites(program, 1, 4, outputs, axes)]),
+        "sides": joined([_inputs(program, inputs, axes, are_entered), _reserve_sites(program, 1, 4, outputs, axes)]),
         "rules": joined([pack_rule(rule.reversed), pack_rule(rule)]),
         "directions": reserve_link_sets(program, directions),
         "touched": table_of_touched(inputs, rule).pack(5),
@@ -104,5 +130,5 @@ def linking(gpu: Gpu, inputs: RowsSpec, rule: Rule, forward: LinkLayout) -> Prog
         "owned_counts": program.reserve_address(4 * round_up(inputs.capacity, TASK_THREADS)),
     }
     threads = inputs.capacity + outputs.capacity
-    tables.add_tasks(program, "build_map", MapParams, threads, **fields, verdict=Address(1, 0))
+    tables.add_tasks(program, "build_map", MapParams, threads, **fields, first_side_to_enter=are_entered)
     return program

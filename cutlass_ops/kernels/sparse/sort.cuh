@@ -69,7 +69,7 @@ struct Sort {
     for_each_of_warp(pass, tile, [&](Item, int digit, uint32_t) { atomicAdd(of_warp + digit, 1); });
 
     int in_all = 0, in_earlier_tiles = 0;
-#pragma unroll 32
+#pragma unroll 16
     for (int other = 0, end = tiles(); other < end; ++other) {
       int const in_other = counts[other * kDigits + threadIdx.x];
       in_all += in_other, in_earlier_tiles += other < tile ? in_other : 0;
@@ -83,7 +83,11 @@ struct Sort {
     __syncthreads();
 
     for_each_of_warp(pass, tile, [&](Item item, int digit, uint32_t lanes) {
-      uint32_t const alike = __match_any_sync(lanes, digit);
+      uint32_t alike = lanes;  // __match_any_sync would take a turn for each distinct digit
+      static_for<kDigitBits>([&](auto bit) {
+        uint32_t const with_bit = __ballot_sync(lanes, digit >> bit & 1);
+        alike &= digit >> bit & 1 ? with_bit : ~with_bit;
+      });
       int const first = of_warp[digit], rank = __popc(alike & ((1u << threadIdx.x % 32) - 1));
       after(pass + 1)[first + rank] = item;
       __syncwarp(lanes);
