@@ -81,10 +81,8 @@ def _with_new_sites(runner: ProgramRunner, coords: Held, geometry: Geometry, tab
         runner.run(programs.claiming, (rows, rule), addresses, count, *in_grid, 0, *out_grid)
         out_count = runner.status_in(box).claimed
 
-    capacities = rows.capacity, capacity_for(out_count)
-    (backward, backward_length), (forward, length) = (
-        _layout(rule.taps, *own) for own in (capacities, capacities[::-1])
-    )
+    forward, length = _layout(rule.taps, capacity_for(out_count), rows.capacity)
+    backward, backward_length = _layout(rule.taps, forward.sources, forward.targets)
     made = [runner.new(shape, int32) for shape in ((backward_length,), (length,), (out_count, columns))]
     arrays = coords.address, table, *(own.address for own in made), touched
     runner.run(programs.linking, (rows, rule, forward, bool(table)), arrays, count, *in_grid, out_count, *out_grid)

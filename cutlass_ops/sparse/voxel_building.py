@@ -18,8 +18,9 @@ from ..problems.dtypes import float32, int32
 from ..problems.sparse_maps import MOST_ROWS, batch_limit
 from ..problems.voxels import VoxelGrid
 from ..reference import voxels as reference
+from .merging import DistinctSites, Merge, distinct_on_host
 from .program_runner import Held, ProgramRunner, with_runner
-from .segment_building import DistinctSites, Merge, batch_rows, check_batch, distinct_on_host
+from .segment_building import batch_rows, check_batch
 
 _Result = TypeVar("_Result")
 Extent = tuple[tuple[float, ...], tuple[float, ...]]

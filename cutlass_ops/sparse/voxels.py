@@ -13,8 +13,8 @@ from ..frontends.registry import is_traced
 from ..ops import checks
 from ..problems.sparse_maps import LONGEST_SIDE
 from ..problems.voxels import VoxelGrid
+from .merging import DistinctSites
 from .pooling import check_reduction, pool
-from .segment_building import DistinctSites
 from .voxel_building import VoxelBuilder, with_builder
 
 _AXES = 3

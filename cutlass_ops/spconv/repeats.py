@@ -7,7 +7,7 @@ import torch
 
 from .. import gemm, sparse
 from ..frontends.torch_modes import hidden
-from ..sparse.segment_building import DistinctSites, distinct_sites
+from ..sparse.merging import DistinctSites, distinct_sites
 
 _has_warned = False
 

@@ -10,7 +10,7 @@ import torch
 
 from ..frontends.torch_modes import hidden
 from ..sparse import KernelMap
-from ..sparse.segment_building import DistinctSites
+from ..sparse.merging import DistinctSites
 
 _SOLE_OWNER = 2
 """The use count of a storage that one tensor has: that tensor, and the Python object that asks."""

@@ -11,7 +11,7 @@ from ..problems.sparse_maps import Geometry
 from ..sparse import KernelMap, pool
 from ..sparse.map_building import BadSitesError
 from ..sparse.maps import explained, map_of
-from ..sparse.segment_building import distinct_sites
+from ..sparse.merging import distinct_sites
 from .repeats import per_site, repeats_of
 from .sites import LayerMap, Sites, untraced
 

@@ -101,7 +101,7 @@ struct MapParams {
   LinkSets directions;
   Table touched;  // as `claim_outputs` left it
   GridScan scan;
-  int* owned_counts;  // for each thread of the scan
+  int* owned_counts;        // for each thread of the scan
   int first_side_to_enter;  // 1 after `check_sites`
 };
 
@@ -151,13 +151,11 @@ CUTLASS_OPS_INLINE void build_map(MapParams const& params) {
   if (sides > 1) list_outputs(tasks, params);
   tasks.barrier();
 
-  for (int side = params.first_side_to_enter; side < sides; ++side) {
+  for (int side = params.first_side_to_enter; side < sides; ++side)
     tasks.add_threads(params.sides[side].rows.count, [&](int row) { params.sides[side].enter(row); });
-  }
   tasks.barrier();
-  params.directions.add_tasks<2>(tasks, [&](int side) {
-    return SiteTargets{params.sides[side], params.sides[1 - side], params.rules[side]};
-  });
+  params.directions.add_tasks<2>(
+      tasks, [&](int side) { return SiteTargets{params.sides[side], params.sides[1 - side], params.rules[side]}; });
 }
 
 }  // namespace cutlass_ops::sparse

@@ -16,7 +16,7 @@ struct Sort {
   static_assert(kDigits == Tasks::kThreads, "a thread takes a digit");
 
   Item *items, *other_items;  // the first pass reads `items`, and each writes the other
-  int* counts;  // [tile][digit]
+  int* counts;                // [tile][digit]
   int count, items_per_warp;
 
   CUTLASS_OPS_INLINE Item const* sorted_by(int bits) const { return after(ceil_div(bits, kDigitBits)); }
