@@ -32,7 +32,7 @@ def export(with_kernels: bool) -> tuple[bytes, Counts]:
     with zipfile.ZipFile(packed, "w", zipfile.ZIP_DEFLATED) as archive:
         archive.writestr(_RECORDS, document)
         for name, entry in kernel_cache.folder.contents() if with_kernels else ():
-            if kernel_cache.cubin_in(name, entry):
+            if kernel_cache.is_whole(name, entry):
                 archive.writestr(_KERNELS + name, entry)
                 kernels += 1
     return packed.getvalue(), Counts(len(stored), kernels)
@@ -52,7 +52,7 @@ def _kernels(archive: zipfile.ZipFile) -> dict[str, bytes]:
         if len(name) > _LONGEST_NAME or not kernel_cache.ENTRY_NAME.fullmatch(name):
             raise ValueError(f"the kernel {reprlib.repr(name)} is damaged: no kernel has such a name")
         kernels[name] = zip_files.unpack(archive, member, kernel_cache.folder.largest_entry)
-        if not kernel_cache.cubin_in(name, kernels[name]):
+        if not kernel_cache.is_whole(name, kernels[name]):
             raise ValueError(f"the kernel {name!r} is damaged")
     return kernels
 

@@ -22,6 +22,8 @@ from .. import settings
 
 _UNFINISHED = re.compile(r"\.[0-9a-f]{32}\.part")
 _ABANDONED_SECONDS = 600
+_TRIMS_PER_CAP = 32
+"""A process trims a folder again once it has written this part of the cap, which is all that it can overshoot by."""
 _TICK_SECONDS, _COARSE_TICK_SECONDS = 0.05, 2
 """How long a folder's time stamp may stand still while it changes: with fractions of a second, and without."""
 
@@ -132,6 +134,8 @@ class CacheFolder:
         self.largest_entry = largest_entry
         self._in_memory: dict[str, bytes] = {}
         self._listings: dict[Path, _Listing] = {}
+        self._room: dict[tuple[Path | None, int], int] = {}
+        """The bytes that may be written before the next trim, for each folder and cap."""
 
     @property
     def path(self) -> Path | None:
@@ -139,6 +143,11 @@ class CacheFolder:
             return cache_root() / self._subfolder
         except ValueError:  # the first write warns of it
             return None
+
+    @property
+    def is_shared(self) -> bool:
+        """Whether other processes can be expected to find what this one writes."""
+        return self.path is not None and not self._in_memory
 
     def _read_file(self, path: Path) -> bytes | None:
         with path.open("rb") as file:
@@ -168,7 +177,14 @@ class CacheFolder:
                     stacklevel=2,
                 )
         else:
-            self.trim()
+            self._count_written(len(data))
+
+    def _count_written(self, size: int) -> None:
+        if self._capped:
+            place = self.path, settings.cache_limit_bytes()
+            self._room[place] = self._room.get(place, 0) - size
+            if self._room[place] < 0:
+                self.trim()
 
     def write_to_disk(self, name: str, data: bytes) -> None:
         path = (self.path or cache_root()) / name  # without a path, cache_root raises the reason
@@ -200,17 +216,18 @@ class CacheFolder:
         return _regular_files(path for name, path in self._paths() if self._entry_name.fullmatch(name))
 
     def trim(self) -> None:
-        """Evict the least recently used entries until the rest fit under the cap, if there is one."""
+        """Evict the least recently used entries until the rest fit under the cap, if there is one, with some room."""
         if not self._capped:
             return
-        limit = settings.cache_limit_bytes()
+        cap = settings.cache_limit_bytes()
+        self._room[self.path, cap] = room = cap // _TRIMS_PER_CAP
         with contextlib.suppress(OSError):
             self._remove_abandoned_writes()
         with contextlib.suppress(OSError):
             files = self.on_disk()
             total = sum(status.st_size for status in files.values())
             for path, status in sorted(files.items(), key=lambda file: file[1].st_mtime_ns):
-                if total > limit:
+                if total > cap - room:
                     with contextlib.suppress(OSError):
                         path.unlink()
                     total -= status.st_size

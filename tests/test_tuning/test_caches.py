@@ -5,6 +5,7 @@ import os
 import re
 import signal
 import time
+from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
 
 import pytest
@@ -13,7 +14,7 @@ from support.processes import SMALL_KERNELS, finish, members_of_group, run_scrip
 from cutlass_ops.kernels.program import kernel_source
 from cutlass_ops.problems.gpu import H100
 from cutlass_ops.runtime import files
-from cutlass_ops.runtime.jit import kernel_cache, toolchain, workers
+from cutlass_ops.runtime.jit import claims, kernel_cache, toolchain, workers
 
 TUNE = "from support.pretend_tuning import tuned"
 SLOW_KERNELS = """
@@ -57,8 +58,8 @@ def test_eight_processes_share_an_empty_cache_and_damage_is_rebuilt(cache):
         assert all(kernel_cache.cubin(small_kernel(number)).startswith(b"\\x7fELF") for number in (100, own))
         print(len(compiled), sum(tuned(64, 64, k)[1] for k in (8, 16 << own)))
     """
-    for process in [start_script(SMALL_KERNELS, TUNE, script, OWN=own) for own in range(8)]:
-        finish(process)
+    processes = [start_script(SMALL_KERNELS, TUNE, script, OWN=own) for own in range(8)]
+    assert sum(int(finish(process)[0].split()[0]) for process in processes) == 9, "each kernel is compiled once"
     cubins, records = (entries(cache / name) for name in ("kernels", "tuning"))
     assert [path.suffix for path in cubins + records] == [".cubin"] * 9 + [".json"] * 9
 
@@ -174,6 +175,46 @@ def test_the_size_cap_evicts_the_least_recently_used_kernels(cache, monkeypatch)
     assert [path.name for path in entries(cache)] == [a, c, d]
 
 
+def test_a_full_cache_keeps_its_cap_and_is_listed_only_now_and_then(cache, monkeypatch):
+    monkeypatch.setenv("CUTLASS_OPS_CACHE_MB", str(32_000 / 2**20))
+    folder, listings, on_disk = kernel_cache.folder, [], files.CacheFolder.on_disk
+    monkeypatch.setattr(files.CacheFolder, "on_disk", lambda self: listings.append(1) or on_disk(self))
+    for number in range(500):
+        folder.write(f"small-{number:032x}.cubin", bytes(100))
+        assert min(number + 1, 310) <= len(os.listdir(folder.path)) <= 320
+    assert len(listings) <= 50
+
+
+def test_kernels_are_stored_compressed(cache):
+    cubin = kernel_cache.cubin(small_kernel(1))
+    assert entries(cache)[0].stat().st_size < len(cubin) / 2
+    assert kernel_cache.cubin(small_kernel(1)) == cubin
+
+
+@pytest.mark.parametrize("outcome", ["stores it", "fails", "hangs"])
+def test_a_kernel_that_is_claimed_is_awaited_but_not_for_ever(cache, monkeypatch, outcome):
+    source, compiled, compile_source = small_kernel(1), [], kernel_cache.compile_source
+    monkeypatch.setattr(kernel_cache, "compile_source", lambda own: compiled.append(own) or compile_source(own))
+    monkeypatch.setattr(claims, "_PATIENCE_SECONDS", 0.5 if outcome == "hangs" else 60)
+    with ThreadPoolExecutor(1) as threads:
+        with claims.claimed(f"{kernel_cache.folder.path}/{kernel_cache.entry_name(source)}", bool):
+            waiting = threads.submit(kernel_cache.cubin, source)
+            if outcome != "hangs":
+                assert wait([waiting], 0.3).not_done
+                assert not compiled
+            if outcome == "stores it":
+                kernel_cache.compile_missing([source])
+            if outcome != "fails":
+                waiting.result(30)
+        assert waiting.result(30).startswith(b"\x7fELF")
+    assert len(compiled) == (outcome != "stores it")
+
+
+def test_workers_have_a_low_priority():
+    list(workers.compile_in_parallel([small_kernel(1)]))
+    assert os.getpriority(os.PRIO_PROCESS, workers._idle[-1]._process.pid) == min(19, os.nice(0) + 10)
+
+
 def test_workers_compile_for_a_script_without_a_main_guard(cache, tmp_path):
     script = tmp_path / "script.py"
     script.write_text(
@@ -196,8 +237,6 @@ def test_a_compile_error_in_a_worker_reaches_the_caller():
 
 
 def test_threads_share_the_store():
-    from concurrent.futures import ThreadPoolExecutor
-
     from support.pretend_tuning import tuned
 
     with ThreadPoolExecutor(8) as threads:

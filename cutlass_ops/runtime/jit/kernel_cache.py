@@ -1,13 +1,16 @@
 """Cubins by source: from the disk if they are there and whole, else compiled and stored."""
 
+import contextlib
 import functools
 import hashlib
 import re
+import zlib
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from ..files import CacheFolder
 from . import toolchain
+from .claims import claimed
 from .compiler import FLAGS, KernelSource, compile_source
 
 FORMAT_VERSION = 1
@@ -26,34 +29,39 @@ def _digest_of_headers(include_folder: Path) -> str:
 
 
 def entry_name(source: KernelSource) -> str:
-    facts = (source.text, source.arch, *FLAGS, _digest_of_headers(source.include_folder), toolchain.identity())
+    facts = source.text, source.arch, *FLAGS, _digest_of_headers(source.include_folder), toolchain.identity(), "zlib"
     return f"{source.name}-{hashlib.sha256(repr(facts).encode()).hexdigest()[:32]}.cubin"
 
 
-def _checksum(name: str, cubin: bytes) -> bytes:
-    return hashlib.sha256(name.encode() + cubin).digest()
+def _checksum(name: str, content: bytes) -> bytes:
+    return hashlib.sha256(name.encode() + content).digest()
 
 
-def cubin_in(name: str, entry: bytes | None) -> bytes | None:
-    """The cubin in a cache entry, which is a checksum and then the cubin. None if the entry is damaged."""
-    if entry and entry[:_CHECKSUM_BYTES] == _checksum(name, entry[_CHECKSUM_BYTES:]):
-        return entry[_CHECKSUM_BYTES:]
-    return None
+def is_whole(name: str, entry: bytes) -> bool:
+    """Whether a cache entry starts with the checksum of its name and of the rest."""
+    return entry[:_CHECKSUM_BYTES] == _checksum(name, entry[_CHECKSUM_BYTES:])
 
 
 def _stored(source: KernelSource) -> bytes | None:
-    name = entry_name(source)
-    return cubin_in(name, folder.read(name))
+    if (entry := folder.read(name := entry_name(source))) and is_whole(name, entry):
+        with contextlib.suppress(zlib.error):
+            return zlib.decompress(entry[_CHECKSUM_BYTES:])
+    return None
 
 
 def _store(source: KernelSource, cubin: bytes) -> bytes:
-    name = entry_name(source)
-    folder.write(name, _checksum(name, cubin) + cubin)
+    name, compressed = entry_name(source), zlib.compress(cubin)
+    folder.write(name, _checksum(name, compressed) + compressed)
     return cubin
 
 
 def cubin(source: KernelSource) -> bytes:
-    return _stored(source) or _store(source, compile_source(source).cubin)
+    if found := _stored(source):
+        return found
+    if not folder.is_shared:
+        return _store(source, compile_source(source).cubin)
+    with claimed(f"{folder.path}/{entry_name(source)}", lambda: _stored(source)):
+        return _stored(source) or _store(source, compile_source(source).cubin)
 
 
 def compile_missing(sources: Iterable[KernelSource], report: Callable[[int, int], None] | None = None) -> None:

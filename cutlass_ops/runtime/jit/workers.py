@@ -23,6 +23,7 @@ from .compiler import Compiled, KernelSource, compile_source
 from .temporary import at_process_end, remove_abandoned
 
 _MOST_WORKERS = 16
+_NICENESS = 10
 _IDLE_SECONDS = 15
 """How long an idle worker lingers, since its precompiled header makes the next batch much faster."""
 
@@ -31,6 +32,7 @@ _BOOTSTRAP = f"import sys; sys.path[:] = sys.argv[2:]; from {__name__} import se
 
 def serve(nvrtc_path: str) -> None:
     """A compile worker's main loop. It ends when idle, or when its parent is gone."""
+    os.nice(_NICENESS)  # the job's own threads come first
     ctypes.CDLL(nvrtc_path)  # so that one from outside the wheels is found again
     if str(toolchain.compiler().path) != nvrtc_path:  # the cache key names the parent's compiler
         return
