@@ -2,7 +2,10 @@
 
 import importlib
 import sys
+from collections.abc import Callable
 from typing import Any
+
+import wrapt
 
 from .base import DeviceBuffer, Frontend, NativeFrontend
 
@@ -11,10 +14,20 @@ _BY_PROTOCOL = {"__dlpack__": "dlpack", "__cuda_array_interface__": "array_inter
 
 by_type: dict[type, Frontend] = {}
 
+_is_dynamo_compiling: Callable[[], bool] = bool  # which gives False, until torch is imported
+
+
+def _note_compiler(compiler: Any) -> None:
+    global _is_dynamo_compiling
+    _is_dynamo_compiling = getattr(compiler, "is_dynamo_compiling", bool)
+
+
+wrapt.register_post_import_hook(_note_compiler, "torch.compiler")
+
 
 def is_traced() -> bool:
     """Whether torch.compile is reading the caller's Python, and so meets a call before any array is seen."""
-    return "torch._dynamo" in sys.modules and sys.modules["torch"].compiler.is_dynamo_compiling()
+    return _is_dynamo_compiling()  # a tracer that read sys.modules would fail when any thread imports a module
 
 
 def _load(module: str) -> Any:

@@ -170,6 +170,15 @@ def test_only_operators_that_wait_are_kept_out_of_graphs(checks):
     assert [torch.Tag.cudagraph_unsafe in operator.tags for operator in ours] == [checks] * 2
 
 
+def test_the_tracer_does_not_read_the_table_of_modules():
+    """It would walk the whole table, and fail if any thread imported a module meanwhile."""
+    traced = torch._dynamo.explain(lambda a: co.gemm(a, a))(torch.ones(8, 8))
+    assert traced.graph_break_count == 0
+    assert [
+        guard.name for guard in traced.out_guards if "sys'].modules" in guard.name or "sys.modules" in guard.name
+    ] == []
+
+
 @pytest.mark.gpu
 def test_reduce_overhead_with_calls_that_wait_and_a_scalar_that_changes():
     def network(a, b, experts, alpha):

@@ -29,14 +29,21 @@ def test_a_number_that_tf32_would_round(library, precision):
     np.testing.assert_array_equal(library.get(result), a)
 
 
+def tile_of_planes(a, b):
+    """None if the selector picks BF16x3 unasked. It does not on GPUs whose multiply-adds are quicker, such as Ada's."""
+    tile = None if "planes" in co.explain(co.gemm, a, b).kernel else "64x64_portable"
+    assert "planes" in co.explain(co.gemm, a, b, tile=tile).kernel
+    return tile
+
+
 @pytest.mark.gpu
 def test_a_large_product_with_the_identity_is_exact():
     torch = LIBRARIES["torch"].loaded().module
     identity = torch.eye(4096, device="cuda")
-    assert "planes" in co.explain(co.gemm, identity, identity).kernel
+    tile = tile_of_planes(identity, identity)
     for a in (torch.full_like(identity, 1 + 2**-9 + 2**-18), torch.randn_like(identity)):
-        assert torch.equal(co.gemm(a, identity), a)
-        assert torch.equal(co.gemm(identity, a), a)
+        assert torch.equal(co.gemm(a, identity, tile=tile), a)
+        assert torch.equal(co.gemm(identity, a, tile=tile), a)
 
 
 @pytest.mark.gpu
@@ -103,9 +110,9 @@ def test_the_kernel_that_stands_by_covers_more_tiles_than_it_has_blocks(tile):
 def test_a_captured_graph_follows_the_data_from_planes_to_multiply_adds_and_back():
     library = LIBRARIES["torch"].loaded()
     a, b = library.put(np.ones((2048, 2048), F32)), library.put(np.ones((2048, 2048), F32))
-    assert "planes" in co.explain(co.gemm, a, b).kernel
+    tile = tile_of_planes(a, b)
     with library.capture() as replay:
-        result = co.gemm(a, b)
+        result = co.gemm(a, b, tile=tile)
     for corner in (2, np.inf, 3):
         a[-1, -1] = corner
         replay()
