@@ -14,13 +14,13 @@ from ..kernels.sparse.distinct import ClaimsSpec
 from ..kernels.sparse.sites import Limits, limits
 from ..kernels.sparse.tables import Status
 from ..problems.dtypes import int32
-from ..problems.sparse_maps import MOST_ROWS, SegmentLayout, batch_limit, capacity_for
+from ..problems.sparse_maps import MOST_ROWS, batch_limit
 from ..reference import segments as reference
 from ..reference.sparse import outside_fault
 from ..runtime import mailbox
 from . import maps
 from .program_runner import Facts, Held, Planning, ProgramRunner, with_runner
-from .segment_building import segments_on_host
+from .segment_building import segment_layout, segments_on_host
 from .segment_map import SegmentMap
 
 
@@ -33,9 +33,9 @@ class DistinctSites(NamedTuple):
     segments: SegmentMap
 
 
-def distinct_on_host(sites: np.ndarray, sides: tuple[int, ...], most: int, model: Any) -> DistinctSites:
-    coords, numbers = reference.distinct_sites(sites, sides, most)
-    segments = segments_on_host(numbers, len(coords), min(most, len(numbers)), model)
+def distinct_on_host(sites: np.ndarray, sides: tuple[int, ...], model: Any) -> DistinctSites:
+    coords, numbers = reference.distinct_sites(sites, sides, MOST_ROWS)
+    segments = segments_on_host(numbers, len(coords), len(numbers), model)
     return DistinctSites(transfers.like(coords, model), transfers.like(numbers, model), segments)
 
 
@@ -46,7 +46,7 @@ class Merge:
         self, runner: ProgramRunner, address: int, spec: ClaimsSpec, rows: int, grid: Limits, most: int
     ) -> None:
         self._runner, self._spec, self._rows, self._most = runner, spec, rows, most
-        self._layout = SegmentLayout(min(spec.rows.capacity, capacity_for(most)), spec.rows.capacity)
+        self._layout = segment_layout(rows, min(rows, most))
         self._numbers, self._links = runner.new((rows,), int32), runner.new((self._layout.length,), int32)
         self._box = mailbox.borrow(runner.device)
         claims = runner.scratch(spec.size)
@@ -92,7 +92,7 @@ def distinct_sites(coords: Any, spatial_shape: Any) -> DistinctSites:
         return sites
 
     def on_host(model: Any) -> DistinctSites:
-        return distinct_on_host(checked_on_host(), sides, MOST_ROWS, model)
+        return distinct_on_host(checked_on_host(), sides, model)
 
     def on_gpu(runner: ProgramRunner, sites: Held) -> DistinctSites:
         runner.refuse_capture("merging sites")

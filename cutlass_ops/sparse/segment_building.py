@@ -19,13 +19,13 @@ from .program_runner import Held, ProgramRunner, with_runner
 from .segment_map import SegmentMap
 
 
-def _layout(rows: int, segments: int) -> SegmentLayout:
+def segment_layout(rows: int, segments: int) -> SegmentLayout:
     return SegmentLayout(capacity_for(segments), capacity_for(rows))
 
 
 def segments_on_host(numbers: np.ndarray, count: int, most: int, model: Any) -> SegmentMap:
     """A map of `count` segments, with room for `most`."""
-    layout = _layout(len(numbers), most)
+    layout = segment_layout(len(numbers), most)
     return SegmentMap(len(numbers), count, transfers.like(reference.links_of(numbers, count, layout), model), layout)
 
 
@@ -59,7 +59,7 @@ def samples_of(batch: Any, batch_size: int) -> SegmentMap:
 
     def on_gpu(runner: ProgramRunner, numbers: Held) -> SegmentMap:
         runner.refuse_capture("global pooling")
-        layout, box = _layout(rows := numbers.spec.shape[0], batch_size), mailbox.borrow(runner.device)
+        layout, box = segment_layout(rows := numbers.spec.shape[0], batch_size), mailbox.borrow(runner.device)
         links = runner.new((layout.length,), int32)
         runner.run(segmenting, (numbers.rows, layout), (numbers.address, links.address, box.address), rows, batch_size)
         if runner.status_in(box).is_bad:

@@ -58,7 +58,7 @@ class _OnHost:
         if self._batch is not None:
             _check_batch(self._batch, grid)
         sites = reference.located(self._points, self._batch, grid)
-        return distinct_on_host(sites, grid.sides, MOST_ROWS, self._model)
+        return distinct_on_host(sites, grid.sides, self._model)
 
     def groups(self, grid: VoxelGrid, most: int, places: int, pads_with_mean: bool) -> tuple[Any, ...]:
         """See `reference.voxels.groups`."""
