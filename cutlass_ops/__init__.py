@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from .diagnostics.explanation import explain
     from .diagnostics.profiling import profile
     from .dispatch.checked_mode import checked
+    from .runtime.jit.compile_queue import wait_for_kernels
 
 __version__ = "0.1.0"
 
@@ -66,6 +67,7 @@ __all__ = [
     "profile",
     "sparse",
     "to_device",
+    "wait_for_kernels",
 ]
 
 # These bring the planner and the launcher with them, so they are imported on first use.
@@ -77,6 +79,7 @@ _LAZY = {
     "profile": "diagnostics.profiling",
     "sparse": "sparse",
     "spconv": "spconv",
+    "wait_for_kernels": "runtime.jit.compile_queue",
 }
 
 

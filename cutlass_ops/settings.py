@@ -10,6 +10,7 @@ CACHE_MB = "CUTLASS_OPS_CACHE_MB"
 PINNED_MB = "CUTLASS_OPS_PINNED_MB"
 AUTOTUNE = "CUTLASS_OPS_AUTOTUNE"
 CHECK = "CUTLASS_OPS_CHECK"
+COMPILE = "CUTLASS_OPS_COMPILE"
 FAMILY = "CUTLASS_OPS_FAMILY"
 
 _generations = itertools.count()
@@ -35,6 +36,13 @@ def forces_portable_family() -> bool:
     if name not in ("auto", "portable"):
         raise ValueError(f"{FAMILY} is {name!r}; set it to 'portable', or unset it")
     return name == "portable"
+
+
+def compiles_in_background() -> bool:
+    mode = os.environ.get(COMPILE, "").strip().lower() or "background"
+    if mode not in ("background", "wait"):
+        raise ValueError(f"{COMPILE} is {mode!r}; set it to 'wait', or unset it")
+    return mode == "background"
 
 
 def _is_on(variable: str) -> bool:

@@ -5,6 +5,8 @@ import statistics
 import time
 from collections.abc import Callable
 
+import cutlass_ops as co
+
 
 def parser(description: str | None) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=description)
@@ -23,6 +25,7 @@ def compare(
     seconds: dict[str, list[float]] = {name: [] for name in candidates}
     for run in candidates.values():
         run()
+    co.wait_for_kernels()
     for _ in range(rounds):
         for name, run in candidates.items():
             wait()

@@ -14,6 +14,7 @@ class Signature:
         """The facts that are not about the layout in memory, such as the dtype and the device."""
         self.rows = shape[0] if len(shape) == 2 else None
         self.without_rows = shape[1:], strides, misalignment, kind
+        self.shape, self.byte_strides, self.without_sizes = shape, strides, (len(shape), misalignment, kind)
 
 
 class SignatureTable(dict[tuple[Any, ...], Any]):

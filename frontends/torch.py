@@ -51,6 +51,7 @@ class _TensorSignature(Signature):
         super().__init__(shape, strides, misalignment, dtype, *kind)
         self.item_size, self.is_complex = dtype.itemsize, dtype.is_complex
         self.reach = _reach(shape, strides, dtype)
+        self.byte_strides = tuple([stride * self.item_size for stride in strides])
 
 
 _signatures = SignatureTable(_TensorSignature)

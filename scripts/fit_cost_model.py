@@ -18,7 +18,8 @@ from cutlass_ops.benchmarks.tile_suite import problem_of
 from cutlass_ops.cli import outputs
 from cutlass_ops.kernels.arithmetic import Arithmetic
 from cutlass_ops.kernels.sm90 import cost
-from cutlass_ops.kernels.sm90.family import HopperFamily
+from cutlass_ops.kernels.sm90.layout import Layout
+from cutlass_ops.kernels.sm90.ranking import facts_and_splits
 from cutlass_ops.problems.gpu import Gpu
 from cutlass_ops.problems.jobs import Sizes
 from cutlass_ops.tuning.choice import Choice
@@ -46,9 +47,11 @@ class Sample:
         for line in self.lines:
             gpu = Gpu(**{**line["gpu"], "capability": tuple(line["gpu"]["capability"])})
             problem = problem_of(Shape(**line["shape"]), line["fused"])
-            planner = HopperFamily(problem, Arithmetic(*problem.operand_types), gpu)
-            own_facts, own_splits = planner.facts([Choice(tile, split_k) for tile, split_k, _ in line["timings"]])
-            facts.append(own_facts), splits.append(own_splits), sizes.append(planner.sizes), gpus.append(gpu)
+            layout = Layout.of(problem, Arithmetic(*problem.operand_types))
+            own_facts, own_splits = facts_and_splits(
+                layout, [Choice(tile, split_k) for tile, split_k, _ in line["timings"]]
+            )
+            facts.append(own_facts), splits.append(own_splits), sizes.append(problem.sizes), gpus.append(gpu)
         self.problem = np.repeat(np.arange(len(splits)), list(map(len, splits)))
         self.measured = np.array([time for line in self.lines for *_, time in line["timings"]])
         self.best = np.array([min(time for *_, time in line["timings"]) for line in self.lines])

@@ -54,6 +54,7 @@ def pytest_configure(config):
     os.environ.setdefault(settings.CACHE_DIR, str(config.rootpath / ".test_cache"))
     os.environ.setdefault(settings.CACHE_MB, "1024")
     os.environ.pop(settings.AUTOTUNE, None)
+    os.environ.setdefault(settings.COMPILE, "wait")  # or most tests would see only stand-ins
     backend.skip_warning()
     # A shell's background job inherits an ignored SIGINT, which the Ctrl-C tests and their children need.
     signal.signal(signal.SIGINT, signal.default_int_handler)

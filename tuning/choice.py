@@ -6,11 +6,16 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from ..problems.jobs import Sizes
+from .fine_buckets import FineBuckets
 
 
 class Choice(NamedTuple):
     tile: str
     split_k: int
+
+
+class GeneralChoice(Choice):
+    """A choice's arithmetic and split, and so its bits, on the kernels that serve every size and epilogue of a kind."""
 
 
 class ChoiceSpace(Protocol):
@@ -19,6 +24,8 @@ class ChoiceSpace(Protocol):
     kind: str
     """A key for everything, besides the sizes, that decides which choices are legal and which are fast."""
     sizes: Sizes
+    buckets: FineBuckets | None
+    """Those for which it ranks its choices, or None if it ranks them for its very sizes."""
 
     def ranked(self, tile: str | None = None, split_k: int | None = None) -> Iterator[tuple[Choice, float]]:
         """Legal choices that keep to the pins, with their predicted microseconds, fastest first."""

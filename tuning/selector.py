@@ -9,9 +9,11 @@ import numpy as np
 
 from .. import settings
 from ..problems.gpu import Gpu
+from ..problems.jobs import Sizes
 from . import store
 from .choice import Choice, ChoiceSpace
-from .hints import Hint
+from .fine_buckets import FineBuckets
+from .hints import Hint, bucket
 from .records import Record, gpu_key
 
 Measure = Callable[[Hint | None], list[tuple[Choice, float]]]
@@ -40,7 +42,7 @@ class Selection(NamedTuple):
 class _Found(NamedTuple):
     choice: Choice
     is_exact: bool
-    """Whether the choice was measured at these very sizes."""
+    """Whether the choice was measured at these very sizes, or at those that stand for their fine bucket."""
 
 
 @contextlib.contextmanager
@@ -69,8 +71,13 @@ def _pinned(space: ChoiceSpace, tile: str | None, split_k: int | None) -> Choice
     return space.checked(Choice(str(tile), split_k or 1))
 
 
-def _best_of(found: Iterable[Record], space: ChoiceSpace) -> _Found | None:
-    for record in found:
+def rounded(sizes: Sizes, buckets: FineBuckets | None, hint: Hint | None) -> Sizes:
+    """The sizes for which a choice is made. All that round alike get one choice, unless they were tuned."""
+    return Sizes(*map(min, buckets.largest_like(sizes), bucket(sizes, hint))) if buckets else sizes
+
+
+def _best_of(found: Iterable[Record | None], space: ChoiceSpace, sizes: Sizes) -> _Found | None:
+    for record in filter(None, found):
         timings: dict[Choice, float] = {}
         for choice, microseconds in record.timings:
             with contextlib.suppress(ValueError):  # records are data from outside, and may not fit
@@ -78,18 +85,21 @@ def _best_of(found: Iterable[Record], space: ChoiceSpace) -> _Found | None:
         if not timings:
             continue
         choices = list(timings)
-        if record.sizes == space.sizes:
+        if record.sizes == sizes:
             return _Found(choices[0], is_exact=True)
         # Other sizes fill the waves differently, so the model carries each measurement across.
-        growth = space.estimate(choices, space.sizes) / space.estimate(choices, record.sizes)
+        growth = space.estimate(choices, sizes) / space.estimate(choices, record.sizes)
         return _Found(choices[int(np.argmin(growth * list(timings.values())))], is_exact=False)
     return None
 
 
+def _own_measurement(space: ChoiceSpace, gpu: Gpu) -> _Found | None:
+    return _best_of([store.record_of(gpu_key(gpu), space.kind, space.sizes)], space, space.sizes)
+
+
 def is_measured(space: ChoiceSpace, gpu: Gpu) -> bool:
     """Whether exactly these sizes have a usable record."""
-    found = _best_of(store.stored(gpu_key(gpu), space.kind, space.sizes, None), space)
-    return found is not None and found.is_exact
+    return _own_measurement(space, gpu) is not None
 
 
 def tune(space: ChoiceSpace, gpu: Gpu, hint: Hint | None, measure: Measure) -> None:
@@ -105,19 +115,23 @@ def select(space: ChoiceSpace, gpu: Gpu, request: Request, measure: Measure | No
     if tile is not None or split_k is not None:
         return Selection(_pinned(space, tile, split_k), "pin")
 
-    question = gpu_key(gpu), space.kind, space.sizes, hint
-    found = _best_of(store.stored(*question), space)
-    if measure and not found:
+    sizes = rounded(space.sizes, space.buckets, hint)
+    question = gpu_key(gpu), space.kind, sizes, hint
+
+    def measured() -> _Found | None:
+        return _own_measurement(space, gpu) or _best_of(store.stored(*question), space, sizes)
+
+    if not (found := measured()) and measure:
         with _measuring:
-            if not _best_of(store.stored(*question), space):  # another thread may have been quicker
+            if not measured():  # another thread may have been quicker
                 tune(space, gpu, hint, measure)
-        found = _best_of(store.stored(*question), space)
+        found = measured()
     if found and (found.is_exact or hint):  # with a hint, a tuned bucket never needs another kernel
         return Selection(found.choice, "measurement")
 
     chosen_by = "measurement" if found else "table"
-    found = found or _best_of(store.shipped(*question), space)
+    found = found or _best_of(store.shipped(*question), space, sizes)
     predicted, microseconds = next(space.ranked())
-    if found and (found.is_exact or space.estimate([found.choice], space.sizes)[0] < _TRUST * microseconds):
+    if found and (found.is_exact or space.estimate([found.choice], sizes)[0] < _TRUST * microseconds):
         return Selection(found.choice, chosen_by)
     return Selection(predicted, "model")

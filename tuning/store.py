@@ -67,16 +67,22 @@ def _stored_index(group: str) -> BucketIndex:
     return known[1]
 
 
+def record_of(gpu: str, kind: str, sizes: Sizes) -> Record | None:
+    """The user's tuning record of exactly these sizes. It is found by its name, without listing a folder."""
+    name = _name(_group(gpu, kind), sizes)
+    return _record_in(name, entry) if (entry := folder.read(name)) else None
+
+
+def measured_sizes(gpu: str, kind: str, sizes: Sizes, hint: Hint | None) -> list[Sizes]:
+    """The sizes of the user's tuning records in a problem's bucket, nearest first."""
+    return _stored_index(_group(gpu, kind)).nearest_first(sizes, hint)
+
+
 def stored(gpu: str, kind: str, sizes: Sizes, hint: Hint | None) -> Iterator[Record]:
     """The user's tuning records in a problem's bucket, nearest first."""
-    group = _group(gpu, kind)
-
-    def nearest_first() -> Iterator[Sizes]:
-        yield sizes  # found by its name, so a shape that was tuned never lists the folder
-        yield from (other for other in _stored_index(group).nearest_first(sizes, hint) if other != sizes)
-
-    names = (_name(group, other) for other in nearest_first())
-    return filter(None, (_record_in(name, entry) for name in names if (entry := folder.read(name))))
+    for other in measured_sizes(gpu, kind, sizes, hint):
+        if record := record_of(gpu, kind, other):
+            yield record
 
 
 @functools.cache
@@ -88,7 +94,11 @@ def _tables() -> dict[tuple[str, str], dict[Sizes, Record]]:
     return tables
 
 
+@functools.lru_cache(256)
+def _shipped_index(gpu: str, kind: str) -> BucketIndex:
+    return BucketIndex(_tables().get((gpu, kind), ()))
+
+
 def shipped(gpu: str, kind: str, sizes: Sizes, hint: Hint | None) -> Iterator[Record]:
     """The shipped tuning records in a problem's bucket, nearest first."""
-    table = _tables().get((gpu, kind), {})
-    return (table[other] for other in BucketIndex(table).nearest_first(sizes, hint))
+    return (_tables()[gpu, kind][other] for other in _shipped_index(gpu, kind).nearest_first(sizes, hint))

@@ -1,14 +1,11 @@
-"""The `startup` suite: the time of the import, of first calls and of tuning, in new processes with a new cache."""
+"""The `startup` suite: the time of the import, of each best kernel's compile and of tuning, in new processes."""
 
 import json
-import os
-import subprocess
-import sys
 import tempfile
 from collections.abc import Iterator
 
-from .. import settings
 from .measurements import OURS, Measurement
+from .new_process import rows_printed_by
 from .workload import WorkloadInputs
 
 CALLS = {
@@ -51,15 +48,9 @@ for m, n, k, layout in cases:
 
 
 def _in_new_process(script: str, cases: object, cache: str, suffix: str = "") -> Iterator[Measurement]:
-    # With -P and this path, the child imports the same package as we did, whatever its working folder holds.
-    path = os.pathsep.join(map(os.path.abspath, sys.path))
-    environment = {**os.environ, "PYTHONPATH": path, settings.CACHE_DIR: cache, settings.AUTOTUNE: "0"}
-    command = sys.executable, "-P", "-c", _PREAMBLE + script, json.dumps(cases)
-    child = subprocess.run(command, env=environment, capture_output=True, text=True)
-    if child.returncode:
-        reason = child.stderr.strip().rpartition("\n")[2] or f"exit status {child.returncode}"
-        raise ChildProcessError(f"a process of the startup suite failed: {reason}")
-    for title, seconds in map(json.loads, child.stdout.splitlines()):
+    for title, seconds in rows_printed_by(
+        "-c", _PREAMBLE + script, json.dumps(cases), cache=cache, compile_mode="wait"
+    ):
         yield Measurement(title + suffix, "s", {OURS: seconds}, None)
 
 

@@ -13,7 +13,7 @@ from ..planning.planners import planner_for
 from ..planning.tuning_harness import scratch_harness
 from ..problems.jobs import Problem
 from ..runtime.device import Device, current_device
-from ..runtime.jit import kernel_cache
+from ..runtime.jit import compile_queue
 from ..runtime.jit.compiler import KernelSource
 from ..tuning import profiler
 from ..tuning.choice import Choice
@@ -86,7 +86,7 @@ class _TileTrial:
         choices, predicted = list(self._estimates), min(self._estimates, key=self._estimates.__getitem__)
         calls = int(np.clip(_MICROSECONDS_PER_SAMPLE / self._estimates[predicted], 1, _MOST_CALLS))
         with scratch_harness(self._problem, self._planner, self._device) as harness:
-            harness.prepare(choices, lambda done, total: None)
+            harness.prepare(choices)
             samples = zip(*harness.measure(choices, calls, _ROUNDS), strict=True)
         times = {choice: round(statistics.median(own), 3) for choice, own in zip(choices, samples, strict=True)}
         fastest = min(times, key=times.__getitem__)
@@ -112,6 +112,6 @@ def measure(inputs: WorkloadInputs) -> Iterator[Measurement]:
         (_random_shape(random, inputs.misaligned), bool(random.random() < _FUSED_SHARE)) for _ in range(inputs.problems)
     ]
     trials = [_TileTrial(shape, fused, inputs.extra_tiles, device, random) for shape, fused in drawn]
-    kernel_cache.compile_missing({source for trial in trials for source in trial.sources()})  # all at once, in parallel
+    compile_queue.cubins({source for trial in trials for source in trial.sources()})  # all at once, in parallel
     for trial in trials:
         yield trial.measure()

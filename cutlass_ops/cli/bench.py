@@ -15,7 +15,7 @@ from ..benchmarks import measurements, results
 from ..benchmarks.layer import Layer
 from ..benchmarks.shape_tuning import tune_shape
 from ..benchmarks.workload import Workload, WorkloadInputs
-from ..dispatch import backend
+from ..dispatch import backend, stand_ins
 from ..runtime.device import current_device
 from . import outputs, shapes, workloads
 
@@ -130,6 +130,6 @@ def _run_shapes(options: argparse.Namespace) -> int:
 
 
 def run(options: argparse.Namespace) -> int:
-    if chosen := workloads.chosen(options):
-        return _run_workload(options, *chosen)
-    return _run_shapes(options)
+    with stand_ins.disabled():
+        chosen = workloads.chosen(options)
+        return _run_workload(options, *chosen) if chosen else _run_shapes(options)

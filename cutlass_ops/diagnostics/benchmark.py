@@ -12,6 +12,7 @@ from ..frontends.registry import native_frontends_in_use
 from ..kernels.standalone.delay import delay
 from ..runtime import device as devices
 from ..runtime import memory, streams
+from ..runtime.jit import compile_queue
 from ..runtime.launch import Launcher
 from ..runtime.timing import Stopwatch
 
@@ -65,11 +66,14 @@ def _gpu_timer() -> Iterator[Callable[[Callable[[], object]], float]]:
 def bench(fn: Callable[[], object]) -> Timing:
     """The GPU time of one `fn()` on the current stream, with a cold L2. Without a GPU, its wall time.
 
-    `fn` may use any library. It is called once untimed, to compile and tune, and then 5 to 200 times.
+    `fn` may use any library. It is called once or twice untimed, to compile and tune, and then 5 to 200 times.
     """
     if not callable(fn):
         raise TypeError(f"fn is of type {type(fn).__name__}; pass a function, such as lambda: gemm(a, b)")
     fn()
+    if compile_queue.is_active():
+        compile_queue.wait_for_kernels()
+        fn()  # which loads the kernels that have arrived
     with contextlib.nullcontext(_wall_seconds) if backend.uses_reference() else _gpu_timer() as timer:
         seconds: list[float] = []
         deadline = time.perf_counter() + _SECONDS

@@ -10,7 +10,7 @@ from ..errors import CudaError, NoDeviceError
 from ..planning.plan import Plan, make_plan
 from ..problems.gpu import Gpu
 from ..runtime import device as devices
-from ..runtime.jit import kernel_cache
+from ..runtime.jit import compile_queue
 from .exact_cases import ExactCase, exact_cases
 
 
@@ -45,6 +45,6 @@ def self_test(cases: Sequence[ExactCase] | None = None) -> Iterator[Verdict]:
         raise NoDeviceError("the self-test is of the GPU's kernels, but the reference back end is chosen")
     cases = exact_cases() if cases is None else cases
     plans = [plan_of(case, gpu) for case in cases]
-    kernel_cache.compile_missing(launch.kernel.source for plan in plans for launch in plan.launches)
+    compile_queue.cubins(launch.kernel.source for plan in plans for launch in plan.launches)
     for case, plan in zip(cases, plans, strict=True):
         yield Verdict(case.title, [launch.kernel.name for launch in plan.launches], fault_of(case))

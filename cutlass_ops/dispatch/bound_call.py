@@ -1,17 +1,41 @@
 """A call whose decisions are all made, as data: its launches, its results, its scratch memory and its guards."""
 
+import contextlib
 import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from ..frontends.base import Allocator
 from ..planning.plan import Plan
 from ..problems.arrays import ArraySpec
+from ..runtime import streams
+from ..runtime.launch import Launcher
 from .device_context import DeviceContext
 from .index_checks import DeviceIndexCheck
 from .op import Op, SparseMap
 from .overlaps import Footprints
+from .stand_ins import OUT_OF_MEMORY, StandIn
+
+LaunchFunction = Callable[[Sequence[int], tuple[complex, ...], int], None]
+"""Queues a plan's launches, given every slot's address, the scalars and a stream."""
+
+
+class LoadedPlan(NamedTuple):
+    """A plan that is ready to run. It is replaced as a whole, since its kernels need its own size of scratch."""
+
+    plan: Plan
+    launch: LaunchFunction
+    allocate_scratch: Allocator | None
+    stand_in: StandIn | None
+
+    @classmethod
+    def of(
+        cls, plan: Plan, launch: LaunchFunction, context: DeviceContext, stand_in: StandIn | None = None
+    ) -> "LoadedPlan":
+        return cls(
+            plan, launch, context.scratch_allocator(plan.scratch_bytes) if plan.scratch_bytes else None, stand_in
+        )
 
 
 @dataclass(eq=False)
@@ -20,9 +44,7 @@ class BoundCall:
 
     op: Op
     context: DeviceContext
-    plan: Plan
-    launch: Callable[[Sequence[int], tuple[complex, ...], int], None]
-    """Queues the plan's launches, given every slot's address, the scalars and a stream."""
+    loaded: LoadedPlan
     results: Sequence[ArraySpec]
     allocators: Sequence[Allocator]
     """One for each result."""
@@ -31,8 +53,6 @@ class BoundCall:
     index_check: DeviceIndexCheck | None = None
 
     def __post_init__(self) -> None:
-        scratch_bytes = self.plan.scratch_bytes
-        self._allocate_scratch = self.context.scratch_allocator(scratch_bytes) if scratch_bytes else None
         self._current_stream = self.context.current_stream
         is_ordinary = self.op.listed_outputs is None and not (self.footprints or self.op.mapped_rows)
         self._allocate_result = self.allocators[0] if is_ordinary else None
@@ -64,11 +84,25 @@ class BoundCall:
             result, addresses[-1] = allocate()
         else:
             result = self._outputs(arrays, addresses, kmap)
-        if allocate := self._allocate_scratch:
+        _, launch, allocate, stand_in = self.loaded
+        if stand_in:
+            launch, allocate = self._while_standing_in(stand_in)
+        if allocate:
             _scratch, address = allocate()  # held until the launches are queued
             addresses.append(address)
-        self.launch(addresses, scalars, self._current_stream())
+        launch(addresses, scalars, self._current_stream())
         return None if is_bad and not self.footprints and is_bad() else result
+
+    def _while_standing_in(self, stand_in: StandIn) -> tuple[LaunchFunction, Allocator | None]:
+        """The launches and scratch memory for this call. The best plan takes over as soon as it can, or must."""
+        if not (stand_in.can_be_replaced() or streams.is_capturing(self._current_stream())):  # a graph would keep it
+            _, launch, allocate, _ = self.loaded
+            with contextlib.suppress(*OUT_OF_MEMORY):
+                scratch = allocate and allocate()
+                return launch, (lambda: scratch) if scratch else None
+        best = stand_in.best
+        self.loaded = loaded = LoadedPlan.of(best, Launcher(best.launches, self.context.device).launch, self.context)
+        return loaded.launch, loaded.allocate_scratch
 
     def _outputs(self, arrays: Sequence[Any], addresses: list[int], kmap: SparseMap | None) -> Any:
         """The given outputs, and new ones for the others, whose addresses are filled in."""

@@ -90,7 +90,7 @@ class Inspection:
             for _, patch in (patch for argument in launch.arguments for patch in argument.patched):
                 pointer = patch.address if isinstance(patch, MappedTensor) else patch
                 if isinstance(pointer, Address):
-                    reach = range(patch.tensor_map.span) if isinstance(patch, MappedTensor) else pointer.reach
+                    reach = range(patch.tensor_map.span) if isinstance(patch, MappedTensor) else range(*pointer.reach)
                     touched = _shifted(reach, addresses[pointer.slot] + pointer.offset)
                     self._require(pointer.slot, touched, f"the kernel {launch.kernel.name}")
 

@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import functools
 import threading
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any, NamedTuple, Protocol
@@ -121,17 +122,24 @@ def _key_with_map(op: Op, arrays: Sequence[Any], kmap: SparseMap) -> tuple[Key |
 
 
 def _find(op: Op, arrays: Sequence[Any], options: tuple[Any, ...], key: Key | None) -> Runnable | None:
-    """Looks again, with plain options. A list of new sizes is bound from what is known of its members."""
+    """Looks again, with plain options. A call of new sizes is bound from what is known of like ones."""
     try:
         bound = _bound.get((op, options, key))
     except Exception:  # a bad option, which the full path explains
         return None
-    if key and op.member and not bound:
-        from . import list_calls
+    if bound or not (key and (binding := _binding_of(op))):
+        return bound
+    if new := binding.bind(op, arrays, options, key):
+        _remember(op, options, key, new)
+    return new
 
-        if bound := list_calls.bind(op, arrays, options, key):
-            _remember(op, options, key, bound)
-    return bound
+
+@functools.lru_cache(256)
+def _binding_of(op: Op) -> Any:
+    """The module that binds an op's new sizes. A sparse call needs none, since its key leaves out its rows."""
+    from . import list_calls, new_sizes  # only now, which keeps importing the package quick
+
+    return list_calls if op.member else None if op.mapped_rows or op.listed_outputs is not None else new_sizes
 
 
 def _remember(op: Op, options: tuple[Any, ...], key: Key, bound: Runnable) -> None:
@@ -153,7 +161,7 @@ def _full_call(call: Call, key: Key | None) -> tuple[Any, Runnable | None]:
         if name in integrations and (taken := hook(call)):
             return taken
 
-    from . import execution, host_panels, list_calls  # only now, which keeps importing the package quick
+    from . import execution, host_panels
 
     operands = call.operands()
     lowered = call.lower(operands.specs())
@@ -162,6 +170,6 @@ def _full_call(call: Call, key: Key | None) -> tuple[Any, Runnable | None]:
         if result is not NotImplemented:
             return result, None
     result, bound = execution.execute(operands, lowered, call.scalars, call.stream)
-    if bound and key and op.member:
-        list_calls.learn(op, call.arrays, call.options, key, bound)
+    if bound and key and (binding := _binding_of(op)):
+        binding.learn(operands, call.options, key, bound)
     return result, bound

@@ -27,12 +27,13 @@ from ..runtime.device import Device
 from ..runtime.launch import Launch, Launcher
 from ..tuning import selector
 from ..tuning.selector import Request
-from . import backend, device_reference, index_checks
-from .bound_call import BoundCall
+from . import backend, device_reference, index_checks, stand_ins
+from .bound_call import BoundCall, LoadedPlan
 from .checked_mode import BAND_BYTES, Inspection, is_checking
 from .device_context import DeviceContext
 from .op import IndexCheck, Lowered
 from .operands import Operands
+from .stand_ins import StandIn
 
 _MOST_PLANS = 1024
 
@@ -159,13 +160,19 @@ class _DeviceCall:
                 self._stack.enter_context(streams.waiting_for("a call with host, JAX or DLPack arrays", stream))
             if _checks_indices(self._lowered, operands):  # before an allocation can break the capture
                 index_checks.refuse_under_capture(stream)
-            plan = launcher = None
+            plan = launcher = stand_in = None
             if not on_reference:
                 may_tune = wants_tuning and not capturing
                 plan = _plan(job, self._lowered.request, self._device, may_tune, settings.generation)
+                if stand_ins.is_prefetching():
+                    stand_ins.prefetch(job, plan, self._device)
+                    return operands.returned(_with_results(operands, self._lowered, self._new_result)[0]), None
+                if not (capturing or wants_tuning or observers or inspection):  # these would keep or report a stand-in
+                    stand_in = stand_ins.stand_in_for(job, plan, self._device)
             results, addresses = self._enter_arrays()
             if plan:
-                addresses.append(self._guarded_scratch(plan.scratch_bytes))
+                plan, scratch = self._with_scratch(plan, stand_in)
+                addresses.append(scratch)
                 if inspection:
                     inspection.check_launches(plan.launches, addresses)
             operands.before_write()
@@ -182,7 +189,8 @@ class _DeviceCall:
                 results, self._given_stream, operands.arrays
             )
         is_final = not (observers or (capturing and wants_tuning))
-        return operands.returned(results), self._bound(plan, launcher) if plan and launcher and is_final else None
+        bound = self._bound(plan, launcher, stand_in) if plan and launcher and is_final else None
+        return operands.returned(results), bound
 
     def _enter_arrays(self) -> tuple[list[Any], list[int]]:
         """The outputs, and every slot's device address, all checked and ready for use on the call's stream."""
@@ -218,6 +226,12 @@ class _DeviceCall:
             return DeviceArray(spec.shape, dtypes.BY_NAME[spec.dtype], device, spec.strides)
         return new_host_array(spec)
 
+    def _with_scratch(self, best: Plan, stand_in: StandIn | None) -> tuple[Plan, int]:
+        if stand_in:
+            with contextlib.suppress(*stand_ins.OUT_OF_MEMORY):
+                return stand_in.plan, self._scratch(stand_in.plan.scratch_bytes)
+        return best, self._guarded_scratch(best.scratch_bytes)
+
     def _guarded_scratch(self, size: int) -> int:
         if not (size and self._inspection):
             return self._scratch(size)
@@ -242,7 +256,7 @@ class _DeviceCall:
         launch_observed(plan.launches, self._device, addresses, scalars, self._stream, self._inspection)
         return None
 
-    def _bound(self, plan: Plan, launcher: Launcher) -> BoundCall | None:
+    def _bound(self, plan: Plan, launcher: Launcher, stand_in: StandIn | None) -> BoundCall | None:
         operands, lowered = self._operands, self._lowered
         op, frontend, problem = operands.op, operands.frontends[operands.lead], lowered.problem
         if not isinstance(frontend, AllocatingFrontend) or not operands.are_all_in_place_in(frontend):
@@ -253,8 +267,7 @@ class _DeviceCall:
         return BoundCall(
             op,
             context,
-            plan,
-            launcher.launch,
+            LoadedPlan.of(plan, launcher.launch, context, stand_in if stand_in and plan is stand_in.plan else None),
             lowered.results,
             [frontend.allocator(spec, self._device.ordinal) for spec in lowered.results],
             operands.footprints if any(slot in operands.buffers for slot in operands.outputs) else None,

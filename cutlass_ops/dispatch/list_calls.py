@@ -23,7 +23,7 @@ from ..problems.groups import typical_sizes
 from ..problems.jobs import Problem, Sizes
 from ..runtime.arguments import Address, Argument, Scalar
 from ..runtime.launch import Launcher
-from .bound_call import BoundCall
+from .bound_call import BoundCall, LoadedPlan
 from .call_keys import Key
 from .device_context import DeviceContext
 from .op import Op
@@ -80,7 +80,7 @@ class _TableKernel:
     """The kernel of one kind of list, which reads its members from a table among its arguments."""
 
     def __init__(self, first_call: BoundCall, launch: ListLaunch, member: _Member) -> None:
-        self.plan, self._device = first_call.plan, first_call.context.device
+        self.plan, self._device = first_call.loaded.plan, first_call.context.device
         self._table, self._capacity = launch.table, launch.capacity
         self._entry_of = functools.lru_cache(_MOST_MEMBERS)(self._entry)
         blank = replace(launch, arguments=tuple(map(_with_scalars_only, launch.arguments)))
@@ -181,12 +181,16 @@ def bind(op: Op, arrays: Sequence[Any], options: tuple[Any, ...], key: Key) -> B
         return None
     launch = kernel.launcher(members, [index for index, member in enumerate(members) if member.traits])
     results, allocators = [member.result for member in members], [member.allocator for member in members]
-    return BoundCall(op, known.context, kernel.plan, launch, results, allocators, _footprints(op, arrays, members))
+    loaded = LoadedPlan.of(kernel.plan, launch, known.context)
+    return BoundCall(op, known.context, loaded, results, allocators, _footprints(op, arrays, members))
 
 
-def learn(op: Op, arrays: Sequence[Any], options: tuple[Any, ...], key: Key, bound: BoundCall) -> None:
+def learn(operands: Operands, options: tuple[Any, ...], key: Key, bound: BoundCall) -> None:
     """Notes the kernel of a list that has just taken the full path, if one kernel served all of it."""
-    first, *others = bound.plan.launches or [None]
+    op, arrays = operands.op, operands.arrays
+    first, *others = bound.loaded.plan.launches or [None]
+    if bound.loaded.stand_in:
+        return
     if not isinstance(first, ListLaunch) or any(getattr(other, "table", None) is not first.table for other in others):
         return
     if len(_known) >= _MOST_KINDS:

@@ -1,14 +1,16 @@
 """What a kernel family must offer."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
+import numpy as np
+
 from ..problems.arrays import Operand
 from ..problems.epilogue import Epilogue
-from ..problems.jobs import Problem
+from ..problems.jobs import Problem, Sizes
 from ..runtime.arguments import Argument
-from ..tuning.choice import Choice, ChoiceSpace
+from ..tuning.choice import Choice
 from .arithmetic import Arithmetic
 from .gather.im2col import Taps
 from .gather.indices import NOT_GATHERABLE
@@ -28,16 +30,31 @@ class Target:
     gate: Argument | None = None
     """The packed BF16x3 gate, if any, by which the GPU decides whether the kernel works at all."""
 
+    @property
+    def is_workspace(self) -> bool:
+        return self.split_stride != 0
+
     def stands_by(self, arithmetic: Arithmetic) -> bool:
         """Whether a kernel is the fallback for data that BF16x3 cannot take, and so as a rule does nothing."""
         return self.gate is not None and not arithmetic.is_bf16x3
 
 
-class KernelFamily(ChoiceSpace, Protocol):
-    """One kernel family's tiles, in one arithmetic, for a product that one launch can compute."""
+class KernelFamily(Protocol):
+    """One kernel family's tiles, in one arithmetic, for a product that one launch can compute. See ChoiceSpace."""
 
+    kind: str
     suffix: str
     """The ending that sets this family's tile names apart."""
+    general_tiles: Sequence[str]
+    """The first of these that a product can take serves all of its sizes."""
+
+    def ranked(self, sizes: Sizes, tile: str | None, split_k: int | None) -> Iterator[tuple[Choice, float]]: ...
+
+    def checked(self, choice: Choice) -> Choice: ...
+
+    def variants(self, choice: Choice) -> list[Choice]: ...
+
+    def estimate(self, choices: Sequence[Choice], sizes: Sizes) -> np.ndarray: ...
 
     def workspace_splits(self, choice: Choice) -> int:
         """How many partial products go through the workspace. 1 for none."""

@@ -27,6 +27,7 @@ class Order(NamedTuple):
 
     label: str = ""
     cpp: str = "Schedule"
+    skips_steps: bool = False
 
 
 class Side(NamedTuple):
@@ -68,7 +69,9 @@ def _launch(
     arguments = (*loaders, order, epilogue, *filter(None, [target.gate]))
     if target.stands_by(arithmetic):
         return Launch(kernel, blocks, arguments)
-    moved = (p.a.distinct_bytes + p.b.distinct_bytes + bytes_moved(p.epilogue) * (target.splits == 1) for p in done)
+    moved = (
+        p.a.distinct_bytes + p.b.distinct_bytes + bytes_moved(p.epilogue) * (not target.is_workspace) for p in done
+    )
     return Launch(
         kernel,
         blocks,
@@ -111,7 +114,7 @@ def _of_one_size(program: Program, tiling: Tiling, target: Target, steps: int) -
     if resident and (target.stands_by(tiling.arithmetic) or not is_paired):
         blocks = min(blocks, resident)  # slices of pairs differ too widely, so the GPU hands those out as blocks finish
     struct, order = rows.pack_schedule(order, tiling.arithmetic)
-    return blocks, order, tiling.kernel(Order("_sparse", struct.__name__))
+    return blocks, order, tiling.kernel(Order("_sparse", struct.__name__, skips_steps=not is_paired))
 
 
 def add_product(program: Program, problem: Problem, tiling: Tiling, target: Target) -> None:

@@ -17,9 +17,9 @@ INCLUDE_FOLDER = Path(__file__).parent
 _SCRATCH_ALIGNMENT = 256
 
 
-def kernel_source(name: str, text: str, gpu: Gpu) -> KernelSource:
+def kernel_source(name: str, text: str, gpu: Gpu, includes_cutlass: bool = False) -> KernelSource:
     major, minor = gpu.capability
-    return KernelSource(name, text, f"sm_{major}{minor}{'a' if major == 9 else ''}", INCLUDE_FOLDER)
+    return KernelSource(name, text, f"sm_{major}{minor}{'a' if major == 9 else ''}", INCLUDE_FOLDER, includes_cutlass)
 
 
 @dataclass
@@ -45,7 +45,7 @@ class Program:
 
     def reserve_address(self, size: int) -> Address:
         """Returns a kernel's pointer to `size` fresh bytes of scratch memory."""
-        return Address(SCRATCH_SLOT, self.reserve(size), range(size))
+        return Address(SCRATCH_SLOT, self.reserve(size), (0, size))
 
     @contextlib.contextmanager
     def scratch_scope(self) -> Iterator[None]:

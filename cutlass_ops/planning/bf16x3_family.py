@@ -38,7 +38,8 @@ class Bf16x3Family:
     def __init__(self, problem: Problem, family: FamilyType, gpu: Gpu) -> None:
         self._problem, self._family, self._gpu = problem, family, gpu
         self._products, _ = self._on_components(Program(gpu))
-        self.sizes, self.kind, self.suffix = problem.sizes, self._products.kind, self._products.suffix
+        self.kind, self.suffix = self._products.kind, self._products.suffix
+        self.general_tiles = self._products.general_tiles
 
     def _on_components(self, program: Program) -> tuple[KernelFamily, Argument]:
         a, b, gate = bf16x3.split(program, self._problem.a, self._problem.b.transposed)
@@ -49,9 +50,9 @@ class Bf16x3Family:
         moved = sizes.batch * lines * (4 * sizes.k + 2 * bf16x3.split_depth(sizes.k))
         return _LAUNCHES_MICROSECONDS + 1.1e6 * moved / self._gpu.bytes_per_second
 
-    def ranked(self, tile: str | None = None, split_k: int | None = None) -> Iterator[tuple[Choice, float]]:
-        overhead = self._bf16x3_split_microseconds(self.sizes)
-        return ((choice, time + overhead) for choice, time in self._products.ranked(tile, split_k))
+    def ranked(self, sizes: Sizes, tile: str | None, split_k: int | None) -> Iterator[tuple[Choice, float]]:
+        overhead, of_components = self._bf16x3_split_microseconds(sizes), sizes._replace(k=bf16x3.split_depth(sizes.k))
+        return ((choice, time + overhead) for choice, time in self._products.ranked(of_components, tile, split_k))
 
     def checked(self, choice: Choice) -> Choice:
         return self._products.checked(choice)
@@ -75,4 +76,4 @@ class Bf16x3Family:
         products.add(program, choice, target)
         # It fills the same workspace, so the reduction need not know which of the two ran.
         standby = PortableFamily(self._problem, MULTIPLY_ADDS, self._gpu)
-        standby.add(program, Choice(_STANDBY_TILE, target.splits), target)
+        standby.add(program, Choice(_STANDBY_TILE, choice.split_k), target)

@@ -1,28 +1,33 @@
 """All the kernel families for one product, offered to tuning as one space of choices."""
 
-import functools
+import contextlib
 import heapq
+import math
 import operator
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from .. import settings
 from ..kernels.architectures import HOPPER
-from ..kernels.arithmetic import MULTIPLY_ADDS, Arithmetic
+from ..kernels.arithmetic import MULTIPLY_ADDS, STAGE_BYTES, Arithmetic
 from ..kernels.epilogue.epilogue import in_memory_order
 from ..kernels.family import KernelFamily, Target
 from ..kernels.program import Program
+from ..kernels.scheduler.groups import is_grouped
 from ..kernels.sm80.family import PortableFamily
-from ..kernels.sm80.tile import SUFFIXES
+from ..kernels.sm80.tile import suffix_in
 from ..kernels.sm90.family import HopperFamily
 from ..kernels.sm90.loaders import is_readable
 from ..kernels.transform.bf16x3 import can_split
-from ..kernels.transform.reduce import Workspace, add_reduction
+from ..kernels.transform.reduce import LARGEST_WORKSPACE, Workspace, add_reduction
 from ..problems.dtypes import float32, float64
 from ..problems.gpu import Gpu
 from ..problems.jobs import Problem, Sizes
-from ..tuning.choice import Choice, ChoiceSpace
+from ..tuning.choice import Choice, ChoiceSpace, GeneralChoice
+from ..tuning.fine_buckets import FineBuckets
+from ..tuning.selector import rounded
 from .bf16x3_family import Bf16x3Family, FamilyType
 
 _SHORTEST_K_FOR_BF16X3 = 128
@@ -58,24 +63,27 @@ class Families:
             self._pinnable = [*bf16x3_families, plain]
             self._unasked = [*bf16x3_families[: self.sizes.k >= _SHORTEST_K_FOR_BF16X3], plain]
         self.kind = " or ".join(family.kind for family in self._unasked)
+        a_by_rows, b_by_rows, out_by_rows = (not own.is_column_major for own in (problem.a, problem.b, problem.out))
+        pitches = not (a_by_rows and out_by_rows), b_by_rows or out_by_rows, a_by_rows or not b_by_rows
+        self.buckets: FineBuckets | None = FineBuckets(pitches, STAGE_BYTES // problem.a.dtype.size)
 
     def _owner(self, tile: str) -> KernelFamily:
-        suffix = next(filter(tile.endswith, SUFFIXES), "")
         for family in self._pinnable:
-            if family.suffix == suffix:
+            if family.suffix == suffix_in(tile):
                 return family
         raise ValueError(
             f"tile {tile!r} cannot compute this problem in this dtype and precision on {self._gpu.name}; "
-            f"use one that explain() reports, such as {self.favourite.tile!r}"
+            f"use one that explain() reports, such as {next(self.ranked())[0].tile!r}"
         )
 
-    @functools.cached_property
-    def favourite(self) -> Choice:
-        return next(self.ranked())[0]
+    def _ranked_among(
+        self, families: Iterable[KernelFamily], tile: str | None, split_k: int | None
+    ) -> Iterator[tuple[Choice, float]]:
+        sizes = rounded(self.sizes, self.buckets, None)
+        return heapq.merge(*(family.ranked(sizes, tile, split_k) for family in families), key=operator.itemgetter(1))
 
     def ranked(self, tile: str | None = None, split_k: int | None = None) -> Iterator[tuple[Choice, float]]:
-        families = self._unasked if tile is None else [self._owner(tile)]
-        return heapq.merge(*(family.ranked(tile, split_k) for family in families), key=operator.itemgetter(1))
+        return self._ranked_among(self._unasked if tile is None else [self._owner(tile)], tile, split_k)
 
     def checked(self, choice: Choice) -> Choice:
         return self._owner(choice.tile).checked(choice)
@@ -93,19 +101,35 @@ class Families:
     def add_most_copies(self, program: Program) -> None:
         self._unasked[0].add_most_copies(program)
 
+    def _suited(self, choice: Choice) -> Choice:
+        """A choice that was made for a like product, or else the model's tile for its arithmetic and split."""
+        with contextlib.suppress(ValueError):
+            return self.checked(choice)
+        with contextlib.suppress(ValueError, StopIteration):
+            return next(self._ranked_among([self._owner(choice.tile)], None, choice.split_k))[0]
+        return next(self.ranked(None, choice.split_k))[0]
+
+    def _on_general_tile(self, choice: Choice) -> Choice:
+        family = self._owner(choice.tile)
+        for tile in family.general_tiles:
+            with contextlib.suppress(ValueError):
+                return family.checked(Choice(tile, choice.split_k))
+        return choice
+
     def add(self, program: Program, choice: Choice) -> None:
-        """Adds the launches for a choice made for a like product. If it does not suit this one, the model chooses."""
-        try:
-            choice = self.checked(choice)
-        except ValueError:
-            choice = self.favourite
-        family, epilogue = self._owner(choice.tile), in_memory_order(self.problem.epilogue)
-        splits, accumulator_type = family.workspace_splits(choice), self.problem.accumulator_type
-        if splits == 1:
+        """Adds the launches for a choice, which may have been made for a like product."""
+        is_general, choice = isinstance(choice, GeneralChoice), self._suited(choice)
+        epilogue, accumulator_type = in_memory_order(self.problem.epilogue), self.problem.accumulator_type
+        family, choice = self._owner(choice.tile), self._on_general_tile(choice) if is_general else choice
+        splits = family.workspace_splits(choice)
+        # A reduction compiles ten times as fast as a product, so a general product leaves the epilogue to one.
+        is_unfused = is_general and not is_grouped(self.problem)
+        if splits == 1 and not (is_unfused and math.prod(self.sizes[:3]) * accumulator_type.size <= LARGEST_WORKSPACE):
             family.add(program, choice, Target(epilogue))
             return
         workspace = Workspace.reserve(program, epilogue.out, accumulator_type, splits)
         family.add(program, choice, Target(workspace.partial(), splits, workspace.split_stride))
+        workspace = replace(workspace, slices_per_split=choice.split_k // splits)
         add_reduction(program, epilogue, accumulator_type, workspace)
 
 
@@ -114,6 +138,7 @@ class ProductPlanner:
 
     def __init__(self, families: ChoiceSpace, prefix: str = "") -> None:
         self._families, self.kind, self.sizes = families, prefix + families.kind, families.sizes
+        self.buckets = families.buckets
 
     def _add_products(self, program: Program, products: Iterable[Problem], choice: Choice) -> None:
         """Adds the launches of each product. As a rule the first is the one whose families were ranked."""

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from ..kernels.common.primitives import ceil_div, round_up
 from ..problems.arrays import alignment_of
 from ..problems.jobs import LONGEST_INT32_SUM, Problem
+from ..problems.symbolic import starts
 
 LARGEST_COPIES = 1 << 30
 MOST_PRODUCTS = 1 << 17
@@ -36,7 +37,7 @@ class Extents(NamedTuple):
 
 def corners(part: Problem, extents: Extents) -> Iterator[tuple[int, ...]]:
     """Yields the first index of each block of a product's result."""
-    return itertools.product(*(range(0, whole, size) for whole, size in zip(part.out.shape, extents, strict=False)))
+    return itertools.product(*map(starts, part.out.shape, extents))
 
 
 def block_at(part: Problem, extents: Extents, corner: tuple[int, ...] = (0, 0, 0, 0)) -> Problem:
@@ -55,7 +56,7 @@ def layout_at(part: Problem, extents: Extents, corner: tuple[int, ...]) -> Hasha
 
 
 def slices(block: Problem, depth: int) -> Iterator[Problem]:
-    for start in range(0, block.a.positions, depth):
+    for start in starts(block.a.positions, depth):
         yield replace(block, a=block.a.cut(-1, start, depth), b=block.b.cut(-2, start, depth))
 
 

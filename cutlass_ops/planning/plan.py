@@ -13,6 +13,7 @@ from ..runtime.device import Device
 from ..runtime.launch import Launch
 from ..tuning import profiler, selector
 from ..tuning.choice import Choice
+from ..tuning.fine_buckets import FineBuckets
 from ..tuning.hints import Hint
 from ..tuning.selector import Request, Selection
 from .planner import GemmPlanner
@@ -27,10 +28,14 @@ class Plan:
     copies: tuple[str, ...]
     selection: Selection | None
     """The chosen tile and split, or None if there is nothing to multiply."""
+    kind: str = ""
+    buckets: FineBuckets | None = None
 
     @classmethod
-    def of(cls, program: Program, selection: Selection | None) -> "Plan":
-        return cls(tuple(program.launches), program.scratch_bytes, tuple(dict.fromkeys(program.copies)), selection)
+    def of(cls, program: Program, selection: Selection | None, planner: Planner | None = None) -> "Plan":
+        copies = tuple(dict.fromkeys(program.copies))
+        kind, buckets = (planner.kind, planner.buckets) if planner else ("", None)
+        return cls(tuple(program.launches), program.scratch_bytes, copies, selection, kind, buckets)
 
 
 def _measure(problem: Job, planner: Planner, device: Device, hint: Hint | None) -> list[tuple[Choice, float]]:
@@ -49,7 +54,7 @@ def make_plan(problem: Job, gpu: Gpu, request: Request, tune_on: Device | None =
     planner = planner_for(problem, gpu)
     measure = functools.partial(_measure, problem, planner, tune_on) if tune_on else None
     selection = selector.select(planner, gpu, request, measure)
-    return Plan.of(planner.build(selection.choice), selection)
+    return Plan.of(planner.build(selection.choice), selection, planner)
 
 
 def outline(problem: Job, gpu: Gpu, request: Request) -> Plan:

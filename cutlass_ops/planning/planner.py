@@ -26,9 +26,12 @@ class GemmPlanner(ProductPlanner):
     def __init__(self, problem: Problem, gpu: Gpu) -> None:
         self._problem, self._gpu = problem, gpu
         part = next(rewriting.without_overlaps(Program(gpu), problem).parts())
-        rehearse = functools.cache(functools.partial(self._rehearse, part))
-        self._extents = panels.largest_fitting(part, lambda extents: rehearse(extents)[0])
-        super().__init__(rehearse(self._extents)[1])
+        scratch_bytes, families = self._rehearse(part, extents := Extents.of(part))
+        if part.may_overflow or scratch_bytes > panels.LARGEST_COPIES:
+            extents = panels.largest_fitting(part, functools.cache(lambda own: self._rehearse(part, own)[0]))
+            families = self._rehearse(part, extents)[1]
+        super().__init__(families)
+        self._extents = extents
         self._panel_count = math.prod(problem.out.shape[:-4]) * self._extents.count_in(Extents.of(part))
         if self._panel_count > panels.MOST_PRODUCTS:
             raise ValueError(
@@ -66,7 +69,7 @@ class GemmPlanner(ProductPlanner):
             with totalling_repeats(program, whole) as part:
                 known: dict[Hashable, list[Launch]] = {}
                 for corner in panels.corners(part, self._extents):
-                    key = panels.layout_at(part, self._extents, corner) if is_outline else corner
+                    key = panels.layout_at(part, self._extents, corner) if is_outline else len(known)
                     if key in known:
                         program.launches += known[key]
                     else:

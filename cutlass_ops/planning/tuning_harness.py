@@ -18,10 +18,10 @@ from ..reference import spot_check
 from ..reference.sparse import typical_links
 from ..runtime import memory, streams, timing
 from ..runtime.device import Device
-from ..runtime.jit import kernel_cache
+from ..runtime.jit import compile_queue
 from ..runtime.launch import Launcher
+from ..runtime.progress import Report
 from ..tuning.choice import Choice
-from ..tuning.profiler import Report
 
 _NOISE_LENGTH = 262147  # prime, so that no two lines of an operand hold the same values
 _MOST_SETS = 1024
@@ -120,10 +120,10 @@ class ScratchHarness:
         slots = range(max(self._rings) + 1)
         return [*(self._rings[slot][turn] if slot in self._rings else 0 for slot in slots), self._scratch]
 
-    def prepare(self, choices: Sequence[Choice], report: Report) -> None:
+    def prepare(self, choices: Sequence[Choice], report: Report | None = None) -> None:
         programs = {choice: self._build(choice) for choice in choices}
         launches = itertools.chain.from_iterable(program.launches for program in programs.values())
-        kernel_cache.compile_missing((launch.kernel.source for launch in launches), report)
+        compile_queue.cubins((launch.kernel.source for launch in launches), report)
         if (needed := max((program.scratch_bytes for program in programs.values()), default=0)) > self._scratch_bytes:
             self._scratch, self._scratch_bytes = self._allocate(needed), needed
         for choice, program in programs.items():

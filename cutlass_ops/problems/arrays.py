@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
 from .dtypes import DType
+from .symbolic import gcd
 
 FULL_ALIGNMENT = 16
 """The largest alignment in bytes that any kernel gains from."""
@@ -21,7 +22,7 @@ SCRATCH_SLOT = -1
 
 def alignment_of(*byte_counts: int) -> int:
     """The largest power of two, up to FULL_ALIGNMENT, that divides all the given numbers."""
-    return math.gcd(FULL_ALIGNMENT, *byte_counts)
+    return gcd(FULL_ALIGNMENT, *byte_counts)
 
 
 def dense_strides(shape: tuple[int, ...], item_size: int, order: Sequence[int] | None = None) -> tuple[int, ...]:
@@ -31,12 +32,16 @@ def dense_strides(shape: tuple[int, ...], item_size: int, order: Sequence[int] |
     return tuple(strides[axis] for axis in range(len(shape)))
 
 
+def _byte_bounds(shape: tuple[int, ...], strides: tuple[int, ...], item_size: int) -> tuple[int, int]:
+    if 0 in shape:
+        return 0, 0
+    reaches = [(extent - 1) * stride for extent, stride in zip(shape, strides, strict=True)]
+    return sum(r for r in reaches if r < 0), sum(r for r in reaches if r > 0) + item_size
+
+
 def byte_span(shape: tuple[int, ...], strides: tuple[int, ...], item_size: int) -> range:
     """The offsets from an array's first element within which all of its bytes lie."""
-    if 0 in shape:
-        return range(0)
-    reaches = [(extent - 1) * stride for extent, stride in zip(shape, strides, strict=True)]
-    return range(sum(r for r in reaches if r < 0), sum(r for r in reaches if r > 0) + item_size)
+    return range(*_byte_bounds(shape, strides, item_size))
 
 
 class ArraySpec(NamedTuple):
@@ -197,9 +202,14 @@ class Operand:
         return min(self.dtype.size, self.element_alignment)
 
     @property
-    def span(self) -> range:
+    def bounds(self) -> tuple[int, int]:
+        """The start and the stop of its `span`, which unlike a range may be symbolic."""
         stored = self.stored
-        return byte_span(stored.shape, stored.strides, self.dtype.size)
+        return _byte_bounds(stored.shape, stored.strides, self.dtype.size)
+
+    @property
+    def span(self) -> range:
+        return range(*self.bounds)
 
     @property
     def is_vector(self) -> bool:
@@ -213,15 +223,18 @@ class Operand:
 
     def cut(self, axis: int, start: int, length: int) -> "Operand":
         """A slice of this operand, with at most `length` indices of one axis."""
-        return self.sliced(axis, range(start, min(start + length, self.shape[axis])))
+        return self._strided(axis, start, max(0, min(length, self.shape[axis] - start)), 1)
 
     def sliced(self, axis: int, indices: range) -> "Operand":
+        return self._strided(axis, indices.start, len(indices), indices.step)
+
+    def _strided(self, axis: int, start: int, count: int, step: int) -> "Operand":
         if self.picks and (axis - self.picks.axis) % len(self.shape) == 0:
-            picks = self.picks._replace(indices=self.picks.indices.sliced(-1, indices))
-            return replace(self, shape=self._with_extent(axis, len(indices)), picks=picks)
-        shape, strides, skipped = list(self.shape), list(self.strides), indices.start * self.strides[axis]
-        shape[axis] = len(indices)
-        strides[axis] *= indices.step * (len(indices) > 1)
+            picks = self.picks._replace(indices=self.picks.indices._strided(-1, start, count, step))
+            return replace(self, shape=self._with_extent(axis, count), picks=picks)
+        shape, strides, skipped = list(self.shape), list(self.strides), start * self.strides[axis]
+        shape[axis] = count
+        strides[axis] *= step * (count > 1)
         alignment, offset = alignment_of(self.alignment, skipped), self.offset + skipped
         return replace(self, shape=tuple(shape), strides=tuple(strides), alignment=alignment, offset=offset)
 

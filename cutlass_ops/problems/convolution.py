@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from .arrays import Operand
 from .jobs import Sizes, Work
+from .symbolic import starts
 
 FIRST_SPATIAL = 2
 """The first spatial axis of images [group, batch, *spatial, channel] and filters [group, output, *taps, input]."""
@@ -120,7 +121,7 @@ class Convolution(Work):
 
     def batches(self, count: int) -> Iterator["Convolution"]:
         """Yields this convolution in batches of `count` images. Their weight gradients have to be added up."""
-        for start in range(0, self.a.shape[1], count):
+        for start in starts(self.a.shape[1], count):
             cut = operator.methodcaller("cut", 1, start, count)
             if self.role is Role.GRAD_WEIGHT:
                 yield replace(self, a=cut(self.a), b=cut(self.b))

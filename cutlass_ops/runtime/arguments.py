@@ -1,10 +1,12 @@
 """Kernel arguments, packed once, with the places of the values that each call patches in."""
 
 import ctypes
+import functools
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
+from ..problems.symbolic import Symbol
 from .tensor_map import TensorMap
 
 _ANY_ADDRESS = 1 << 12
@@ -22,8 +24,8 @@ class Address:
 
     slot: int
     offset: int
-    reach: range = range(0)
-    """The offsets from there that a kernel may touch, for the checked mode."""
+    reach: tuple[int, int] = 0, 0
+    """The start and the stop of the offsets from there that a kernel may touch, for the checked mode."""
 
 
 @dataclass(frozen=True)
@@ -49,7 +51,22 @@ class MappedTensor:
     tensor_map: TensorMap
 
 
-PatchedArgument = Address | Scalar | Count | MappedTensor
+@dataclass(frozen=True)
+class SymbolicField:
+    """An integer that depends on symbolic sizes. A template fills it in, before any launch."""
+
+    format: str
+    """As the struct module names its type."""
+    value: Symbol
+
+
+PatchedArgument = Address | Scalar | Count | MappedTensor | SymbolicField
+
+
+@functools.lru_cache(1024)
+def _encoded(tensor_map: TensorMap) -> bytes:
+    """A weight's is the same for every number of rows."""
+    return tensor_map.encode(_ANY_ADDRESS)
 
 
 @dataclass(frozen=True)
@@ -63,7 +80,7 @@ class Argument:
         data, patched = bytearray(self.data), []
         for offset, patch in self.patched:
             if isinstance(patch, MappedTensor):
-                encoded = patch.tensor_map.encode(_ANY_ADDRESS)
+                encoded = _encoded(patch.tensor_map)
                 data[offset : offset + len(encoded)] = encoded
             patched.append((offset, patch.address if isinstance(patch, MappedTensor) else patch))
         return Argument(bytes(data), tuple(patched))
@@ -95,6 +112,9 @@ def pack(struct: type[Struct], **fields: Any) -> Argument:
             patched += [(offset + inner, patch) for inner, patch in value.patched]
         elif isinstance(value, PatchedArgument):
             patched.append((offset, value))
+        elif isinstance(value, Symbol):
+            types: Any = struct._fields_
+            patched.append((offset, SymbolicField(dict(types)[name]._type_, value)))
         else:
             setattr(packed, name, value)
             if isinstance(value, int) and getattr(packed, name) != value:  # ctypes wraps silently

@@ -1,10 +1,9 @@
 """Kernel launches, whose arguments are packed once and then only patched."""
 
 import ctypes
-import functools
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,7 +11,7 @@ from . import streams
 from .arguments import Address, Argument, Count, Scalar, joined
 from .device import Device
 from .driver import call, cu, failure, raw_function
-from .jit import kernel_cache
+from .jit import compile_queue
 from .jit.compiler import KernelSource
 
 _ARGUMENT_ALIGNMENT = 64  # of a tensor map
@@ -43,10 +42,15 @@ class Launch:
     """Per second, of this GPU in this kernel's arithmetic."""
 
 
-@functools.cache
-def _load(kernel: Kernel, device: Device) -> int:
-    """Modules are never unloaded, since a captured graph may hold their functions."""
-    cubin = kernel_cache.cubin(kernel.source)
+_functions: dict[tuple[Kernel, Device], int] = {}
+"""Modules are never unloaded, since a captured graph may hold their functions."""
+
+
+def unloaded(launches: Iterable[Launch], device: Device) -> list[Kernel]:
+    return list({launch.kernel: None for launch in launches if (launch.kernel, device) not in _functions})
+
+
+def _load(kernel: Kernel, cubin: bytes, device: Device) -> int:
     with device.active(), streams.outside_any_capture():
         function = call("cuModuleGetFunction", call("cuModuleLoadData", cubin), kernel.name.encode())
         attributes = cu.CUfunction_attribute
@@ -90,7 +94,7 @@ class _ArgumentBuffer:
         self.calls = [
             (
                 ctypes.c_void_p(config.getPtr()),
-                ctypes.c_void_p(_load(launch.kernel, device)),
+                ctypes.c_void_p(_functions[launch.kernel, device]),
                 (ctypes.c_void_p * len(launch.arguments))(*itertools.islice(pointers, len(launch.arguments))),
             )
             for config, launch in zip(self._configs, launches, strict=True)
@@ -109,6 +113,10 @@ class Launcher:
         self._launches, self._device, self._context = launches, device, device.context
         self._launch_kernel = raw_function("cuLaunchKernelEx", may_block=True)
         self._get_context = raw_function("cuCtxGetCurrent")
+
+        if kernels := unloaded(launches, device):
+            cubins = compile_queue.cubins(kernel.source for kernel in kernels)
+            _functions.update({(kernel, device): _load(kernel, cubins[kernel.source], device) for kernel in kernels})
 
         arguments = [argument for launch in launches for argument in launch.arguments]
         sizes = (len(argument.data) + -len(argument.data) % _ARGUMENT_ALIGNMENT for argument in arguments)

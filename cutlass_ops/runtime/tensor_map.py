@@ -1,6 +1,7 @@
 """TMA descriptors."""
 
 import ctypes
+import functools
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -11,6 +12,12 @@ from .driver import call, cu
 SIZE = 128
 STRIDE_LIMIT = 1 << 40
 _TYPES = {1: "UINT8", 2: "UINT16", 4: "UINT32", 8: "UINT64"}
+
+
+@functools.lru_cache(1024)
+def _numbers(type_name: str, values: tuple[int, ...]) -> list[Any]:
+    """Whole numbers as the bindings take them, which are slow to make."""
+    return list(map(getattr(cu, type_name), values))
 
 
 @dataclass(frozen=True)
@@ -41,8 +48,8 @@ class TensorMap:
             getattr(cu.CUtensorMapDataType, f"CU_TENSOR_MAP_DATA_TYPE_{element}"),
             len(self.extents),
             address,
-            [cu.cuuint64_t(extent) for extent in self.extents],
-            [cu.cuuint64_t(stride) for stride in self.strides],
+            _numbers("cuuint64_t", self.extents),
+            _numbers("cuuint64_t", self.strides),
             *self._traversal(),
             cu.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE,
             cu.CUtensorMapSwizzle.CU_TENSOR_MAP_SWIZZLE_128B,
@@ -66,7 +73,7 @@ class TiledMap(TensorMap):
     _encoder = "cuTensorMapEncodeTiled"
 
     def _traversal(self) -> tuple[Any, ...]:
-        return [cu.cuuint32_t(side) for side in self.box], [cu.cuuint32_t(1)] * len(self.extents)
+        return _numbers("cuuint32_t", self.box), _numbers("cuuint32_t", (1,) * len(self.extents))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -83,5 +90,5 @@ class Im2colMap(TensorMap):
     steps: tuple[int, ...]
 
     def _traversal(self) -> tuple[Any, ...]:
-        steps = [cu.cuuint32_t(step) for step in (1, *self.steps, 1)]
+        steps = _numbers("cuuint32_t", (1, *self.steps, 1))
         return list(self.lower_corner), list(self.upper_corner), *self.box, steps

@@ -8,6 +8,7 @@ import torch
 from support.every_op import DENSE, FORMS, indices_in
 from support.fake_driver import gpu
 from support.fake_libraries import put
+from support.launches import launches_of
 from support.oracle import BF16, F16, F32
 
 import cutlass_ops as co
@@ -19,18 +20,6 @@ from cutlass_ops.sparse import program_runner
 
 REPEATS = 5
 """Enough for a gradient to be bound."""
-
-
-def launches_of(call):
-    """Each launch, with its pointers relative to their allocations, so that two calls can be compared."""
-    gpu.launches.clear()
-    _result = call()
-    assert gpu.launches
-    return [(own.kernel, own.blocks, own.arguments, list(map(offset_of, own.pointers))) for own in gpu.launches]
-
-
-def offset_of(pointer):
-    return pointer - block.address if (block := gpu.block_at(pointer)) else None
 
 
 def assert_as_when_cold(calls):

@@ -82,6 +82,10 @@ class Launch:
     is_captured: bool
 
 
+def fake_cubin(source):
+    return f"{source.name} {hashlib.sha256(source.text.encode()).hexdigest()[:8]}".encode()
+
+
 def _merge(clock, other):
     for stream, tick in list(other.items()):
         clock[stream] = max(tick, clock.get(stream, 0))
@@ -109,7 +113,7 @@ class FakeDriver:
         for name in dir(self):
             if name.startswith("cu") and name[2].isupper():
                 setattr(driver.cu, name, self._as_binding(name))
-        kernel_cache.cubin = lambda source: f"{source.name} {hashlib.sha256(source.text.encode()).hexdigest()[:8]}"
+        kernel_cache.stored = fake_cubin
         configure = launch._configuration
 
         def note_sizes(own, device):
@@ -385,7 +389,7 @@ class FakeDriver:
     # Kernels.
 
     def cuModuleLoadData(self, cubin):
-        self._kernels[handle := next(self._handles)] = cubin
+        self._kernels[handle := next(self._handles)] = cubin.decode()
         return handle
 
     def cuModuleGetFunction(self, module, name):

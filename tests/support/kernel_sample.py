@@ -2,20 +2,18 @@
 
 import re
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 from cutlass_ops.diagnostics.exact_cases import exact_cases
+from cutlass_ops.diagnostics.general_kernels import map_and_table_programs
 from cutlass_ops.diagnostics.self_test import plan_of
 from cutlass_ops.dispatch import backend, dispatcher
 from cutlass_ops.dispatch.op import IndexCheck
 from cutlass_ops.kernels.architectures import typical_gpu
-from cutlass_ops.kernels.sparse import distinct, hash_table, segments, voxels
-from cutlass_ops.kernels.sparse import map as sparse_map
-from cutlass_ops.kernels.sparse.tables import RowsSpec
 from cutlass_ops.kernels.standalone.index_check import index_check_program
 from cutlass_ops.problems.gpu import H100
-from cutlass_ops.problems.sparse_maps import LinkLayout, Rule, SegmentLayout
 from cutlass_ops.runtime.jit import toolchain
-from cutlass_ops.runtime.jit.workers import compile_in_parallel
+from cutlass_ops.runtime.jit.workers import Worker
 
 
 def complaints_in(log):
@@ -24,25 +22,8 @@ def complaints_in(log):
     return re.findall(r"[1-9]\d* bytes (?:stack frame|spill)|C75\d\d.*|warning.*", log)
 
 
-def map_and_table_programs():
-    rows, rule = RowsSpec(256, (12, 4), 4), Rule((3, 3), (2, 2), (1, 1), (1, 1))
-    claims, table = distinct.ClaimsSpec(rows, 2), hash_table.HashSpec(100, 8, 4, False)
-    yield sparse_map.checking(H100, rows, 2)
-    yield sparse_map.claiming(H100, rows, rule)
-    yield sparse_map.linking(H100, rows, rule, LinkLayout(9, 256, 256), False)
-    yield hash_table.writing(H100, table, rows, rows, True)
-    yield distinct.claiming(H100, claims)
-    yield from (own(H100, claims, SegmentLayout(256, 256)) for own in (distinct.merging, distinct.listing))
-    yield segments.segmenting(H100, rows, SegmentLayout(256, 256))
-    yield voxels.measuring(H100, rows, 3)
-    yield voxels.claiming(H100, claims, rows, rows, False)
-    yield voxels.grouping(H100, claims, SegmentLayout(256, 256), rows, 5, 4, False)
-    yield from (own(H100, table, rows) for own in (hash_table.claiming, hash_table.adding, hash_table.looking_up))
-    yield from (planning(H100, table) for planning in (hash_table.withdrawing, hash_table.numbering))
-
-
 def _programs():
-    yield from map_and_table_programs()
+    yield from map_and_table_programs(H100)
     for case in exact_cases():
         yield from (plan_of(case, gpu) for gpu in (H100, typical_gpu((8, 0))))
         lowered = dispatcher.intercept(case.function, *case.arguments, **case.keywords).lower()
@@ -59,8 +40,18 @@ def sample():
             yield source
 
 
+def _complaints_of(sources):
+    worker = Worker()
+    try:
+        return {source.name: complaints_in(worker.compile(source).log) for source in sources}
+    finally:
+        worker.stop()
+
+
 if __name__ == "__main__":
     backend.skip_warning()
-    found = {source.name: complaints_in(compiled.log) for source, compiled in compile_in_parallel(list(sample()))}
+    sources = list(sample())
+    first, second = ThreadPoolExecutor(2).map(_complaints_of, (sources[::2], sources[1::2]))
+    found = first | second
     print(f"{toolchain.identity()}: {len(found)} kernels")
     sys.exit("\n".join(f"{name}: {complaints}" for name, complaints in found.items() if complaints) or 0)

@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 import textwrap
+import time
 from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
@@ -12,13 +13,16 @@ ROOT = Path(__file__).parents[2]
 SMALL_KERNELS = """
 from cutlass_ops.kernels.program import kernel_source
 from cutlass_ops.problems.gpu import H100
-from cutlass_ops.runtime.jit import kernel_cache
+from cutlass_ops.runtime.jit import compile_queue, kernel_cache, workers
 
 def small_kernel(number):
     return kernel_source("small", f'extern "C" __global__ void small(int* x) {{ *x = {number}; }}', H100)
 
-compiled, compile_source = [], kernel_cache.compile_source
-kernel_cache.compile_source = lambda source: compiled.append(source) or compile_source(source)
+def cubin(source):
+    return compile_queue.cubins([source])[source]
+
+compiled, compile_in_worker = [], workers.Worker.compile
+workers.Worker.compile = lambda self, source, *rest: compiled.append(source) or compile_in_worker(self, source, *rest)
 """
 
 
@@ -58,14 +62,21 @@ def run_script(*parts, **options):
     return finish(start_script(*parts, **options))
 
 
-def members_of_group(process):
+def members_of_session(process):
     """The live processes that it started, directly or not."""
     members = []
     for path in Path("/proc").glob("[0-9]*/stat"):
         try:
-            state, _, group = path.read_text().rpartition(")")[2].split()[:3]
+            state, _, _, session = path.read_text().rpartition(")")[2].split()[:4]
         except OSError:
             continue
-        if int(group) == process.pid and state != "Z":
+        if int(session) == process.pid and state != "Z":
             members.append(int(path.parent.name))
     return members
+
+
+def wait_until(condition, seconds=90):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.05)

@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 
+from cutlass_ops.kernels import program
 from cutlass_ops.runtime import device
-from cutlass_ops.runtime.jit import kernel_cache
 
 ARCHITECTURES = {"sm_80": (8, 0), "sm_89": (8, 9)}
 
@@ -14,9 +14,9 @@ def as_ptx(source):
 
 def install(arch):
     """For the rest of this process, before a device is opened. Processes that tests start use the real architecture."""
-    describe, cubin = device.describe, kernel_cache.cubin
+    describe, source = device.describe, program.KernelSource
 
     def posing(ordinal):
         return replace(real := describe(ordinal), name=f"{real.name} as {arch}", capability=ARCHITECTURES[arch])
 
-    device.describe, kernel_cache.cubin = posing, lambda source: cubin(as_ptx(source))
+    device.describe, program.KernelSource = posing, lambda *facts: as_ptx(source(*facts))

@@ -17,7 +17,7 @@ from cutlass_ops.benchmarks.voxels import read_voxels
 from cutlass_ops.cli.main import main
 from cutlass_ops.kernels.standalone.delay import delay
 from cutlass_ops.problems.gpu import H100
-from cutlass_ops.runtime.jit import kernel_cache
+from cutlass_ops.runtime.jit import compile_queue, kernel_cache
 from cutlass_ops.tuning import profiler, store
 
 VERSION_1 = Path(__file__).parents[1] / "data" / "tuning-v1.json"
@@ -158,7 +158,7 @@ class TestCache:
     @pytest.fixture
     def export(self, command, tmp_path):
         tuned(700, 904, 3000), tuned(8, 64, 64)
-        kernel_cache.cubin(delay(1, H100).kernel.source)
+        compile_queue.cubins([delay(1, H100).kernel.source])
         assert "2 tuned problems and 1 kernels" in command("cache", "export", tmp_path / "warm.zip")
         return tmp_path / "warm.zip"
 
@@ -170,7 +170,7 @@ class TestCache:
         command("cache", "import", export)
         assert (store.everything(), command("cache", "list")) == (before, listing)
         monkeypatch.setattr(kernel_cache, "compile_source", None)
-        assert kernel_cache.cubin(delay(1, H100).kernel.source)
+        assert compile_queue.cubins([delay(1, H100).kernel.source])
         assert not tuned(700, 904, 3000)[1]
 
     def test_kernels_can_be_left_out(self, command, export):

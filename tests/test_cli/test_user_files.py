@@ -18,7 +18,7 @@ from cutlass_ops.cli import bench
 from cutlass_ops.cli.main import main
 from cutlass_ops.kernels.standalone.delay import delay
 from cutlass_ops.problems.gpu import H100
-from cutlass_ops.runtime.jit import kernel_cache
+from cutlass_ops.runtime.jit import compile_queue, kernel_cache
 from cutlass_ops.tuning import store
 
 HEX = "0123456789abcdef" * 2
@@ -41,7 +41,7 @@ def cache(tmp_path, monkeypatch):
     """A cache with one kernel and one tuning result."""
     monkeypatch.setenv("CUTLASS_OPS_CACHE_DIR", str(tmp_path / "cache"))
     tuned(8, 64, 64)
-    kernel_cache.cubin(delay(1, H100).kernel.source)
+    compile_queue.cubins([delay(1, H100).kernel.source])
     (kernel,), (record,) = kernel_cache.folder.path.iterdir(), store.folder.path.rglob("*.json")
     return SimpleNamespace(kernel=kernel, record=record)
 

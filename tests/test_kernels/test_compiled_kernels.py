@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from support import ptx_mode, tile_cases, typed_cases
-from support.kernel_sample import complaints_in, map_and_table_programs
+from support.kernel_sample import complaints_in
 from support.libraries import LIBRARIES
 
 import cutlass_ops as co
@@ -15,6 +15,7 @@ from cutlass_ops import CudaError
 from cutlass_ops.benchmarks.layer import Layer
 from cutlass_ops.benchmarks.shape import Shape
 from cutlass_ops.diagnostics.explanation import intercept
+from cutlass_ops.diagnostics.general_kernels import map_and_table_programs
 from cutlass_ops.dispatch.op import IndexCheck
 from cutlass_ops.kernels.architectures import typical_gpu
 from cutlass_ops.kernels.program import INCLUDE_FOLDER, kernel_source
@@ -151,7 +152,7 @@ def test_pooling_compiles_cleanly(dtype, channels):
 
 
 def test_maps_and_hash_tables_compile_cleanly():
-    for program in map_and_table_programs():
+    for program in map_and_table_programs(H100):
         assert_clean(program)
 
 

@@ -11,12 +11,13 @@ from cutlass_ops.runtime.jit import toolchain
 pytestmark = pytest.mark.skipif(toolchain.compiler().version < (12, 8), reason="this NVRTC does not precompile headers")
 
 COMPILE = """
+    import dataclasses
     from cutlass_ops.kernels.standalone.delay import delay
     from cutlass_ops.problems.gpu import H100
     from cutlass_ops.runtime.jit import compiler
 
     def compile_and_report():
-        compiled = compiler.compile_source(delay(1, H100).kernel.source)
+        compiled = compiler.compile_source(dataclasses.replace(delay(1, H100).kernel.source, includes_cutlass=True))
         assert compiled.cubin.startswith(b"\\x7fELF")
         print("with" if "precompiled header" in compiled.log else "without", flush=True)
         return compiled.cubin
@@ -78,24 +79,32 @@ def test_two_processes_do_not_count_on_the_same_room(started):
     assert run_script(COMPILE, FREE_SPACE, script)[0].split() == ["without", "with"]
 
 
-@pytest.mark.parametrize(
-    "work",
-    ["kernel_cache.cubin(small_kernel(1))", "kernel_cache.compile_missing(map(small_kernel, range(2)))"],
-    ids=["alone", "with workers"],
-)
-def test_a_forked_worker_removes_its_own_and_not_its_parent_s(temporary, work):
-    script = f"""
+def test_only_two_processes_keep_them_at_once(started):
+    first, _ = (started(COMPILE, "compile_and_report()", WAIT) for _ in range(2))
+    assert run_script(COMPILE, "compile_and_report()")[0] == "without\n"
+    first.kill()
+    first.wait()
+    assert run_script(COMPILE, "compile_and_report()")[0] == "with\n"
+
+
+def test_a_forked_process_removes_its_own_and_not_its_parent_s(temporary):
+    script = """
         import multiprocessing, os
+
+        def work(number):
+            source = dataclasses.replace(small_kernel(number), includes_cutlass=True)
+            compile_queue.wait(compile_queue.submit([source], compile_queue.Priority.BACKGROUND))
+
         for _ in range(2):
             before = os.listdir(os.environ["TMPDIR"])
-            (worker := multiprocessing.get_context("fork").Process(target=lambda: {work})).start()
+            (worker := multiprocessing.get_context("fork").Process(target=work, args=[1])).start()
             worker.join()
             assert (worker.exitcode, os.listdir(os.environ["TMPDIR"])) == (0, before)
             kernel_cache.folder.clear()
-            kernel_cache.cubin(small_kernel(100))
+            work(100)
         print(len(before))
     """
-    assert run_script(SMALL_KERNELS, script) == ("1\n", "")
+    assert run_script(COMPILE, SMALL_KERNELS, script) == ("1\n", "")
     assert list(temporary.iterdir()) == []
 
 

@@ -97,10 +97,9 @@ def test_a_driver_that_does_not_load_gives_the_true_cause(cause, expected, monke
 def test_without_an_interpreter_to_start_kernels_compile_in_the_process(program, tmp_path):
     script = f"""
         import sys
-        from cutlass_ops.runtime.jit import workers
         {program}
-        workers._Worker = lambda: sys.exit("a process was started")
-        kernel_cache.compile_missing(map(small_kernel, range(3)))
-        print(sum(kernel_cache._stored(small_kernel(number)) is not None for number in range(3)))
+        workers.Worker._start = lambda self: print("a process was started")
+        compile_queue.cubins(map(small_kernel, range(3)))
+        print(sum(kernel_cache.stored(small_kernel(number)) is not None for number in range(3)))
     """
     assert run_script(SMALL_KERNELS, script, CUTLASS_OPS_CACHE_DIR=tmp_path)[0] == "3\n"

@@ -3,28 +3,18 @@
 import dataclasses
 import os
 import re
-import signal
-import time
-from concurrent.futures import ThreadPoolExecutor, wait
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
-from support.processes import SMALL_KERNELS, finish, members_of_group, run_script, start_script
+from support.processes import SMALL_KERNELS, finish, run_script, start_script
 
 from cutlass_ops.kernels.program import kernel_source
 from cutlass_ops.problems.gpu import H100
 from cutlass_ops.runtime import files
-from cutlass_ops.runtime.jit import claims, kernel_cache, toolchain, workers
+from cutlass_ops.runtime.jit import compile_queue, kernel_cache, toolchain
 
 TUNE = "from support.pretend_tuning import tuned"
-SLOW_KERNELS = """
-from cutlass_ops.benchmarks.shape import Shape
-from cutlass_ops.planning.plan import make_plan
-
-def slow_kernel(width):
-    lowered = Shape(512, 512, 512).lowered("float16", tile=f"128x{width}", split_k=1)
-    return make_plan(lowered.problem, H100, lowered.request).launches[0].kernel.source
-"""
 
 
 def small_kernel(number):
@@ -55,7 +45,7 @@ def test_eight_processes_share_an_empty_cache_and_damage_is_rebuilt(cache):
     script = """
         import os
         own = int(os.environ["OWN"])
-        assert all(kernel_cache.cubin(small_kernel(number)).startswith(b"\\x7fELF") for number in (100, own))
+        assert all(cubin(small_kernel(number)).startswith(b"\\x7fELF") for number in (100, own))
         print(len(compiled), sum(tuned(64, 64, k)[1] for k in (8, 16 << own)))
     """
     processes = [start_script(SMALL_KERNELS, TUNE, script, OWN=own) for own in range(8)]
@@ -64,7 +54,7 @@ def test_eight_processes_share_an_empty_cache_and_damage_is_rebuilt(cache):
     assert [path.suffix for path in cubins + records] == [".cubin"] * 9 + [".json"] * 9
 
     everything = "print(sum(tuned(64, 64, 8 << i)[1] for i in range(9)), end=' ')"
-    everything += "\nfor number in (100, *range(8)): kernel_cache.cubin(small_kernel(number))\nprint(len(compiled))"
+    everything += "\nfor number in (100, *range(8)): cubin(small_kernel(number))\nprint(len(compiled))"
     assert run_script(SMALL_KERNELS, TUNE, everything)[0].split() == ["0", "0"]
 
     for path in (cubins[0], records[0]):
@@ -78,41 +68,11 @@ def test_eight_processes_share_an_empty_cache_and_damage_is_rebuilt(cache):
     assert run_script(SMALL_KERNELS, TUNE, everything)[0].split() == ["0", "0"]
 
 
-def wait_until(condition):
-    deadline = time.monotonic() + 90
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.05)
-
-
-@pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGTERM, signal.SIGINT], ids=lambda how: how.name)
-@pytest.mark.parametrize(
-    "compile_them",
-    ["for kernel in kernels: kernel_cache.cubin(kernel)", "kernel_cache.compile_missing(kernels)"],
-    ids=["alone", "with workers"],
-)
-def test_a_process_stopped_while_it_compiles_leaves_nothing_in_the_way(cache, tmp_path, how, compile_them):
-    temporary = tmp_path / "tmp"
-    temporary.mkdir()
-    script = "kernels = [slow_kernel(width) for width in range(8, 257, 8)]\nprint(flush=True)\n" + compile_them
-    process = start_script(SMALL_KERNELS, SLOW_KERNELS, script, TMPDIR=temporary)
-    process.stdout.readline()
-    wait_until(lambda: any(temporary.iterdir()))
-    time.sleep(1)
-    process.send_signal(how)
-    finish(process, status=-how)
-    wait_until(lambda: not members_of_group(process))
-
-    assert {path.suffix for path in entries(cache)} <= {".cubin"}
-    run_script(SMALL_KERNELS, "kernel_cache.cubin(small_kernel(1))", TMPDIR=temporary)
-    assert list(temporary.iterdir()) == []
-
-
 WORKS_FROM_MEMORY = """
     import warnings
     warnings.simplefilter("always")
     for _ in range(2):
-        assert all(kernel_cache.cubin(small_kernel(number)).startswith(b"\\x7fELF") for number in (1, 2))
+        assert all(cubin(small_kernel(number)).startswith(b"\\x7fELF") for number in (1, 2))
         print(len(compiled), tuned(64, 64, 64)[1])
 """
 FULL_DISK = """
@@ -186,54 +146,9 @@ def test_a_full_cache_keeps_its_cap_and_is_listed_only_now_and_then(cache, monke
 
 
 def test_kernels_are_stored_compressed(cache):
-    cubin = kernel_cache.cubin(small_kernel(1))
+    (cubin,) = compile_queue.cubins([small_kernel(1)]).values()
     assert entries(cache)[0].stat().st_size < len(cubin) / 2
-    assert kernel_cache.cubin(small_kernel(1)) == cubin
-
-
-@pytest.mark.parametrize("outcome", ["stores it", "fails", "hangs"])
-def test_a_kernel_that_is_claimed_is_awaited_but_not_for_ever(cache, monkeypatch, outcome):
-    source, compiled, compile_source = small_kernel(1), [], kernel_cache.compile_source
-    monkeypatch.setattr(kernel_cache, "compile_source", lambda own: compiled.append(own) or compile_source(own))
-    monkeypatch.setattr(claims, "_PATIENCE_SECONDS", 0.5 if outcome == "hangs" else 60)
-    with ThreadPoolExecutor(1) as threads:
-        with claims.claimed(f"{kernel_cache.folder.path}/{kernel_cache.entry_name(source)}", bool):
-            waiting = threads.submit(kernel_cache.cubin, source)
-            if outcome != "hangs":
-                assert wait([waiting], 0.3).not_done
-                assert not compiled
-            if outcome == "stores it":
-                kernel_cache.compile_missing([source])
-            if outcome != "fails":
-                waiting.result(30)
-        assert waiting.result(30).startswith(b"\x7fELF")
-    assert len(compiled) == (outcome != "stores it")
-
-
-def test_workers_have_a_low_priority():
-    list(workers.compile_in_parallel([small_kernel(1)]))
-    assert os.getpriority(os.PRIO_PROCESS, workers._idle[-1]._process.pid) == min(19, os.nice(0) + 10)
-
-
-def test_workers_compile_for_a_script_without_a_main_guard(cache, tmp_path):
-    script = tmp_path / "script.py"
-    script.write_text(
-        SMALL_KERNELS
-        + "from cutlass_ops.runtime.jit import workers\n"
-        + "workers.compile_source = None  # so that this process cannot stand in for them\n"
-        + "print('once')\n"
-        + "kernel_cache.compile_missing(map(small_kernel, range(5)))\n"
-    )
-    process = start_script(f"import runpy; runpy.run_path({str(script)!r}, run_name='__main__')")
-    assert finish(process) == ("once\n", "")
-    assert len(entries(cache)) == 5
-    assert members_of_group(process) == []
-
-
-def test_a_compile_error_in_a_worker_reaches_the_caller():
-    broken = kernel_source("broken", "this is not C++", H100)
-    with pytest.raises(RuntimeError, match=r"(?s)broken did not compile.*this is not C\+\+"):
-        list(workers.compile_in_parallel([broken]))
+    assert kernel_cache.stored(small_kernel(1)) == cubin
 
 
 def test_threads_share_the_store():

@@ -4,6 +4,7 @@ import os
 from unittest.mock import Mock
 
 import pytest
+from support.pretend_tuning import tuned
 
 from cutlass_ops.problems.jobs import Sizes
 from cutlass_ops.runtime import files
@@ -29,8 +30,9 @@ def listdir(monkeypatch):
 
 
 def test_a_tuned_shape_is_found_without_a_listing(listdir):
-    save(100, 101)
-    assert (next(near(100)), listdir.call_count) == (100, 0)
+    assert tuned(100, 64, 64)[1]
+    listdir.reset_mock()
+    assert (tuned(100, 64, 64)[1], listdir.call_count) == (False, 0)
 
 
 def test_a_folder_is_listed_again_only_after_a_change(listdir, monkeypatch):

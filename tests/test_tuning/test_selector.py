@@ -31,8 +31,9 @@ def record_for(planner, *choices, gpu=H100):
 
 
 def test_the_order_is_pin_then_measurement_then_table_then_model(monkeypatch):
-    planner, tables = planner_of(700, 900, 3000), {}
+    planner, tables = planner_of(704, 896, 3072), {}
     monkeypatch.setattr(store, "_tables", lambda: tables)
+    monkeypatch.setattr(store, "_shipped_index", store._shipped_index.__wrapped__)
     assert select(planner) == (next(planner.ranked())[0], "model")
 
     tables[records.gpu_key(H100), planner.kind] = {planner.sizes: record_for(planner, Choice("64x8", 1))}
@@ -150,9 +151,9 @@ def test_races_ask_for_well_under_a_second_of_gpu_time(sizes):
     assert 0 < asked < 0.7e6
 
 
-def test_tuning_says_so_once_in_a_pipe(capsys):
-    tuned(700, 900, 3000)
-    assert capsys.readouterr() == ("", "cutlass_ops: tuning m=700 n=900 k=3000\n")
+def test_tuning_prints_nothing_into_a_pipe(capsys):
+    assert tuned(700, 900, 3000)[1]
+    assert capsys.readouterr() == ("", "")
 
 
 def test_the_model_splits_a_long_k_swaps_a_short_m_and_counts_the_sms():

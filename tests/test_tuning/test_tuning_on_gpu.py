@@ -86,7 +86,7 @@ def test_the_check_on_a_winner_catches_a_planted_fault(k):
     short = replace(problem, a=replace(problem.a, shape=(200, k - 64)), b=replace(problem.b, shape=(k - 64, 136)))
     for computed, verdict in ((problem, True), (short, False)):
         with scratch_harness(problem, planner_for(computed, device.gpu), device) as harness:
-            harness.prepare([choice], lambda done, total: None)
+            harness.prepare([choice])
             assert harness.is_right(choice) is verdict
 
 
@@ -94,16 +94,16 @@ def test_changing_sizes_tune_a_dozen_times_and_a_new_process_neither_tunes_nor_c
     script = """
         import numpy as np, cutlass_ops as co
         from cutlass_ops.runtime.jit import kernel_cache
-        from cutlass_ops.tuning import profiler
+        from cutlass_ops.tuning import profiler, store
         profiler.FAVOURITES = 3
         a, b = np.ones((2000, 256), "f2"), np.ones((256, 256), "f2")
         assert all((co.gemm(a[:m], b) == 256).all() for m in range(1, 2001))
-        print(len(kernel_cache.folder.on_disk()))
+        print(len(kernel_cache.folder.on_disk()), len(store.everything()))
     """
     settings = {"CUTLASS_OPS_AUTOTUNE": 1, "CUTLASS_OPS_CACHE_DIR": tmp_path}
     kernels, errors = run_script(script, **settings)
-    assert errors.count("tuning") == 12
-    no_compiler = "from cutlass_ops.runtime.jit import compiler; compiler._run_nvrtc = None"
+    assert (kernels.split()[1], errors) == ("12", "")
+    no_compiler = "from cutlass_ops.runtime.jit import compile_queue; compile_queue._Queue = None"
     assert run_script(no_compiler, script, **settings) == (kernels, "")
 
 

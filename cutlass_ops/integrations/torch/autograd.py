@@ -1,6 +1,8 @@
 """The nodes that calls add to torch's autograd graph, whose backward passes run the ops' gradient rules."""
 
+import contextlib
 import functools
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -9,6 +11,7 @@ import torch
 from ...dispatch.bound_gradients import BoundGradients
 from ...dispatch.op import Arguments, Op
 from ...frontends.registry import is_traced
+from ...frontends.torch_modes import is_intercepted
 from ...ops.gradients import BiasSpec, without_activation, without_float8
 from .activations import follows_from_result, from_input, from_result
 from .array_library import xp
@@ -56,6 +59,17 @@ class BackwardPlan:
         assert self.call.op.gradient
         return self.call.op.gradient(xp, name, grad, arguments)
 
+    def prefetch_kernels(self, result: torch.Tensor, saved: Sequence[Any], kmap: Any, names: Sequence[str]) -> None:
+        """Starts to compile these gradients' kernels, if the cache seems cold. The result poses as its gradient."""
+        from ...dispatch import stand_ins  # only now, which keeps importing the package quick
+
+        if not stand_ins.is_worth_prefetching() or (result.is_cuda and torch.cuda.is_current_stream_capturing()):
+            return
+        with stand_ins.prefetching(), torch._C._DisableAutocast():
+            for name in names:
+                with contextlib.suppress(Exception):  # the backward pass raises it, if there is one
+                    self.by_rule(without_float8(xp, result), saved, kmap, name)
+
     def before_activation(self, grad: torch.Tensor, saved: Sequence[torch.Tensor], kmap: Any) -> torch.Tensor:
         """The gradient for the activation's input, which is computed again."""
         arguments = dict(zip(self.saved_names, saved, strict=True), **({} if kmap is None else {"kmap": kmap}))
@@ -91,7 +105,11 @@ class OneResult(torch.autograd.Function):
         result, keywords = call.compute(named), dict(call.keywords)
         kmap = keywords.pop("kmap", None)
         plan = BackwardPlan(call._replace(keywords=keywords), named, originals, result)
-        return _Computed.forward(ctx, (plan, kmap, originals, result, map(named.get, plan.saved_names)))
+        saved = list(map(named.get, plan.saved_names))
+        if not is_traced() and type(result) is torch.Tensor and not is_intercepted():
+            needed = itertools.compress(call.names, ctx.needs_input_grad[1:])
+            plan.prefetch_kernels(result, saved, kmap, [name for name in needed if name in call.op.operands])
+        return _Computed.forward(ctx, (plan, kmap, originals, result, saved))
 
     @staticmethod
     def backward(ctx: Any, grad: torch.Tensor) -> Any:

@@ -21,12 +21,18 @@ template <class Real_> struct alignas(2 * sizeof(Real_)) Complex {
   // A real scale scales each part alone, so that inf in one part does not make NaN of the other.
   friend CUTLASS_OPS_INLINE Complex operator*(Complex scale, Complex x) {
     if (scale.im == 0) return {scale.re * x.re, scale.re * x.im};
-    return {scale.re * x.re - scale.im * x.im, scale.re * x.im + scale.im * x.re};
+    return {fma(scale.re, x.re, -scale.im * x.im), fma(scale.re, x.im, scale.im * x.re)};
   }
 };
 
 template <class Number> constexpr bool kIsComplex = false;
 template <class Real> constexpr bool kIsComplex<Complex<Real>> = true;
+
+// The compiler is told to fuse nothing by itself, since it would decide differently from kernel to kernel.
+template <class Number> CUTLASS_OPS_INLINE Number multiply_add(Number a, Number b, Number sum) {
+  if constexpr (kSame<Number, float> || kSame<Number, double>) return fma(a, b, sum);
+  else return sum += a * b, sum;
+}
 
 template <bool kConjugate, class Number> CUTLASS_OPS_INLINE Number conjugated_if(Number x) {
   if constexpr (kConjugate) x.im = -x.im;

@@ -43,8 +43,8 @@ class Strided(Struct):
 
 
 def address_of(operand: Operand, further_bytes: int = 0) -> Address:
-    span = operand.span
-    return Address(operand.slot, operand.offset, range(span.start, span.stop + further_bytes))
+    start, stop = operand.bounds
+    return Address(operand.slot, operand.offset, (start, stop + further_bytes))
 
 
 def strided(part: Operand, further_bytes: int = 0) -> Argument:

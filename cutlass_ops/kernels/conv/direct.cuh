@@ -147,7 +147,8 @@ CUTLASS_OPS_INLINE void forward(DirectParams const& params, ForwardParams const&
       for_each_pair<kTaps, kInputs>([&](auto t, auto i) {
         if (t >= taps_left) return;  // a zero would turn an infinite pixel beside the window into NaN
         for_each_pair<kOutputs, kChannels>([&](auto o, auto c) {
-          accumulators[o][c] += conjugated_if<kConjugate>(filter[t][i][c]) * pixels.at(o, t, i, c);
+          auto& sum = accumulators[o][c];
+          sum = multiply_add(conjugated_if<kConjugate>(filter[t][i][c]), pixels.at(o, t, i, c), sum);
         });
       });
     };
@@ -217,7 +218,8 @@ CUTLASS_OPS_INLINE void weight_gradient(DirectParams const& params, WeightGradie
       if (o >= strip.outputs) return;
       for_each_pair<kTaps, kInputs>([&](auto t, auto i) {
         static_for<kChannels>([&](auto c) {
-          accumulators[t][i][c] += gradients[o][c] * conjugated_if<kConjugate>(pixels.at(o, t, i, c));
+          auto& sum = accumulators[t][i][c];
+          sum = multiply_add(gradients[o][c], conjugated_if<kConjugate>(pixels.at(o, t, i, c)), sum);
         });
       });
     });

@@ -46,7 +46,7 @@ struct gelu_tanh {
   // (1 + tanh(u)) / 2 is sigmoid(2u), which is cheaper and does not cancel for negative u.
   template <class Real> static CUTLASS_OPS_INLINE Real apply(Real x) {
     constexpr Real kTwiceSqrtTwoOverPi = 1.5957691216057308;
-    return x * sigmoid::apply(kTwiceSqrtTwoOverPi * x * (1 + Real(0.044715) * x * x));
+    return x * sigmoid::apply(kTwiceSqrtTwoOverPi * x * fma(Real(0.044715) * x, x, Real(1)));
   }
 };
 

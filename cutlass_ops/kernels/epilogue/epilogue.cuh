@@ -1,4 +1,5 @@
-// out = activation(alpha * scale_a * scale_b * sum + beta * c + bias), one vector at a time, rounded once.
+// out = activation(sum * alpha * scale_a * scale_b + bias + beta * c), one vector at a time, rounded once to its type.
+// Every kernel keeps to that order from left to right, and fuses only the last term, so all give the same bits.
 #pragma once
 
 #include "epilogue/activations.cuh"
@@ -114,7 +115,8 @@ struct Epilogue {
 
   template <class Accumulator>
   static CUTLASS_OPS_INLINE Value times_alpha(EpilogueParams const& params, Accumulator sum) {
-    return scalar(params.alpha, params.wide_alpha) * cast<Value>(sum);
+    // Adding zero costs nothing, and drops the sign of a zero, which depends on whether a reduction made the sum.
+    return multiply_add(scalar(params.alpha, params.wide_alpha), cast<Value>(sum), Value{});
   }
 
   // `evenly` is where the place would lie without folds and indices.
@@ -158,8 +160,9 @@ struct Epilogue {
   static CUTLASS_OPS_INLINE Value activated(EpilogueParams const& params, Terms const& terms, Value value, int i) {
     if constexpr (ScaleA::kPresent) value = cast<Value>(terms.scale_a[i]) * value;
     if constexpr (ScaleB::kPresent) value = cast<Value>(terms.scale_b[i]) * value;
-    if constexpr (C::kPresent) value += scalar(params.beta, params.wide_beta) * cast<Value>(terms.c[i]);
     if constexpr (Bias::kPresent) value += cast<Value>(terms.bias[i]);
+    if constexpr (C::kPresent)
+      value = multiply_add(scalar(params.beta, params.wide_beta), cast<Value>(terms.c[i]), value);
     return Activation::apply(value);
   }
 

@@ -1,6 +1,5 @@
 """The C++ type and the packed parameters of an epilogue. See epilogue.cuh."""
 
-import math
 from ctypes import c_double, c_float, c_int, c_int64, c_void_p
 from dataclasses import dataclass
 from typing import Any
@@ -9,6 +8,7 @@ from ...problems import dtypes
 from ...problems.arrays import Operand
 from ...problems.dtypes import DType
 from ...problems.epilogue import TERMS, Epilogue, Scalars
+from ...problems.symbolic import gcd
 from ...runtime.arguments import Address, Argument, Scalar, Struct, pack
 from ..common.primitives import Folds, Strided, folding, is_vectorised, pack_folds, strided
 from ..gather.indices import Indices, pack_picks
@@ -83,7 +83,7 @@ class EpilogueType:
     def of(cls, epilogue: Epilogue, accumulator_type: DType, widest: int = _WIDEST) -> "EpilogueType":
         """The compile-time description of an epilogue that is given in memory order."""
         out, c = epilogue.out, epilogue.c or epilogue.out
-        width = math.gcd(widest, out.vector_bytes // out.dtype.size, c.run_length)
+        width = gcd(widest, out.vector_bytes // out.dtype.size, c.run_length)
         terms = tuple(_term_type(epilogue.terms.get(name), width) for name in TERMS)
         foldings = (folding(out), folding(c)) if has_folds(epilogue) else ()
         value = dtypes.epilogue_type(accumulator_type, out.dtype)

@@ -24,6 +24,7 @@ class Schedule(Struct):
         ("last_band_rows", Divisor),
         ("last_band", c_uint32),
         ("columns", c_uint32),
+        ("slices_per_split", c_int),
         ("steps_per_slice", c_int),
         ("longer_slices", c_int),
         ("pdl", Pdl),
@@ -36,7 +37,8 @@ class Cluster(NamedTuple):
     rows: int
     columns: int
     blocks: int = 1
-    blocks_along_k: int = 1
+    slices: int = 1
+    """The slices of K that it adds up."""
 
 
 def schedule(
@@ -66,7 +68,7 @@ def schedule(
     bands = rows if across else ceil_div(rows, max(1, _BAND_ROWS // cluster.rows))
     band_rows = ceil_div(rows, bands)
     last_band = (rows - 1) // band_rows
-    steps_per_slice, longer_slices = divmod(steps, splits * cluster.blocks_along_k)
+    steps_per_slice, longer_slices = divmod(steps, splits * cluster.slices)
     return clusters * cluster.blocks, pack(
         Schedule,
         count=count,
@@ -78,6 +80,7 @@ def schedule(
         last_band_rows=divisor(rows - last_band * band_rows),
         last_band=last_band,
         columns=columns,
+        slices_per_split=cluster.slices,
         steps_per_slice=steps_per_slice,
         longer_slices=longer_slices,
         pdl=pack_pdl(program),

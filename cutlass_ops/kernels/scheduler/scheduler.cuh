@@ -51,8 +51,13 @@ struct Schedule : SharedArguments {
   Divisor tiles, splits, inner_batches;
   Divisor band_tiles, band_rows, last_band_rows;
   uint32_t last_band, columns;
-  int steps_per_slice, longer_slices;  // K is cut into splits x Cluster::kK slices
+  int slices_per_split, steps_per_slice, longer_slices;
   Pdl pdl;
+
+  CUTLASS_OPS_INLINE void set_steps(Work& work, int slice) const {
+    work.first_step = slice * steps_per_slice + min(slice, longer_slices);
+    work.steps = max(1, steps_per_slice + (slice < longer_slices));
+  }
 };
 
 template <class Tile> class BatchScheduler {
@@ -86,9 +91,7 @@ template <class Tile> class BatchScheduler {
     work.row = (row * Cluster::kM + Cluster::rank_m()) * Tile::kM;
     work.column = (column * Cluster::kN + Cluster::rank_n()) * Tile::kN;
 
-    int const slice = work.split * Cluster::kK + Cluster::rank_k();
-    work.first_step = slice * schedule_.steps_per_slice + min(slice, schedule_.longer_slices);
-    work.steps = max(1, schedule_.steps_per_slice + (slice < schedule_.longer_slices));
+    schedule_.set_steps(work, work.split * Cluster::kK + Cluster::rank_k());
     return work;
   }
 

@@ -41,7 +41,8 @@ class PortableFamily:
         self._is_crowded = a.gathers or b.gathers or is_grouped(problem)
         self._most_splits = 1 if is_grouped(problem) else arithmetic.steps(problem.sizes.k)
         self._cannot_read = isinstance(problem, ListedProblem) and bool(a.obstacle or b.obstacle)
-        self.sizes, self.suffix = problem.sizes, suffix_of(arithmetic)
+        self.suffix = suffix_of(arithmetic)
+        self.general_tiles: Sequence[str] = [f"64x64{self.suffix}"]
         out = f"{problem.out.dtype}/{'column' if self._swapped else 'row'}"
         out += " scattered" * bool(problem.out.picks) + " added" * problem.epilogue.adds
         self.kind = f"sm80 gemm {arithmetic} a={a.label} b={b.label} out={out}"
@@ -73,23 +74,21 @@ class PortableFamily:
     def estimate(self, choices: Sequence[Choice], sizes: Sizes) -> np.ndarray:
         return np.array([self._microseconds(Tile.parse(tile), split_k, sizes) for tile, split_k in choices])
 
-    def _splits(self, tile: Tile) -> set[int]:
+    def _splits(self, tile: Tile, sizes: Sizes) -> set[int]:
         """The split-K candidates: what fills the SMs half, once or twice, and a few more to even out a last wave."""
-        batch, m, n, _ = self._as_tiled(self.sizes)
+        batch, m, n, _ = self._as_tiled(sizes)
         slots = self._gpu.sm_count * self._resources(tile).blocks_per_sm
         filling = slots / (batch * ceil_div(m, tile.m) * ceil_div(n, tile.n))
-        most = min(
-            self._most_splits, LARGEST_WORKSPACE // (math.prod(self.sizes[:3]) * self._arithmetic.accumulator.size)
-        )
+        most = min(self._most_splits, LARGEST_WORKSPACE // (math.prod(sizes[:3]) * self._arithmetic.accumulator.size))
         wanted = (filling / 2, filling, 2 * filling, 2, 3) if filling > 0.3 else ()
         return {1, *(max(1, min(int(splits), most)) for splits in wanted)}
 
-    def ranked(self, tile: str | None = None, split_k: int | None = None) -> Iterator[tuple[Choice, float]]:
+    def ranked(self, sizes: Sizes, tile: str | None, split_k: int | None) -> Iterator[tuple[Choice, float]]:
         timings = []
         for own in CATALOGUE if tile is None else [Tile.parse(tile)]:
             with contextlib.suppress(ValueError):
-                for splits in sorted(self._splits(own)) if split_k is None else [min(split_k, self._most_splits)]:
-                    timings.append((Choice(f"{own}{self.suffix}", splits), self._microseconds(own, splits, self.sizes)))
+                for splits in [min(split_k, self._most_splits)] if split_k else sorted(self._splits(own, sizes)):
+                    timings.append((Choice(f"{own}{self.suffix}", splits), self._microseconds(own, splits, sizes)))
         return iter(sorted(timings, key=operator.itemgetter(1)))
 
     def workspace_splits(self, choice: Choice) -> int:
@@ -106,8 +105,7 @@ class PortableFamily:
         # A kernel that stands by has few blocks, which each take many tiles, so that it is quick to leave.
         stands_by, needs = target.stands_by(arithmetic), self._resources(tile)
         resident = gpu.sm_count * needs.blocks_per_sm if stands_by or is_grouped(self._problem) else None
-        source = functools.partial(kernel, tile, arithmetic, a, b, epilogue, needs, stands_by, gpu)
-        tiling = Tiling(
-            source, arithmetic, Side(rows, a.pack), Side(columns, b.pack), Cluster(tile.m, tile.n), resident
-        )
+        source = functools.partial(kernel, tile, arithmetic, a, b, epilogue, needs, self._swapped, stands_by, gpu)
+        cluster = Cluster(tile.m, tile.n, slices=choice.split_k // target.splits)
+        tiling = Tiling(source, arithmetic, Side(rows, a.pack), Side(columns, b.pack), cluster, resident)
         add_product(program, self._problem, tiling, target)

@@ -2,6 +2,7 @@
 // multiply one slice of a stage while they read the next into registers.
 #pragma once
 
+#include "common/split_sum.cuh"
 #include "scheduler/groups.cuh"
 #include "sm80/collective_epilogue.cuh"
 #include "sm80/loader.cuh"
@@ -13,9 +14,10 @@ namespace cutlass_ops::sm80 {
 // Unless kStagesPerSum is 0, so many stages are summed by themselves and then added to the total.
 // That bounds the error of tensor cores, which truncate, and slows the growth of any other.
 // With kBf16x3, a step of the schedule is one stage for each product of components.
-template <class Tile, int kStages, class Multiplier, int kStagesPerSum, bool kBf16x3, class LoaderA, class LoaderB,
-          class Epilogue>
+template <class Tile, int kStages, class Multiplier, int kStagesPerSum, bool kBf16x3, bool kSwapped, class LoaderA,
+          class LoaderB, class Epilogue>
 class Kernel {
+  using Products = bf16x3::Products<kSwapped>;
   using OperandA = typename LoaderA::Operand;
   using OperandB = typename LoaderB::Operand;
   using Accumulator = typename Multiplier::Accumulator;
@@ -35,7 +37,8 @@ class Kernel {
   static constexpr int kSharedBytes = sizeof(Shared);
 
   // As a rule a block takes one tile: around a loop over tiles, the compiler keeps too much in registers.
-  template <bool kPersistent, class Schedule>
+  // With kSerialSlices it also takes, one after the other, the slices of K that a Hopper cluster would share out.
+  template <bool kPersistent, bool kSerialSlices, class Schedule>
   static CUTLASS_OPS_INLINE void run(typename LoaderA::Params const& a, typename LoaderB::Params const& b,
                                      Schedule const& schedule, EpilogueParams const& epilogue) {
     extern __shared__ __align__(128) char shared_bytes[];
@@ -45,9 +48,13 @@ class Kernel {
     for (bool has_work = scheduler.has_work(); has_work; has_work = kPersistent && scheduler.advance()) {
       Accumulators accumulators = {};
       Work const work = scheduler.work();
-      sum_along_k(accumulators, LoaderA(schedule.a(work, a), work, work.row),
-                  LoaderB(schedule.b(work, b), work, work.column), schedule, work, shared.stages);
-      wait_until_in_flight<0>();
+      auto multiply = [&](Accumulators& sum, Work const& slice) {
+        sum_along_k(sum, LoaderA(schedule.a(work, a), work, work.row), LoaderB(schedule.b(work, b), work, work.column),
+                    schedule, slice, shared.stages);
+        wait_until_in_flight<0>();
+      };
+      if constexpr (kSerialSlices) sum_of_slices(accumulators, schedule, work, multiply);
+      else multiply(accumulators, work);
       CollectiveEpilogue::stage(accumulators, shared.buffer);
       __syncthreads();
       Work const done = scheduler.work();  // again, rather than held in registers through the loop
@@ -83,6 +90,24 @@ class Kernel {
     }
   };
 
+  // The tree of split_sum.cuh, one slice at a time. Like a binary counter, it holds a subtree for each bit that is set.
+  template <class Multiply>
+  static CUTLASS_OPS_INLINE void sum_of_slices(Accumulators& sum, Schedule const& schedule, Work work,
+                                               Multiply multiply) {
+    Accumulators subtrees[kTreeLevels] = {};
+#pragma unroll 1
+    for (int slice = 0; slice < schedule.slices_per_split; ++slice) {
+      schedule.set_steps(work, work.split * schedule.slices_per_split + slice);
+      multiply(sum, work);
+      bool is_held = false;
+      static_for<kTreeLevels>([&](auto level) {
+        if (is_held) return;
+        if (slice >> level & 1) move(subtrees[level], sum);
+        else if ((is_held = slice + 1 < schedule.slices_per_split)) move(sum, subtrees[level]);
+      });
+    }
+  }
+
   template <class Schedule>
   static CUTLASS_OPS_INLINE void sum_along_k(Accumulators& accumulators, LoaderA const a, LoaderB const b,
                                              Schedule const& schedule, Work const& work, Stage* stages) {
@@ -97,8 +122,8 @@ class Kernel {
       auto k_of = [&](int component) {
         return OperandA::kDepth * (kBf16x3 ? step * bf16x3::kCount + component : step);
       };
-      a.template load<part, kParts>(k_of(bf16x3::of_a(product)), index < loads, stage.a);
-      b.template load<part, kParts>(k_of(bf16x3::of_b(product)), index < loads, stage.b);
+      a.template load<part, kParts>(k_of(Products::of_a(product)), index < loads, stage.a);
+      b.template load<part, kParts>(k_of(Products::of_b(product)), index < loads, stage.b);
     };
 
 #pragma unroll 1

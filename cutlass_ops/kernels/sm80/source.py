@@ -25,7 +25,8 @@ using A = {a};
 using B = {b};
 using Finish = {epilogue.cpp};
 using Order = {order.cpp};
-using Gemm = Kernel<Shape, {needs.stages}, Multiplier, {stages_per_sum}, {arithmetic.is_bf16x3:d}, A, B, Finish>;
+using Gemm = Kernel<Shape, {needs.stages}, Multiplier, {stages_per_sum}, {arithmetic.is_bf16x3:d}, {swapped:d},
+                    A, B, Finish>;
 static_assert(Gemm::kSharedBytes <= {needs.shared_bytes});
 
 extern "C" __global__ __launch_bounds__({tile.threads}, {needs.blocks_per_sm})
@@ -33,7 +34,7 @@ void {name}(
     __grid_constant__ A::Params const a, __grid_constant__ B::Params const b,
     __grid_constant__ Order const schedule,
     __grid_constant__ EpilogueParams const epilogue{gate.parameter}) {{{gate.check}
-  Gemm::run<{is_persistent:d}>(a, b, schedule, epilogue);
+  Gemm::run<{is_persistent:d}, {serial_slices:d}>(a, b, schedule, epilogue);
 }}
 """
 
@@ -60,13 +61,16 @@ def kernel(
     b: Loader,
     epilogue: EpilogueType,
     needs: Resources,
+    swapped: bool,
     stands_by: bool,
     gpu: Gpu,
     order: Order,
 ) -> Kernel:
     name = f"sm80_gemm{order.label}_{arithmetic}_{tile}{suffix_of(arithmetic)}_{a.label}_{b.label}_to_{epilogue.label}"
     name += "_standby" * stands_by
-    stages_per_sum = arithmetic.products_per_step if arithmetic.on_tensor_cores else _STAGES_PER_PLAIN_SUM
+    # Which stages are neighbours depends on the tile, where it skips some.
+    plain_sum = 1 if order.skips_steps else _STAGES_PER_PLAIN_SUM
+    stages_per_sum = arithmetic.products_per_step if arithmetic.on_tensor_cores else plain_sum
     text = _SOURCE.format(
         name=name,
         tile=tile,
@@ -79,6 +83,8 @@ def kernel(
         needs=needs,
         order=order,
         is_persistent=stands_by or order != Order(),
+        swapped=swapped and arithmetic.is_bf16x3,
+        serial_slices=stands_by and order == Order(),
         gate=gate_source(stands_by or arithmetic.is_bf16x3, arithmetic),
     )
-    return Kernel(kernel_source(name, text, gpu), tile.threads, needs.shared_bytes)
+    return Kernel(kernel_source(name, text, gpu, includes_cutlass=True), tile.threads, needs.shared_bytes)

@@ -26,6 +26,11 @@ _MOST_STAGES = 6
 _THREADS_PER_SM = 256  # which leaves each of them all 255 registers
 
 
+def suffix_in(name: str) -> str:
+    """The ending of a tile's name that tells its family and arithmetic. A Hopper tile has none."""
+    return next(filter(name.endswith, SUFFIXES), "")
+
+
 @dataclass(frozen=True)
 class Tile:
     """A thread block's tile in the portable family. Its columns are the result's contiguous axis."""

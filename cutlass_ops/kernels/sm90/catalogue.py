@@ -2,36 +2,54 @@
 
 import functools
 import itertools
-from collections.abc import Iterator
 from dataclasses import replace
 
 from .resources import Traits, resources
 from .tile import Tile
 
+# A tile that seldom wins costs users more in compiles than it saves. Without those that are left out, the cost model's
+# time on 5,000 random products and convolutions grows by 0.1% on average, and by 2% for the worst hundredth.
 _WIDTHS = {
-    64: (8, 16, 32, 48, 64, 80, 96, 112, 128, 192, 256),
-    128: (8, 16, 32, 48, *range(64, 257, 16)),
-    192: (64, 96, 128, 144, 160, 176, 192),
-    256: (64, 96, 112, 128, 144, 160, 176),
+    "64x{}": (8, 16, 32, 64, 128, 192, 256),
+    "64x{}_half": (8, 16, 32, 48, 64, 96, 112, 128),
+    "64x{}_k2": (96, 128),
+    "64x{}_k2_half": (8, 16, 32, 48, 64),
+    "64x{}_k3": (64,),
+    "64x{}_k3_half": (8, 16, 32, 48),
+    "64x{}_k4": (128,),
+    "64x{}_k4_half": (8, 16, 32, 48, 64),
+    "64x{}_k6_half": (8, 16, 32, 48),
+    "64x{}_k8": (32, 48, 64, 96, 128),
+    "64x{}_k8_half": (8, 16),
+    "64x{}_m2": (80, 96, 112, 128, 192),
+    "64x{}_m2_half": (80, 96, 112),
+    "64x{}_m2_k2": (96,),
+    "64x{}_m2_k2_half": (64,),
+    "64x{}_m2_n2": (96,),
+    "64x{}_m2_n2_half": (64, 96),
+    "64x{}_n2": (64, 112, 128, 192, 256),
+    "64x{}_n2_half": (64, 80, 128),
+    "128x{}": (8, 16, 32, 48, 64, 96, 128, 160, 176, 192, 256),
+    "128x{}_half": (8, 16, 32, 48, 64),
+    "128x{}_k2": (8, 16, 32, 48, 112, 128, 192),
+    "128x{}_k3": (64,),
+    "128x{}_k3_half": (8,),
+    "128x{}_k4": (16, 48, 128),
+    "128x{}_k8": (16,),
+    "128x{}_m2": (80, 96, 112, 144, 160, 176, 192, 208, 224, 240, 256),
+    "128x{}_m2_half": (80,),
+    "128x{}_m2_k2": (96, 128, 160),
+    "128x{}_m2_n2": (80, 96, 112, 128, 144, 160),
+    "128x{}_n2": (80, 96, 112, 128, 144, 160, 192, 208, 224, 256),
+    "128x{}_n2_half": (80,),
+    "192x{}": (96,),
+    "192x{}_m2": (96, 144, 176, 192),
+    "192x{}_n2": (96, 128, 144, 160, 176),
+    "256x{}": (96,),
+    "256x{}_m2": (96, 144, 160, 176),
+    "256x{}_n2": (144, 160, 176),
 }
-_WIDTHS_FOR_CLUSTER_SUMS = (8, 16, 32, 48, 64, 96, 128)
 _WIDTHS_IN_PLACE = (8, 16, 32, 64, 128, 192, 256)
-_MULTICASTS = ((1, 1), (2, 1), (1, 2))
-
-
-def _shapes() -> Iterator[Tile]:
-    for m, widths in _WIDTHS.items():
-        for n, (cluster_m, cluster_n) in itertools.product(widths, _MULTICASTS):
-            if cluster_m * cluster_n == 1 or n >= 64:  # narrow tiles wait for memory, not for L2
-                yield Tile(m, n, cluster_m, cluster_n)
-    for m, n in ((64, 64), (64, 96), (64, 128), *((128, n) for n in range(64, 161, 16))):
-        yield Tile(m, n, cluster_m=2, cluster_n=2)
-    for n, (cluster_m, cluster_n) in itertools.product((80, 112, 160, 192), _MULTICASTS[:2]):
-        yield Tile(128, n, cluster_m, cluster_n, cluster_k=2)
-    for m, n in itertools.product((64, 128), _WIDTHS_FOR_CLUSTER_SUMS):
-        yield from (Tile(m, n, cluster_k=blocks) for blocks in (2, 3, 4, 6, 8))
-        if n >= 64:
-            yield from (Tile(m, n, cluster_m=2, cluster_k=blocks) for blocks in (2, 3))
 
 
 def _suits(tile: Tile) -> bool:
@@ -48,8 +66,8 @@ def _suits(tile: Tile) -> bool:
 def catalogue() -> tuple[Tile, ...]:
     """The default Hopper tiles. Each can be built for the least demanding layout, but not for every one."""
     variants = (
-        replace(tile, half=half, swapped=swapped, in_place=in_place)
-        for tile in _shapes()
-        for half, swapped, in_place in itertools.product((False, True), repeat=3)
+        replace(Tile.parse(pattern.format(width)), swapped=swapped, in_place=in_place)
+        for pattern, widths in _WIDTHS.items()
+        for width, swapped, in_place in itertools.product(widths, (False, True), (False, True))
     )
     return tuple(filter(_suits, variants))

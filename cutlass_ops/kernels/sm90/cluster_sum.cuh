@@ -1,7 +1,8 @@
 // Split-K inside a cluster. Each piece of the tile has an owner, to whose shared memory the other
-// blocks send their accumulators. Owners add in rank order, so the result repeats bit for bit.
+// blocks send their accumulators. Owners add in the order of split_sum.cuh.
 #pragma once
 
+#include "common/split_sum.cuh"
 #include "sm90/tile.cuh"
 
 namespace cutlass_ops::sm90 {
@@ -35,12 +36,16 @@ template <class Tile, class Pieces> class ClusterSum {
            owner * Cluster::kPlane + Cluster::rank_in_plane());
     });
     inbox.full.wait(0);
-    for_each_group(accumulators, [&](int piece, int group, Accumulator* values) {
-      if (piece % kRanks != rank) return;
-      static_for<kRanks - 1>([&](auto sender) {
-        Group const sent = inbox.accumulators[piece / kRanks][sender][group][thread];
-        static_for<4>([&](auto i) { values[i] += sent[i]; });
+    for_each_group(accumulators, [&](auto piece, int group, Accumulator* values) {
+      constexpr int kOwner = piece % kRanks;
+      if (kOwner != rank) return;
+      Group const sum = tree_sum<kRanks>([&](auto slice) {
+        Group own;
+        if constexpr (slice == kOwner) static_for<4>([&](auto i) { own[i] = values[i]; });
+        else own = inbox.accumulators[piece / kRanks][slice - (slice > kOwner)][group][thread];
+        return own;
       });
+      static_for<4>([&](auto i) { values[i] = sum[i]; });
     });
   }
 

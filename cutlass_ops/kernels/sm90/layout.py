@@ -78,6 +78,9 @@ class Layout:
     def can_read_in_place(self) -> bool:
         return bool(self.a.word_bytes or self.b.word_bytes) and not (self.a.form or self.b.form)
 
+    def most_splits(self, k: int) -> int:
+        return 1 if self.grouped else self.arithmetic.steps(k)
+
     def operands(self, tile: Tile) -> tuple[Access, Access]:
         """The operands that a tile's rows and its columns come from."""
         return (self.b, self.a) if tile.swapped else (self.a, self.b)

@@ -186,7 +186,7 @@ class Loader:
             return pack_picked_lines(part)
         matrix = part if self.access.k_major else part.transposed
         if self.access.word_bytes:
-            end = Address(matrix.slot, matrix.offset + matrix.span.stop)
+            end = Address(matrix.slot, matrix.offset + matrix.bounds[1])
             return pack(
                 ThreadLoaderParams, matrix=strided(matrix), end=end, lines=matrix.lines, positions=matrix.positions
             )

@@ -41,7 +41,8 @@ struct RunningSum {
 // Tensor cores truncate as they add, and for float8 keep only 14 bits. So each step is summed by itself
 // and then added in registers, while another consumer has the tensor cores.
 // With kBf16x3, a step is one stage for each component of float32 operands.
-template <bool kBf16x3> struct StepwiseSum {
+template <bool kBf16x3, bool kSwapped> struct StepwiseSum {
+  using Products = bf16x3::Products<kSwapped>;
   static constexpr int kStagesPerStep = kBf16x3 ? bf16x3::kCount : 1;
 
   template <class Mma, class Pipeline, class Started, class EachStep>
@@ -59,7 +60,7 @@ template <bool kBf16x3> struct StepwiseSum {
         cute::warpgroup_arrive();
         if constexpr (kBf16x3) {
           static_for<bf16x3::kProducts>([&](auto i) {
-            mma.issue_slab(partial, slab, stage_of(bf16x3::of_a(i)), stage_of(bf16x3::of_b(i)), i > 0);
+            mma.issue_slab(partial, slab, stage_of(Products::of_a(i)), stage_of(Products::of_b(i)), i > 0);
             // A batch ends with the last use of a component, so that its stage can be freed before the others.
             if constexpr (i == 1 || i == 4) cute::warpgroup_commit_batch();
           });

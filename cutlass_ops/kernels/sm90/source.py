@@ -58,12 +58,13 @@ def kernel(
     order: Order,
 ) -> Kernel:
     name = f"sm90_gemm{order.label}_{arithmetic}_{tile.name}_{a.label}_{b.label}_to_{collective.label}"
+    stepwise = f"StepwiseSum<{arithmetic.is_bf16x3:d}, {tile.swapped:d}>"
     text = _SOURCE.format(
         name=name,
         tile=tile,
         arithmetic=arithmetic,
         atom=_atom(tile, arithmetic, a, b),
-        main_loop=f"StepwiseSum<{arithmetic.is_bf16x3:d}>" if arithmetic.accumulates_stepwise else "RunningSum",
+        main_loop=stepwise if arithmetic.accumulates_stepwise else "RunningSum",
         gate=gate_source(arithmetic.is_bf16x3, arithmetic),
         a=a,
         b=b,
@@ -73,4 +74,4 @@ def kernel(
         blocks_per_sm=1 + tile.half,
         cluster=f" __cluster_dims__({tile.cluster_size}, 1, 1)" if tile.cluster_size > 1 else "",
     )
-    return Kernel(kernel_source(name, text, gpu), needs.threads, needs.shared_bytes)
+    return Kernel(kernel_source(name, text, gpu, includes_cutlass=True), needs.threads, needs.shared_bytes)

@@ -62,7 +62,6 @@ class Tile:
         return self.cluster_k == 1 and self.cluster_size <= 2
 
     def for_split(self, split_k: int) -> "Tile":
-        """This tile with as many blocks along K as divide the split. The rest of the split goes through a workspace."""
-        if split_k % self.cluster_k == 0:
-            return self
-        return replace(self, cluster_k=max(k for k in range(1, self.cluster_k) if split_k % k == 0))
+        """This tile with as many blocks along K as keep to the order of split_sum.cuh. A workspace takes the rest."""
+        sizes = (k for k in range(self.cluster_k, 0, -1) if k == split_k or (split_k % k == 0 and k.bit_count() == 1))
+        return self if (blocks := next(sizes)) == self.cluster_k else replace(self, cluster_k=blocks)

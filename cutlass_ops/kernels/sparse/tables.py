@@ -105,7 +105,7 @@ class TableSpec(NamedTuple):
 
 def addresses_of_parts(slot: int, parts: dict[str, range], offset: int = 0) -> dict[str, Address]:
     """Points to the parts of a map's array."""
-    return {name: Address(slot, offset + 4 * part.start, range(4 * len(part))) for name, part in parts.items()}
+    return {name: Address(slot, offset + 4 * part.start, (0, 4 * len(part))) for name, part in parts.items()}
 
 
 @functools.cache

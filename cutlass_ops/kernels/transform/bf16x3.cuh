@@ -15,9 +15,15 @@ constexpr int first_position(int element) { return element + element / kDepth * 
 
 // Smallest first, as tensor cores truncate each product to the last bit of the sum so far:
 // low x high, high x low, middle x middle, middle x high, high x middle, high x high.
+// With kSwapped a kernel's first operand is the product's second, and the order of addition stays the same.
 constexpr int kProducts = 6;
-constexpr int of_a(int product) { return 0x221120 >> 4 * product & 3; }
-constexpr int of_b(int product) { return 0x212102 >> 4 * product & 3; }
+template <bool kSwapped> struct Products {
+  static constexpr int of_a(int product) { return (kSwapped ? kOfSecond : kOfFirst) >> 4 * product & 3; }
+  static constexpr int of_b(int product) { return (kSwapped ? kOfFirst : kOfSecond) >> 4 * product & 3; }
+
+ private:
+  static constexpr int kOfFirst = 0x221120, kOfSecond = 0x212102;
+};
 
 constexpr int kMostSummaries = 256;
 

@@ -1,13 +1,13 @@
 """K-major copies of operands, in another type or form. See convert.cuh."""
 
 import functools
-import math
 from ctypes import c_int, c_void_p
 from dataclasses import dataclass, replace
 
 from ...problems.arrays import FULL_ALIGNMENT, Operand, alignment_of
 from ...problems.dtypes import DType
 from ...problems.gpu import Gpu
+from ...problems.symbolic import gcd
 from ...runtime.arguments import Address, Struct, pack
 from ...runtime.launch import Kernel, Launch
 from ..common.primitives import (
@@ -98,9 +98,9 @@ def _lanes_and_lines(source: Operand, sink: Sink) -> tuple[int, int]:
     if not source.is_column_major:
         return 1, 1
     in_order, most = source.transposed, min(_MOST_ELEMENTS // sink.width, FULL_ALIGNMENT // source.dtype.size)
-    lines = math.gcd(most, in_order.line_alignment // source.dtype.size) if in_order.has_contiguous_lines else 1
+    lines = gcd(most, in_order.line_alignment // source.dtype.size) if in_order.has_contiguous_lines else 1
     if in_order.run_length < in_order.positions:
-        lines = math.gcd(lines, in_order.run_length)
+        lines = gcd(lines, in_order.run_length)
     return (8 if lines * source.dtype.size >= 4 else 16), lines
 
 

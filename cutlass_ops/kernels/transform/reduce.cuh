@@ -1,7 +1,8 @@
-// Sums the partial products of split-K in a fixed order and applies the epilogue.
+// Sums the partial products of split-K in the order of split_sum.cuh, and applies the epilogue.
 // It also finishes the epilogues that no product kernel can, and with no partial products serves K = 0.
 #pragma once
 
+#include "common/split_sum.cuh"
 #include "epilogue/epilogue.cuh"
 
 namespace cutlass_ops {
@@ -12,7 +13,8 @@ struct ReduceParams {
   int64_t split_stride;
   VectorGrid grid;
   int splits;
-  int log2_team;  // a team of threads shares one vector, so that a small output still fills the GPU
+  int splits_per_group;  // fewer than kSlicesPerGroup if clusters have added some already
+  int log2_team;         // a team of threads shares one vector, so that a small output still fills the GPU
   Pdl pdl;
   Indices group_ends;  // if there are any, they say which batch index a line has
 };
@@ -29,10 +31,11 @@ template <class Accumulator, class PartialFolding, class Epilogue>
 CUTLASS_OPS_INLINE void reduce(ReduceParams const& params, EpilogueParams const& epilogue) {
   constexpr int kWidth = Epilogue::kWidth;
   using Accumulators = Vector<Accumulator, kWidth>;
+  using Totals = Vector<typename TotalOf<Accumulator>::Type, kWidth>;
 
   // Neighbouring lanes take neighbouring vectors, for coalescing; a team's members are strided.
   int const team = 1 << params.log2_team, log2_vectors = 5 - params.log2_team, lane = threadIdx.x % 32;
-  int const member = lane >> log2_vectors;
+  int const member = lane >> log2_vectors, per_group = params.splits_per_group;
   uint64_t const warp = (uint64_t(blockIdx.x) * blockDim.x + threadIdx.x) / 32;
   uint64_t const index = (warp << log2_vectors) + lane - (member << log2_vectors);
   bool const inside = index < params.grid.count;
@@ -40,13 +43,20 @@ CUTLASS_OPS_INLINE void reduce(ReduceParams const& params, EpilogueParams const&
   char const* partials = params.partials.at(place) + PartialFolding::jumps(params.partial_folds, place);
   params.pdl.begin();
 
-  Vector<typename TotalOf<Accumulator>::Type, kWidth> totals = {};
-  if (inside) {
-#pragma unroll 8
-    for (int split = member; split < params.splits; split += team) {
-      Accumulators const partial = *reinterpret_cast<Accumulators const*>(partials + split * params.split_stride);
-      static_for<kWidth>([&](auto i) { totals[i] += partial[i]; });
-    }
+  Totals totals = {};
+#pragma unroll 1
+  for (int first = member * per_group; inside && first < params.splits; first += team * per_group) {
+    int const count = min(per_group, params.splits - first);
+    Accumulators loaded[kSlicesPerGroup] = {};
+    static_for<kSlicesPerGroup>([&](auto i) {
+      if (i < count) loaded[i] = *reinterpret_cast<Accumulators const*>(partials + (first + i) * params.split_stride);
+    });
+    Totals const group = tree_sum<kSlicesPerGroup>([&](auto slice) {
+      Totals widened;
+      static_for<kWidth>([&](auto i) { widened[i] = loaded[slice][i]; });
+      return widened;
+    });
+    static_for<kWidth>([&](auto i) { totals[i] += group[i]; });
   }
   for (int distance = 1 << log2_vectors; distance < 32; distance *= 2)
     static_for<kWidth>([&](auto i) { totals[i] += from_lane_at(distance, totals[i]); });

@@ -9,6 +9,7 @@ from ...problems.arrays import SCRATCH_SLOT, Operand, dense_strides
 from ...problems.dtypes import DType
 from ...problems.epilogue import Epilogue, Scalars
 from ...problems.gpu import Gpu
+from ...problems.symbolic import gcd
 from ...runtime.arguments import Struct, pack
 from ...runtime.launch import Kernel, Launch
 from ..common.primitives import (
@@ -32,6 +33,9 @@ from ..program import Program, kernel_source
 LARGEST_WORKSPACE = 256 << 20
 """The most bytes of a split-K workspace, unless the split is pinned."""
 
+SLICES_PER_GROUP = 8
+"""The slices of split-K that are added as one binary tree: see split_sum.cuh."""
+
 _WIDEST = 4  # one 16-byte load of float32
 _THREADS = 256
 _LARGEST_TEAM = 16  # leaves a warp two neighbouring vectors: a whole 32-byte sector
@@ -54,6 +58,7 @@ class ReduceParams(Struct):
         ("split_stride", c_int64),
         ("grid", VectorGrid),
         ("splits", c_int),
+        ("splits_per_group", c_int),
         ("log2_team", c_int),
         ("pdl", Pdl),
         ("group_ends", Indices),
@@ -67,6 +72,8 @@ class Workspace:
     first: Operand
     splits: int
     split_stride: int
+    slices_per_split: int = 1
+    """The slices of K that a cluster has added up in each partial product."""
 
     @classmethod
     def reserve(cls, program: Program, out: Operand, accumulator_type: DType, splits: int) -> "Workspace":
@@ -110,11 +117,12 @@ def add_reduction(
     out = part.out.cut(1, 0, 1) if group_ends else part.out
     first = workspace.first if workspace else Operand("nothing", SCRATCH_SLOT, accumulator_type, (0,) * 4, (0,) * 4)
     adjacent = first.run_length if first.has_contiguous_lines else 1
-    widest = math.gcd(_WIDEST, adjacent) if workspace else 2 * _WIDEST
+    widest = gcd(_WIDEST, adjacent) if workspace else 2 * _WIDEST
     epilogue_type = EpilogueType.of(part, accumulator_type, widest)
     vectors, splits = vector_count(out, epilogue_type.width), workspace.splits if workspace else 0
-    team = 1
-    while team < _LARGEST_TEAM and 4 * team < splits and vectors * team < 2 * _THREADS * program.gpu.sm_count:
+    per_group, team = SLICES_PER_GROUP // workspace.slices_per_split if workspace else 1, 1
+    groups = ceil_div(splits, per_group)
+    while team < min(_LARGEST_TEAM, groups) and vectors * team < 2 * _THREADS * program.gpu.sm_count:
         team *= 2
     split_stride = workspace.split_stride if workspace else 0
     partials = {"partials": strided(first, (splits - 1) * split_stride)} if workspace else {}
@@ -122,6 +130,7 @@ def add_reduction(
         ReduceParams,
         grid=vector_grid(out, epilogue_type.width),
         splits=splits,
+        splits_per_group=per_group,
         split_stride=split_stride,
         log2_team=team.bit_length() - 1,
         partial_folds=pack_folds(first.folds),

@@ -22,6 +22,7 @@ from ...problems.convolution import Convolution, Role, as_rows_of_pixels, spatia
 from ...problems.gpu import Gpu
 from ...problems.jobs import Sizes
 from ...tuning.choice import Choice, neighbouring_splits
+from ...tuning.fine_buckets import FineBuckets
 from .preparation import description, epilogue_of_matrices, images_at_once, phases_side_by_side, readable
 
 _COUNTS = (1, 2, 4, 8)
@@ -49,6 +50,8 @@ class DirectPlanner:
 
     A tile such as `4x8_direct` is a thread's strip of 4 channels and 8 outputs. Only a weight gradient splits.
     """
+
+    buckets: FineBuckets | None = None
 
     def __init__(self, convolution: Convolution, gpu: Gpu) -> None:
         self._convolution, self._gpu, self.sizes = convolution, gpu, convolution.sizes

@@ -17,6 +17,7 @@ from ...problems.gpu import Gpu
 from ...problems.groups import RaggedProblem
 from ...problems.jobs import Problem, Sizes
 from ...tuning.choice import Choice
+from ...tuning.selector import rounded
 from .. import rewriting
 from ..families import Families, ProductPlanner
 
@@ -71,7 +72,7 @@ class RaggedPlanner(ProductPlanner):
 
     def ranked(self, tile: str | None = None, split_k: int | None = None) -> Iterator[tuple[Choice, float]]:
         choices = [choice for choice, _ in itertools.islice(super().ranked(tile, split_k), _RANKED_AGAIN)]
-        times = self.estimate(choices, self.sizes).tolist()
+        times = self.estimate(choices, rounded(self.sizes, self.buckets, None)).tolist()
         return iter(sorted(zip(choices, times, strict=True), key=operator.itemgetter(1)))
 
     def build(self, choice: Choice) -> Program:

@@ -2,8 +2,9 @@
 
 import contextlib
 import functools
+import os
 import threading
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ...errors import CudaError
@@ -11,15 +12,19 @@ from . import toolchain
 from .temporary import folder_with_room
 
 _FIRST_WITH_PRECOMPILED_HEADERS, _FIRST_WITH_CACHE = (12, 8), (12, 9)
-FLAGS = ("-std=c++17", "-default-device", "-DNDEBUG", "--ptxas-options=-v")
+FLAGS = ("-std=c++17", "-default-device", "-DNDEBUG", "--fmad=false", "--ptxas-options=-v")
 _QUIET_ABOUT_OTHER_HEADERS = "--diag-suppress=629,630"  # "a precompiled header is for other flags, or includes"
 
 _HEADER_HEAP_BYTES = 512 << 20  # CUTLASS does not fit the default
 # NVRTC maps its heap onto a sparse temporary file, and then copies it into the precompiled header. If that
 # file finds no room, the process dies of SIGBUS, so the room is checked beforehand.
 _ROOM_FOR_HEADER_BYTES = 2 * _HEADER_HEAP_BYTES
+_MOST_HEADERS = 2  # one for each kernel family
 
 _lock = threading.Lock()  # threads gain nothing here, and would race to write the precompiled header
+_headers: set[tuple[str, str]] = set()
+"""This process's precompiled headers, each by its architecture and its source's first line."""
+os.register_at_fork(after_in_child=_headers.clear)
 
 
 @dataclass(frozen=True)
@@ -29,12 +34,15 @@ class KernelSource:
     text: str
     arch: str
     include_folder: Path
+    includes_cutlass: bool = False
+    """Only such a source gains from a precompiled header."""
 
 
 @dataclass(frozen=True)
 class Compiled:
     cubin: bytes
     log: str
+    used_precompiled_header: bool = False
 
 
 def _run_nvrtc(source: KernelSource, flags: list[str]) -> Compiled:
@@ -59,15 +67,20 @@ def _start() -> None:
     _run_nvrtc(KernelSource("nothing", "", "", Path()), [])
 
 
-def compile_source(source: KernelSource) -> Compiled:
+def compile_source(source: KernelSource, may_precompile: bool = True) -> Compiled:
+    """Compiles a source. Precompiling its header takes a second longer, and saves as much on every later one."""
     toolchain.require_architecture(source.arch)
     flags = [f"-arch={source.arch}", *FLAGS]
     flags += [f"-I{folder}" for folder in (source.include_folder, *toolchain.include_folders())]
+    header = source.arch, source.text.partition("\n")[0]
     with _lock:
         _start()
-        if _precompiles_headers():
+        has_header = header in _headers or (may_precompile and len(_headers) < _MOST_HEADERS)
+        if has_header and source.includes_cutlass and _precompiles_headers():
             # After an error it compiles again, since perhaps only the precompiled header failed.
             with folder_with_room(_ROOM_FOR_HEADER_BYTES) as folder, contextlib.suppress(CudaError):
                 if folder:
-                    return _run_nvrtc(source, [*flags, "-pch", f"-pch-dir={folder}", _QUIET_ABOUT_OTHER_HEADERS])
+                    _headers.add(header)
+                    compiled = _run_nvrtc(source, [*flags, "-pch", f"-pch-dir={folder}", _QUIET_ABOUT_OTHER_HEADERS])
+                    return replace(compiled, used_precompiled_header=True)
         return _run_nvrtc(source, flags)

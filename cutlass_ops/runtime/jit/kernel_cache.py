@@ -1,17 +1,15 @@
-"""Cubins by source: from the disk if they are there and whole, else compiled and stored."""
+"""Cubins by source, on the disk. One that is not whole counts as missing."""
 
 import contextlib
 import functools
 import hashlib
 import re
 import zlib
-from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from ..files import CacheFolder
 from . import toolchain
-from .claims import claimed
-from .compiler import FLAGS, KernelSource, compile_source
+from .compiler import FLAGS, KernelSource
 
 FORMAT_VERSION = 1
 ENTRY_NAME = re.compile(r"\w+-[0-9a-f]{32}\.cubin", re.ASCII)
@@ -37,39 +35,19 @@ def _checksum(name: str, content: bytes) -> bytes:
     return hashlib.sha256(name.encode() + content).digest()
 
 
-def is_whole(name: str, entry: bytes) -> bool:
+def is_whole(name: str, content: bytes) -> bool:
     """Whether a cache entry starts with the checksum of its name and of the rest."""
-    return entry[:_CHECKSUM_BYTES] == _checksum(name, entry[_CHECKSUM_BYTES:])
+    return content[:_CHECKSUM_BYTES] == _checksum(name, content[_CHECKSUM_BYTES:])
 
 
-def _stored(source: KernelSource) -> bytes | None:
-    if (entry := folder.read(name := entry_name(source))) and is_whole(name, entry):
+def stored(source: KernelSource) -> bytes | None:
+    if (content := folder.read(name := entry_name(source))) and is_whole(name, content):
         with contextlib.suppress(zlib.error):
-            return zlib.decompress(entry[_CHECKSUM_BYTES:])
+            return zlib.decompress(content[_CHECKSUM_BYTES:])
     return None
 
 
-def _store(source: KernelSource, cubin: bytes) -> bytes:
+def entry(source: KernelSource, cubin: bytes) -> tuple[str, bytes]:
+    """The name and the content of a cubin's file."""
     name, compressed = entry_name(source), zlib.compress(cubin)
-    folder.write(name, _checksum(name, compressed) + compressed)
-    return cubin
-
-
-def cubin(source: KernelSource) -> bytes:
-    if found := _stored(source):
-        return found
-    if not folder.is_shared:
-        return _store(source, compile_source(source).cubin)
-    with claimed(f"{folder.path}/{entry_name(source)}", lambda: _stored(source)):
-        return _stored(source) or _store(source, compile_source(source).cubin)
-
-
-def compile_missing(sources: Iterable[KernelSource], report: Callable[[int, int], None] | None = None) -> None:
-    """Fill the kernel cache, in parallel. `report` is told how many of how many are done."""
-    from .workers import compile_in_parallel  # slow to import, and only tuning needs it
-
-    missing = [source for source in dict.fromkeys(sources) if _stored(source) is None]
-    for done, (source, compiled) in enumerate(compile_in_parallel(missing), 1):
-        _store(source, compiled.cubin)
-        if report:
-            report(done, len(missing))
+    return name, _checksum(name, compressed) + compressed

@@ -6,12 +6,15 @@ import functools
 import os
 import re
 import shutil
+import stat
 import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
 _PREFIX = "cutlass_ops-pch-"
 _FOLDER_NAME = re.compile(rf"{_PREFIX}[a-z0-9_]{{8}}")  # as mkdtemp names it
+_MOST_FOLDERS = 2
+"""Of one user, in one temporary folder. Each holds up to 500 MB."""
 _COMPILING = "compiling"
 """A file that lies in a process's folder while it compiles, so that other processes leave room for it."""
 
@@ -26,7 +29,7 @@ def _folders_of_this_user(root: Path) -> list[Path]:
     with contextlib.suppress(OSError):
         for name in filter(_FOLDER_NAME.fullmatch, os.listdir(root)):
             with contextlib.suppress(OSError):  # its process may have just removed it
-                if (root / name).lstat().st_uid == os.geteuid():
+                if (status := (root / name).lstat()).st_uid == os.geteuid() and stat.S_ISDIR(status.st_mode):
                     folders.append(root / name)
     return folders
 
@@ -63,30 +66,36 @@ def at_process_end(callback: Callable[[], object]) -> None:
     Finalize(None, callback, exitpriority=0)  # unlike atexit, also runs in a worker that multiprocessing has forked
 
 
-def _new_locked_folder() -> Path:
+def _new_locked_folder() -> tuple[Path, int]:
+    """A new folder, and the descriptor that holds its lock."""
     while True:
         folder = Path(tempfile.mkdtemp(prefix=_PREFIX, dir=_root())).absolute()
         try:
-            _lock(folder)
+            descriptor = _lock(folder)
         except (BlockingIOError, FileNotFoundError):
             continue  # until it is locked, another process may take it for abandoned
-        except OSError:
-            return folder  # a file system without locks, on which no folder is taken for abandoned
+        except OSError:  # a file system without locks, on which no folder is taken for abandoned
+            descriptor = os.open(folder, os.O_RDONLY)
         if folder.exists():
-            return folder
+            return folder, descriptor
+        os.close(descriptor)
 
 
 @functools.cache
 def _folder_of(pid: int) -> Path:
     remove_abandoned()
-    folder = _new_locked_folder()
+    folder, descriptor = _new_locked_folder()
+    if len(_folders_of_this_user(folder.parent)) > _MOST_FOLDERS:
+        folder.rmdir()
+        os.close(descriptor)
+        raise OSError("other processes have all the room for precompiled headers")
     at_process_end(functools.partial(shutil.rmtree, folder, ignore_errors=True))
     return folder
 
 
 @contextlib.contextmanager
 def folder_with_room(size: int) -> Iterator[Path | None]:
-    """Yield this process's folder if `size` bytes are free for each process that is compiling, and else None."""
+    """Yield this process's folder if it may have one, and `size` bytes are free for each process that compiles."""
     with contextlib.ExitStack() as stack:
         try:
             folder = _folder_of(os.getpid())

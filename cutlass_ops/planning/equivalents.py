@@ -1,0 +1,49 @@
+"""Plans that give the same bits as a selected one, on other kernels. They keep its arithmetic and its split of K."""
+
+import contextlib
+import functools
+from collections.abc import Collection, Iterator
+
+from ..kernels.sm80.tile import suffix_in
+from ..problems.gpu import Gpu
+from ..problems.jobs import Job
+from ..tuning.choice import Choice, GeneralChoice
+from ..tuning.selector import Selection
+from .families import ProductPlanner
+from .plan import Plan
+from .planners import planner_for
+
+_GENERAL_SLOWDOWN = 1.6
+"""How much longer than the selected tile the general one typically takes."""
+_MOST_TRIED = 3
+
+
+class Equivalents:
+    def __init__(self, job: Job, gpu: Gpu, selection: Selection) -> None:
+        self._planner, self._selection = planner_for(job, gpu), selection
+
+    @property
+    def exist(self) -> bool:
+        """They do not for a direct convolution, whose order of addition follows from its tile."""
+        return isinstance(self._planner, ProductPlanner)
+
+    def _plan(self, choice: Choice) -> Plan:
+        return Plan.of(self._planner.build(choice), self._selection._replace(choice=choice), self._planner)
+
+    @functools.cached_property
+    def general(self) -> Plan:
+        """The plan whose kernels serve every size of this kind of problem."""
+        return self._plan(GeneralChoice(*self._selection.choice))
+
+    def fastest_first(self, tiles: Collection[str]) -> Iterator[Plan]:
+        """The general plan, and the plans of the most promising among these tiles."""
+        selected, choices = self._selection.choice, []
+        for tile in tiles:
+            if tile != selected.tile and suffix_in(tile) == suffix_in(selected.tile):
+                with contextlib.suppress(ValueError):
+                    choices.append(self._planner.checked(selected._replace(tile=tile)))
+        own, *times = self._planner.estimate([selected, *choices], self._planner.sizes) if choices else [0]
+        promising = sorted(zip(times, choices, strict=True))[:_MOST_TRIED]
+        yield from (self._plan(choice) for time, choice in promising if time <= _GENERAL_SLOWDOWN * own)
+        yield self.general
+        yield from (self._plan(choice) for time, choice in promising if time > _GENERAL_SLOWDOWN * own)
