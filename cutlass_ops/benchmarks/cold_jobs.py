@@ -13,19 +13,19 @@ from torch import nn
 from torch.nn import functional
 
 from .. import conv2d, gemm, wait_for_kernels
-from .arrays import is_close
+from .arrays import is_close, random
 from .measurements import OURS
 
 Row = tuple[str, str, float, bool | None]
 """A title, a unit, a figure, and whether the result was right."""
 
-BATCH, LONGEST, LENGTHS, WIDTH = 64, 4096, 60, 4096
-_LAYERS = {"qkv": (3 * WIDTH, WIDTH), "out": (WIDTH, WIDTH), "up": (4 * WIDTH, WIDTH), "down": (WIDTH, 4 * WIDTH)}
+BATCH, SIDE, LONGEST, LENGTHS, WIDTH = 64, 2048, 4096, 60, 4096
+_LAYERS = {"qkv": (3, 1), "out": (1, 1), "up": (4, 1), "down": (1, 4)}
+"""The outputs and inputs of a transformer's layers, in units of its width."""
 _STALL_SECONDS = 0.1
 
 
-def _random(*shape: int, dtype: torch.dtype = torch.bfloat16) -> torch.Tensor:
-    return torch.randn(shape, device="cuda", dtype=dtype)
+_random = functools.partial(random, dtype=torch.bfloat16)
 
 
 def _timed(work: Callable[[], Any]) -> tuple[Any, float]:
@@ -95,15 +95,16 @@ def _resnet(is_ours: bool) -> Iterator[Row]:
 
 
 def _float32(is_ours: bool) -> Iterator[Row]:
-    a, b = (_random(2048, 2048, dtype=torch.float32) for _ in range(2))
+    a, b = (_random(SIDE, SIDE, dtype=torch.float32) for _ in range(2))
     result, seconds = _timed(lambda: gemm(a, b) if is_ours else a @ b)
     yield "first float32 product", "s", seconds, is_close(result, a.double() @ b.double())
 
 
 def _lengths(is_ours: bool) -> Iterator[Row]:
     """Three kinds of kernel: with a bias, with a bias and an activation, and bare."""
-    weights, x = {name: _random(*shape) for name, shape in _LAYERS.items()}, _random(LONGEST, 4 * WIDTH)
-    biases = {name: _random(_LAYERS[name][0]) for name in ("qkv", "up")}
+    weights = {name: _random(n * WIDTH, k * WIDTH) for name, (n, k) in _LAYERS.items()}
+    x = _random(LONGEST, 4 * WIDTH)
+    biases = {name: _random(len(weights[name])) for name in ("qkv", "up")}
     times, is_right = [], True
     for length in np.exp(np.random.default_rng(0).uniform(0, np.log(LONGEST), LENGTHS)).astype(int).tolist():
         for name, weight in weights.items():
@@ -134,10 +135,10 @@ def _new_sizes(is_ours: bool) -> Iterator[Row]:
     yield "a new length, median of the first 100", "us", float(np.median(times[:100])), None
 
 
-_JOBS = {"resnet": _resnet, "float32": _float32, "lengths": _lengths, "new sizes": _new_sizes}
+JOBS = {"resnet": _resnet, "float32": _float32, "lengths": _lengths, "new sizes": _new_sizes}
 
 if __name__ == "__main__":
     torch.manual_seed(0)
-    for row in _JOBS[sys.argv[1]](sys.argv[2] == OURS):
+    for row in JOBS[sys.argv[1]](sys.argv[2] == OURS):
         print(json.dumps(row), flush=True)
     wait_for_kernels()  # or a worker would write into the cache while that is removed

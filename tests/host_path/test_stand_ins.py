@@ -16,7 +16,10 @@ from support.processes import wait_until
 
 import cutlass_ops as co
 from cutlass_ops import settings
+from cutlass_ops.benchmarks.suites import SUITES
+from cutlass_ops.diagnostics.general_kernels import general_kernels
 from cutlass_ops.dispatch import execution, stand_ins
+from cutlass_ops.problems.gpu import H100
 from cutlass_ops.runtime import launch
 from cutlass_ops.runtime.jit import compile_queue, kernel_cache, workers
 from cutlass_ops.runtime.jit.compile_queue import Priority
@@ -112,6 +115,20 @@ def test_sixty_lengths_wait_once_and_another_epilogue_only_for_its_reduction(com
     assert len(compiler.awaited) == 1
     product(77, activation="gelu")[0]()
     assert [source.name for source in compiler.awaited[1]] == ["reduce_float32_to_float16x4_gelu"]
+
+
+def test_after_cache_warm_the_layers_of_a_network_do_not_wait(compiler):
+    for source in general_kernels([("float16", "full")], H100):
+        compiler.cache[source] = fake_cubin(source)
+    compiler.awaited.clear()
+    for layer in SUITES["resnet50"]:
+        x, w, y = (ndarray((shape[0], *shape[2:], shape[1]), F16) for shape in layer.shapes)
+        co.conv2d(x, w, None, *layer.geometry, layout="NHWC")
+        co.conv_grad_weight(x, w.shape, y, *layer.geometry, layout="NHWC", out_dtype=F32)
+        if layer.inputs > 3:
+            co.conv_grad_input(x.shape, w, y, *layer.geometry, layout="NHWC")
+    product(77, bias=ndarray((1024,), F16), activation="silu")[0]()
+    assert compiler.awaited == []
 
 
 def test_any_loaded_tile_of_the_kind_stands_in(compiler):

@@ -14,6 +14,8 @@ import cutlass_ops as co
 from cutlass_ops import settings
 from cutlass_ops.benchmarks import (
     accuracy_suite,
+    cold_jobs,
+    cold_suite,
     conv_suite,
     dtype_suite,
     epilogue_suite,
@@ -222,6 +224,21 @@ def test_transfers_are_checked_and_need_no_cupy(bench, monkeypatch):
     monkeypatch.setattr(transfer_suite, "installed_cupy", lambda: None)
     scale_results(monkeypatch, transfer_suite, "gemm", 1.001)
     assert peers(bench("transfers", status=1)) == [[]]
+
+
+def test_cold_runs_each_job_beside_torch_and_checks_it(bench, monkeypatch):
+    def in_this_process(_, module, *job, cache):
+        return [list(row) for row in cold_jobs.JOBS[job[0]](job[1] == "cutlass_ops")] if job else [1.0]
+
+    monkeypatch.setattr(cold_suite, "rows_printed_by", in_this_process)
+    monkeypatch.setattr(cold_jobs, "JOBS", cold_jobs.JOBS | {"resnet": lambda is_ours: [("step", "s", 1, None)]})
+    for name, size in {"LONGEST": 9, "LENGTHS": 2, "WIDTH": 16, "SIDE": 32}.items():
+        monkeypatch.setattr(cold_jobs, name, size)
+    rows = {row["title"]: row for row in bench("cold")}
+    assert rows["4 layers at 2 lengths, empty cache"]["is_right"]
+    assert list(rows["a new length, median of 9, full cache"]["figures"]) == ["cutlass_ops", "torch"]
+    scale_results(monkeypatch, cold_jobs, "gemm", 1.1)
+    assert [row["is_right"] for row in bench("cold", status=1)].count(False) == 2
 
 
 class TestStartup:

@@ -14,10 +14,11 @@ from cutlass_ops.benchmarks import results, sparse_suite
 from cutlass_ops.benchmarks.layer import PASSES
 from cutlass_ops.benchmarks.shape import Shape
 from cutlass_ops.benchmarks.voxels import read_voxels
+from cutlass_ops.cli import cache
 from cutlass_ops.cli.main import main
 from cutlass_ops.kernels.standalone.delay import delay
 from cutlass_ops.problems.gpu import H100
-from cutlass_ops.runtime.jit import compile_queue, kernel_cache
+from cutlass_ops.runtime.jit import compile_queue
 from cutlass_ops.tuning import profiler, store
 
 VERSION_1 = Path(__file__).parents[1] / "data" / "tuning-v1.json"
@@ -169,9 +170,22 @@ class TestCache:
         assert command("cache").startswith("0 tuned problems and 0 kernels")
         command("cache", "import", export)
         assert (store.everything(), command("cache", "list")) == (before, listing)
-        monkeypatch.setattr(kernel_cache, "compile_source", None)
+        monkeypatch.setattr(compile_queue, "submit", None)
         assert compile_queue.cubins([delay(1, H100).kernel.source])
         assert not tuned(700, 904, 3000)[1]
+
+    def test_warm_compiles_what_is_missing_and_says_if_that_does_not_fit(self, command, monkeypatch):
+        general_kernels = cache.general_kernels
+        monkeypatch.setattr(cache, "general_kernels", lambda *given: general_kernels(*given)[:2])
+        arguments = "cache", "warm", "--arch", "sm_80", "--dtype", "int8"
+        assert command(*arguments).startswith("compiled 2 kernels for sm_80; all 2 are in ")
+        assert command(*arguments).startswith("compiled 0 kernels")
+        command("cache", "clear")
+        monkeypatch.setenv("CUTLASS_OPS_CACHE_MB", "0.001")
+        assert "raise CUTLASS_OPS_CACHE_MB" in command(*arguments, status=1)
+
+    def test_warm_without_a_gpu_asks_for_the_architecture(self):
+        assert "--arch sm_90" in finish(start("-m", "cutlass_ops", "cache", "warm", **NO_GPU), status=1)[1]
 
     def test_kernels_can_be_left_out(self, command, export):
         assert command("cache", "clear", "--only", "kernels") == "removed 0 tuned problems and 1 kernels\n"

@@ -55,6 +55,20 @@ FAULTS = {
         "point",
     ),
     "a pointer without its offset": ("runtime.launch", "Launcher.launch", "[slot] + shift", "[slot]", "point"),
+    "a template without its guards": (
+        "problems.symbolic",
+        "Formula.evaluate",
+        "self.guarded(registers) == self.expected",
+        "True",
+        "new_sizes",
+    ),
+    "a stand-in that a graph keeps": (
+        "dispatch.bound_call",
+        "BoundCall._while_standing_in",
+        "streams.is_capturing(self._current_stream())",
+        "False",
+        "stand_ins",
+    ),
     "no join before a call": ("runtime.streams", "joined", "order(other, stream)", "pass", "streams"),
     "no join after a call": ("runtime.streams", "joined", "order(stream, other)", "pass", "streams"),
     "warm scratch that is dropped early": (
