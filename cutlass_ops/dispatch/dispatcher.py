@@ -161,11 +161,11 @@ def _full_call(call: Call, key: Key | None) -> tuple[Any, Runnable | None]:
         if name in integrations and (taken := hook(call)):
             return taken
 
-    from . import execution, host_panels
+    from . import execution, host_panels, stand_ins
 
     operands = call.operands()
     lowered = call.lower(operands.specs())
-    if op.partition and not operands.buffers:
+    if op.partition and not operands.buffers and not stand_ins.is_prefetching():
         result = host_panels.in_panels(operands, lowered, call.keywords())
         if result is not NotImplemented:
             return result, None

@@ -36,6 +36,8 @@ from .operands import Operands
 from .stand_ins import StandIn
 
 _MOST_PLANS = 1024
+_SCARCE_BYTES = 2 << 30
+"""The free memory below which a call on host arrays waits for its best kernels."""
 
 observers: list[Callable[[Launch, Device, int], AbstractContextManager[None]]] = []
 """Each is entered around every launch, with its stream. No call is bound while there is one."""
@@ -227,7 +229,8 @@ class _DeviceCall:
         return new_host_array(spec)
 
     def _with_scratch(self, best: Plan, stand_in: StandIn | None) -> tuple[Plan, int]:
-        if stand_in:
+        # Panels of host arrays share out the free memory beforehand, and leave none for a stand-in's workspace.
+        if stand_in and not (self._operands.need_waiting and memory.available_bytes(self._device) < _SCARCE_BYTES):
             with contextlib.suppress(*stand_ins.OUT_OF_MEMORY):
                 return stand_in.plan, self._scratch(stand_in.plan.scratch_bytes)
         return best, self._guarded_scratch(best.scratch_bytes)

@@ -22,6 +22,7 @@ from pathlib import Path
 
 from cutlass_ops.dispatch import backend
 from cutlass_ops.runtime import device, memory, pinned_pool
+from cutlass_ops.runtime.jit import compile_queue
 
 from .libraries import LIBRARIES
 from .stress_cases import random_cases
@@ -98,11 +99,15 @@ def stress(cases, least_calls, threads):
     placed = [(case, {library: case.placed(library) for library in libraries}) for case in cases]
     workers = [Worker(seed, placed, libraries) for seed in range(threads)]
     used_mebibytes(libraries)  # it waits for the uploads
-    faults, used, made = [], [], 0
+    faults, used, made, is_first = [], [], 0, True
     while made < least_calls or len(used) < 2:
         progress.set()
         faults += _results([worker.thread.submit(worker.run_round, progress, not used) for worker in workers], progress)
         made = (by_style := sum((worker.made for worker in workers), collections.Counter())).total()
+        had_stand_ins, is_first = is_first and compile_queue.is_active(), False
+        if had_stand_ins:  # the best kernels take memory too, so another round loads them before any is counted
+            compile_queue.wait_for_kernels()
+            continue
         used.append(used_mebibytes(libraries))
         growth = dict(
             zip(("host", "GPU"), (now - first for now, first in zip(used[-1], used[0], strict=True)), strict=True)

@@ -153,9 +153,10 @@ def test_an_awaited_kernel_passes_those_in_the_background():
     wait_until(lambda: not members_of_session(process))
 
 
-def test_a_kernel_compiles_while_the_interpreter_shuts_down():
-    script = "import atexit; atexit.register(lambda: print(len(cubin(small_kernel(2))) > 0)); cubin(small_kernel(1))"
-    process = start_script(PREAMBLE, script)
+@pytest.mark.parametrize("before", ["", "cubin(small_kernel(1))"], ids=["the first", "a later one"])
+def test_a_kernel_compiles_while_the_interpreter_shuts_down(before):
+    script = "import atexit; atexit.register(lambda: print(len(cubin(small_kernel(2))) > 0))"
+    process = start_script(PREAMBLE, script, before)
     assert finish(process) == ("True\n", "")
     wait_until(lambda: not members_of_session(process))
 

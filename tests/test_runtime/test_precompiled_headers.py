@@ -6,7 +6,7 @@ import textwrap
 import pytest
 from support.processes import SMALL_KERNELS, finish, run_script, start, start_script
 
-from cutlass_ops.runtime.jit import toolchain
+from cutlass_ops.runtime.jit import toolchain, workers
 
 pytestmark = pytest.mark.skipif(toolchain.compiler().version < (12, 8), reason="this NVRTC does not precompile headers")
 
@@ -37,6 +37,7 @@ def temporary(tmp_path, monkeypatch):
     (folder := tmp_path / "tmp").mkdir()
     monkeypatch.setenv("TMPDIR", str(folder))
     monkeypatch.setenv("CUTLASS_OPS_CACHE_DIR", str(tmp_path / "cache"))
+    monkeypatch.setattr(workers, "remove_abandoned", lambda: 0)  # this process's idle workers may end meanwhile
     return folder
 
 

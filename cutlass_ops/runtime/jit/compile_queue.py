@@ -68,8 +68,10 @@ class _Slot:
 
 @functools.cache
 def _most_workers() -> int:
-    import loky  # slow to import. Unlike os, it knows a container's quota
-
+    try:
+        import loky  # slow to import. Unlike os, it knows a container's quota
+    except RuntimeError:  # the main thread has ended
+        return 1
     return min(loky.cpu_count(), _MOST_WORKERS)
 
 
