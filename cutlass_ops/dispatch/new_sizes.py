@@ -6,13 +6,13 @@ A template is made only once sizes are seen to vary, so a job whose sizes are fi
 import collections
 import functools
 import itertools
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from ..planning.plan import Plan
 from ..planning.planners import has_product, planner_for
-from ..planning.templates import Template
+from ..planning.templates import Template, differences
 from ..problems.arrays import ArraySpec
 from ..problems.jobs import Sizes
 from ..runtime.launch import Launcher
@@ -20,6 +20,7 @@ from ..tuning import selector, store
 from ..tuning.fine_buckets import largest_near
 from ..tuning.hints import Hint
 from ..tuning.records import gpu_key
+from ..tuning.selector import Selection
 from .bound_call import BoundCall, LoadedPlan
 from .call_keys import Key
 from .device_context import DeviceContext
@@ -57,7 +58,8 @@ class _Neighbours:
 
 
 _neighbours: dict[Hashable, _Neighbours] = {}
-_by_choice: dict[Hashable, list[_Binder]] = {}
+_by_choice: dict[Hashable, dict[Selection, list[_Binder]]] = {}
+"""For each key without its sizes."""
 
 
 def _taken_apart(op: Op, options: tuple[Any, ...], key: Key) -> tuple[Hashable, Hashable, list[int]]:
@@ -99,21 +101,27 @@ def _admit(binder: _Binder, numbers: list[int]) -> bool:
     return True
 
 
+def _varying(numbers: list[int], near: _Neighbours, binders: Iterable[_Binder]) -> set[int]:
+    """The places among a call's numbers that are known to vary, from its neighbours or from its other choices."""
+    like = (own.template.varying for own in binders if own.template.differs_only_where_it_varies(numbers))
+    return differences(numbers, near.first_numbers).union(*like, *(own.template.varying for own in tuple(near.binders)))
+
+
 def learn(operands: Operands, options: tuple[Any, ...], key: Key, bound: BoundCall) -> None:
     """Notes a call that has just taken the full path."""
     op, (plan, _, _, stand_in) = bound.op, bound.loaded
-    if stand_in or bound.index_check or not plan.buckets:
+    if stand_in or bound.index_check or not (plan.selection and plan.buckets):
         return
     if len(_neighbours) >= _MOST_KEYS:
         _neighbours.clear()
         _by_choice.clear()
     rest, shapes, numbers = _taken_apart(op, options, key)
     near = _neighbours.setdefault((rest, shapes), _Neighbours(numbers))
-    binders = _by_choice.setdefault((rest, plan.selection), [])
+    by_choice = _by_choice.setdefault(rest, {})
+    binders = by_choice.setdefault(plan.selection, [])
     binder = next((own for own in binders if _admit(own, numbers)), None)
-    if not binder and numbers != near.first_numbers and len(binders) < _MOST_TEMPLATES_OF_A_CHOICE:
-        varying = {place for place, own in enumerate(numbers) if own != near.first_numbers[place]}
-        varying = varying.union(*(own.template.varying for own in tuple(near.binders)))
+    may_add = not binder and len(binders) < _MOST_TEMPLATES_OF_A_CHOICE
+    if may_add and (varying := _varying(numbers, near, itertools.chain(*by_choice.values()))):
         planned = functools.partial(_planned, bound, options, operands.specs())
         try:
             template = Template(planned, numbers, varying)

@@ -1,6 +1,7 @@
 """A plan that was built for symbolic sizes. It gives the plans of other sizes, without lowering or planning them."""
 
 import dataclasses
+import itertools
 import operator
 import struct
 from collections.abc import Callable, Sequence
@@ -63,6 +64,10 @@ def _filler(value: Any, wanted: set[int]) -> _Filler | None:
     return None
 
 
+def differences(first: Sequence[int], second: Sequence[int]) -> set[int]:
+    return set(itertools.compress(itertools.count(), map(operator.ne, first, second)))
+
+
 class Template(Generic[_Value]):
     """What a function returned for some numbers, of which those at the `varying` places were symbols."""
 
@@ -70,7 +75,10 @@ class Template(Generic[_Value]):
         tape, wanted = Tape(numbers), set[int]()
         value = function([own if place in varying else int(own) for place, own in enumerate(tape.inputs)])
         self.varying, self._fill = varying, _filler(value, wanted) or (lambda _: value)
-        self._formula = tape.formula(wanted)
+        self._formula, self._numbers = tape.formula(wanted), numbers
+
+    def differs_only_where_it_varies(self, numbers: Sequence[int]) -> bool:
+        return differences(numbers, self._numbers) <= self.varying
 
     def __call__(self, numbers: Sequence[int]) -> _Value | None:
         """What the function would return for other numbers, or None if it would decide anything differently."""

@@ -91,10 +91,12 @@ _ONLY_READ = (
 BY_NAME = {dtype.name: dtype for dtype in (*OPERANDS, int32, *_ONLY_READ)}
 
 
+@functools.cache
 def narrowest_holding(*given: DType) -> DType:
     return next(dtype for dtype in OPERANDS if all(map(dtype.holds, given)))
 
 
+@functools.cache
 def promoted(a: DType, b: DType) -> tuple[DType, DType] | None:
     """The types in which two operands are multiplied, or None if numpy's would be an integer without a kernel."""
     if a.is_float8 and b.is_float8:

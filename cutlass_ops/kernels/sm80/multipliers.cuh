@@ -65,7 +65,11 @@ template <class Atom, class Accumulator_> struct TensorCores : LanesOfMma {
 
   // The atom would truncate, which biases every product towards zero.
   static CUTLASS_OPS_INLINE void round_to_tf32(uint32_t& word) {
+#if __CUDA_ARCH__ >= 900
+    asm("cvt.rn.tf32.f32 %0, %1;" : "=r"(word) : "f"(__uint_as_float(word)));  // ties go to even, as in TMA
+#else
     asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(word) : "f"(__uint_as_float(word)));
+#endif
   }
 };
 

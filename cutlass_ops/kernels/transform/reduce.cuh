@@ -30,6 +30,7 @@ template <> struct TotalOf<int> {
 template <class Accumulator, class PartialFolding, class Epilogue>
 CUTLASS_OPS_INLINE void reduce(ReduceParams const& params, EpilogueParams const& epilogue) {
   constexpr int kWidth = Epilogue::kWidth;
+  constexpr bool kMayHavePartials = kWidth <= 4;  // wider vectors only fill, and are quicker with fewer registers
   using Accumulators = Vector<Accumulator, kWidth>;
   using Totals = Vector<typename TotalOf<Accumulator>::Type, kWidth>;
 
@@ -45,7 +46,7 @@ CUTLASS_OPS_INLINE void reduce(ReduceParams const& params, EpilogueParams const&
 
   Totals totals = {};
 #pragma unroll 1
-  for (int first = member * per_group; inside && first < params.splits; first += team * per_group) {
+  for (int first = member * per_group; kMayHavePartials && inside && first < params.splits; first += team * per_group) {
     int const count = min(per_group, params.splits - first);
     Accumulators loaded[kSlicesPerGroup] = {};
     static_for<kSlicesPerGroup>([&](auto i) {
