@@ -15,7 +15,7 @@ class PretendHarness:
         self._planner, self._winner, self._wrong = planner, winner, wrong
         self.prepared, self.measured = [], []
 
-    def prepare(self, choices, report):
+    def prepare(self, choices, report=None):
         self.prepared += choices
 
     def measure(self, choices, calls, rounds):

@@ -32,7 +32,7 @@ from cutlass_ops.benchmarks.layer import Layer
 from cutlass_ops.benchmarks.shape import Shape
 from cutlass_ops.cli.main import main
 from cutlass_ops.dispatch import backend
-from cutlass_ops.runtime.jit import kernel_cache
+from cutlass_ops.runtime.jit import compile_queue
 from cutlass_ops.tuning import profiler, store
 
 pytestmark = pytest.mark.usefixtures("gpu_or_stand_in")
@@ -268,7 +268,7 @@ class TestStartup:
         assert main(["bench", "--suite", "startup", "--json", str(tmp_path / "old.json")]) == 1
         output, errors = capsys.readouterr()
         assert "import, s" in output
-        assert errors.startswith("cutlass-ops: a process of the startup suite failed: TypeError")
+        assert errors.startswith("cutlass-ops: a process of the suite failed: TypeError")
         assert (errors.count("\n"), (tmp_path / "old.json").read_text()) == (1, "old")
 
 
@@ -279,7 +279,7 @@ class TestTiles:
         monkeypatch.setattr(profiler, "FAVOURITES", 2)
         monkeypatch.setattr(tile_suite, "SIZE_RANGES", [(1, ((1, 1), *[(128, 1024)] * 3))])
         if backend.uses_reference():
-            monkeypatch.setattr(kernel_cache, "compile_missing", lambda sources: None)
+            monkeypatch.setattr(compile_queue, "cubins", lambda sources: None)
             monkeypatch.setattr(
                 tile_suite, "scratch_harness", lambda _, planner, device: nullcontext(PretendHarness(planner))
             )
