@@ -46,10 +46,8 @@ class _Task:
 
     def run(self, worker: Worker, may_precompile: bool) -> bytes:
         source, folder = self.source, kernel_cache.folder
-        name, stored = (
-            f"{folder.path}/{kernel_cache.entry_name(source)}",
-            functools.partial(kernel_cache.stored, source),
-        )
+        name = f"{folder.path}/{kernel_cache.entry_name(source)}"
+        stored = functools.partial(kernel_cache.stored, source)
         with claimed(name, stored) if folder.is_shared else contextlib.nullcontext():
             if not (cubin := stored()):
                 cubin = worker.compile(source, may_precompile).cubin
@@ -114,13 +112,12 @@ class _Queue:
     def _start_tasks(self) -> None:
         """Tasks that nobody awaits get half of the workers, which leaves cores for the job and for an urgent kernel."""
         running = [slot.task for slot in self.slots if slot.task]
+        most_unawaited = 0 if self._is_closed else max(1, _most_workers() // 2)
         for task in sorted(self._pending.values(), key=lambda task: task.priority):
             if task in running:
                 continue
             unawaited = sum(own.priority is not Priority.AWAITED for own in running)
-            is_crowded = task.priority is not Priority.AWAITED and (
-                self._is_closed or unawaited >= max(1, _most_workers() // 2)
-            )
+            is_crowded = task.priority is not Priority.AWAITED and unawaited >= most_unawaited
             if is_crowded or len(running) >= _most_workers() or not (slot := self._free_slot()):
                 return
             running.append(task)
