@@ -10,6 +10,7 @@ from support.libraries import LIBRARIES
 from support.oracle import F16, assert_exact, integers, product
 
 import cutlass_ops as co
+from cutlass_ops.tuning import store
 
 pytestmark = pytest.mark.gpu
 
@@ -173,13 +174,13 @@ def test_inside_a_backward_pass(factors):
 
 
 @pytest.mark.parametrize(("tile", "split_k"), [(None, None), ("64x56", 3)])
-def test_a_new_shape_is_captured_and_replayed(library, tile, split_k, capsys):
+def test_a_new_shape_is_captured_and_replayed(library, tile, split_k):
     random = np.random.default_rng(0)
     first, second, b = (integers(random, shape) for shape in ((131, 777), (131, 777), (777, 93)))
     left, right, changed = map(library.put, (first, b, second))
     with co.autotune(), library.capture() as replay:
         result = co.gemm(left, right, tile=own_tile(tile), split_k=split_k)
-    assert "tuning" not in capsys.readouterr().err
+    assert store.everything() == []
     replay()
     assert_exact(library.get(result), product(first, b))
     left[...] = changed

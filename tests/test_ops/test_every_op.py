@@ -9,7 +9,7 @@ from support.libraries import LIBRARIES
 from support.oracle import C64, F16, F32, assert_exact, integers, wide
 
 import cutlass_ops as co
-from cutlass_ops.tuning import profiler
+from cutlass_ops.tuning import profiler, store
 
 each_form = pytest.mark.parametrize("form", FORMS.values(), ids=FORMS)
 ONE_OF_EACH = ["gather", "groups", "conv2d", "conv_grad_input", "conv_grad_weight", "sparse conv", "sparse grad_weight"]
@@ -117,7 +117,7 @@ class TestStreams:
             for seed, results in enumerate(threads.map(work, inputs)):
                 assert_exact(np.array(results), np.array([form.expected(form.values(seed))] * 25))
 
-    def test_a_first_call_is_captured_and_replayed(self, form, device_library, capsys):
+    def test_a_first_call_is_captured_and_replayed(self, form, device_library):
         library, at = device_library, indices_in(device_library.put)
         (a, b), changed = map(library.put, form.values()), form.values(1)[0]
         with co.autotune(), library.capture() as replay:
@@ -125,7 +125,7 @@ class TestStreams:
         a[...] = library.put(changed)
         replay()
         assert_exact(library.get(result), form.expected([changed, form.values()[1]]))
-        assert "tuning" not in capsys.readouterr().err
+        assert store.everything() == []
 
     def test_tuning_never_writes_to_the_callers_arrays(self, form, monkeypatch):
         monkeypatch.setattr(profiler, "FAVOURITES", 2)
