@@ -18,6 +18,7 @@ from .ops.conv import (
     conv_transpose2d,
     conv_transpose3d,
 )
+from .ops.einsum import dot, einsum, matmul, tensordot, transpose, vecdot
 from .ops.gather_gemm import gather_gemm
 from .ops.gemm import gemm
 from .ops.grouped_gemm import grouped_gemm
@@ -33,8 +34,6 @@ if TYPE_CHECKING:
     from .runtime.jit.compile_queue import wait_for_kernels
 
 __version__ = "0.1.0"
-
-matmul = gemm
 
 integrations.register()
 old_pickles.register()
@@ -58,6 +57,8 @@ __all__ = [
     "conv_transpose2d",
     "conv_transpose3d",
     "debug",
+    "dot",
+    "einsum",
     "explain",
     "frontends",
     "gather_gemm",
@@ -66,7 +67,10 @@ __all__ = [
     "matmul",
     "profile",
     "sparse",
+    "tensordot",
     "to_device",
+    "transpose",
+    "vecdot",
     "wait_for_kernels",
 ]
 

@@ -69,6 +69,10 @@ class Frontend:
         """
         raise NotImplementedError
 
+    def describe_conjugate(self, array: Any, name: str) -> DeviceBuffer | None:
+        """A lazy conjugate on the GPU, where it lies. `describe` would copy it. None for any other array."""
+        return None
+
     def storage(self, array: Any, described: np.ndarray | DeviceBuffer) -> range:
         """The addresses of the allocation that a described array is a view of."""
         if isinstance(described, DeviceBuffer):

@@ -2,7 +2,7 @@
 
 import math
 import numbers
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
 
 import numpy as np
@@ -104,6 +104,9 @@ class DeviceArray:
     @property
     def T(self) -> "DeviceArray":
         return self._view(np.transpose)
+
+    def transpose(self, axes: Sequence[int] | None = None) -> "DeviceArray":
+        return self._view(lambda own: own.transpose(axes))
 
     def __getitem__(self, key: Any) -> "DeviceArray":
         parts = key if isinstance(key, tuple) else (key,)

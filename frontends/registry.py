@@ -2,9 +2,11 @@
 
 import importlib
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from numbers import Number
 from typing import Any
 
+import numpy as np
 import wrapt
 
 from .base import DeviceBuffer, Frontend, NativeFrontend
@@ -51,6 +53,13 @@ def frontend_of(array: Any, name: str) -> Frontend:
             )
         by_type[type(array)] = _load(module).for_type(type(array))
     return by_type[type(array)]
+
+
+def as_array(given: Any) -> Any:
+    """What numpy would take for an array becomes a numpy array, unless it is some library's array already."""
+    if is_traced() or type(given) in by_type or _module_for(given):
+        return given
+    return np.asarray(given) if isinstance(given, Sequence | Number) or hasattr(given, "__array__") else given
 
 
 def native_frontends_in_use() -> list[NativeFrontend]:

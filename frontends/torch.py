@@ -3,6 +3,7 @@
 import functools
 from collections.abc import Callable, Hashable
 from contextlib import AbstractContextManager
+from dataclasses import replace
 from types import SimpleNamespace
 from typing import Any
 
@@ -52,6 +53,12 @@ class _TensorSignature(Signature):
         self.item_size, self.is_complex = dtype.itemsize, dtype.is_complex
         self.reach = _reach(shape, strides, dtype)
         self.byte_strides = tuple([stride * self.item_size for stride in strides])
+        self._facts: tuple[Any, ...] = shape, strides, misalignment, dtype, *kind
+
+    @functools.cached_property
+    def conjugated(self) -> Signature:
+        """That of such a tensor's lazy conjugate."""
+        return _TensorSignature(*self._facts, "conjugated")
 
 
 _signatures = SignatureTable(_TensorSignature)
@@ -166,8 +173,10 @@ class TorchFrontend(NativeFrontend):
         offset = array.storage_offset() * signature.item_size
         if signature.reach and (address == offset or offset + signature.reach > array.untyped_storage().nbytes()):
             raise LookupError  # its storage has no memory, or has shrunk
-        if array.is_neg() or (signature.is_complex and array.is_conj()):
+        if array.is_neg():
             raise LookupError
+        if signature.is_complex and array.is_conj():
+            return address, signature.conjugated
         return address, signature
 
     def describe(self, array: torch.Tensor, name: str, writable: bool) -> np.ndarray | DeviceBuffer:
@@ -188,6 +197,15 @@ class TorchFrontend(NativeFrontend):
         address, size, device = array.data_ptr(), array.element_size(), array.get_device()
         spec = spec_of(address, array.shape, (size * s for s in array.stride()), dtypes.name_of(array.dtype), size)
         return DeviceBuffer(address, spec, device, streams.canonical(self.stream_getter(device)()), array)
+
+    def describe_conjugate(self, array: torch.Tensor, name: str) -> DeviceBuffer | None:
+        if not array.is_conj() or array.is_neg() or tracer():
+            return None
+        with hidden():
+            stored = self.describe(array.conj(), name, writable=False)
+        if not isinstance(stored, DeviceBuffer):
+            return None
+        return replace(stored, spec=stored.spec._replace(is_conjugated=True), owner=array)
 
     def storage(self, array: torch.Tensor, described: np.ndarray | DeviceBuffer) -> range:
         if isinstance(described, np.ndarray) and (array.is_neg() or array.is_conj()):

@@ -6,7 +6,7 @@ from typing import Any
 
 from ..dispatch import dispatcher
 from ..dispatch.call import Call
-from ..dispatch.op import OPS
+from ..dispatch.op import OPS, WRAPPERS
 from ..kernels.architectures import typical_gpu
 from ..planning.plan import Plan, outline
 from ..problems.gpu import H100, Gpu
@@ -52,7 +52,7 @@ class Explanation:
 
 
 def intercept(op: Callable[..., Any], *arrays: Any, **keywords: Any) -> Call:
-    if not any(op is function for function in OPS):
+    if not any(op is function for function in (*OPS, *WRAPPERS)):
         raise TypeError(f"op is {op!r}; pass one of this library's functions, such as cutlass_ops.gemm")
     return dispatcher.intercept(op, *arrays, **keywords)
 

@@ -119,7 +119,7 @@ class BoundCall:
 
     def _allocator_for(self, rows: int) -> Allocator:
         if not (last := self._last_rows) or last[0] != rows:
-            (_, columns), strides, dtype, item_size, _, _ = self.results[0]
+            (_, columns), strides, dtype, item_size, *_ = self.results[0]
             spec = ArraySpec((rows, columns), strides, dtype, item_size)
             last = self._last_rows = rows, self.context.frontend.allocator(spec, self.context.device.ordinal)
         return last[1]

@@ -85,6 +85,7 @@ class Op:
         mapped_rows: for each array that has a row for each site, the attribute of the sparse map that counts them.
         listed_outputs: how many outputs it returns as a list, if it has not simply `out`.
         member: for an op on lists whose members are independent, the op of one member.
+        reads_conjugates: whether its lowering heeds an operand's `is_conjugated`. Otherwise a lazy conjugate is copied.
         c_may_be_out: whether each element of `c` is read before anything is written to the same element of `out`.
     """
 
@@ -103,6 +104,7 @@ class Op:
         mapped_rows: Mapping[str, str] | None = None,
         listed_outputs: int | None = None,
         member: "Op | None" = None,
+        reads_conjugates: bool = False,
         c_may_be_out: bool = True,
     ) -> None:
         self.function, self.arrays, self._lower = function, tuple(arrays), lower
@@ -117,6 +119,7 @@ class Op:
             return tuple(name for name, role in arrays.items() if role in roles)
 
         self.operands, self.weights = with_role(ArrayRole.OPERAND, ArrayRole.WEIGHT), with_role(ArrayRole.WEIGHT)
+        self.conjugable = self.operands if reads_conjugates else ()
         self.biases, self._maps = with_role(ArrayRole.BIAS), with_role(ArrayRole.MAP)
         self._parameters = tuple(inspect.signature(function).parameters)
 
@@ -153,6 +156,9 @@ class Op:
 
 OPS: dict[Callable[..., Any], Op] = {}
 """The op of each public function. Autograd, autocast, torch's operators and `explain` serve all that are here."""
+
+WRAPPERS: list[Callable[..., Any]] = []
+"""The public functions that only pass their arguments on to an op, so that `explain` serves them too."""
 
 
 def register(op: Op) -> Op:

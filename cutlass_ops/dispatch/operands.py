@@ -33,7 +33,10 @@ class Operands:
         self.described: list[np.ndarray | DeviceBuffer | None] = []
         for slot, (name, array) in enumerate(zip(self.names, arrays, strict=True)):
             frontend = None if array is None else frontend_of(array, name)
-            described = frontend.describe(array, name, writable=slot in self.outputs) if frontend else None
+            described: np.ndarray | DeviceBuffer | None
+            described = frontend.describe_conjugate(array, name) if frontend and name in op.conjugable else None
+            if frontend and described is None:
+                described = frontend.describe(array, name, writable=slot in self.outputs)
             if described is not None and slot in self.outputs:
                 _check_elements_are_distinct(address_and_spec(described)[1], name)
             self.frontends.append(frontend)

@@ -27,11 +27,9 @@ class Partition:
             name: tuple(label if label and self.extents.get(label) == extent else None for label, extent in own)
             for name, own in sides.items()
         }
-        product = dtypes.promoted(job.a.dtype, job.b.dtype)
-        assert product
         # float64 holds the terms of an integer sum exactly, and float32 would not.
-        sum_type = dtypes.float64 if product[0].is_integer else product[0].sum
-        self.sum_dtype = dtypes.epilogue_type(sum_type, dtypes.BY_NAME[self.result.dtype])
+        sum_type = dtypes.float64 if job.accumulator_type.is_integer else job.accumulator_type
+        self.sum_dtype = job.out.dtype if job.out.dtype.is_integer else dtypes.epilogue_type(sum_type, job.out.dtype)
 
     def without_epilogue(self, arrays: Arguments, keywords: Arguments) -> tuple[Arguments, Arguments]:
         """The arguments of a piece along the sum, which gives a partial sum."""

@@ -2,6 +2,7 @@
 
 import numbers
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,8 +11,12 @@ from ..problems import dtypes
 from ..problems.arrays import ArraySpec, Operand
 from ..problems.dtypes import DType
 from ..problems.epilogue import ACTIVATIONS, Epilogue, Scalars
+from ..problems.jobs import Problem
 from ..tuning.hints import Hint
 from ..tuning.selector import Request
+
+EVERY_RESULT = (*dtypes.OPERANDS[1:], *dtypes.INTEGERS)
+"""The result types of `gemm` and the contractions, which take every integer."""
 
 _PRECISIONS = ("full", "fma", "tf32")
 _LARGEST_EXTENT = 2**31 - 1024  # kernels count in 32 bits, up to a cluster of tiles past the end
@@ -51,19 +56,36 @@ def operand(
     slots: Sequence[str], name: str, spec: ArraySpec, shape: tuple[int, ...], strides: Sequence[int]
 ) -> Operand:
     dtype = read_dtype(name, spec)
-    return Operand(name, slots.index(name), dtype, shape, tuple(strides), spec.alignment, 0, spec.overlaps_out)
+    facts = name, slots.index(name), dtype, shape, tuple(strides), spec.alignment, 0, spec.overlaps_out
+    return Operand(*facts, is_conjugated=spec.is_conjugated)
+
+
+def conjugated(operand: Operand, is_asked: bool) -> Operand:
+    """An operand's conjugate, if that is asked for and makes a difference."""
+    return (
+        replace(operand, is_conjugated=not operand.is_conjugated) if is_asked and operand.dtype.is_complex else operand
+    )
+
+
+def with_bytes_as_int8(problem: Problem) -> Problem:
+    """Reads bool and uint8 as int8, which tensor cores take, where that gives the same result."""
+    a, b, result = problem.a, problem.b, problem.out.dtype
+    if not all(own.dtype.is_integer and own.dtype.size == 1 for own in (a, b)):
+        return problem
+    wraps_at_a_byte = result.is_integer and result.size == 1
+    a, b = (replace(own, dtype=dtypes.int8) if wraps_at_a_byte or own.dtype is dtypes.bool_ else own for own in (a, b))
+    return replace(problem, a=a, b=b)
 
 
 def product_dtype(a: DType, b: DType, names: Sequence[str] = "ab") -> DType:
-    """That of the bare product."""
-    types = dtypes.promoted(a, b)
-    if types is None:
+    """That of the bare product, for an op whose only integer kernels are for int8."""
+    if dtypes.promoted(a, b) is None:
         name, dtype = (names[1], b) if a is dtypes.int8 else (names[0], a)
         raise TypeError(
-            f"{name} has dtype {dtype}, and the only integer kernel is for int8; {cast(name, 'float64')}, "
+            f"{name} has dtype {dtype}, and this op's only integer kernel is for int8; {cast(name, 'float64')}, "
             "which is exact up to 2^53, or cast both operands to int8 if their values fit"
         )
-    return dtypes.bfloat16 if types[0].is_float8 else dtypes.int32 if types[0].is_integer else types[0]
+    return dtypes.product_type(a, b)
 
 
 def default_result(product: DType, scalars: Scalars, activation_name: Any, has_terms: bool) -> DType:
@@ -82,11 +104,14 @@ def result_can_hold(epilogue: Epilogue, product: DType) -> None:
     if result.is_complex and epilogue.activation:
         raise ValueError(f"activation is {epilogue.activation!r}, which is not defined for a {result} result")
     is_scaled = epilogue.scalars is not Scalars.ONES or epilogue.scale_a or epilogue.scale_b
-    if result.is_integer and (is_scaled or epilogue.activation or not all(map(result.holds, inputs.values()))):
+    is_exact = product.is_integer and all(result.holds(term.dtype) for term in epilogue.terms.values())
+    if result.is_integer and (is_scaled or epilogue.activation or not is_exact):
         raise TypeError(
-            f"the result is {result}, which is only for int8 operands with no scale or activation, and a c or bias "
+            f"the result is {result}, which is only for integer operands with no scale or activation, and a c or bias "
             f"that {result} holds; pass a float32 out or out_dtype"
         )
+    if result is dtypes.bool_ and product is not dtypes.bool_:
+        raise TypeError(f"the result is bool, which is only for bool operands; ask for {product} instead")
 
 
 def aligned_elements(name: str, spec: ArraySpec) -> None:
@@ -98,10 +123,15 @@ def aligned_elements(name: str, spec: ArraySpec) -> None:
 
 
 def result_spec(
-    out: ArraySpec | None, out_dtype: Any, shape: tuple[int, ...], default: DType, order: Sequence[int] | None = None
+    out: ArraySpec | None,
+    out_dtype: Any,
+    shape: tuple[int, ...],
+    default: DType,
+    order: Sequence[int] | None = None,
+    results: Sequence[DType] = dtypes.RESULTS,
 ) -> ArraySpec:
     asked = None if out_dtype is None else dtypes.name_of(out_dtype)
-    allowed = [dtype.name for dtype in dtypes.RESULTS]
+    allowed = [dtype.name for dtype in results]
     for said, name in (("out_dtype is", asked), ("out has dtype", out and out.dtype)):
         if name is not None and name not in allowed:
             raise TypeError(f"{said} {name}, and must be {_either(allowed)}")

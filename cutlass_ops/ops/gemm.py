@@ -7,11 +7,12 @@ from typing import Any
 
 from ..dispatch import dispatcher
 from ..dispatch.op import SUMMED, Arguments, ArrayRole, Labels, Lowered, Op, PartitionRule, register
+from ..problems import batching, dtypes
 from ..problems.arrays import ArraySpec, Operand
 from ..problems.epilogue import Epilogue, Scalars
 from ..problems.jobs import Problem
 from ..tuning.hints import Hint
-from . import batching, checks, gradients
+from . import checks, gradients
 from .gradients import Array, ArrayLibrary
 from .scalars import classified, with_scales
 
@@ -47,6 +48,8 @@ def gemm(
     hint: Hint | None = None,
     tile: str | None = None,
     split_k: int | None = None,
+    conj_a: bool = False,
+    conj_b: bool = False,
     stream: Any = None,
 ) -> Any:
     """activation(alpha * scale_a * scale_b * (a @ b) + beta * c + bias), with numpy.matmul's shape rules.
@@ -55,7 +58,7 @@ def gemm(
 
     Args:
         a, b: arrays of any library, on the host or the GPU, with any strides: float8, float16, bfloat16,
-            float32, float64, complex64, complex128 or int8. Mixed types promote as in numpy.
+            float32, float64, complex64, complex128, any integer or bool. Mixed types promote as in numpy.
         bias, c: arrays that broadcast to the result. c is not read if beta is 0.
         scale_a, scale_b: a number, or an array of one number, or of one per row of a and per column of b.
         alpha, beta: numbers.
@@ -67,6 +70,7 @@ def gemm(
             "fma" uses nothing else, and "tf32" rounds the operands to 11 bits.
         hint: which size changes between calls, so that tuning results are kept accordingly.
         tile, split_k: pin the selector's choice, as `explain` reports it.
+        conj_a, conj_b: take that operand's complex conjugate, without a copy of its own.
         stream: a stream to run on instead of the array library's current one.
 
     Returns:
@@ -76,7 +80,7 @@ def gemm(
     scalars, reads_c, kind = classified(alpha, beta, c)
     if scale_a is not None or scale_b is not None:
         scalars, kind, scale_a, scale_b = with_scales(scalars, kind, scale_a, scale_b)
-    options = activation, out_dtype, precision, hint, tile, split_k, reads_c, kind
+    options = activation, out_dtype, precision, hint, tile, split_k, reads_c, kind, conj_a, conj_b
     return dispatcher.call(_GEMM, (a, b, c, bias, scale_a, scale_b, out), options, scalars, stream)
 
 
@@ -106,11 +110,15 @@ def lower(
     split_k: Any = None,
     reads_c: bool = True,
     scalars: Scalars = Scalars.ONES,
+    conj_a: Any = False,
+    conj_b: Any = False,
+    takes_every_integer: bool = True,
 ) -> Lowered:
     """`specs` has an ArraySpec, or None, for each of a, b, c, bias, scale_a, scale_b and out."""
     given_a, given_b, c, bias, scale_a, scale_b, out = specs
     a, b = _as_matrix("a", given_a, 0), _as_matrix("b", given_b, 1)
-    product = checks.product_dtype(checks.read_dtype("a", a), checks.read_dtype("b", b))
+    types = checks.read_dtype("a", a), checks.read_dtype("b", b)
+    product = dtypes.product_type(*types) if takes_every_integer else checks.product_dtype(*types)
     (*a_batch, m, k), (*b_batch, b_k, n) = a.shape, b.shape
     shapes = f"a has shape {given_a.shape} and b has shape {given_b.shape}"
     if k != b_k:
@@ -123,9 +131,10 @@ def lower(
     has_m, has_n = len(given_a.shape) > 1, len(given_b.shape) > 1
     result_shape = (*batch, *(m,) * has_m, *(n,) * has_n)
 
-    def operand(name: str, spec: ArraySpec) -> Operand:
+    def operand(name: str, spec: ArraySpec, conjugates: Any) -> Operand:
         shape = (*batch, *spec.shape[-2:])
-        return checks.operand(ARRAYS, name, spec, shape, checks.broadcast_strides(name, spec, shape))
+        own = checks.operand(ARRAYS, name, spec, shape, checks.broadcast_strides(name, spec, shape))
+        return checks.conjugated(own, checks.flag(f"conj_{name}", conjugates))
 
     def like_result(name: str, spec: ArraySpec) -> Operand:
         strides = list(checks.broadcast_strides(name, spec, result_shape))
@@ -143,10 +152,15 @@ def lower(
     c, bias = c and like_result("c", c), bias and like_result("bias", bias)
     scales = scale_a and scale("scale_a", scale_a, -2), scale_b and scale("scale_b", scale_b, -1)
     default = checks.default_result(product, scalars, activation, has_terms=any((c, bias, *scales)))
-    result = checks.result_spec(out, out_dtype, result_shape, default)
+    if default is not product and dtypes.promoted(*types) is None:  # wide integers, which float32 would round
+        only_adds = scalars is Scalars.ONES and activation is None and not any(scales)
+        default = product if only_adds and all(product.holds(own.dtype) for own in (c, bias) if own) else dtypes.float64
+    results = checks.EVERY_RESULT if takes_every_integer else dtypes.RESULTS
+    result = checks.result_spec(out, out_dtype, result_shape, default, results=results)
     epilogue = Epilogue(like_result("out", result), c if reads_c else None, bias, *scales, activation, scalars)
     checks.result_can_hold(epilogue, product)
-    problem = batching.simplify(Problem(operand("a", a), operand("b", b), epilogue, checks.precision(precision)))
+    problem = Problem(operand("a", a, conj_a), operand("b", b, conj_b), epilogue, checks.precision(precision))
+    problem = batching.simplify(checks.with_bytes_as_int8(problem) if takes_every_integer else problem)
     return Lowered(problem, (result,), checks.request(hint, tile, split_k))
 
 
@@ -202,7 +216,8 @@ def gradient_operands(xp: ArrayLibrary, name: str, a: Array, b: Array, grad: Arr
 def gradient(xp: ArrayLibrary, name: str, grad: Array, call: Arguments) -> Array:
     if name in _GEMM.biases:
         return gradients.bias_gradient(xp, name, grad, call)
-    a, b, own, scales = call["a"], call["b"], call[name], scales_of(call)
+    a, b = (call[each].conj() if call.get(f"conj_{each}") else call[each] for each in "ab")
+    own, scales = call[name], scales_of(call)
     if b.ndim == 1:
         b, grad = b[:, None], grad[..., None]
     if a.ndim == 1:
@@ -218,7 +233,18 @@ def gradient(xp: ArrayLibrary, name: str, grad: Array, call: Arguments) -> Array
         keywords["out_dtype"] = gradients.wide_dtype(xp, keywords["out_dtype"])  # its batches are still to be added up
     total = gemm(left, right, hint=GRADIENT_HINTS[name], **late, **keywords)
     total = gradients.summed_to(xp, shape, total.mT if is_transposed else total)
+    total = total.conj() if call.get(f"conj_{name}") else total
     return gradients.real_if_real(xp, total.reshape(own.shape) if own.ndim == 1 else total, own)
 
 
-_GEMM = register(Op(gemm, ROLES, lower, OPTIONS, partition=PartitionRule(_labels, gemm), gradient=gradient))
+_GEMM = register(
+    Op(
+        gemm,
+        ROLES,
+        lower,
+        (*OPTIONS, "conj_a", "conj_b"),
+        partition=PartitionRule(_labels, gemm),
+        gradient=gradient,
+        reads_conjugates=True,
+    )
+)

@@ -95,7 +95,7 @@ def _columns(*arguments: Any) -> list[Sequence[Any] | None]:
 
 def _lower_member(specs: Sequence[Any], **options: Any) -> Lowered:
     checks.matrix("a", specs[0]), checks.matrix("b", specs[1])
-    return gemm.lower(specs, **options)
+    return gemm.lower(specs, **options, takes_every_integer=False)
 
 
 def _lower_list(specs: Sequence[Any], **options: Any) -> Lowered:

@@ -5,11 +5,12 @@ import functools
 from collections.abc import Collection, Iterator
 
 from ..kernels.sm80.tile import suffix_in
+from ..kernels.thin.tile import is_thin
 from ..problems.gpu import Gpu
 from ..problems.jobs import Job
 from ..tuning.choice import Choice, GeneralChoice
 from ..tuning.selector import Selection
-from .families import ProductPlanner
+from .conv.direct import DirectPlanner
 from .plan import Plan
 from .planners import planner_for
 
@@ -24,8 +25,8 @@ class Equivalents:
 
     @property
     def exist(self) -> bool:
-        """They do not for a direct convolution, whose order of addition follows from its tile."""
-        return isinstance(self._planner, ProductPlanner)
+        """They do not for a direct convolution or a thin product, whose order of addition follows from its tile."""
+        return not (isinstance(self._planner, DirectPlanner) or is_thin(self._selection.choice.tile))
 
     def _plan(self, choice: Choice) -> Plan:
         return Plan.of(self._planner.build(choice), self._selection._replace(choice=choice), self._planner)
@@ -39,7 +40,7 @@ class Equivalents:
         """The general plan, and the plans of the most promising among these tiles."""
         selected, choices = self._selection.choice, []
         for tile in tiles:
-            if tile != selected.tile and suffix_in(tile) == suffix_in(selected.tile):
+            if tile != selected.tile and not is_thin(tile) and suffix_in(tile) == suffix_in(selected.tile):
                 with contextlib.suppress(ValueError):
                     choices.append(self._planner.checked(selected._replace(tile=tile)))
         own, *times = self._planner.estimate([selected, *choices], self._planner.sizes) if choices else [0]

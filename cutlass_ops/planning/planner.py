@@ -33,6 +33,7 @@ class GemmPlanner(ProductPlanner):
         super().__init__(families)
         self._extents = extents
         self._panel_count = math.prod(problem.out.shape[:-4]) * self._extents.count_in(Extents.of(part))
+        self.is_one_product, self.first_operand_name = self._panel_count == 1, families.problem.a.name
         if self._panel_count > panels.MOST_PRODUCTS:
             raise ValueError(
                 f"the product of {problem.a.shape} and {problem.b.shape} would run as {self._panel_count:,} smaller "

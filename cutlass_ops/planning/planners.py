@@ -6,6 +6,7 @@ from ..errors import NoDeviceError
 from ..kernels.program import Planner, Program
 from ..kernels.sparse.pooling import add_pooling
 from ..kernels.standalone.block_update import add_update
+from ..kernels.thin.tile import Tile
 from ..problems.blocks import BlockUpdate
 from ..problems.convolution import Convolution
 from ..problems.gpu import Gpu
@@ -13,12 +14,15 @@ from ..problems.groups import ProblemList, RaggedProblem
 from ..problems.jobs import Job, Problem
 from ..problems.pooling import Pooling
 from ..problems.sparse_maps import SparseConvProblem
+from ..tuning.choice import Choice
 from . import sparse_conv as sparse
 from .conv import preparation
 from .conv.direct import DirectPlanner
 from .conv.implicit import ImplicitGemmPlanner
 from .grouped import listed, ragged
-from .planner import GemmPlanner, add_epilogue_alone
+from .permuting import tiled_planner
+from .planner import add_epilogue_alone
+from .thin import ThinOrTiledPlanner, ThinPlanner, may_gain_from_thin_kernels, needs_thin_kernels
 
 
 def supports(gpu: Gpu) -> bool:
@@ -57,7 +61,10 @@ def planner_for(job: Job, gpu: Gpu) -> Planner:
         case ProblemList():
             return listed.ListPlanner(job, gpu)
     assert isinstance(job, Problem)
-    return GemmPlanner(job, gpu)
+    if needs_thin_kernels(job):
+        return ThinPlanner(job, gpu)
+    tiled = tiled_planner(job, gpu)
+    return ThinOrTiledPlanner(job, tiled, gpu) if may_gain_from_thin_kernels(job) else tiled
 
 
 def program_without_product(job: Job, gpu: Gpu) -> Program:
@@ -79,6 +86,9 @@ def program_without_product(job: Job, gpu: Gpu) -> Program:
             ragged.add_epilogue_alone(program, job)
         case ProblemList():
             listed.add_epilogues_alone(program, job)
+        case Problem() if len(job.out.shape) > 4:
+            planner = ThinPlanner(job, gpu)
+            return planner.build(planner.checked(Choice(Tile(1, 1, 1).name, 1)))
         case Problem():
             add_epilogue_alone(program, job)
     return program

@@ -52,16 +52,30 @@ def kernel_types(work: Work, gpu: Gpu) -> tuple[DType, DType]:
     return (float16, float16) if types[0].is_float8 and not architecture_of(gpu).has_float8 else types
 
 
+def _as_real_product(panel: Problem) -> Problem:
+    """A real matrix times a complex one is a real product of twice the n, if the parts of b lie along n."""
+    a, b = panel.a, panel.b
+    is_mixed = not a.dtype.is_complex and b.dtype is panel.accumulator_type and b.dtype.is_complex
+    if type(panel) is not Problem or not is_mixed or not b.has_contiguous_lines or b.is_conjugated or b.picks:
+        return panel
+    return replace(panel, b=interleaved(b), epilogue=panel.epilogue.map(interleaved))
+
+
 def in_kernel_types(program: Program, panel: Problem) -> Problem:
+    panel = _as_real_product(panel)
     a_type, b_type = kernel_types(panel, program.gpu)
-    a, b = with_aligned_elements(program, panel.a), with_aligned_elements(program, panel.b).transposed
+    conjugates = panel.b.is_conjugated, panel.a.is_conjugated
+    a, b = (with_aligned_elements(program, replace(own, is_conjugated=False)) for own in (panel.a, panel.b))
+    b = b.transposed
     if a.dtype is not a_type:
         a = converted(program, a, a_type, f"it is multiplied as {a_type}")
     if b_type.is_complex:
         if not a.has_contiguous_lines:
             a = converted(program, a, a_type, "its real and imaginary parts must lie along k")
         epilogue = panel.epilogue.map(interleaved)
-        return replace(panel, a=interleaved(a), b=embedded(program, b, b_type).transposed, epilogue=epilogue)
+        return replace(
+            panel, a=interleaved(a), b=embedded(program, b, b_type, *conjugates).transposed, epilogue=epilogue
+        )
     if b.dtype is not b_type:
         b = converted(program, b, b_type, f"it is multiplied as {b_type}")
     return replace(panel, a=a, b=b.transposed)

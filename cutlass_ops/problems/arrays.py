@@ -53,6 +53,8 @@ class ArraySpec(NamedTuple):
     item_size: int
     alignment: int = FULL_ALIGNMENT
     overlaps_out: bool = False
+    is_conjugated: bool = False
+    """Whether the array stands for the conjugate of what its memory holds, as torch's lazy conjugates do."""
 
     @classmethod
     def dense(cls, shape: tuple[int, ...], dtype: DType, order: Sequence[int] | None = None) -> "ArraySpec":
@@ -98,10 +100,12 @@ class Operand:
     offset: int = 0
     overlaps_out: bool = False
     folds: tuple[Fold, ...] = ()
-    """The gaps in an axis that `merged` has made of several. Only epilogues and copies can follow them."""
+    """The gaps in an axis that `merged` has made of several. Epilogues, copies and thin kernels can follow them."""
     folded_axis: int = -2
     picks: Picks | None = None
     """The indices that gather the lines, if any. The stride of their axis is then that of the stored lines."""
+    is_conjugated: bool = False
+    """Whether a product takes the conjugates of its complex elements."""
 
     @property
     def lines(self) -> int:
@@ -248,3 +252,7 @@ class Operand:
 
     def parts(self) -> Iterator["Operand"]:
         return map(self.part, itertools.product(*map(range, self.shape[:-4])))
+
+
+class Ones(Operand):
+    """An operand that is all ones, and has no memory. A product with it is a plain sum."""

@@ -53,7 +53,9 @@ class DType:
     @property
     def sum(self) -> "DType":
         """The dtype that products of this type are accumulated in."""
-        return int32 if self.is_integer else self if self.size >= float32.size else float32
+        if self.is_integer:
+            return int64 if self.size == int64.size else int32
+        return self if self.size >= float32.size else float32
 
     def holds(self, other: "DType") -> bool:
         """Whether this type has all of another's values. As in numpy, float64 counts as holding 64-bit integers."""
@@ -74,21 +76,26 @@ float64 = DType("float64", 8, 53, 1024, "double", _FLOAT, "F64")
 complex64 = DType("complex64", 8, 24, 128, "Complex<float>", _COMPLEX)
 complex128 = DType("complex128", 16, 53, 1024, "Complex<double>", _COMPLEX)
 int32 = DType("int32", 4, 31, 31, "int", _INT, "S32")
+int64 = DType("int64", 8, 63, 63, "int64_t", _INT)
+bool_ = DType("bool", 1, 1, 0, "bool", _BOOL)
 
 OPERANDS = (int8, float8_e4m3fn, float8_e5m2, float16, bfloat16, float32, float64, complex64, complex128)
-"""The operand types that have kernels, narrowest first."""
+"""The operand types that every op has kernels for, narrowest first."""
 RESULTS = (*OPERANDS[1:], int32)
-_ONLY_READ = (
-    DType("bool", 1, 1, 0, "bool", _BOOL),
+"""The result types of every op."""
+INTEGERS = (
+    bool_,
+    int8,
     DType("uint8", 1, 8, 8, "uint8_t", _UINT),
     DType("int16", 2, 15, 15, "int16_t", _INT),
     DType("uint16", 2, 16, 16, "uint16_t", _UINT),
+    int32,
     DType("uint32", 4, 32, 32, "uint32_t", _UINT),
-    DType("int64", 8, 63, 63, "int64_t", _INT),
+    int64,
     DType("uint64", 8, 64, 64, "uint64_t", _UINT),
 )
 
-BY_NAME = {dtype.name: dtype for dtype in (*OPERANDS, int32, *_ONLY_READ)}
+BY_NAME = {dtype.name: dtype for dtype in (*OPERANDS, *INTEGERS)}
 
 
 @functools.cache
@@ -98,7 +105,7 @@ def narrowest_holding(*given: DType) -> DType:
 
 @functools.cache
 def promoted(a: DType, b: DType) -> tuple[DType, DType] | None:
-    """The types in which two operands are multiplied, or None if numpy's would be an integer without a kernel."""
+    """The types in which two operands are multiplied, or None for integers that tensor cores cannot take."""
     if a.is_float8 and b.is_float8:
         return a, b
     common = narrowest_holding(a, b)
@@ -107,10 +114,21 @@ def promoted(a: DType, b: DType) -> tuple[DType, DType] | None:
     return common, common
 
 
+def product_type(*operands: DType) -> DType:
+    """The dtype of the bare product of some operands. It is numpy's, except that 8 bits are widened."""
+    if all(own.is_integer for own in operands):
+        common = BY_NAME[np.result_type(*(own.name for own in operands)).name]
+        return int32 if common is int8 and len(operands) > 1 else common
+    if all(own.is_float8 for own in operands):
+        return bfloat16
+    common = narrowest_holding(*operands)
+    return bfloat16 if common.is_float8 else common
+
+
 def epilogue_type(accumulator_type: DType, result: DType) -> DType:
     """The dtype that an epilogue computes in."""
     if result.is_integer:
-        return result
+        return result.sum
     return narrowest_holding(float32 if accumulator_type.is_integer else accumulator_type, result)
 
 

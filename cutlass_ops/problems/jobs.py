@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
-from .arrays import Operand
-from .dtypes import DType, float64, promoted
+from .arrays import Ones, Operand
+from .dtypes import DType, float64, int32, promoted
 from .epilogue import Epilogue
 
 LONGEST_INT32_SUM = 2**17 - 1
@@ -66,7 +66,8 @@ class Work(Job):
     @property
     def inputs(self) -> tuple[Operand, ...]:
         indices = (operand.picks.indices for operand in (self.a, self.b, self.out) if operand.picks)
-        return self.a, self.b, *self.epilogue.terms.values(), *indices
+        operands = (self.a,) if isinstance(self.b, Ones) else (self.a, self.b)
+        return *operands, *self.epilogue.terms.values(), *indices
 
     @property
     def outputs(self) -> tuple[Operand, ...]:
@@ -78,10 +79,11 @@ class Work(Job):
 
     @property
     def operand_types(self) -> tuple[DType, DType]:
-        """The dtypes that a and b are multiplied in."""
-        types = (float64, float64) if self.precision == "float64" else promoted(self.a.dtype, self.b.dtype)
-        assert types, "the op refuses such operands"
-        return types
+        """The dtypes that a and b are multiplied in. Wide integers need only as many bits as their result keeps."""
+        if self.precision != "float64" and (types := promoted(self.a.dtype, self.b.dtype)):
+            return types
+        common = self.out.dtype.sum if self.out.dtype.is_integer and self.precision != "float64" else float64
+        return common, common
 
     @property
     def accumulator_type(self) -> DType:
@@ -90,14 +92,17 @@ class Work(Job):
     @property
     def may_overflow(self) -> bool:
         """Whether int32 accumulators could wrap where the result would not."""
-        return self.accumulator_type.is_integer and not self.out.dtype.is_integer and self.sizes.k > LONGEST_INT32_SUM
+        return self.accumulator_type is int32 and self.out.dtype.sum is not int32 and self.sizes.k > LONGEST_INT32_SUM
 
     def map(self, change: Callable[[Operand], Operand]) -> Self:
         return replace(self, a=change(self.a), b=change(self.b), epilogue=self.epilogue.map(change))
 
 
 class Problem(Work):
-    """The product of a [..., m, k] and b [..., k, n], and its epilogue. All share their batch axes."""
+    """The product of a [..., m, k] and b [..., k, n], and its epilogue. All share their batch axes.
+
+    Where k stands for several axes, as in an einsum, the operands may have folds along it.
+    """
 
     @property
     def transposed(self) -> "Problem":

@@ -2,12 +2,13 @@
 
 import ctypes
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from ..problems import dtypes
-from ..problems.arrays import Operand, Picks
+from ..problems.arrays import Ones, Operand, Picks
 from ..problems.blocks import BlockUpdate
 from ..problems.convolution import Convolution
 from ..problems.dtypes import DType
@@ -35,6 +36,14 @@ def _picked(picks: Picks, addresses: Sequence[int]) -> tuple[np.ndarray, np.ndar
 
 
 def _read(operand: Operand, addresses: Sequence[int], dtype: DType) -> np.ndarray:
+    if isinstance(operand, Ones):
+        return np.broadcast_to(np.ones((), dtype.numpy), operand.shape)
+    if operand.is_conjugated:
+        return _read(replace(operand, is_conjugated=False), addresses, dtype).conj()
+    if operand.folds:
+        count, place = len(operand.folds) + 1, operand.folded_axis
+        values = np.moveaxis(_read(operand.stored, addresses, dtype), range(count), range(place, place - count, -1))
+        return values.reshape(operand.shape)
     if operand.picks:
         (exists, lines), axis = _picked(operand.picks, addresses), operand.picks.axis
         values = np.zeros(operand.shape, dtype.numpy)
@@ -47,11 +56,9 @@ def _read(operand: Operand, addresses: Sequence[int], dtype: DType) -> np.ndarra
 def _finished(part: Work, addresses: Sequence[int], scalars: Sequence[complex]) -> np.ndarray:
     accumulator_type = part.accumulator_type
     value_type = dtypes.epilogue_type(accumulator_type, part.out.dtype)
-    # float64 is exact for integer operands, and unlike integers has a fast product.
-    a, b = (
-        _read(operand, addresses, dtypes.float64 if accumulator_type.is_integer else accumulator_type)
-        for operand in (part.a, part.b)
-    )
+    # float64 is exact for int8 operands, and unlike integers has a fast product.
+    read_as = dtypes.float64 if part.operand_types[0] is dtypes.int8 else accumulator_type
+    a, b = _read(part.a, addresses, read_as), _read(part.b, addresses, read_as)
     if isinstance(part, SparseConvProblem):
         product = sparse.product(part, a, b, _view(part.links, addresses)[0])
     else:

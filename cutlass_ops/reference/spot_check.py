@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ..problems.arrays import Operand
+from ..problems.arrays import Ones, Operand
 from ..problems.convolution import Convolution, Role, spatial
 from ..problems.groups import ProblemList, RaggedProblem
 from ..problems.jobs import Job, Work
@@ -34,11 +34,15 @@ def _chosen(extent: int, depth: int, seed: int) -> np.ndarray:
 def _values(read: Reader, operand: Operand, index: _Index) -> np.ndarray:
     """Reads an operand at an index, where -1 is padding. The last matrix or group is taken if the index names none."""
     index = np.broadcast_arrays(*(extent - 1 for extent in operand.shape[: -len(index)]), *index)
+    if isinstance(operand, Ones):
+        return np.ones(index[0].shape)
     if picks := operand.picks:
         lines, axis = read(picks.indices, index[picks.axis]), picks.axis % len(index)
         index = (*index[:axis], np.where(lines < picks.limit, lines, -1), *index[axis + 1 :])
     offsets = sum(np.maximum(at, 0) * stride for at, stride in zip(index, operand.strides, strict=True))
+    offsets += sum(index[operand.folded_axis] // period * jump for period, jump in operand.folds)
     values = read(operand, operand.offset + np.asarray(offsets))
+    values = values.conj() if operand.is_conjugated else values
     return np.where(
         np.min(index, axis=0) < 0, 0, values.astype(np.complex128 if operand.dtype.is_complex else np.float64)
     )
@@ -106,6 +110,8 @@ def _is_near(sample: _Sample, read: Reader, scalars: Sequence[complex]) -> bool:
     scale = math.prod((np.abs(term) for name, term in terms.items() if "scale" in name), start=abs(scalars[0]))
     if picks := part.out.picks:  # a row that goes nowhere reads as zeros
         expected = np.where(read(picks.indices, index[0]) < picks.limit, expected, 0)
+    if part.out.dtype.is_integer:  # which may wrap
+        return np.array_equal(_values(read, part.out, index), expected.astype(np.int64).astype(part.out.dtype.numpy))
     rounding = 2.0 ** (1 - part.out.dtype.digits) * np.abs(expected)
     summation = _summation_error(part) * (scale * (np.abs(a) @ np.abs(b)) + 1)
     summation += _SMALLEST_FLOAT8 * part.out.dtype.is_float8

@@ -13,7 +13,7 @@ from support.conv_cases import Case
 from support.families import own_tile
 from support.indexed_cases import Blocks, Gather, Listed, Ragged
 from support.libraries import LIBRARIES
-from support.oracle import C64, E4M3, F16, F32, F64, I8, assert_exact, integers, product
+from support.oracle import C64, E4M3, F16, F32, F64, I8, assert_exact, integers, product, wide
 
 SCALES = "scale_a scale_b"
 # dtype, (m, n, k), which of a and b are column-major, tile, split_k, the epilogue's arrays
@@ -132,6 +132,30 @@ def voxels_and_pooling(library):
         yield library.get(zeros), np.zeros(x.shape)
 
 
+# Thin tiles with and without a split, folds along k, sums, and copies with and without a transposition.
+CONTRACTIONS = (
+    (F16, "k,k->", (70_001,), (70_001,)),
+    (F32, "ik,k->i", (131, 333), (333,)),
+    (F16, "k,kj->j", (2001,), (2001, 136)),
+    (C64, "bik,bkj->bij", (301, 3, 5), (301, 5, 7)),
+    (np.dtype("int64"), "ik,kj->ij", (67, 45), (45, 37)),
+    (F64, "aibj,ja->bi", (3, 5, 7, 9), (9, 3)),
+    (F32, "iji->j", (9, 67, 9)),
+    (F16, "akbl,lckd->dbca", (7, 10, 25, 12), (12, 9, 10, 17)),
+    (F64, "ikb,kjb->ijb", (70, 72, 5), (72, 66, 5)),
+)
+
+
+def contractions(library):
+    random = np.random.default_rng(0)
+    for dtype, subscripts, *shapes in CONTRACTIONS:
+        given = [integers(random, shape, dtype) for shape in shapes]
+        expected = np.einsum(subscripts, *map(wide, given), optimize=True)
+        yield library.get(co.einsum(subscripts, *map(library.put, given))), expected
+        out = library.put(np.zeros(expected.shape, dtype))
+        yield library.get(co.einsum(subscripts, *map(library.put, given), out=out)), expected
+
+
 def main():
     import cupy
 
@@ -146,7 +170,9 @@ def main():
     print(f"{len(checked)} calls were right")
 
 
-CALLERS = {caller.__name__: caller for caller in (products, convolutions, indexed, sparse, voxels_and_pooling)}
+CALLERS = {
+    caller.__name__: caller for caller in (products, contractions, convolutions, indexed, sparse, voxels_and_pooling)
+}
 
 if __name__ == "__main__":
     main()

@@ -14,7 +14,7 @@ import cutlass_ops as co
 from cutlass_ops import settings
 from cutlass_ops.kernels.common import primitives
 from cutlass_ops.kernels.sm80 import loader
-from cutlass_ops.ops import batching
+from cutlass_ops.problems import batching
 
 VALUES = integers(np.random.default_rng(0), (40, 64), F32)
 

@@ -47,6 +47,9 @@ class _Torch:
     def zeros(self, shape: Sequence[int], dtype: torch.dtype, like: Tensor) -> Tensor:
         return like.new_zeros(shape, dtype=dtype)
 
+    def arange(self, count: int, like: Tensor) -> Tensor:
+        return torch.arange(count, device=like.device)
+
     def sum(self, x: Tensor, axes: Sequence[int], dtype: torch.dtype | None) -> Tensor:
         return x.sum(axes, dtype=dtype)
 

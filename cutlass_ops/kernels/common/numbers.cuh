@@ -28,6 +28,11 @@ template <class Real_> struct alignas(2 * sizeof(Real_)) Complex {
 template <class Number> constexpr bool kIsComplex = false;
 template <class Real> constexpr bool kIsComplex<Complex<Real>> = true;
 
+template <class Number, class... Types> constexpr bool kIsOneOf = (kSame<Number, Types> || ...);
+template <class Number>
+constexpr bool kIsInteger =
+    kIsOneOf<Number, bool, int8_t, uint8_t, int16_t, uint16_t, int32_t, uint32_t, int64_t, uint64_t>;
+
 // The compiler is told to fuse nothing by itself, since it would decide differently from kernel to kernel.
 template <class Number> CUTLASS_OPS_INLINE Number multiply_add(Number a, Number b, Number sum) {
   if constexpr (kSame<Number, float> || kSame<Number, double>) return fma(a, b, sum);
@@ -54,6 +59,7 @@ template <class To, class From> CUTLASS_OPS_INLINE To cast(From x) {
   else if constexpr (kToFloat8 && (kSame<From, float> || kSame<From, double>)) return to_float8<To>(x);
   else if constexpr (kIsComplex<From>) return {typename To::Real(x.re), typename To::Real(x.im)};
   else if constexpr (kIsComplex<To>) return {cast<typename To::Real>(x), 0};
+  else if constexpr (kIsInteger<From> && kIsInteger<To>) return To(x);
   else if constexpr (sizeof(From) < sizeof(float)) return To(float(x));
   else return To(x);
 }

@@ -169,7 +169,7 @@ struct Epilogue {
   static CUTLASS_OPS_INLINE Value scalar(float narrow, double const (&wide)[2]) {
     if constexpr (kSame<Value, float>) return narrow;
     else if constexpr (kSame<Value, double>) return wide[0];
-    else if constexpr (kSame<Value, int>) return 1;  // an integer result is never scaled
+    else if constexpr (kIsInteger<Value>) return 1;  // an integer result is never scaled
     else return cast<Value>(Complex<double>{wide[0], wide[1]});
   }
 };

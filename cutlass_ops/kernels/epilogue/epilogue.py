@@ -50,7 +50,7 @@ def is_fusable(epilogue: Epilogue, accumulator_type: DType) -> bool:
     """Whether a GEMM kernel can apply an epilogue. It has registers only for values as wide as its accumulators."""
     value = dtypes.epilogue_type(accumulator_type, epilogue.out.dtype)
     if value.is_integer:
-        return not epilogue.terms
+        return not epilogue.terms and epilogue.out.dtype is accumulator_type
     narrow = all(term.is_vector or term.dtype.size <= value.size for term in epilogue.terms.values())
     return narrow and value.size == accumulator_type.size and not value.is_complex
 

@@ -32,8 +32,8 @@ template <class Target, int kWidth_> struct CastSink {
 };
 
 // Makes two real lines of a complex one. Their dot products with the interleaved parts of
-// another line are the real and the imaginary part of the complex dot product.
-template <class Real, bool kConjugate> struct EmbeddingSink {
+// another line are the real and the imaginary part of the complex dot product. Either line may be conjugated.
+template <class Real, bool kConjugate, bool kConjugateOther> struct EmbeddingSink {
   using Value = Complex<Real>;
   static constexpr int kWidth = 16 / sizeof(Value);
 
@@ -41,8 +41,8 @@ template <class Real, bool kConjugate> struct EmbeddingSink {
     Vector<Value, kWidth> for_real, for_imaginary;
     static_for<kWidth>([&](auto i) {
       Value const value = conjugated_if<kConjugate>(values[i]);
-      for_real[i] = {value.re, -value.im};
-      for_imaginary[i] = {value.im, value.re};
+      for_real[i] = conjugated_if<kConjugateOther>(Value{value.re, -value.im});
+      for_imaginary[i] = conjugated_if<kConjugateOther>(Value{value.im, value.re});
     });
     char* first = target.at({place.outer_batch, place.inner_batch, 2 * place.line, 2 * place.position});
     *reinterpret_cast<Vector<Value, kWidth>*>(first) = for_real;

@@ -144,13 +144,19 @@ def converted(program: Program, operand: Operand, dtype: DType, reason: str) -> 
     return with_batches_of(operand, target)
 
 
-def embedded(program: Program, operand: Operand, dtype: DType, conjugate: bool = False) -> Operand:
-    """The real [outer, inner, 2 x rows, 2 x k] that stands for an operand of the complex `dtype`, or its conjugate."""
+def embedded(
+    program: Program, operand: Operand, dtype: DType, conjugate: bool = False, conjugate_other: bool = False
+) -> Operand:
+    """The real [outer, inner, 2 x rows, 2 x k] that stands for an operand of the complex `dtype`.
+
+    It can stand for the operand's conjugate, and can conjugate the product's other operand too.
+    """
     source = without_broadcast_batches(operand)
     target = reserve_copy(
         program, operand.name, dtype.real, (*source.shape[:-2], 2 * source.lines, 2 * source.positions)
     )
-    sink = Sink(f"embedded_{dtype}", f"EmbeddingSink<{dtype.real.cpp}, {conjugate:d}>", FULL_ALIGNMENT // dtype.size)
+    cpp = f"EmbeddingSink<{dtype.real.cpp}, {conjugate:d}, {conjugate_other:d}>"
+    sink = Sink(f"embedded_{dtype}", cpp, FULL_ALIGNMENT // dtype.size)
     add_conversion(program, source, target, sink, operand.positions)
     program.copies.append(f"{operand.name}: it becomes a real matrix of twice the size")
     return with_batches_of(operand, target)

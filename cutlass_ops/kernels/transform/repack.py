@@ -82,7 +82,7 @@ def repack(program: Program, operand: Operand, reason: str) -> Operand:
         blocks = ceil_div(vector_count(target_part, width), _THREADS * _VECTORS_PER_THREAD)
         program.launches.append(Launch(kernel, blocks, (params,), bytes_moved=2 * target_part.distinct_bytes))
     program.copies.append(f"{operand.name}: {reason}")
-    return replace(target, shape=operand.shape)
+    return replace(target, shape=operand.shape, is_conjugated=operand.is_conjugated)
 
 
 def _copied_if(program: Program, operand: Operand, needs_it: Callable[[Operand], bool], reason: str) -> Operand:
