@@ -88,6 +88,8 @@ SUITES: dict[str, Sequence[Shape | Layer] | Workload] = {
     "dtypes": Workload("dtype_suite", "dtype, m x n x k"),
     "accuracy": Workload("accuracy_suite", "m x n x k, inputs, precision", ("float32",)),
     "convolutions": Workload("conv_suite", f"layers, {Layer.heading}", options=("--shapes", "--tune")),
+    "contractions": Workload("contraction_suite", "whole calls"),
+    "random": Workload("random_suite", "whole calls, the worst first", options=("--seed", "--problems")),
     "indexed": Workload("indexed_suite", "gathers, groups and blocks"),
     "transfers": Workload(
         "transfer_suite", "numpy to numpy", ("float32",), without_peers="CuPy is the peer: pip install cupy-cuda13x"
@@ -98,6 +100,7 @@ SUITES: dict[str, Sequence[Shape | Layer] | Workload] = {
     "tiles": Workload(
         "tile_suite", "m x n x k", ("bfloat16",), ("--seed", "--problems", "--extra-tiles", "--misaligned")
     ),
+    "thin-tiles": Workload("thin_tile_suite", "dtype, m x n x k", options=("--seed", "--problems", "--extra-tiles")),
 }
 
 

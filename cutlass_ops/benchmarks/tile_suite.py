@@ -2,23 +2,20 @@
 
 import dataclasses
 import itertools
-import statistics
 from collections.abc import Iterator, Sequence
 from typing import TypeVar
 
 import numpy as np
 
-from ..kernels.program import Planner
+from ..kernels.thin.tile import is_thin
 from ..planning.planners import planner_for
-from ..planning.tuning_harness import scratch_harness
+from ..problems.gpu import Gpu
 from ..problems.jobs import Problem
-from ..runtime.device import Device, current_device
-from ..runtime.jit import compile_queue
-from ..runtime.jit.compiler import KernelSource
+from ..runtime.device import current_device
 from ..tuning import profiler
-from ..tuning.choice import Choice
-from .measurements import OURS, Measurement
+from .measurements import Measurement
 from .shape import Shape
+from .tile_trials import TileTrial, measured
 from .workload import WorkloadInputs
 
 SIZE_RANGES = (
@@ -33,7 +30,6 @@ SIZE_RANGES = (
 _LAYOUTS = ((0.46, ("row", "row")), (0.44, ("row", "column")), (0.10, ("column", "row")))
 _FUSED_SHARE = 0.03
 _MOST_FLOPS, _MOST_ELEMENTS, _MOST_RANKED = 1.5e12, 5e8, 250
-_MICROSECONDS_PER_SAMPLE, _MOST_CALLS, _ROUNDS = 300, 24, 3
 
 T = TypeVar("T")
 
@@ -64,46 +60,17 @@ def problem_of(shape: Shape, fused: bool) -> Problem:
     return dataclasses.replace(problem, epilogue=dataclasses.replace(problem.epilogue, c=c))
 
 
-class _TileTrial:
+def _trial(shape: Shape, fused: bool, extra_tiles: int, gpu: Gpu, random: np.random.Generator) -> TileTrial:
     """One product, and the choices to time on it: the cost model's best, and others so that its mistakes show."""
-
-    def __init__(
-        self, shape: Shape, fused: bool, extra_tiles: int, device: Device, random: np.random.Generator
-    ) -> None:
-        self._shape, self._fused, self._device, self._problem = shape, fused, device, problem_of(shape, fused)
-        self._planner: Planner = planner_for(self._problem, device.gpu)
-        ranked, best = list(itertools.islice(self._planner.ranked(), _MOST_RANKED)), profiler.FAVOURITES
-        rest = [entry for entry in ranked[best:] if entry[1] < 2 * ranked[0][1]]
-        chosen = ranked[:best] + [rest[i] for i in random.permutation(len(rest))[:extra_tiles]]
-        chosen = [chosen[i] for i in random.permutation(len(chosen))]  # so that clock drift favours none
-        # Fused and misaligned problems share few kernels, so compiling would take most of the time.
-        self._estimates: dict[Choice, float] = dict(chosen[:best] if fused or not shape.is_aligned(2) else chosen)
-
-    def sources(self) -> set[KernelSource]:
-        return {launch.kernel.source for choice in self._estimates for launch in self._planner.build(choice).launches}
-
-    def measure(self) -> Measurement:
-        choices, predicted = list(self._estimates), min(self._estimates, key=self._estimates.__getitem__)
-        calls = int(np.clip(_MICROSECONDS_PER_SAMPLE / self._estimates[predicted], 1, _MOST_CALLS))
-        with scratch_harness(self._problem, self._planner, self._device) as harness:
-            harness.prepare(choices)
-            samples = zip(*harness.measure(choices, calls, _ROUNDS), strict=True)
-        times = {choice: round(statistics.median(own), 3) for choice, own in zip(choices, samples, strict=True)}
-        fastest = min(times, key=times.__getitem__)
-        return Measurement(
-            f"{self._shape}{' + c' * self._fused}",
-            "us",
-            {OURS: times[predicted], "fastest tile": times[fastest]},
-            is_right=None,
-            group="cost model",
-            note=f"predicted {predicted.tile} / {predicted.split_k}, fastest {fastest.tile} / {fastest.split_k}",
-            details={
-                "gpu": vars(self._device.gpu),
-                "shape": vars(self._shape),
-                "fused": self._fused,
-                "timings": [[*choice, time] for choice, time in times.items()],
-            },
-        )
+    planner = planner_for(problem := problem_of(shape, fused), gpu)
+    tiled = (entry for entry in planner.ranked() if not is_thin(entry[0].tile))
+    ranked, best = list(itertools.islice(tiled, _MOST_RANKED)), profiler.FAVOURITES
+    rest = [entry for entry in ranked[best:] if entry[1] < 2 * ranked[0][1]]
+    chosen = ranked[:best] + [rest[i] for i in random.permutation(len(rest))[:extra_tiles]]
+    chosen = [chosen[i] for i in random.permutation(len(chosen))]  # so that clock drift favours none
+    # Fused and misaligned problems share few kernels, so compiling would take most of the time.
+    estimates = dict(chosen[:best] if fused or not shape.is_aligned(2) else chosen)
+    return TileTrial(f"{shape}{' + c' * fused}", problem, planner, estimates, {"shape": vars(shape), "fused": fused})
 
 
 def measure(inputs: WorkloadInputs) -> Iterator[Measurement]:
@@ -111,7 +78,4 @@ def measure(inputs: WorkloadInputs) -> Iterator[Measurement]:
     drawn = [
         (_random_shape(random, inputs.misaligned), bool(random.random() < _FUSED_SHARE)) for _ in range(inputs.problems)
     ]
-    trials = [_TileTrial(shape, fused, inputs.extra_tiles, device, random) for shape, fused in drawn]
-    compile_queue.cubins({source for trial in trials for source in trial.sources()})  # all at once, in parallel
-    for trial in trials:
-        yield trial.measure()
+    return measured([_trial(*own, inputs.extra_tiles, device.gpu, random) for own in drawn], device)

@@ -34,7 +34,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--voxels", type=Path, metavar="FILE.npz", help="for the sparse suites (default: a generated surface)"
     )
-    add, default = parser.add_argument_group("options of --suite tiles").add_argument, WorkloadInputs()
+    add, default = (
+        parser.add_argument_group("options of the suites with random problems").add_argument,
+        WorkloadInputs(),
+    )
     add("--seed", type=_whole_number, help=f"seeds the random problems (default: {default.seed})")
     add("--problems", type=positive, help=f"how many problems to draw (default: {default.problems})")
     add("--extra-tiles", type=_whole_number, help=f"timed besides the model's best (default: {default.extra_tiles})")
@@ -78,5 +81,5 @@ def chosen(options: argparse.Namespace) -> tuple[str, Workload, WorkloadInputs] 
             layers = _read_layers(options.shapes, name) if options.shapes else []
             return name, workload, WorkloadInputs(dtype, options.tune, voxels, layers, **of_tiles)
     if of_tiles:
-        raise ValueError(f"--{next(iter(of_tiles)).replace('_', '-')} is for --suite tiles")
+        raise ValueError(f"--{next(iter(of_tiles)).replace('_', '-')} is for --suite tiles, thin-tiles or random")
     return None

@@ -4,6 +4,8 @@ import json
 import os
 import sys
 from contextlib import nullcontext
+from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -16,15 +18,20 @@ from cutlass_ops.benchmarks import (
     accuracy_suite,
     cold_jobs,
     cold_suite,
+    contraction_suite,
+    contractions,
     conv_suite,
     dtype_suite,
     epilogue_suite,
     host_suite,
     indexed_suite,
+    random_products,
     scaling_suite,
     sparse_scaling_suite,
     startup_suite,
+    thin_tile_suite,
     tile_suite,
+    tile_trials,
     transfer_suite,
     voxelize_suite,
 )
@@ -281,7 +288,7 @@ class TestTiles:
         if backend.uses_reference():
             monkeypatch.setattr(compile_queue, "cubins", lambda sources: None)
             monkeypatch.setattr(
-                tile_suite, "scratch_harness", lambda _, planner, device: nullcontext(PretendHarness(planner))
+                tile_trials, "scratch_harness", lambda _, planner, device: nullcontext(PretendHarness(planner))
             )
 
     def test_the_options_decide_the_problems(self, bench):
@@ -297,3 +304,42 @@ class TestTiles:
         (tmp_path / "old.jsonl").write_text("".join(json.dumps(row["details"]) + "\n" for row in rows))
         files = tmp_path / "out.json", tmp_path / "old.jsonl"
         assert finish(start(ROOT / "scripts/fit_cost_model.py", "check", *files))[0].startswith("4 problems, 8 timings")
+
+    def test_thin_tiles_are_timed_and_their_model_is_fitted(self, bench, tmp_path, monkeypatch):
+        monkeypatch.setattr(random_products, "MOST_BYTES", 2 * thin_tile_suite.FEWEST_BYTES)
+        rows = bench("thin-tiles", "--problems", 2, "--extra-tiles", 1)
+        assert all(4 <= sum(tile.endswith("_thin") for tile, *_ in row["details"]["timings"]) <= 5 for row in rows)
+        output, _ = finish(start(ROOT / "scripts/fit_thin_costs.py", tmp_path / "out.json"))
+        assert "fitted: 2 problems" in output
+
+
+class TestContractions:
+    @pytest.fixture(autouse=True)
+    def small(self, monkeypatch):
+        def shrunk(array):
+            return replace(array, shape=tuple(min(extent, 5) for extent in array.shape))
+
+        groups = {
+            group: [replace(own, a=shrunk(own.a), b=shrunk(own.b)) for own in listed[:: 1 + len(listed) // 6]]
+            for group, listed in contraction_suite.GROUPS.items()
+        }
+        monkeypatch.setattr(contraction_suite, "GROUPS", groups)
+        monkeypatch.setattr(random_products, "LONGEST_SIDE", 20)
+        monkeypatch.setattr(contractions, "_MOST_CALLS", 1)
+        if backend.uses_reference():
+            monkeypatch.setattr(contractions, "installed_cupy", lambda: None)
+
+    def test_every_group_has_checked_rows(self, bench):
+        rows = bench("contractions")
+        assert {row["group"] for row in rows if row["is_right"]} == set(contraction_suite.GROUPS)
+
+    def test_finds_a_wrong_product(self, bench, monkeypatch):
+        monkeypatch.setattr(contractions, "explain", lambda *_: SimpleNamespace(tile="", split_k=1, copies=()))
+        monkeypatch.setattr(contractions, "gemm", lambda a, b: co.gemm(a, b) * 2)
+        assert all(row["is_right"] == (row["group"] == "einsum") for row in bench("contractions", status=1))
+
+    def test_the_hunt_follows_its_seed_and_lists_the_worst_first(self, bench):
+        first, again, other = (bench("random", "--seed", seed, "--problems", 6) for seed in (1, 1, 2))
+        assert {row["title"] for row in first} == {row["title"] for row in again} != {row["title"] for row in other}
+        ratios = [row["ratio"] for row in first if row["ratio"]]
+        assert ratios == sorted(ratios)

@@ -88,7 +88,7 @@ def microseconds(
     splits: Sequence[int],
     sizes: Sizes,
     gpu: Gpu,
-    constants: Constants = CONSTANTS,
+    constants: Constants,
 ) -> np.ndarray:
     """The predicted time of each tile, with its loop and its split. `sizes` go lines, then positions."""
     batch, m, n, k = map(float, sizes)
