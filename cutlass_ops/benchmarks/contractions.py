@@ -1,5 +1,6 @@
 """A product of two arrays as numpy and CuPy users write it, and its whole calls beside torch's and CuPy's."""
 
+import importlib
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -90,9 +91,8 @@ class Contraction:
             arrays, in_cupy = [[cupy.asarray(own) for own in pair] for pair in sets], self._by(cupy)
             peers["CuPy"] = lambda i: in_cupy(self.a.view(arrays[i][0]), self.b.view(arrays[i][1]))
             if self.is_gram and len(self.a.shape) == 2 and dtype in (torch.float32, torch.float64):
-                from cupy import cublas
-
-                peers["syrk"] = lambda i: cublas.syrk("T" if self.a.is_transposed else "N", arrays[i][0])
+                syrk = importlib.import_module("cupy.cublas").syrk
+                peers["syrk"] = lambda i: syrk("T" if self.a.is_transposed else "N", arrays[i][0])
         return peers
 
     def measure(self, group: str) -> Measurement:

@@ -9,6 +9,7 @@ import numpy as np
 from .. import sparse
 from ..ops.block_update import block_update
 from ..ops.conv import conv2d, conv_grad_input, conv_grad_weight
+from ..ops.einsum import einsum
 from ..ops.gather_gemm import gather_gemm
 from ..ops.gemm import gemm
 from ..ops.grouped_gemm import grouped_gemm
@@ -22,6 +23,11 @@ _PRODUCT_TYPES = [
     ("float32", "tf32"),
 ]
 _PRODUCT_SIZES = {"large": (1024, 1024, 512), "ragged": (131, 77, 203), "long": (40, 24, 20000)}
+_EINSUMS = {
+    "matrix times vector": ("ik,k->i", (300, 1000), (1000,)),
+    "tiny matrices": ("bik,bkj->bij", (500, 3, 3), (500, 3, 3)),
+    "permuted axes": ("ikac,kbcj->ijab", (12, 8, 12, 16), (8, 12, 16, 12)),
+}
 _LAYERS = {"3x3": (64, 64, 1, 1), "stem": (3, 32, 2, 1), "depthwise": (32, 32, 1, 32)}
 """Channels in and out, stride and groups."""
 
@@ -69,6 +75,12 @@ def _products(draw: _Integers) -> Iterator[ExactCase]:
             keywords |= {"bias": (bias := draw("float32", n)), "alpha": 2}
             b, exact = np.ascontiguousarray(b), 2 * exact + bias
         yield ExactCase(f"{name} product, {dtype}, {precision}", gemm, (a, b), keywords, exact)
+
+
+def _contractions(draw: _Integers) -> Iterator[ExactCase]:
+    for dtype, (name, (subscripts, *shapes)) in itertools.product(("float16", "complex64", "int32"), _EINSUMS.items()):
+        a, b = (draw(dtype, *shape) for shape in shapes)
+        yield ExactCase(f"{name}, {dtype}", einsum, (subscripts, a, b), {}, np.einsum(subscripts, _wide(a), _wide(b)))
 
 
 def _convolutions(draw: _Integers) -> Iterator[ExactCase]:
@@ -150,4 +162,5 @@ def _sparse_pooling(draw: _Integers) -> Iterator[ExactCase]:
 def exact_cases() -> list[ExactCase]:
     """The same cases on every run. It builds the sparse layers' maps, on the GPU if there is one."""
     draw = _Integers()
-    return [*_products(draw), *_convolutions(draw), *_indexed(draw), *_sparse_layers(draw), *_sparse_pooling(draw)]
+    kinds = _products, _contractions, _convolutions, _indexed, _sparse_layers, _sparse_pooling
+    return [case for kind in kinds for case in kind(draw)]

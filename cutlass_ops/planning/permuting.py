@@ -165,11 +165,10 @@ def tiled_planner(problem: Problem, gpu: Gpu) -> GemmPlanner | PermutingPlanner:
         for copied in map(set, itertools.combinations(_ARRAYS, count)):
             product = batching.as_matrices(_rearranged(Program(gpu), flat, copied)) if copied else problem
             gains_nothing = any(fewer < copied and shape == product.out.shape for fewer, shape in seen)
-            is_last = count == len(_ARRAYS) and not planners
-            if is_last:
-                return PermutingPlanner(problem, copied, gpu)
             if not (gains_nothing or _must_be_copied(product)):
                 with contextlib.suppress(ValueError):  # too many launches
                     planners.append(PermutingPlanner(problem, copied, gpu) if copied else GemmPlanner(problem, gpu))
                     seen.append((copied, product.out.shape))
+    if not planners:
+        return PermutingPlanner(problem, _ARRAYS, gpu)
     return min(planners, key=lambda planner: next(planner.ranked())[1])

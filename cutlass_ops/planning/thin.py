@@ -33,6 +33,8 @@ _LONGEST_THIN_SIDE = 32
 _MOST_REDUCTIONS = 16
 """The reduction of split-K takes two batch axes, and a launch for each index of the others."""
 _COPY_MICROSECONDS, _COPY_BANDWIDTH = 2.0, 0.75
+_MARGIN = 1.2
+"""How much faster than the tiles a thin kernel must be. It has no stand-in, so each new one makes a call wait."""
 
 
 def needs_thin_kernels(problem: Problem) -> bool:
@@ -142,7 +144,7 @@ class ThinOrTiledPlanner:
         copies = self._copy_microseconds(sizes)
         tiled = ((choice, time + copies) for choice, time in self._tiled.ranked(tile, split_k))
         thin = self._thin.ranked_for(sizes, None, split_k) if tile is None else ()
-        return heapq.merge(tiled, thin, key=operator.itemgetter(1))
+        return heapq.merge(tiled, ((choice, _MARGIN * time) for choice, time in thin), key=operator.itemgetter(1))
 
     def _owner(self, choice: Choice) -> ThinPlanner | GemmPlanner | PermutingPlanner:
         return self._thin if is_thin(choice.tile) else self._tiled
@@ -156,7 +158,7 @@ class ThinOrTiledPlanner:
     def estimate(self, choices: Sequence[Choice], sizes: Sizes) -> np.ndarray:
         thin_sizes, times = self._thin_sizes(sizes), np.empty(len(choices))
         if thin := [index for index, choice in enumerate(choices) if is_thin(choice.tile)]:
-            times[thin] = self._thin.estimate([choices[index] for index in thin], thin_sizes)
+            times[thin] = _MARGIN * self._thin.estimate([choices[index] for index in thin], thin_sizes)
         if tiled := [index for index, choice in enumerate(choices) if not is_thin(choice.tile)]:
             times[tiled] = self._tiled.estimate([choices[index] for index in tiled], sizes)
             times[tiled] += self._copy_microseconds(thin_sizes)

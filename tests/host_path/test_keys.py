@@ -15,6 +15,7 @@ import cutlass_ops as co
 from cutlass_ops import settings
 from cutlass_ops.dispatch import execution
 from cutlass_ops.dispatch.op import OPS
+from cutlass_ops.planning import panels
 from cutlass_ops.runtime.launch import Launcher
 from cutlass_ops.sparse import program_runner
 
@@ -55,6 +56,14 @@ def test_every_fact_of_a_call_is_in_its_key(name):
         assert_as_when_cold([call(), call(padded), call(shifted)])
 
 
+@pytest.mark.parametrize("side", [2, 256])
+def test_conjugates_and_subscripts_are_in_the_key(side):
+    a, b = (torch.ones(side, side, dtype=torch.complex64) for _ in range(2))
+    products = [lambda: co.gemm(a, b), lambda: co.gemm(a.conj(), b), lambda: co.gemm(a, b, conj_b=True)]
+    assert_as_when_cold([*products, lambda: co.einsum("ij,ij->i", a, b), lambda: co.vecdot(a, b)])
+    assert launches_of(lambda: co.gemm(a.conj(), b, conj_a=True)) == launches_of(products[0])
+
+
 @pytest.mark.parametrize("name", FORMS)
 def test_a_warm_call_points_to_its_own_arrays(name, monkeypatch):
     form, at = FORMS[name], indices_in(put)
@@ -71,15 +80,14 @@ def test_a_warm_call_points_to_its_own_arrays(name, monkeypatch):
         kept += given
 
 
-def test_pointers_into_the_middle_of_an_array():
-    a, b = put(np.ones((3, 4, 5, 16, 16), F16))[:, ::2, ::2], put(np.ones((3, 1, 3, 16, 16), F16))
+def test_pointers_into_the_middle_of_an_array(monkeypatch):
+    monkeypatch.setattr(panels, "LARGEST_COPIES", 3 << 20)
+    a, b = put(np.ones((4096, 512), np.int8)), put(np.ones((512, 64), F16))
     for _ in range(2):
         gpu.launches.clear()
         result = co.gemm(a, b)
-        starts = [
-            min(own for own in launch.pointers if own - result.data.ptr in range(18 * 512)) for launch in gpu.launches
-        ]
-        assert sorted(starts) == [result.data.ptr, result.data.ptr + result.strides[1]]
+        inside = {own - result.data.ptr for launch in gpu.launches for own in launch.pointers}
+        assert sorted(own for own in inside if own in range(4096 * 128)) == [0, 2048 * 128]
 
 
 def test_lists_point_to_their_own_arrays_while_their_sizes_change(monkeypatch):

@@ -115,16 +115,10 @@ def test_random_dtypes_layouts_and_epilogues(library, seed):
     assert_exact(library.get(result), product(**{name: values for name, (values, _) in drawn.items()}))
 
 
-def test_numpy_s_dtypes_promote_as_in_numpy_or_are_refused():
+def test_numpy_s_dtypes_promote_as_in_numpy():
     for a, b in itertools.product(NUMPY_S_OWN, repeat=2):
         expected = np.promote_types(a, b)
-        if expected == I8:
-            assert result_dtype(a, b) == I32
-        elif np.dtype(a).kind in "biu" and np.dtype(b).kind in "biu":
-            with pytest.raises(TypeError, match=r"has dtype.*\.astype\('float64'\)"):
-                result_dtype(a, b)
-        else:
-            assert result_dtype(a, b) == expected, (a, b)
+        assert result_dtype(a, b) == (I32 if expected == I8 else expected), (a, b)
 
 
 MIXES = [

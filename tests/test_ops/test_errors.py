@@ -22,16 +22,6 @@ CASES = {
     "bias shape": ({"bias": ones(4)}, ValueError, r"bias has shape \(4,\), which does not broadcast"),
     "c shape": ({"c": ones(2, 4, 6)}, ValueError, "c has shape"),
     "unread c shape": ({"c": ones(5, 6), "beta": 0}, ValueError, "c has shape"),
-    "int64": (
-        {"a": ones(4, 8, dtype="i8"), "b": ones(8, 6, dtype="i8")},
-        TypeError,
-        r"a has dtype int64.*a\.astype\('float64'\)",
-    ),
-    "uint8": (
-        {"a": ones(4, 8, dtype="i1"), "b": ones(8, 6, dtype="u1")},
-        TypeError,
-        "b has dtype uint8.*only integer kernel",
-    ),
     "complex factor": ({"b": ones(8, 6, dtype="c8")}, TypeError, "the product is complex but the result is float16"),
     "complex bias": ({"bias": ones(6, dtype="c8")}, TypeError, "bias is complex but the result is float16"),
     "scale along k": ({"scale_a": ones(1, 8)}, ValueError, r"scale_a has shape \(1, 8\).*each row of a: shape \(4,\)"),

@@ -9,6 +9,7 @@ from support.libraries import LIBRARIES
 from support.oracle import C64, F16, F32, assert_exact, integers, wide
 
 import cutlass_ops as co
+from cutlass_ops.dispatch import dispatcher
 from cutlass_ops.tuning import profiler, store
 
 each_form = pytest.mark.parametrize("form", FORMS.values(), ids=FORMS)
@@ -63,8 +64,12 @@ def test_numpy_oddities(form):
     assert_exact(form.ours(np.asfortranarray(a.astype(">f2")), unaligned, at), form.expected([a, b]))
     with pytest.raises(TypeError, match=r"masked array.*filled"):
         form.ours(np.ma.masked_array(a), b, at)
-    with pytest.raises(TypeError, match=r"has dtype int64.*cast it"):
-        form.ours(a.astype(np.int64), b.astype(np.int64), at)
+    whole = a.astype(np.int64), b.astype(np.int64)
+    if dispatcher.intercept(form.ours, a, b, at).op.function is co.gemm:
+        np.testing.assert_array_equal(form.ours(*whole, at), form.expected([a, b]).astype(np.int64), strict=True)
+    else:
+        with pytest.raises(TypeError, match=r"has dtype int64.*cast it"):
+            form.ours(*whole, at)
 
 
 @each_form

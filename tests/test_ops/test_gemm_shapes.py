@@ -50,8 +50,9 @@ def test_shape_rules(library, random, a_shape, b_shape):
         assert_exact(library.get(result), product(a, b))
 
 
-def test_matmul_is_gemm():
-    assert co.matmul is co.gemm
+def test_matmul_takes_gemm_s_keywords(random):
+    a, bias = integers(random, (5, 5), F16), integers(random, (5,), F16)
+    assert_exact(co.matmul(a, a, bias=bias, alpha=2), 2 * product(a, a) + bias)
 
 
 @pytest.mark.parametrize("orders", list(itertools.product(("row", "column"), repeat=3)), ids="-".join)
