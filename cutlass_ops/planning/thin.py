@@ -34,7 +34,7 @@ _MOST_REDUCTIONS = 16
 """The reduction of split-K takes two batch axes, and a launch for each index of the others."""
 _COPY_MICROSECONDS, _COPY_BANDWIDTH = 2.0, 0.75
 _MARGIN = 1.2
-"""How much faster than the tiles a thin kernel must be. It has no stand-in, so each new one makes a call wait."""
+"""How much faster a thin kernel must be than tiles of 8 or 16 bits, which reach memory speed too and have stand-ins."""
 
 
 def needs_thin_kernels(problem: Problem) -> bool:
@@ -114,6 +114,7 @@ class ThinOrTiledPlanner:
         thin = self._thin.readable
         self._is_swapped = tiled.first_operand_name != thin.a.name
         self._copied_bytes = self._bytes_copied_for_tiles(thin)
+        self._margin = _MARGIN if problem.operand_types[0].size <= 2 else 1
 
     @staticmethod
     def _bytes_copied_for_tiles(problem: Problem) -> tuple[int, int]:
@@ -144,7 +145,7 @@ class ThinOrTiledPlanner:
         copies = self._copy_microseconds(sizes)
         tiled = ((choice, time + copies) for choice, time in self._tiled.ranked(tile, split_k))
         thin = self._thin.ranked_for(sizes, None, split_k) if tile is None else ()
-        return heapq.merge(tiled, ((choice, _MARGIN * time) for choice, time in thin), key=operator.itemgetter(1))
+        return heapq.merge(tiled, ((choice, self._margin * time) for choice, time in thin), key=operator.itemgetter(1))
 
     def _owner(self, choice: Choice) -> ThinPlanner | GemmPlanner | PermutingPlanner:
         return self._thin if is_thin(choice.tile) else self._tiled
@@ -158,7 +159,7 @@ class ThinOrTiledPlanner:
     def estimate(self, choices: Sequence[Choice], sizes: Sizes) -> np.ndarray:
         thin_sizes, times = self._thin_sizes(sizes), np.empty(len(choices))
         if thin := [index for index, choice in enumerate(choices) if is_thin(choice.tile)]:
-            times[thin] = _MARGIN * self._thin.estimate([choices[index] for index in thin], thin_sizes)
+            times[thin] = self._margin * self._thin.estimate([choices[index] for index in thin], thin_sizes)
         if tiled := [index for index, choice in enumerate(choices) if not is_thin(choice.tile)]:
             times[tiled] = self._tiled.estimate([choices[index] for index in tiled], sizes)
             times[tiled] += self._copy_microseconds(thin_sizes)

@@ -149,7 +149,7 @@ class TestOnTheGpu:
 
     def test_a_planted_overrun_of_scratch_memory_is_caught(self, a, monkeypatch):
         def shifted(address):
-            return replace(address, offset=address.offset + 1024, reach=range(0)) if address.slot < 0 else address
+            return replace(address, offset=address.offset + 1024, reach=(0, 0)) if address.slot < 0 else address
 
         address_of = primitives.address_of
         monkeypatch.setattr(primitives, "address_of", lambda *given: shifted(address_of(*given)))

@@ -34,7 +34,7 @@ def test_scratch_memory_is_bounded_and_all_the_work_is_done(shape, dtype):
 
 @pytest.mark.gpu
 @pytest.mark.parametrize(("a_type", "b_type"), [(F32, F32), (C64, C64), (I8, I8), (F16, F64)], ids=str)
-@pytest.mark.parametrize(("batch", "m", "n", "k"), [(1, 530, 270, 140), (1, 24, 40, 4100), (9, 40, 72, 200)])
+@pytest.mark.parametrize(("batch", "m", "n", "k"), [(1, 530, 270, 140), (1, 36, 40, 4100), (9, 40, 72, 200)])
 @pytest.mark.parametrize("order", ["row", "column"])
 def test_panels_add_up(monkeypatch, a_type, b_type, batch, m, n, k, order):
     monkeypatch.setattr(panels, "LARGEST_COPIES", 32768 * np.dtype(b_type).itemsize)
