@@ -22,19 +22,19 @@ _REGISTERS_PER_ESTIMATED = 1.15
 
 
 class Constants(NamedTuple):
-    launch_microseconds: float = 1.5
-    reduce_microseconds: float = 1.8
-    sustained_bandwidth: float = 0.88
-    l2_bytes_per_sm_cycle: float = 24
-    load_latency_cycles: float = 700
-    fill_and_drain_cycles: float = 900
-    cycles_per_line_read: float = 1.2
-    cycles_per_line_written: float = 2.5
-    instructions_per_thread: float = 90
-    instructions_per_load: float = 4
-    instructions_per_result: float = 5
-    instructions_per_operation: float = 1.2
-    sharpness: float = 3
+    launch_microseconds: float = 1.2
+    reduce_microseconds: float = 2.4
+    sustained_bandwidth: float = 0.89
+    l2_bytes_per_sm_cycle: float = 42
+    load_latency_cycles: float = 1180
+    fill_and_drain_cycles: float = 720
+    cycles_per_line_read: float = 0.66
+    cycles_per_line_written: float = 6
+    instructions_per_thread: float = 206
+    instructions_per_load: float = 7.5
+    instructions_per_result: float = 19
+    instructions_per_operation: float = 1.6
+    sharpness: float = 2.3
 
 
 CONSTANTS = Constants()
