@@ -73,6 +73,10 @@ class Frontend:
         """A lazy conjugate on the GPU, where it lies. `describe` would copy it. None for any other array."""
         return None
 
+    def reason_to_copy(self, array: Any) -> str | None:
+        """Why `describe` copies an array, or None if it does not."""
+        return None
+
     def storage(self, array: Any, described: np.ndarray | DeviceBuffer) -> range:
         """The addresses of the allocation that a described array is a view of."""
         if isinstance(described, DeviceBuffer):

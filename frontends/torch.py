@@ -207,6 +207,9 @@ class TorchFrontend(NativeFrontend):
             return None
         return replace(stored, spec=stored.spec._replace(is_conjugated=True), owner=array)
 
+    def reason_to_copy(self, array: torch.Tensor) -> str | None:
+        return "torch resolves its lazy negation or conjugate" if array.is_neg() or array.is_conj() else None
+
     def storage(self, array: torch.Tensor, described: np.ndarray | DeviceBuffer) -> range:
         if isinstance(described, np.ndarray) and (array.is_neg() or array.is_conj()):
             return super().storage(array, described)  # of a resolved copy

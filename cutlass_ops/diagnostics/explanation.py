@@ -1,12 +1,13 @@
 """What a call would run, without running it."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from ..dispatch import dispatcher
 from ..dispatch.call import Call
 from ..dispatch.op import OPS, WRAPPERS
+from ..dispatch.operands import Operands
 from ..kernels.architectures import typical_gpu
 from ..planning.plan import Plan, outline
 from ..problems.gpu import H100, Gpu
@@ -71,6 +72,13 @@ def gpu_for(arch: str | None, ordinal: int | None = None) -> Gpu:
     return present if present and present.capability == capability else typical_gpu(capability)
 
 
+def _frontends_copies(operands: Operands) -> Iterator[str]:
+    for slot, buffer in operands.buffers.items():
+        frontend = operands.frontends[slot]
+        if frontend and not buffer.spec.is_conjugated and (reason := frontend.reason_to_copy(operands.arrays[slot])):
+            yield f"{operands.names[slot]}: {reason}"
+
+
 def explain(op: Callable[..., Any], *arrays: Any, arch: str | None = None, **keywords: Any) -> Explanation:
     """What `op(*arrays, **keywords)` would run. Nothing is compiled, tuned or written.
 
@@ -78,5 +86,7 @@ def explain(op: Callable[..., Any], *arrays: Any, arch: str | None = None, **key
     it is for a typical card of that architecture.
     """
     call = intercept(op, *arrays, **keywords)
-    gpu, lowered = gpu_for(arch, call.operands().device), call.lower()
-    return Explanation.of(outline(lowered.problem, gpu, lowered.request), gpu)
+    operands = call.operands()
+    gpu, lowered = gpu_for(arch, operands.device), call.lower(operands.specs())
+    explanation = Explanation.of(outline(lowered.problem, gpu, lowered.request), gpu)
+    return replace(explanation, copies=(*_frontends_copies(operands), *explanation.copies))

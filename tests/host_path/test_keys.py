@@ -64,6 +64,14 @@ def test_conjugates_and_subscripts_are_in_the_key(side):
     assert launches_of(lambda: co.gemm(a.conj(), b, conj_a=True)) == launches_of(products[0])
 
 
+def test_explain_lists_the_copies_that_torch_makes():
+    a, x = torch.ones(512, 512, dtype=torch.complex64), torch.ones(512, dtype=torch.complex64)
+    resolved = "a: torch resolves its lazy negation or conjugate"
+    assert co.explain(co.gemm, a.mH, x).copies == ()
+    assert co.explain(co.gemm, a.conj().imag, x).copies == (resolved,)
+    assert co.explain(co.gather_gemm, a.mH, a).copies[0] == resolved
+
+
 @pytest.mark.parametrize("name", FORMS)
 def test_a_warm_call_points_to_its_own_arrays(name, monkeypatch):
     form, at = FORMS[name], indices_in(put)
