@@ -32,6 +32,7 @@ CALLS = {
     "complex": lambda n: co.gemm(new(n, 48, dtype=np.complex128), new(48, 40, dtype=np.complex128)),
     "a few columns": lambda n: co.gemm(new(64 * n, 16, dtype=F32), new(16, 2, dtype=F32)),
     "dot product": lambda n: co.gemm(new(512 * n), new(512 * n)),
+    "tiny matrices": lambda n: co.gemm(new(n, 3, 3), new(n, 3, 3)),
     "int32": lambda n: co.gemm(new(n, 64, dtype=np.int32), new(64, 40, dtype=np.int32)),
     "einsum": lambda n: co.einsum("bqhd,ehd->bqe", new(2, n, 8, 64), new(256, 8, 64)),
     "pinned": lambda n: co.gemm(new(64, n), new(n, 64), tile="64x64_k2", split_k=6),
@@ -44,7 +45,6 @@ CALLS = {
 PLANNED_EACH_TIME = {
     "depthwise": lambda n: co.conv1d(new(2, n, 64), new(64, 5, 1), groups=64, layout="NWC"),
     "permuted": lambda n: co.einsum("ikac,kbcj->ijab", new(n, 8, 12, 16), new(8, 12, 16, 12)),
-    "tiny matrices": lambda n: co.gemm(new(n, 3, 3), new(n, 3, 3)),
     "transposed": lambda n: co.conv_transpose1d(new(2, 64, n), new(64, 64, 4), stride=2),
 }
 

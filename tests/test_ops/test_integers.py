@@ -89,6 +89,10 @@ def test_other_ops_still_refuse_wide_integers():
     for call in (lambda: co.grouped_gemm([a], [a]), lambda: co.gather_gemm(a, a), lambda: co.conv1d(a, a[..., None])):
         with pytest.raises(TypeError, match="this op's only integer kernel is for int8"):
             call()
+    with pytest.raises(TypeError, match=r"a has dtype int64.*a\.astype\('float64'\)"):
+        co.gather_gemm(a.astype(np.int64), a.astype(np.int64))
+    with pytest.raises(TypeError, match=r"b has dtype uint8.*only integer kernel"):
+        co.gather_gemm(a.astype(np.int8), a.astype(np.uint8))
 
 
 @pytest.mark.parametrize("dtype", ["bool", "uint8", "int16", "uint64"])
