@@ -92,6 +92,11 @@ def check_storage(tensor: torch.Tensor, name: str) -> None:
             )
 
 
+def _is_lazy(array: torch.Tensor) -> bool:
+    """Say whether the tensor's values are the negation or the conjugate of what its memory holds."""
+    return array.is_neg() or array.is_conj()
+
+
 def _as_numpy(tensor: torch.Tensor, name: str) -> np.ndarray:
     """Not by Tensor.numpy(), which refuses the types of ml_dtypes, and leaves a storage unable to grow."""
     try:
@@ -187,7 +192,7 @@ class TorchFrontend(NativeFrontend):
         if _storage_of(array) is None:
             raise TypeError(f"{name} is a sparse, nested or vmapped tensor; pass an ordinary dense one")
         check_storage(array, name)
-        if array.is_neg() or array.is_conj():
+        if _is_lazy(array):
             if writable:
                 raise read_only(name, "it is a negated or conjugated view; pass a plain tensor")
             with hidden():
@@ -208,10 +213,10 @@ class TorchFrontend(NativeFrontend):
         return replace(stored, spec=stored.spec._replace(is_conjugated=True), owner=array)
 
     def reason_to_copy(self, array: torch.Tensor) -> str | None:
-        return "torch resolves its lazy negation or conjugate" if array.is_neg() or array.is_conj() else None
+        return "torch resolves its lazy negation or conjugate" if _is_lazy(array) else None
 
     def storage(self, array: torch.Tensor, described: np.ndarray | DeviceBuffer) -> range:
-        if isinstance(described, np.ndarray) and (array.is_neg() or array.is_conj()):
+        if isinstance(described, np.ndarray) and _is_lazy(array):
             return super().storage(array, described)  # of a resolved copy
         storage = (described.owner if isinstance(described, DeviceBuffer) else array).untyped_storage()
         return range(storage.data_ptr(), storage.data_ptr() + storage.nbytes())
