@@ -21,6 +21,8 @@ Measure = Callable[[Hint | None], list[tuple[Choice, float]]]
 
 _TRUST = 1.15
 """How much slower than its own pick the model may expect a neighbour's measured tile to be, and still follow it."""
+_TRUST_IN_OWN_SIZES = 1.6
+"""The same for a shipped measurement of these very sizes. It was made without any copy that this problem may need."""
 
 _autotune_blocks: list[object] = []
 _measuring = threading.RLock()  # timings taken side by side would disturb each other
@@ -132,6 +134,7 @@ def select(space: ChoiceSpace, gpu: Gpu, request: Request, measure: Measure | No
     chosen_by = "measurement" if found else "table"
     found = found or _best_of(store.shipped(*question), space, sizes)
     predicted, microseconds = next(space.ranked())
-    if found and (found.is_exact or space.estimate([found.choice], sizes)[0] < _TRUST * microseconds):
+    trust = _TRUST_IN_OWN_SIZES if found and found.is_exact else _TRUST
+    if found and space.estimate([found.choice], sizes)[0] < trust * microseconds:
         return Selection(found.choice, chosen_by)
     return Selection(predicted, "model")

@@ -13,6 +13,7 @@ _THIN = (
     ((2_000_000, 16), (16,)),
     ((2_000_000,), (2_000_000, 16)),
     ((8192, 4096), (4096, 4)),
+    ((16, 8192), (8192, 4096)),
     ((8192, 1), (1, 4096)),
     ((8192, 8), (8, 4096)),
     ((5_000_000, 3), (3, 3)),
@@ -49,6 +50,9 @@ GROUPS = {
     "thin": [_product(*shapes, dtype) for dtype in ("float16", "float32", "float64") for shapes in _THIN],
     "Gram": [
         *(_gram(dtype, *shape) for dtype in ("float32", "float64") for shape in ((100_000, 1024), (4_000_000, 8))),
+        _gram("bfloat16", 16384, 4096),
+        _gram("complex64", 20_000, 1024),
+        _gram("complex128", 20_000, 512),
         _gram("complex64", 256, 1024, 128),
         _gram("complex64", 4096, 512, 8),
     ],

@@ -76,7 +76,10 @@ class Contraction:
             return bool((result == exact).all())
         rounding = torch.finfo(result.dtype)
         magnitudes = self._by(torch)(a.abs().double(), b.abs().double())
-        allowed = rounding.eps * (exact.abs() + rounding.tiny) + 64 * min(rounding.eps, 2**-23) * magnitudes
+        units = 64 + 4 * math.sqrt(a.shape[-1]) * (
+            result.dtype == wide
+        )  # where the oracle is no wider, it errs as much
+        allowed = rounding.eps * (exact.abs() + rounding.tiny) + units * min(rounding.eps, 2**-23) * magnitudes
         return bool(((result - exact).abs() <= allowed).all())
 
     def _peers(self, sets: list[tuple[Any, Any]], views: list[tuple[Any, Any]], dtype: Any) -> dict[str, Candidate]:

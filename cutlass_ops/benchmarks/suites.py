@@ -100,7 +100,9 @@ SUITES: dict[str, Sequence[Shape | Layer] | Workload] = {
     "tiles": Workload(
         "tile_suite", "m x n x k", ("bfloat16",), ("--seed", "--problems", "--extra-tiles", "--misaligned")
     ),
-    "thin-tiles": Workload("thin_tile_suite", "dtype, m x n x k", options=("--seed", "--problems", "--extra-tiles")),
+    "random-tiles": Workload(
+        "random_tile_suite", "dtype, m x n x k", options=("--seed", "--problems", "--extra-tiles")
+    ),
 }
 
 

@@ -23,6 +23,10 @@ _PRODUCT_TYPES = [
     ("float32", "tf32"),
 ]
 _PRODUCT_SIZES = {"large": (1024, 1024, 512), "ragged": (131, 77, 203), "long": (40, 24, 20000)}
+_CONVERTING_TILES = (
+    *((dtype, "32x32_convert") for dtype in ("float16", "float32", "complex64", "complex128")),
+    ("int32", "32x32_convert_fma"),
+)
 _EINSUMS = {
     "matrix times vector": ("ik,k->i", (300, 1000), (1000,)),
     "tiny matrices": ("bik,bkj->bij", (500, 3, 3), (500, 3, 3)),
@@ -81,6 +85,11 @@ def _contractions(draw: _Integers) -> Iterator[ExactCase]:
     for dtype, (name, (subscripts, *shapes)) in itertools.product(("float16", "complex64", "int32"), _EINSUMS.items()):
         a, b = (draw(dtype, *shape) for shape in shapes)
         yield ExactCase(f"{name}, {dtype}", einsum, (subscripts, a, b), {}, np.einsum(subscripts, _wide(a), _wide(b)))
+    for dtype, tile in _CONVERTING_TILES:
+        a, b = draw(dtype, 70, 90), draw("int8" if dtype == "float16" else dtype, 90, 52)
+        yield ExactCase(f"converting tile, {dtype}", gemm, (a, b), {"tile": tile}, _wide(a) @ _wide(b))
+    x = draw("complex128", 1100, 360)
+    yield ExactCase("Gram product", gemm, (x.T, x), {"conj_a": True}, x.T.conj() @ x)
 
 
 def _convolutions(draw: _Integers) -> Iterator[ExactCase]:

@@ -14,7 +14,8 @@ _MOST_NUMBERS = 6
 """In one option: a pair of paddings for each of three axes."""
 
 Key = tuple[Any, ...]
-"""Each array's signature or None, and then the settings' generation and the modes of the first array's library."""
+"""Each array's signature or None, and then the settings' generation, the modes of the first array's library, and
+whether the first two arrays share an address, as those of a Gram product do."""
 
 
 def key_of(arrays: Sequence[Any], rows: Iterable[tuple[int, int]] = ()) -> tuple[Key | None, list[int]]:
@@ -32,6 +33,7 @@ def key_of(arrays: Sequence[Any], rows: Iterable[tuple[int, int]] = ()) -> tuple
             slot += 1
     except Exception:
         return None, addresses
+    parts.append(addresses[0] == addresses[slot > 1])
     for slot, count in rows:
         if (signature := parts[slot]) and signature.rows == count:
             parts[slot] = signature.without_rows

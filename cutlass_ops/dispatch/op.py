@@ -85,7 +85,8 @@ class Op:
         mapped_rows: for each array that has a row for each site, the attribute of the sparse map that counts them.
         listed_outputs: how many outputs it returns as a list, if it has not simply `out`.
         member: for an op on lists whose members are independent, the op of one member.
-        reads_conjugates: whether its lowering heeds an operand's `is_conjugated`. Otherwise a lazy conjugate is copied.
+        is_plain_product: whether its lowering heeds `is_conjugated` and `starts_at_a` of its first two arrays.
+            Otherwise a lazy conjugate is copied.
         c_may_be_out: whether each element of `c` is read before anything is written to the same element of `out`.
     """
 
@@ -104,7 +105,7 @@ class Op:
         mapped_rows: Mapping[str, str] | None = None,
         listed_outputs: int | None = None,
         member: "Op | None" = None,
-        reads_conjugates: bool = False,
+        is_plain_product: bool = False,
         c_may_be_out: bool = True,
     ) -> None:
         self.function, self.arrays, self._lower = function, tuple(arrays), lower
@@ -119,7 +120,7 @@ class Op:
             return tuple(name for name, role in arrays.items() if role in roles)
 
         self.operands, self.weights = with_role(ArrayRole.OPERAND, ArrayRole.WEIGHT), with_role(ArrayRole.WEIGHT)
-        self.conjugable = self.operands if reads_conjugates else ()
+        self.is_plain_product = is_plain_product
         self.biases, self._maps = with_role(ArrayRole.BIAS), with_role(ArrayRole.MAP)
         self._parameters = tuple(inspect.signature(function).parameters)
 

@@ -34,7 +34,8 @@ class Operands:
         for slot, (name, array) in enumerate(zip(self.names, arrays, strict=True)):
             frontend = None if array is None else frontend_of(array, name)
             described: np.ndarray | DeviceBuffer | None
-            described = frontend.describe_conjugate(array, name) if frontend and name in op.conjugable else None
+            may_be_lazy = op.is_plain_product and name in op.operands
+            described = frontend.describe_conjugate(array, name) if frontend and may_be_lazy else None
             if frontend and described is None:
                 described = frontend.describe(array, name, writable=slot in self.outputs)
             if described is not None and slot in self.outputs:
@@ -118,4 +119,11 @@ class Operands:
             addresses = [place.address if isinstance(place, DeviceBuffer) else 0 for place in self.places]
             for slot in self.footprints.overlapping_slots(addresses):
                 specs[slot] = self.buffers[slot].spec._replace(overlaps_out=True)
+        if self.op.is_plain_product and specs[1] and self._start(0) == self._start(1):
+            specs[1] = specs[1]._replace(starts_at_a=True)
         return tuple(specs)
+
+    def _start(self, slot: int) -> object:
+        """Equal for two arrays that have one address on the GPU."""
+        place = self.places[slot]
+        return place.contents if isinstance(place, Staged) else place and place.address

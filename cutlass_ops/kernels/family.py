@@ -29,6 +29,8 @@ class Target:
     split_stride: int = 0
     gate: Argument | None = None
     """The packed BF16x3 gate, if any, by which the GPU decides whether the kernel works at all."""
+    is_triangle: bool = False
+    """Whether the kernel may leave out what lies above the diagonal."""
 
     @property
     def is_workspace(self) -> bool:

@@ -11,6 +11,7 @@ from ..problems.jobs import Problem
 from ..runtime.arguments import Argument
 from ..runtime.launch import Kernel, Launch
 from .arithmetic import Arithmetic
+from .common.primitives import ceil_div
 from .epilogue.epilogue import bytes_moved, pack_epilogue
 from .family import Target
 from .gather.mapped_rows import MappedRows, Paired
@@ -18,6 +19,7 @@ from .program import Program
 from .scheduler import groups
 from .scheduler.groups import ListedProblem, MemberPacker
 from .scheduler.schedule import Cluster, schedule
+from .scheduler.triangle import Strips
 
 SCHEDULE_ARGUMENT = 2
 
@@ -27,6 +29,8 @@ class Order(NamedTuple):
 
     label: str = ""
     cpp: str = "Schedule"
+    is_persistent: bool = False
+    """Whether a block may get several tiles, or none, in every family."""
     skips_steps: bool = False
 
 
@@ -48,6 +52,8 @@ class Tiling:
     cluster: Cluster
     resident: int | None
     """How many blocks fit on the GPU at once, or None to launch a cluster for every tile."""
+    is_transposed: bool
+    """Whether the tile's rows, and not its columns, are adjacent in the result."""
     across: bool = False
 
 
@@ -69,6 +75,7 @@ def _launch(
     arguments = (*loaders, order, epilogue, *filter(None, [target.gate]))
     if target.stands_by(arithmetic):
         return Launch(kernel, blocks, arguments)
+    parts = (1 + arithmetic.a.is_complex) * (1 + arithmetic.b.is_complex)
     moved = (
         p.a.distinct_bytes + p.b.distinct_bytes + bytes_moved(p.epilogue) * (not target.is_workspace) for p in done
     )
@@ -76,9 +83,13 @@ def _launch(
         kernel,
         blocks,
         arguments,
-        flops=2 * sum(math.prod(problem.sizes) for problem in done) // arithmetic.stages_per_step,
+        flops=2
+        * sum(math.prod(problem.sizes) for problem in done)
+        * parts
+        // arithmetic.stages_per_step
+        // (1 + target.is_triangle),
         bytes_moved=sum(moved),
-        peak_flops=2 * arithmetic.rate(gpu) / arithmetic.products_per_step * gpu.sm_count * gpu.clock_hz,
+        peak_flops=2 * parts * arithmetic.rate(gpu) / arithmetic.products_per_step * gpu.sm_count * gpu.clock_hz,
     )
 
 
@@ -88,7 +99,9 @@ def _add_list(program: Program, problem: ListedProblem, tiling: Tiling, target: 
     table = MemberPacker(tiling.rows.pack, tiling.columns.pack, tiling.arithmetic)
     entries, lead = list(map(table.entry, problem.members)), problem.members[0]
     capacity = groups.capacity(problem, entries[0])
-    kernel = tiling.kernel(Order(f"_list{capacity}", f"ListSchedule<A::Params, B::Params, {capacity}>"))
+    kernel = tiling.kernel(
+        Order(f"_list{capacity}", f"ListSchedule<A::Params, B::Params, {capacity}>", is_persistent=True)
+    )
 
     def unread(side: Side, operand: Operand) -> Side:
         """A side whose loader argument is zeros, since the table of members takes its place."""
@@ -104,17 +117,34 @@ def _add_list(program: Program, problem: ListedProblem, tiling: Tiling, target: 
 
 
 def _of_one_size(program: Program, tiling: Tiling, target: Target, steps: int) -> tuple[int, Argument, Kernel]:
-    rows, columns, resident = tiling.rows.operand, tiling.columns.operand, tiling.resident
-    walk = program, rows, columns, tiling.cluster, steps, target.splits
+    rows, columns, cluster, resident = tiling.rows.operand, tiling.columns.operand, tiling.cluster, tiling.resident
+    outer, inner, m, _ = rows.shape
+    tiles = ceil_div(m, cluster.rows), ceil_div(columns.lines, cluster.columns)
+
+    def walk(tiles: tuple[int, int], resident: int | None, across: bool) -> tuple[int, Argument]:
+        return schedule(program, (outer, inner, *tiles), cluster, steps, target.splits, resident, across)
+
+    if target.is_triangle and not target.stands_by(tiling.arithmetic):
+        sides = (m, cluster.rows), (columns.lines, cluster.columns)
+        (lines, tile_lines), (positions, tile_positions) = sides[:: -1 if tiling.is_transposed else 1]
+        strips = Strips.of(lines, positions, tile_lines, tile_positions)
+        if math.prod(strips.rectangle) < math.prod(tiles):
+            blocks, order = walk(strips.rectangle, resident, tiling.across)
+            kernel = tiling.kernel(Order("_triangle", f"TriangleSchedule<{tiling.is_transposed:d}>"))
+            return blocks, strips.pack(order), kernel
     if not isinstance(rows, MappedRows):
-        return *schedule(*walk, resident, tiling.across), tiling.kernel(Order())
+        return *walk(tiles, resident, tiling.across), tiling.kernel(Order())
     is_paired = isinstance(rows, Paired)
     assert not isinstance(rows, Paired) or rows.counts.positions == target.splits, "each slice of the pairs is a split"
-    blocks, order = schedule(*walk, None, across=not is_paired)
+    blocks, order = walk(tiles, None, across=not is_paired)
     if resident and (target.stands_by(tiling.arithmetic) or not is_paired):
         blocks = min(blocks, resident)  # slices of pairs differ too widely, so the GPU hands those out as blocks finish
     struct, order = rows.pack_schedule(order, tiling.arithmetic)
-    return blocks, order, tiling.kernel(Order("_sparse", struct.__name__, skips_steps=not is_paired))
+    return (
+        blocks,
+        order,
+        tiling.kernel(Order("_sparse", struct.__name__, is_persistent=True, skips_steps=not is_paired)),
+    )
 
 
 def add_product(program: Program, problem: Problem, tiling: Tiling, target: Target) -> None:
@@ -125,7 +155,7 @@ def add_product(program: Program, problem: Problem, tiling: Tiling, target: Targ
     if isinstance(problem, RaggedProblem):
         assert tiling.resident, "groups have persistent kernels"
         tiles, order = groups.ragged_schedule(program, problem, cluster, steps)
-        kernel = tiling.kernel(Order("_ragged", "RaggedSchedule"))
+        kernel = tiling.kernel(Order("_ragged", "RaggedSchedule", is_persistent=True))
         blocks = min(tiles, tiling.resident // cluster.blocks) * cluster.blocks
     else:
         blocks, order, kernel = _of_one_size(program, tiling, target, steps)

@@ -102,7 +102,9 @@ def lower(specs: Sequence[Any], *, subscripts: str, conj_a: Any, out_dtype: Any,
     epilogue = Epilogue(checks.operand(_ARRAYS, "out", result, (*shape, 1, 1), steps), scalars=Scalars.ONES)
     checks.result_can_hold(epilogue, product)
     problem = checks.with_bytes_as_int8(Problem(a, b, epilogue, checks.precision(precision)))
-    return Lowered(batching.as_matrices(problem), (result,), Request())
+    problem = batching.as_matrices(problem)
+    is_shared = "b" in given and given["b"].starts_at_a
+    return Lowered(problem.with_shared_operand() if is_shared else problem, (result,), Request())
 
 
 def _on_diagonals(xp: ArrayLibrary, grad: Array, labels: str, shape: Sequence[int]) -> Array:
@@ -149,6 +151,6 @@ _CONTRACT = register(
         ("subscripts", "conj_a", "out_dtype", "precision"),
         scalars=(),
         gradient=gradient,
-        reads_conjugates=True,
+        is_plain_product=True,
     )
 )

@@ -161,6 +161,7 @@ def lower(
     checks.result_can_hold(epilogue, product)
     problem = Problem(operand("a", a, conj_a), operand("b", b, conj_b), epilogue, checks.precision(precision))
     problem = batching.simplify(checks.with_bytes_as_int8(problem) if takes_every_integer else problem)
+    problem = problem.with_shared_operand() if given_b.starts_at_a else problem
     return Lowered(problem, (result,), checks.request(hint, tile, split_k))
 
 
@@ -245,6 +246,6 @@ _GEMM = register(
         (*OPTIONS, "conj_a", "conj_b"),
         partition=PartitionRule(_labels, gemm),
         gradient=gradient,
-        reads_conjugates=True,
+        is_plain_product=True,
     )
 )

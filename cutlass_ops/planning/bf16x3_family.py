@@ -37,6 +37,7 @@ def _share_to_split(operand: Operand) -> float:
 class Bf16x3Family:
     def __init__(self, problem: Problem, family: FamilyType, gpu: Gpu) -> None:
         self._problem, self._family, self._gpu = problem, family, gpu
+        self._is_gram = problem.is_gram
         self._products, _ = self._on_components(Program(gpu))
         self.kind, self.suffix = self._products.kind, self._products.suffix
         self.general_tiles = self._products.general_tiles
@@ -46,7 +47,9 @@ class Bf16x3Family:
         return self._family(replace(self._problem, a=a, b=b.transposed), BF16X3, self._gpu), gate
 
     def _bf16x3_split_microseconds(self, sizes: Sizes) -> float:
-        lines = sizes.m * _share_to_split(self._problem.a) + sizes.n * _share_to_split(self._problem.b)
+        lines = sizes.m * _share_to_split(self._problem.a) + sizes.n * _share_to_split(self._problem.b) * (
+            not self._is_gram
+        )
         moved = sizes.batch * lines * (4 * sizes.k + 2 * bf16x3.split_depth(sizes.k))
         return _LAUNCHES_MICROSECONDS + 1.1e6 * moved / self._gpu.bytes_per_second
 

@@ -24,7 +24,7 @@ from ..kernels.transform.bf16x3 import can_split
 from ..kernels.transform.reduce import LARGEST_WORKSPACE, Workspace, add_reduction
 from ..problems.dtypes import float32, float64
 from ..problems.gpu import Gpu
-from ..problems.jobs import Problem, Sizes
+from ..problems.jobs import Problem, Sizes, TriangularProblem
 from ..tuning.choice import Choice, ChoiceSpace, GeneralChoice
 from ..tuning.fine_buckets import FineBuckets
 from ..tuning.selector import rounded
@@ -43,17 +43,44 @@ def _family_types(problem: Problem, gpu: Gpu) -> list[FamilyType]:
     return [PortableFamily, HopperFamily] if settings.forces_portable_family() else [HopperFamily, PortableFamily]
 
 
-class Families:
-    """The kernel families for one product.
+def _converting_arithmetics(problem: Problem) -> list[Arithmetic]:
+    common = problem.operand_types[0]
+    a, b = (common if own.dtype.is_complex else common.real for own in (problem.a, problem.b))
+    on_tensor_cores, plain = (Arithmetic(a, b, own, converts=True) for own in (True, False))
+    if common.is_integer:
+        return [plain]
+    if common.real is not float32:
+        return [on_tensor_cores]
+    needs_converting = problem.a.dtype is not float32 or problem.b.dtype is not float32
+    return [on_tensor_cores] * (problem.precision != "fma") + [plain] * needs_converting
 
-    It must be real, with two batch axes, operands of a type that has kernels, and a fusable epilogue.
+
+def can_convert(problem: Problem) -> bool:
+    """Whether a product has converting tiles, which do in registers what would otherwise take a copy."""
+    common, given = problem.operand_types[0], {problem.a.dtype, problem.b.dtype}
+    if common.size == 1 or problem.updates or problem.a.picks or problem.b.picks:
+        return False
+    if common is float32 and given == {float32}:
+        return problem.precision == "full"
+    return common.is_integer or common.is_complex or given != {common}
+
+
+class Families:
+    """The kernel families for one product. It must have two batch axes, and a fusable epilogue.
+
+    With `converts` they are the converting tiles. Otherwise it must be real, with operands of a type that has kernels.
     """
 
-    def __init__(self, problem: Problem, gpu: Gpu) -> None:
+    def __init__(self, problem: Problem, gpu: Gpu, converts: bool = False) -> None:
         self.problem, self._gpu, self.sizes = problem, gpu, problem.sizes
-        types, is_float32 = _family_types(problem, gpu), problem.a.dtype is float32
-        self._pinnable: list[KernelFamily]
-        if not is_float32 or problem.precision == "tf32":
+        types, is_float32 = [] if converts else _family_types(problem, gpu), problem.a.dtype is float32
+        self._pinnable: Sequence[KernelFamily]
+        self._unasked: Sequence[KernelFamily]
+        if converts:
+            self._pinnable = self._unasked = [
+                PortableFamily(problem, own, gpu) for own in _converting_arithmetics(problem)
+            ]
+        elif not is_float32 or problem.precision == "tf32":
             self._pinnable = [new_family(problem, Arithmetic(*problem.operand_types), gpu) for new_family in types]
             self._unasked = self._pinnable[:1]
         else:
@@ -62,10 +89,11 @@ class Families:
             bf16x3_families = [Bf16x3Family(problem, new_family, gpu) for new_family in types if may_split]
             self._pinnable = [*bf16x3_families, plain]
             self._unasked = [*bf16x3_families[: self.sizes.k >= _SHORTEST_K_FOR_BF16X3], plain]
-        self.kind = " or ".join(family.kind for family in self._unasked)
+        self._is_triangle = isinstance(problem, TriangularProblem)
+        self.kind = "triangle " * self._is_triangle + " or ".join(family.kind for family in self._unasked)
         a_by_rows, b_by_rows, out_by_rows = (not own.is_column_major for own in (problem.a, problem.b, problem.out))
         pitches = not (a_by_rows and out_by_rows), b_by_rows or out_by_rows, a_by_rows or not b_by_rows
-        self.buckets: FineBuckets | None = FineBuckets(pitches, STAGE_BYTES // problem.a.dtype.size)
+        self.buckets: FineBuckets | None = FineBuckets(pitches, STAGE_BYTES // problem.operand_types[0].size)
 
     def _owner(self, tile: str) -> KernelFamily:
         for family in self._pinnable:
@@ -76,14 +104,12 @@ class Families:
             f"use one that explain() reports, such as {next(self.ranked())[0].tile!r}"
         )
 
-    def _ranked_among(
-        self, families: Iterable[KernelFamily], tile: str | None, split_k: int | None
-    ) -> Iterator[tuple[Choice, float]]:
-        sizes = rounded(self.sizes, self.buckets, None)
+    def ranked_for(self, sizes: Sizes, tile: str | None, split_k: int | None) -> Iterator[tuple[Choice, float]]:
+        families = self._unasked if tile is None else [self._owner(tile)]
         return heapq.merge(*(family.ranked(sizes, tile, split_k) for family in families), key=operator.itemgetter(1))
 
     def ranked(self, tile: str | None = None, split_k: int | None = None) -> Iterator[tuple[Choice, float]]:
-        return self._ranked_among(self._unasked if tile is None else [self._owner(tile)], tile, split_k)
+        return self.ranked_for(rounded(self.sizes, self.buckets, None), tile, split_k)
 
     def checked(self, choice: Choice) -> Choice:
         return self._owner(choice.tile).checked(choice)
@@ -106,7 +132,9 @@ class Families:
         with contextlib.suppress(ValueError):
             return self.checked(choice)
         with contextlib.suppress(ValueError, StopIteration):
-            return next(self._ranked_among([self._owner(choice.tile)], None, choice.split_k))[0]
+            return next(self._owner(choice.tile).ranked(rounded(self.sizes, self.buckets, None), None, choice.split_k))[
+                0
+            ]
         return next(self.ranked(None, choice.split_k))[0]
 
     def _on_general_tile(self, choice: Choice) -> Choice:
@@ -124,17 +152,22 @@ class Families:
         splits = family.workspace_splits(choice)
         # A reduction compiles ten times as fast as a product, so a general product leaves the epilogue to one.
         is_unfused = is_general and not is_grouped(self.problem)
+        is_triangle = self._is_triangle and not is_general
         if splits == 1 and not (is_unfused and math.prod(self.sizes[:3]) * accumulator_type.size <= LARGEST_WORKSPACE):
-            family.add(program, choice, Target(epilogue))
+            family.add(program, choice, Target(epilogue, is_triangle=is_triangle))
             return
         workspace = Workspace.reserve(program, epilogue.out, accumulator_type, splits)
-        family.add(program, choice, Target(workspace.partial(), splits, workspace.split_stride))
+        family.add(
+            program, choice, Target(workspace.partial(), splits, workspace.split_stride, is_triangle=is_triangle)
+        )
         workspace = replace(workspace, slices_per_split=choice.split_k // splits)
         add_reduction(program, epilogue, accumulator_type, workspace)
 
 
 class ProductPlanner:
     """A planner whose choices are those of one product."""
+
+    _converts = False
 
     def __init__(self, families: ChoiceSpace, prefix: str = "") -> None:
         self._families, self.kind, self.sizes = families, prefix + families.kind, families.sizes
@@ -145,7 +178,7 @@ class ProductPlanner:
         for product in products:
             families = self._families
             if not (isinstance(families, Families) and families.problem == product):
-                families = Families(product, program.gpu)
+                families = Families(product, program.gpu, self._converts)
             families.add(program, choice)
 
     def ranked(self, tile: str | None = None, split_k: int | None = None) -> Iterator[tuple[Choice, float]]:

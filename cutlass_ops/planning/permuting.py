@@ -130,9 +130,12 @@ class PermutingPlanner:
     def _flat(self, program: Program) -> Problem:
         return batching.flattened(self._problem.map(lambda operand: safe_to_read(program, operand)))
 
-    def ranked(self, tile: str | None = None, split_k: int | None = None) -> Iterator[tuple[Choice, float]]:
-        ranked = self._first.ranked(tile, split_k)
+    def ranked_for(self, sizes: Sizes, tile: str | None, split_k: int | None) -> Iterator[tuple[Choice, float]]:
+        ranked = self._first.ranked_for(sizes, tile, split_k)
         return ((choice, self._piece_count * (time + self._copy_microseconds)) for choice, time in ranked)
+
+    def ranked(self, tile: str | None = None, split_k: int | None = None) -> Iterator[tuple[Choice, float]]:
+        return self.ranked_for(self.sizes, tile, split_k)
 
     def checked(self, choice: Choice) -> Choice:
         return self._first.checked(choice)
@@ -153,6 +156,9 @@ class PermutingPlanner:
                     add_permutation(program, ordered.out, piece.out)
                     program.copies.append("out: it is computed in an order that tiles can write")
         return program
+
+    def outline(self, choice: Choice) -> Program:
+        return self.build(choice)
 
 
 def tiled_planner(problem: Problem, gpu: Gpu) -> GemmPlanner | PermutingPlanner:

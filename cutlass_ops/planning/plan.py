@@ -18,7 +18,7 @@ from ..tuning.hints import Hint
 from ..tuning.selector import Request, Selection
 from .planner import GemmPlanner
 from .planners import has_product, planner_for, program_without_product
-from .thin import ThinOrTiledPlanner
+from .rivals import RivalsPlanner
 from .tuning_harness import scratch_harness
 
 
@@ -61,7 +61,7 @@ def make_plan(problem: Job, gpu: Gpu, request: Request, tune_on: Device | None =
 def outline(problem: Job, gpu: Gpu, request: Request) -> Plan:
     """A plan to describe, but never to run. It is `make_plan`'s but for its addresses, and quick for many panels."""
     planner = planner_for(problem, gpu) if has_product(problem) else None
-    if not isinstance(planner, GemmPlanner | ThinOrTiledPlanner):
+    if not isinstance(planner, GemmPlanner | RivalsPlanner):
         return make_plan(problem, gpu, request)
     selection = selector.select(planner, gpu, request)
     return Plan.of(planner.outline(selection.choice), selection)

@@ -3,6 +3,7 @@
 import functools
 import math
 from collections.abc import Hashable, Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,27 +12,58 @@ from ..kernels.epilogue.repeated_rows import totalling_repeats
 from ..kernels.program import Program
 from ..kernels.transform.reduce import add_reduction
 from ..kernels.transform.repack import with_aligned_elements
+from ..problems.arrays import SCRATCH_SLOT
 from ..problems.gpu import Gpu
 from ..problems.jobs import Problem, Sizes
 from ..runtime.launch import Launch
 from ..tuning.choice import Choice
+from ..tuning.selector import rounded
 from . import panels, rewriting
 from .families import Families, ProductPlanner
 from .panels import Extents
 
+_COPY_MICROSECONDS, _COPY_BANDWIDTH = 2.0, 0.75
+
+
+class _Copies(NamedTuple):
+    """What rewriting moves for each element of a, b and the result, which the families' own models leave out."""
+
+    bytes_moved: tuple[float, ...]
+    are_batched: tuple[bool, ...]
+
+    @classmethod
+    def of(cls, given: Problem, product: Problem) -> "_Copies":
+        arrays = product.a, product.b, product.out
+        is_embedded = given.accumulator_type.is_complex and not product.b.dtype.is_complex
+        passes = 2, 1.5 if is_embedded else 2, 2
+        moved = (own.dtype.size * count * (own.slot == SCRATCH_SLOT) for own, count in zip(arrays, passes, strict=True))
+        return cls(tuple(moved), tuple(any(own.strides[:-2]) for own in arrays))
+
+    def microseconds(self, sizes: Sizes, gpu: Gpu) -> float:
+        batch, m, n, k = sizes
+        arrays = zip((m * k, k * n, m * n), self.bytes_moved, self.are_batched, strict=True)
+        moved = sum(count * size * (batch if is_batched else 1) for count, size, is_batched in arrays)
+        launches = sum(map(bool, self.bytes_moved))
+        return _COPY_MICROSECONDS * launches + 1e6 * moved / (gpu.bytes_per_second * _COPY_BANDWIDTH)
+
 
 class GemmPlanner(ProductPlanner):
-    """Plans a matrix product. Its choices, kind and sizes are those of the first panel, as a family sees it."""
+    """Plans a matrix product. Its choices, kind and sizes are those of the first panel, as a family sees it.
 
-    def __init__(self, problem: Problem, gpu: Gpu) -> None:
-        self._problem, self._gpu = problem, gpu
+    With `converts` its choices are the converting tiles.
+    """
+
+    _families: Families
+
+    def __init__(self, problem: Problem, gpu: Gpu, converts: bool = False) -> None:
+        self._problem, self._gpu, self._converts = problem, gpu, converts
         part = next(rewriting.without_overlaps(Program(gpu), problem).parts())
         scratch_bytes, families = self._rehearse(part, extents := Extents.of(part))
         if part.may_overflow or scratch_bytes > panels.LARGEST_COPIES:
             extents = panels.largest_fitting(part, functools.cache(lambda own: self._rehearse(part, own)[0]))
             families = self._rehearse(part, extents)[1]
         super().__init__(families)
-        self._extents = extents
+        self._extents, self._copies = extents, _Copies.of(part, families.problem)
         self._panel_count = math.prod(problem.out.shape[:-4]) * self._extents.count_in(Extents.of(part))
         self.is_one_product, self.first_operand_name = self._panel_count == 1, families.problem.a.name
         if self._panel_count > panels.MOST_PRODUCTS:
@@ -43,16 +75,22 @@ class GemmPlanner(ProductPlanner):
     def _rehearse(self, part: Problem, extents: Extents) -> tuple[int, Families]:
         """The scratch memory that panels of these extents need besides split-K, and the first one's families."""
         program = Program(self._gpu)
-        products = rewriting.products(program, panels.block_at(part, extents), extents.k)
-        families = Families(next(products), self._gpu)
+        products = rewriting.products(program, panels.block_at(part, extents), extents.k, self._converts)
+        families = Families(next(products), self._gpu, self._converts)
         families.add_most_copies(program)
         return program.scratch_bytes, families
 
+    def ranked_for(self, sizes: Sizes, tile: str | None, split_k: int | None) -> Iterator[tuple[Choice, float]]:
+        copies, ranked = self._copies.microseconds(sizes, self._gpu), self._families.ranked_for(sizes, tile, split_k)
+        return ((choice, self._panel_count * (time + copies)) for choice, time in ranked)
+
     def ranked(self, tile: str | None = None, split_k: int | None = None) -> Iterator[tuple[Choice, float]]:
-        return ((choice, self._panel_count * time) for choice, time in self._families.ranked(tile, split_k))
+        return self.ranked_for(rounded(self.sizes, self.buckets, None), tile, split_k)
 
     def estimate(self, choices: Sequence[Choice], sizes: Sizes) -> np.ndarray:
-        return self._panel_count * self._families.estimate(choices, sizes)
+        return self._panel_count * (
+            self._families.estimate(choices, sizes) + self._copies.microseconds(sizes, self._gpu)
+        )
 
     def build(self, choice: Choice) -> Program:
         program = Program(self._gpu)
@@ -80,7 +118,8 @@ class GemmPlanner(ProductPlanner):
         """Adds the launches of one block of the result, and returns them."""
         first = len(program.launches)
         with program.scratch_scope():
-            self._add_products(program, rewriting.products(program, block, self._extents.k), choice)
+            products = rewriting.products(program, block, self._extents.k, self._converts)
+            self._add_products(program, products, choice)
         return program.launches[first:]
 
 

@@ -20,9 +20,9 @@ from .conv import preparation
 from .conv.direct import DirectPlanner
 from .conv.implicit import ImplicitGemmPlanner
 from .grouped import listed, ragged
-from .permuting import tiled_planner
 from .planner import add_epilogue_alone
-from .thin import ThinOrTiledPlanner, ThinPlanner, may_gain_from_thin_kernels, needs_thin_kernels
+from .rivals import product_planner
+from .thin import ThinPlanner
 
 
 def supports(gpu: Gpu) -> bool:
@@ -61,10 +61,7 @@ def planner_for(job: Job, gpu: Gpu) -> Planner:
         case ProblemList():
             return listed.ListPlanner(job, gpu)
     assert isinstance(job, Problem)
-    if needs_thin_kernels(job):
-        return ThinPlanner(job, gpu)
-    tiled = tiled_planner(job, gpu)
-    return ThinOrTiledPlanner(job, tiled, gpu) if may_gain_from_thin_kernels(job) else tiled
+    return product_planner(job, gpu)
 
 
 def program_without_product(job: Job, gpu: Gpu) -> Program:

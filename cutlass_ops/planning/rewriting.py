@@ -9,14 +9,15 @@ from ..kernels.common.primitives import ceil_div
 from ..kernels.epilogue import epilogue as epilogues
 from ..kernels.program import Program
 from ..kernels.transform.convert import converted, embedded
+from ..kernels.transform.mirror import add_mirror
 from ..kernels.transform.reduce import Workspace, add_reduction
 from ..kernels.transform.repack import apart_from_out, with_aligned_elements
 from ..problems.arrays import Operand
 from ..problems.dtypes import DType, float16
 from ..problems.epilogue import Epilogue, Scalars
 from ..problems.gpu import Gpu
-from ..problems.jobs import Problem, Work
-from . import panels
+from ..problems.jobs import Problem, TriangularProblem, Work
+from . import gram, panels
 
 
 def without_overlaps(program: Program, problem: Problem) -> Problem:
@@ -97,18 +98,36 @@ def fused_or_reduced(
     add_reduction(program, epilogue, accumulator_type, workspace)
 
 
-def products(program: Program, block: Problem, depth: int) -> Iterator[Problem]:
-    """Yields a product for each `depth` of K in one block of the result, and adds the launches around them."""
-    count = ceil_div(block.sizes.k, depth)
+def _with_aligned_operands(program: Program, panel: Problem) -> Problem:
+    return replace(panel, a=with_aligned_elements(program, panel.a), b=with_aligned_elements(program, panel.b))
+
+
+def products(program: Program, block: Problem, depth: int, converts: bool) -> Iterator[Problem]:
+    """Yields a product for each `depth` of K in one block of the result, and adds the launches around them.
+
+    With `converts` they are for converting tiles, and so keep their types.
+    """
+    count, accumulator_type = ceil_div(block.sizes.k, depth), block.accumulator_type
     block = replace(block, epilogue=block.epilogue.map(lambda term: with_aligned_elements(program, term)))
-    if block.accumulator_type.is_complex or count > 1 or not is_fusable(block.epilogue, block.accumulator_type):
+    can_fuse, is_triangle = epilogues.is_fusable if converts else is_fusable, gram.gains_from_a_triangle(block)
+    if accumulator_type.is_complex and not converts:
         block = _oriented(block)
-    if count == 1 and is_fusable(block.epilogue, block.accumulator_type):
-        yield in_kernel_types(program, block)
+    is_fused = count == 1 and can_fuse(block.epilogue, accumulator_type)
+    is_fused = is_fused and (not is_triangle or gram.keeps_symmetry(block))
+    if not is_fused and (converts or not accumulator_type.is_complex):
+        block = block.transposed if block.out.is_column_major else block
+
+    def product(panel: Problem, epilogue: Epilogue) -> Iterator[Problem]:
+        own = (_with_aligned_operands if converts else in_kernel_types)(program, replace(panel, epilogue=epilogue))
+        yield TriangularProblem(**vars(own)) if is_triangle else own
+        if is_triangle:
+            add_mirror(program, epilogue.out, gram.is_hermitian(block))
+
+    if is_fused:
+        yield from product(block, block.epilogue)
         return
-    workspace = Workspace.reserve(program, block.out, block.accumulator_type, count)
+    workspace = Workspace.reserve(program, block.out, accumulator_type, count)
     for index, panel in enumerate(panels.slices(block, depth)):
         with program.scratch_scope():
-            partial = workspace.partial(index, block.out.positions)
-            yield in_kernel_types(program, replace(panel, epilogue=partial))
-    add_reduction(program, block.epilogue, block.accumulator_type, workspace)
+            yield from product(panel, workspace.partial(index, block.out.positions))
+    add_reduction(program, block.epilogue, accumulator_type, workspace)

@@ -55,6 +55,8 @@ class ArraySpec(NamedTuple):
     overlaps_out: bool = False
     is_conjugated: bool = False
     """Whether the array stands for the conjugate of what its memory holds, as torch's lazy conjugates do."""
+    starts_at_a: bool = False
+    """Whether it is a product's second operand, and has the address of the first."""
 
     @classmethod
     def dense(cls, shape: tuple[int, ...], dtype: DType, order: Sequence[int] | None = None) -> "ArraySpec":
@@ -224,6 +226,10 @@ class Operand:
     def distinct_bytes(self) -> int:
         """The operand's size in bytes, counting what is broadcast once."""
         return self.dtype.size * math.prod(n for n, stride in zip(self.shape, self.strides, strict=True) if stride)
+
+    def has_memory_of(self, other: "Operand") -> bool:
+        """Whether the two are the same elements in the same order, or their conjugates."""
+        return self.slot == other.slot and self == replace(other, name=self.name, is_conjugated=self.is_conjugated)
 
     def cut(self, axis: int, start: int, length: int) -> "Operand":
         """A slice of this operand, with at most `length` indices of one axis."""

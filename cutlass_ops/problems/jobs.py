@@ -108,6 +108,16 @@ class Problem(Work):
     def transposed(self) -> "Problem":
         return Problem(self.b.transposed, self.a.transposed, self.epilogue.transposed, self.precision)
 
+    @property
+    def is_gram(self) -> bool:
+        """Whether b is a transposed, so that the product is symmetric or Hermitian."""
+        return self.a.has_memory_of(self.b.transposed)
+
+    def with_shared_operand(self) -> "Problem":
+        """For operands at one address: the problem with both in a's slot, if that shows it to be a Gram product."""
+        shared = replace(self, b=replace(self.b, slot=self.a.slot))
+        return shared if shared.is_gram else self
+
     def parts(self) -> Iterator["Problem"]:
         """The same work with exactly two batch axes, which is what one launch can address."""
         for index in itertools.product(*map(range, self.out.shape[:-4])):
@@ -116,3 +126,7 @@ class Problem(Work):
     @property
     def sizes(self) -> Sizes:
         return Sizes(math.prod(self.out.shape[:-2]), self.a.lines, self.b.positions, self.a.positions)
+
+
+class TriangularProblem(Problem):
+    """A product of which only the lower triangle is needed, with the result's lines in memory order as its rows."""

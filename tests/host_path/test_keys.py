@@ -64,6 +64,11 @@ def test_conjugates_and_subscripts_are_in_the_key(side):
     assert launches_of(lambda: co.gemm(a.conj(), b, conj_a=True)) == launches_of(products[0])
 
 
+def test_that_both_operands_are_one_array_is_in_the_key():
+    x, y = (put(np.ones((2200, 1024), F32)) for _ in range(2))
+    assert_as_when_cold([lambda: co.gemm(x.T, x), lambda: co.gemm(x.T, y)])
+
+
 def test_explain_lists_the_copies_that_torch_makes():
     a, x = torch.ones(512, 512, dtype=torch.complex64), torch.ones(512, dtype=torch.complex64)
     resolved = "a: torch resolves its lazy negation or conjugate"

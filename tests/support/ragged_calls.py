@@ -8,12 +8,13 @@ from dataclasses import replace
 import numpy as np
 
 import cutlass_ops as co
+from cutlass_ops.planning import gram
 from support import sparse_cases
 from support.conv_cases import Case
 from support.families import own_tile
 from support.indexed_cases import Blocks, Gather, Listed, Ragged
 from support.libraries import LIBRARIES
-from support.oracle import C64, E4M3, F16, F32, F64, I8, assert_exact, integers, product, wide
+from support.oracle import C64, C128, E4M3, F16, F32, F64, I8, I32, assert_exact, integers, product, wide
 
 SCALES = "scale_a scale_b"
 # dtype, (m, n, k), which of a and b are column-major, tile, split_k, the epilogue's arrays
@@ -146,6 +147,10 @@ CONTRACTIONS = (
 )
 
 
+CONVERTING = (F32, "16x16_short_convert"), (C64, "64x64_convert"), (C128, "32x64_convert"), (I32, "64x32_convert_fma")
+TRIANGLES = (F16, "128x64_inplace"), (F32, "128x160"), (C64, "32x64_convert"), (F64, "128x64_portable")
+
+
 def contractions(library):
     random = np.random.default_rng(0)
     for dtype, subscripts, *shapes in CONTRACTIONS:
@@ -154,6 +159,14 @@ def contractions(library):
         yield library.get(co.einsum(subscripts, *map(library.put, given))), expected
         out = library.put(np.zeros(expected.shape, dtype))
         yield library.get(co.einsum(subscripts, *map(library.put, given), out=out)), expected
+    for dtype, tile in CONVERTING:
+        a, b = integers(random, (37, 131), dtype), integers(random, (131, 71), dtype)
+        a[0], a[0, 0] = 0, 2.0**-130 * (np.dtype(dtype).kind != "i")  # which the split leaves to its fallback
+        yield library.get(co.gemm(library.put(a), library.put(b), tile=tile)), product(a, b)
+    gram.LEAST_WORK = gram.LEAST_DEPTH = 1
+    for dtype, tile in TRIANGLES:
+        x = library.put(given := integers(random, (101, 533), dtype))
+        yield library.get(co.gemm(x.T, x, conj_a=True, tile=own_tile(tile))), product(given.T.conj(), given)
 
 
 def main():

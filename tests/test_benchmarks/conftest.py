@@ -10,7 +10,7 @@ import pytest
 import torch
 from torch.overrides import TorchFunctionMode
 
-from cutlass_ops.benchmarks import host_suite, indexed_suite, thin_tile_suite, tile_suite, timing
+from cutlass_ops.benchmarks import host_suite, indexed_suite, random_tile_suite, tile_suite, timing
 from cutlass_ops.cli import bench
 from cutlass_ops.dispatch import backend
 from cutlass_ops.problems.gpu import H100
@@ -52,7 +52,7 @@ def gpu_or_stand_in(monkeypatch):
     monkeypatch.setattr(torch.backends.cuda, "preferred_blas_library", lambda library=None: None)
     monkeypatch.setattr(timing, "_side_stream", lambda: None)
     monkeypatch.setattr(bench, "_prepare", lambda options, dtype: ("title", {"dtype": dtype}))
-    for suite in (indexed_suite, thin_tile_suite, tile_suite):
+    for suite in (indexed_suite, random_tile_suite, tile_suite):
         monkeypatch.setattr(suite, "current_device", lambda: SimpleNamespace(gpu=H100))
     monkeypatch.setattr(host_suite, "to_device", np.array)
     monkeypatch.setitem(sys.modules, "cupy", SimpleNamespace(asarray=np.array, asnumpy=np.asarray, ndarray=Mock))

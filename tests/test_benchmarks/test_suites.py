@@ -26,10 +26,10 @@ from cutlass_ops.benchmarks import (
     host_suite,
     indexed_suite,
     random_products,
+    random_tile_suite,
     scaling_suite,
     sparse_scaling_suite,
     startup_suite,
-    thin_tile_suite,
     tile_suite,
     tile_trials,
     transfer_suite,
@@ -306,10 +306,10 @@ class TestTiles:
         assert finish(start(ROOT / "scripts/fit_cost_model.py", "check", *files))[0].startswith("4 problems, 8 timings")
 
     def test_thin_tiles_are_timed_and_their_model_is_fitted(self, bench, tmp_path, monkeypatch):
-        monkeypatch.setattr(random_products, "MOST_BYTES", 2 * thin_tile_suite.FEWEST_BYTES)
-        rows = bench("thin-tiles", "--problems", 2, "--extra-tiles", 1)
+        monkeypatch.setattr(random_products, "MOST_BYTES", 2 * random_tile_suite.FEWEST_BYTES)
+        rows = bench("random-tiles", "--problems", 2, "--extra-tiles", 1)
         assert all(4 <= sum(tile.endswith("_thin") for tile, *_ in row["details"]["timings"]) <= 5 for row in rows)
-        output, _ = finish(start(ROOT / "scripts/fit_thin_costs.py", tmp_path / "out.json"))
+        output, _ = finish(start(ROOT / "scripts/fit_random_tiles.py", tmp_path / "out.json"))
         assert "fitted: 2 problems" in output
 
 

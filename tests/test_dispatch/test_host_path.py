@@ -33,6 +33,7 @@ FAULTS = {
         "",
         "keys",
     ),
+    "a key without Gram products": ("dispatch.call_keys", "key_of", "addresses[slot > 1]", "addresses[0]", "one_array"),
     "scalars that are not patched": (
         "runtime.launch",
         "Launcher.launch",

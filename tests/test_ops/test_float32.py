@@ -1,5 +1,7 @@
 """float32 loses nothing on tensor cores, and behaves as plain multiply-adds where they cannot."""
 
+import re
+
 import numpy as np
 import pytest
 from support.libraries import LIBRARIES
@@ -47,7 +49,7 @@ def test_a_large_product_with_the_identity_is_exact():
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("tile", [*OF_PLANES, "64x64_fma"])
+@pytest.mark.parametrize("tile", [*OF_PLANES, "64x64_convert", "64x64_fma"])
 @pytest.mark.parametrize("draw", DISTRIBUTIONS.values(), ids=DISTRIBUTIONS)
 def test_the_error_is_no_larger_than_that_of_one_running_sum(tile, draw):
     random = np.random.default_rng(0)
@@ -81,7 +83,7 @@ AWKWARD = {
 }
 
 
-@pytest.mark.parametrize("tile", OF_PLANES)
+@pytest.mark.parametrize("tile", [*OF_PLANES, "64x64_convert", "16x16_short_convert"])
 @pytest.mark.parametrize("split_k", [1, 2])
 @pytest.mark.parametrize(("row", "column", "expected"), AWKWARD.values(), ids=AWKWARD)
 def test_awkward_values(library, tile, split_k, row, column, expected):
@@ -121,12 +123,12 @@ def test_a_captured_graph_follows_the_data_from_planes_to_multiply_adds_and_back
 
 @pytest.mark.parametrize(
     ("precision", "k", "word"),
-    [("full", 4096, "planes"), ("full", 64, "fma"), ("fma", 4096, "fma"), ("tf32", 64, "tf32")],
+    [("full", 4096, "planes|convert_[km]"), ("full", 64, "convert_[km]"), ("fma", 4096, "fma"), ("tf32", 64, "tf32")],
 )
 @pytest.mark.parametrize("arch", ["sm_80", "sm_90"])
 def test_which_arithmetic_is_chosen(precision, k, word, arch):
-    a = np.zeros((4096, k), F32)
-    assert word in co.explain(co.gemm, a, a.T, precision=precision, arch=arch).kernel
+    a, b = np.zeros((2, 4096, k), F32)
+    assert re.search(word, co.explain(co.gemm, a, b.T, precision=precision, arch=arch).kernel)
 
 
 def test_a_pin_cannot_lower_the_precision():

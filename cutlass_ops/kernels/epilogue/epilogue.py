@@ -52,7 +52,7 @@ def is_fusable(epilogue: Epilogue, accumulator_type: DType) -> bool:
     if value.is_integer:
         return not epilogue.terms and epilogue.out.dtype is accumulator_type
     narrow = all(term.is_vector or term.dtype.size <= value.size for term in epilogue.terms.values())
-    return narrow and value.size == accumulator_type.size and not value.is_complex
+    return narrow and value.size == accumulator_type.size and value.is_complex == accumulator_type.is_complex
 
 
 def has_folds(epilogue: Epilogue) -> bool:

@@ -3,7 +3,6 @@
 from ctypes import c_int, c_uint32
 from typing import NamedTuple
 
-from ...problems.arrays import Operand
 from ...runtime.arguments import Argument, Struct, pack
 from ..common.primitives import Divisor, Pdl, ceil_div, divisor, pack_pdl
 from ..program import Program
@@ -43,21 +42,19 @@ class Cluster(NamedTuple):
 
 def schedule(
     program: Program,
-    a: Operand,
-    b: Operand,
+    tiles: tuple[int, int, int, int],
     cluster: Cluster,
     steps: int,
     splits: int,
     resident: int | None,
     across: bool = False,
 ) -> tuple[int, Argument]:
-    """The number of blocks, and their schedule, for a [outer, inner, m, k] and b [outer, inner, n, k].
+    """The number of blocks, and their schedule, for so many clusters along two batch axes, the rows and the columns.
 
     `resident` is how many blocks fit on the GPU at once, or None to launch a cluster for every tile.
     With `across`, tiles are walked row by row.
     """
-    outer_batches, inner_batches, m, _ = a.shape
-    rows, columns = ceil_div(m, cluster.rows), ceil_div(b.lines, cluster.columns)
+    outer_batches, inner_batches, rows, columns = tiles
     clusters = count = outer_batches * inner_batches * splits * rows * columns
     if count * cluster.blocks >= 2**31:
         raise ValueError(f"the problem is too large: it has {count} tiles, and the limit is 2^31")

@@ -7,14 +7,24 @@
 
 namespace cutlass_ops::sm80 {
 
-template <class Tile, class Multiplier, class Epilogue> struct CollectiveEpilogue {
-  using Accumulator = typename Multiplier::Accumulator;
+template <class Tile, class Accumulator, class Epilogue> struct CollectiveEpilogue {
   static constexpr int kPitch = Tile::kN + 8;  // padded against bank conflicts
 
   struct alignas(16) Buffer {
     Accumulator at[Tile::kM][kPitch];
+    bool is_selected[Tile::kM / kSquare][Tile::kN / kSquare];
   };
 
+  // Says which of this warp's squares a selective store is to write.
+  static CUTLASS_OPS_INLINE void select(uint32_t squares, Buffer& buffer) {
+    if (threadIdx.x % 32 == 0)
+      Tile::for_each_square([&](auto i, auto j) {
+        buffer.is_selected[Tile::first_row() / kSquare + i][Tile::first_column() / kSquare + j] =
+            squares & Tile::bit(i, j);
+      });
+  }
+
+  template <class Multiplier>
   static CUTLASS_OPS_INLINE void stage(typename Tile::template Accumulators<Accumulator> const& accumulators,
                                        Buffer& buffer) {
     Accumulator* own =
@@ -30,6 +40,7 @@ template <class Tile, class Multiplier, class Epilogue> struct CollectiveEpilogu
     });
   }
 
+  template <bool kSelective>
   static CUTLASS_OPS_INLINE void store(Buffer const& buffer, EpilogueParams const& params, Work const& work) {
     constexpr int kWidth = Epilogue::kWidth, kVectorsPerRow = Tile::kN / kWidth;
     constexpr int kRowsPerPass = Tile::kThreads / kVectorsPerRow, kPassesAtOnce = lesser(Tile::kM / kRowsPerPass, 2);
@@ -41,7 +52,8 @@ template <class Tile, class Multiplier, class Epilogue> struct CollectiveEpilogu
     for (int first = threadIdx.x / kVectorsPerRow; first < rows; first += kPassesAtOnce * kRowsPerPass) {
       auto for_each_row = [&](auto body) {
         static_for<kPassesAtOnce>([&](auto pass) {
-          if (int const row = first + pass * kRowsPerPass; row < rows)
+          int const row = first + pass * kRowsPerPass;
+          if (row < rows && (!kSelective || buffer.is_selected[row / kSquare][column / kSquare]))
             body(pass, row, Place{work.outer_batch, work.inner_batch, work.row + row, work.column + column});
         });
       };

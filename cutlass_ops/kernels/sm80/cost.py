@@ -1,9 +1,10 @@
 """Predicts the microseconds of a portable tile, from the architecture's rates and a few latencies.
 
-The constants are rounded from a fit to float16, float32 and float64 timings on an H100.
+The constants are rounded from a fit to timings on an H100.
 """
 
 import math
+from typing import NamedTuple
 
 from ...problems.dtypes import float64
 from ...problems.gpu import Gpu
@@ -12,46 +13,96 @@ from ..architectures import architecture_of
 from ..arithmetic import STAGE_BYTES, Arithmetic
 from ..common.overlap import slowest
 from ..common.primitives import ceil_div
+from ..scheduler.triangle import triangle_tiles
+from .loader import Loader
 from .tile import Resources, Tile
 
-_LAUNCH_MICROSECONDS, _REDUCE_MICROSECONDS = 1.9, 1.15
-_SUSTAINED_CLOCK, _SUSTAINED_BANDWIDTH = 0.9, 0.85
-_LOAD_LATENCY_CYCLES, _FILL_AND_DRAIN_CYCLES = 800, 1500
-_L2_BYTES_PER_SM_CYCLE, _STORE_BYTES_PER_SM_CYCLE = 42, 25
-_CYCLES_LOST_PER_ROW_READ = 2.2  # by multiply-adds, which share their issue slots with the reads
-_SHARPNESS = 4
+_WARP, _SCHEDULERS = 32, 4
 
 
-def _busy_cycles_per_stage(tile: Tile, arithmetic: Arithmetic, gpu: Gpu) -> float:
+class Constants(NamedTuple):
+    launch_microseconds: float = 1.9
+    reduce_microseconds: float = 1.15
+    sustained_clock: float = 0.9
+    sustained_bandwidth: float = 0.85
+    load_latency_cycles: float = 800
+    fill_and_drain_cycles: float = 1500
+    l2_bytes_per_sm_cycle: float = 42
+    store_bytes_per_sm_cycle: float = 25
+    cycles_per_warp: float = 60
+    cycles_per_copy: float = 1
+    cycles_lost_per_row_read: float = 2.2
+    """By multiply-adds, which share their issue slots with the reads."""
+    instructions_per_split: float = 8
+    instructions_per_widening: float = 4
+    split_multiply_share: float = 1
+    stage_sharpness: float = 4
+    block_sharpness: float = 3
+    sharpness: float = 4
+
+
+CONSTANTS = Constants()
+
+
+class Traits(NamedTuple):
+    """What a product's time depends on, besides its sizes and its tile."""
+
+    arithmetic: Arithmetic
+    rows: Loader
+    columns: Loader
+    out_size: int
+    is_triangle: bool
+
+
+def tile_count(traits: Traits, tile: Tile, sizes: Sizes) -> int:
+    batch, m, n, _ = sizes
+    tiles = ceil_div(m, tile.m) * ceil_div(n, tile.n)
+    return batch * (min(tiles, triangle_tiles(m, n, tile.m, tile.n)) if traits.is_triangle else tiles)
+
+
+def _busy_cycles_per_stage(traits: Traits, tile: Tile, sizes: Sizes, gpu: Gpu, c: Constants) -> float:
     """The cycles per pipeline stage in which one block keeps the others on its SM waiting."""
-    rate = arithmetic.rate(gpu)
-    if arithmetic.on_tensor_cores and arithmetic.a is not float64:
-        rate *= architecture_of(gpu).portable_share
-    multiply = tile.m * tile.n * STAGE_BYTES / arithmetic.a.size / rate
-    rows_read = tile.m * tile.warps[1] + tile.n * tile.warps[0]  # each takes shared memory one cycle
-    multiply += _CYCLES_LOST_PER_ROW_READ * rows_read * (not arithmetic.on_tensor_cores)
-    return slowest(
-        _SHARPNESS, multiply, rows_read + tile.m + tile.n, (tile.m + tile.n) * STAGE_BYTES / _L2_BYTES_PER_SM_CYCLE
-    )
+    arithmetic, depth = traits.arithmetic, traits.arithmetic.depth
+    multiply = tile.m * tile.n * depth / arithmetic.rate(gpu)
+    if arithmetic.on_tensor_cores and arithmetic.a.real is not float64:
+        multiply /= architecture_of(gpu).portable_share
+    in_shared_memory = from_l2 = instructions = 0.0
+    sides = (traits.rows, tile.m, sizes.m, tile.warps[1]), (traits.columns, tile.n, sizes.n, tile.warps[0])
+    for loader, extent, whole, readers in sides:
+        size, parts = loader.dtype.size, 1 + loader.dtype.is_complex
+        rows_read = extent * readers * depth * size / STAGE_BYTES  # each takes shared memory one cycle
+        copies = extent * depth * size / loader.word_bytes / _WARP
+        in_shared_memory += rows_read + extent * depth * size / STAGE_BYTES + c.cycles_per_copy * copies
+        from_l2 += min(extent, whole) * min(depth, sizes.k) * size
+        multiply += c.cycles_lost_per_row_read * rows_read * (not arithmetic.on_tensor_cores)
+        per_number = c.instructions_per_split * arithmetic.splits_in_registers
+        per_number += c.instructions_per_widening * (arithmetic.converts and loader.dtype.real is not arithmetic.a.real)
+        instructions += per_number * extent * readers * depth * parts / _WARP
+    if arithmetic.splits_in_registers:
+        multiply *= c.split_multiply_share
+    limits = multiply, in_shared_memory, from_l2 / c.l2_bytes_per_sm_cycle, instructions / _SCHEDULERS
+    return slowest(c.stage_sharpness, *limits)
 
 
-def microseconds(tile: Tile, needs: Resources, splits: int, arithmetic: Arithmetic, sizes: Sizes, gpu: Gpu) -> float:
+def microseconds(
+    traits: Traits, tile: Tile, needs: Resources, splits: int, sizes: Sizes, gpu: Gpu, c: Constants
+) -> float:
     """The predicted time of a portable tile. `sizes.n` is the extent that the tile's columns cover."""
-    batch, m, n, k = sizes
-    tiles = batch * ceil_div(m, tile.m) * ceil_div(n, tile.n) * splits
-    waves = ceil_div(tiles, gpu.sm_count * needs.blocks_per_sm)
-    resident = ceil_div(tiles, waves * gpu.sm_count)
+    (batch, m, n, k), arithmetic = sizes, traits.arithmetic
+    per_sm = ceil_div(tile_count(traits, tile, sizes) * splits, gpu.sm_count)
+    waves = ceil_div(per_sm, needs.blocks_per_sm)
     stages = ceil_div(arithmetic.steps(k), splits) * arithmetic.products_per_step
-    stage = slowest(
-        _SHARPNESS, resident * _busy_cycles_per_stage(tile, arithmetic, gpu), _LOAD_LATENCY_CYCLES / (needs.stages - 1)
-    )
-    ends = _FILL_AND_DRAIN_CYCLES + resident * tile.m * tile.n * arithmetic.accumulator.size / _STORE_BYTES_PER_SM_CYCLE
-    on_the_sms = waves * (stages * stage + ends) / (gpu.clock_hz * _SUSTAINED_CLOCK)
+    result_size = arithmetic.accumulator.size if splits > 1 else traits.out_size
 
-    bandwidth, written = (
-        gpu.bytes_per_second * _SUSTAINED_BANDWIDTH,
-        math.prod(sizes[:3]) * arithmetic.accumulator.size * splits,
-    )
-    in_memory = (batch * (m + n) * k * arithmetic.a.size + written) / bandwidth
-    reduction = (splits > 1) * (_REDUCE_MICROSECONDS + 1e6 * written / bandwidth)
-    return _LAUNCH_MICROSECONDS + 1e6 * slowest(_SHARPNESS, on_the_sms, in_memory) + reduction
+    busy = _busy_cycles_per_stage(traits, tile, sizes, gpu, c)
+    store = min(tile.m, m) * min(tile.n, n) * result_size / c.store_bytes_per_sm_cycle
+    store += c.cycles_per_warp * tile.threads / _WARP
+    throughput = per_sm * (stages * busy + store)
+    waits = waves * (c.fill_and_drain_cycles + (stages - 1) * c.load_latency_cycles / (needs.stages - 1))
+    alone = waves * (c.fill_and_drain_cycles + stages * busy + store)
+    on_the_sms = slowest(c.block_sharpness, max(throughput, alone), waits) / (gpu.clock_hz * c.sustained_clock)
+
+    bandwidth, written = gpu.bytes_per_second * c.sustained_bandwidth, math.prod(sizes[:3]) * result_size * splits
+    read = batch * k * (m * traits.rows.dtype.size + n * traits.columns.dtype.size * (not traits.is_triangle))
+    reduction = (splits > 1) * (c.reduce_microseconds + 1e6 * written / bandwidth)
+    return c.launch_microseconds + 1e6 * slowest(c.sharpness, on_the_sms, (read + written) / bandwidth) + reduction

@@ -10,10 +10,9 @@ import numpy as np
 
 from ...problems.arrays import Operand
 from ...problems.gpu import Gpu
-from ...problems.jobs import Problem, Sizes
+from ...problems.jobs import Problem, Sizes, TriangularProblem
 from ...tuning.choice import Choice
 from ..arithmetic import Arithmetic
-from ..common.primitives import ceil_div
 from ..epilogue.epilogue import EpilogueType
 from ..family import Target, readable_operands
 from ..gather.im2col import Taps
@@ -24,33 +23,36 @@ from ..scheduler.schedule import Cluster
 from ..transform.reduce import LARGEST_WORKSPACE
 from . import cost
 from .loader import Loader
-from .source import kernel, suffix_of
-from .tile import CATALOGUE, Resources, Tile, resources
-
-
-def _obstacle(operand: Operand) -> str | None:
-    return "no loader reads a filter tap by tap" if isinstance(operand, Taps) else Loader.of(operand).obstacle
+from .source import kernel
+from .tile import CATALOGUE, Resources, Tile, resources, suffix_of
 
 
 class PortableFamily:
     def __init__(self, problem: Problem, arithmetic: Arithmetic, gpu: Gpu) -> None:
         self._problem, self._arithmetic, self._gpu = problem, arithmetic, gpu
         self._swapped = problem.out.is_column_major
-        a, b = Loader.of(problem.a), Loader.of(problem.b.transposed)
-        self._k_major = (b.k_major, a.k_major) if self._swapped else (a.k_major, b.k_major)
+        a, b = Loader.of(problem.a, arithmetic), Loader.of(problem.b.transposed, arithmetic)
+        self._loaders = (b, a) if self._swapped else (a, b)
         self._is_crowded = a.gathers or b.gathers or is_grouped(problem)
         self._most_splits = 1 if is_grouped(problem) else arithmetic.steps(problem.sizes.k)
         self._cannot_read = isinstance(problem, ListedProblem) and bool(a.obstacle or b.obstacle)
+        is_triangle = isinstance(problem, TriangularProblem)
+        self._traits = cost.Traits(arithmetic, *self._loaders, problem.out.dtype.size, is_triangle)
         self.suffix = suffix_of(arithmetic)
-        self.general_tiles: Sequence[str] = [f"64x64{self.suffix}"]
+        self.general_tiles: Sequence[str] = [f"{sides}{self.suffix}" for sides in ("64x64", "32x32")]
         out = f"{problem.out.dtype}/{'column' if self._swapped else 'row'}"
         out += " scattered" * bool(problem.out.picks) + " added" * problem.epilogue.adds
         self.kind = f"sm80 gemm {arithmetic} a={a.label} b={b.label} out={out}"
 
+    def _obstacle(self, operand: Operand) -> str | None:
+        if isinstance(operand, Taps):
+            return "no loader reads a filter tap by tap"
+        return Loader.of(operand, self._arithmetic).obstacle
+
     def _resources(self, tile: Tile) -> Resources:
         if self._cannot_read:
             raise ValueError("a list's operands are read where they lie, and these do not start and end on 4 bytes")
-        return resources(tile, self._arithmetic, self._k_major, self._is_crowded, self._gpu)
+        return resources(tile, self._arithmetic, *self._loaders, self._is_crowded, self._gpu)
 
     def _as_tiled(self, sizes: Sizes) -> Sizes:
         return sizes._replace(m=sizes.n, n=sizes.m) if self._swapped else sizes
@@ -66,19 +68,19 @@ class PortableFamily:
     def variants(self, choice: Choice) -> list[Choice]:
         return []
 
-    def _microseconds(self, tile: Tile, splits: int, sizes: Sizes) -> float:
+    def microseconds(self, choice: Choice, sizes: Sizes, constants: cost.Constants = cost.CONSTANTS) -> float:
+        tile = Tile.parse(choice.tile)
         return cost.microseconds(
-            tile, self._resources(tile), splits, self._arithmetic, self._as_tiled(sizes), self._gpu
+            self._traits, tile, self._resources(tile), choice.split_k, self._as_tiled(sizes), self._gpu, constants
         )
 
     def estimate(self, choices: Sequence[Choice], sizes: Sizes) -> np.ndarray:
-        return np.array([self._microseconds(Tile.parse(tile), split_k, sizes) for tile, split_k in choices])
+        return np.array([self.microseconds(choice, sizes) for choice in choices])
 
     def _splits(self, tile: Tile, sizes: Sizes) -> set[int]:
         """The split-K candidates: what fills the SMs half, once or twice, and a few more to even out a last wave."""
-        batch, m, n, _ = self._as_tiled(sizes)
         slots = self._gpu.sm_count * self._resources(tile).blocks_per_sm
-        filling = slots / (batch * ceil_div(m, tile.m) * ceil_div(n, tile.n))
+        filling = slots / cost.tile_count(self._traits, tile, self._as_tiled(sizes))
         most = min(self._most_splits, LARGEST_WORKSPACE // (math.prod(sizes[:3]) * self._arithmetic.accumulator.size))
         wanted = (filling / 2, filling, 2 * filling, 2, 3) if filling > 0.3 else ()
         return {1, *(max(1, min(int(splits), most)) for splits in wanted)}
@@ -88,24 +90,26 @@ class PortableFamily:
         for own in CATALOGUE if tile is None else [Tile.parse(tile)]:
             with contextlib.suppress(ValueError):
                 for splits in [min(split_k, self._most_splits)] if split_k else sorted(self._splits(own, sizes)):
-                    timings.append((Choice(f"{own}{self.suffix}", splits), self._microseconds(own, splits, sizes)))
+                    choice = Choice(f"{own}{self.suffix}", splits)
+                    timings.append((choice, self.microseconds(choice, sizes)))
         return iter(sorted(timings, key=operator.itemgetter(1)))
 
     def workspace_splits(self, choice: Choice) -> int:
         return choice.split_k
 
     def add_most_copies(self, program: Program) -> None:
-        readable_operands(program, self._problem, _obstacle)
+        readable_operands(program, self._problem, self._obstacle)
 
     def add(self, program: Program, choice: Choice, target: Target) -> None:
         tile, arithmetic, gpu = Tile.parse(choice.tile), self._arithmetic, self._gpu
-        operands = readable_operands(program, self._problem, _obstacle, pads_lines=True)
+        operands = readable_operands(program, self._problem, self._obstacle, pads_lines=True)
         rows, columns = operands[:: -1 if self._swapped else 1]
-        a, b, epilogue = Loader.of(rows), Loader.of(columns), EpilogueType.of(target.epilogue, arithmetic.accumulator)
+        a, b = Loader.of(rows, arithmetic), Loader.of(columns, arithmetic)
+        epilogue = EpilogueType.of(target.epilogue, arithmetic.accumulator)
         # A kernel that stands by has few blocks, which each take many tiles, so that it is quick to leave.
         stands_by, needs = target.stands_by(arithmetic), self._resources(tile)
         resident = gpu.sm_count * needs.blocks_per_sm if stands_by or is_grouped(self._problem) else None
         source = functools.partial(kernel, tile, arithmetic, a, b, epilogue, needs, self._swapped, stands_by, gpu)
         cluster = Cluster(tile.m, tile.n, slices=choice.split_k // target.splits)
-        tiling = Tiling(source, arithmetic, Side(rows, a.pack), Side(columns, b.pack), cluster, resident)
+        tiling = Tiling(source, arithmetic, Side(rows, a.pack), Side(columns, b.pack), cluster, resident, False)
         add_product(program, self._problem, tiling, target)

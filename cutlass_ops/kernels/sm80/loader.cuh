@@ -29,8 +29,13 @@ template <class Operand_, int kThreads, int kWordBytes> class Loader {
     lines_left_ = params.lines - line, positions_left_ = params.positions - position;
   }
 
+  static CUTLASS_OPS_INLINE int rows(Params const& params) {
+    return Operand::kKMajor ? params.lines : params.positions;
+  }
+
   // Starts to fill one of kParts parts of a stage: with the elements from `k` on, or with zeros unless `wanted`.
   template <int kPart, int kParts> CUTLASS_OPS_INLINE void load(int k, bool wanted, char* stage) const {
+    if (Operand::kLines < kLinesPerPass && own_line() >= Operand::kLines) return;
     constexpr int kFirst = ceil_div(kPart * kPasses, kParts), kEnd = ceil_div((kPart + 1) * kPasses, kParts);
     Strided const& matrix = params_.matrix;
     char const* source = source_ + k * (Operand::kKMajor ? matrix.position_stride : matrix.line_stride);
@@ -48,8 +53,8 @@ template <class Operand_, int kThreads, int kWordBytes> class Loader {
  private:
   static constexpr int kWordElements = kWordBytes / Operand::kElementBytes;
   static constexpr int kWordsPerLine = Operand::kLineBytes / kWordBytes, kLinesPerPass = kThreads / kWordsPerLine;
-  static constexpr int kPasses = Operand::kLines / kLinesPerPass;
-  static_assert(kThreads % kWordsPerLine == 0 && Operand::kLines % kLinesPerPass == 0);
+  static constexpr int kPasses = ceil_div(Operand::kLines, kLinesPerPass);
+  static_assert(kThreads % kWordsPerLine == 0 && (kPasses == 1 || Operand::kLines % kLinesPerPass == 0));
 
   static CUTLASS_OPS_INLINE int own_line() { return threadIdx.x / kWordsPerLine; }
   static CUTLASS_OPS_INLINE int own_word() { return threadIdx.x % kWordsPerLine; }

@@ -1,5 +1,5 @@
 // The ways for a warp to multiply. A multiplier has:
-//   Accumulator, kSlices                          its accumulator, and into how many slices it cuts a step
+//   Accumulator, kSlices                          its accumulator, and into how many slices it cuts a stage
 //   row_of_lane(), lane_in_row()                  which of 8 rows a thread has, and which of 4 pairs of columns
 //   lane_offset<Operand, kIsB>()                  where in a warp's part of a stage a thread starts to read
 //   read<Operand, kIsB>(own, first, slice)        its fragment of one slice of 16 rows or columns, from there
@@ -19,7 +19,7 @@ struct LanesOfMma {
 // Atom is one of CuTe's 16 x 8 atoms over 32 bytes of K, which lay out their fragments alike, byte for byte.
 template <class Atom, class Accumulator_> struct TensorCores : LanesOfMma {
   using Accumulator = Accumulator_;
-  static constexpr int kSlices = kStepBytes / 32;
+  static constexpr int kSlices = 4;
 
   // One word from each of four blocks of 8 rows by 16 bytes, in the order that the atom takes them.
   struct Fragment {
@@ -27,7 +27,7 @@ template <class Atom, class Accumulator_> struct TensorCores : LanesOfMma {
   };
 
   template <class Operand, bool kIsB> static CUTLASS_OPS_INLINE int lane_offset() {
-    if constexpr (!kByLdmatrix<Operand>) return Operand::offset(row_of_lane(), lane_in_row());
+    if constexpr (!kByLdmatrix<Operand>) return Operand::offset(row_of_lane(), kPerWord<Operand> * lane_in_row());
     // For ldmatrix, each lane names one line of one block.
     return block_offset<Operand, kIsB>(threadIdx.x % 32 / 8) + threadIdx.x % 8 * Operand::kPitch;
   }
@@ -40,8 +40,12 @@ template <class Atom, class Accumulator_> struct TensorCores : LanesOfMma {
       using Copy = cute::conditional_t<Operand::kKMajor, cute::SM75_U32x4_LDSM_N, cute::SM75_U16x8_LDSM_T>;
       Copy::copy(*reinterpret_cast<cute::uint128_t const*>(own), w[0], w[1], w[2], w[3]);
     } else {
-      static_assert(Operand::kElementBytes == 4, "8-bit operands must be K-major");
-      static_for<4>([&](auto i) { w[i] = *reinterpret_cast<uint32_t const*>(own + block_offset<Operand, kIsB>(i)); });
+      static_assert(kPerWord<Operand> <= 2, "8-bit values must be K-major");
+      static_for<4>([&](auto i) {
+        alignas(4) typename Operand::Value values[1][kPerWord<Operand>];
+        Operand::template read<1>(values, own + block_offset<Operand, kIsB>(i), 0, 0);
+        w[i] = reinterpret_cast<uint32_t&>(values);
+      });
     }
     if constexpr (Operand::kElementBytes == 4) static_for<4>([&](auto i) { round_to_tf32(w[i]); });
     return fragment;
@@ -56,11 +60,13 @@ template <class Atom, class Accumulator_> struct TensorCores : LanesOfMma {
   }
 
  private:
-  template <class Operand> static constexpr bool kByLdmatrix = Operand::kKMajor || Operand::kElementBytes == 2;
+  template <class Operand> static constexpr int kPerWord = 4 / sizeof(typename Operand::Value);
+  template <class Operand>
+  static constexpr bool kByLdmatrix =
+      kSame<typename Operand::Element, typename Operand::Value> && (Operand::kKMajor || Operand::kElementBytes == 2);
 
   template <class Operand, bool kIsB> static constexpr int block_offset(int block) {
-    return Operand::offset(8 * (kIsB ? block / 2 : block % 2),
-                           (kIsB ? block % 2 : block / 2) * 16 / Operand::kElementBytes);
+    return Operand::offset(8 * (kIsB ? block / 2 : block % 2), (kIsB ? block % 2 : block / 2) * 4 * kPerWord<Operand>);
   }
 
   // The atom would truncate, which biases every product towards zero.
@@ -73,43 +79,56 @@ template <class Atom, class Accumulator_> struct TensorCores : LanesOfMma {
   }
 };
 
-struct DoubleTensorCores : LanesOfMma {
-  using Accumulator = double;
-  static constexpr int kSlices = kStepBytes / 32;
+// For float64, and for complex128 as two or four real products.
+template <class Accumulator_, int kStageDepth> struct DoubleTensorCores : LanesOfMma {
+  using Accumulator = Accumulator_;
+  static constexpr int kSlices = kStageDepth / 4;
 
-  struct Fragment {
-    double values[2];
+  template <class Value> struct Fragment {
+    Value rows[2][1];
   };
 
   template <class Operand, bool kIsB> static CUTLASS_OPS_INLINE int lane_offset() {
     return Operand::offset(row_of_lane(), lane_in_row());
   }
 
-  template <class Operand, bool kIsB> static CUTLASS_OPS_INLINE Fragment read(char const* own, int first, int slice) {
-    return {Operand::at(own, first, 4 * slice), Operand::at(own, first + 8, 4 * slice)};
+  template <class Operand, bool kIsB> static CUTLASS_OPS_INLINE auto read(char const* own, int first, int slice) {
+    Fragment<typename Operand::Value> fragment;
+    static_for<2>(
+        [&](auto half) { Operand::template read<1>(fragment.rows + half, own, first + 8 * half, 4 * slice); });
+    return fragment;
   }
 
-  static CUTLASS_OPS_INLINE void multiply(Square<double>& square, Fragment const& a, Fragment const& b) {
-    static_for<2>([&](auto group) {
-      auto& d = square[group];
-#if __CUDA_ARCH__ >= 900
-      // Twice the rate of 8 x 8. CuTe has this atom only in a header that brings all of wgmma with it.
-      asm volatile(
-          "mma.sync.aligned.m16n8k4.row.col.f64.f64.f64.f64 {%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};"
-          : "+d"(d[0]), "+d"(d[1]), "+d"(d[2]), "+d"(d[3])
-          : "d"(a.values[0]), "d"(a.values[1]), "d"(b.values[group]));
-#else
-      cute::SM80_8x8x4_F64F64F64F64_TN::fma(d[0], d[1], a.values[0], b.values[group], d[0], d[1]);
-      cute::SM80_8x8x4_F64F64F64F64_TN::fma(d[2], d[3], a.values[1], b.values[group], d[2], d[3]);
-#endif
+  template <class A, class B>
+  static CUTLASS_OPS_INLINE void multiply(Square<Accumulator>& square, Fragment<A> const& a, Fragment<B> const& b) {
+    static_for<kPartsOf<A> * kPartsOf<B> * 2>([&](auto index) {
+      constexpr int kGroup = index % 2, kOfB = index / 2 % kPartsOf<B>, kOfA = index / 2 / kPartsOf<B>;
+      auto sum = [&](int i) -> double& { return part_of<kOfA ^ kOfB>(square[kGroup][i]); };
+      double const of_b = part_of<kOfB>(b.rows[kGroup][0]);
+      add_product(sum(0), sum(1), sum(2), sum(3), part_of<kOfA>(a.rows[0][0]), part_of<kOfA>(a.rows[1][0]),
+                  kOfA && kOfB ? -of_b : of_b);
     });
+  }
+
+ private:
+  static CUTLASS_OPS_INLINE void add_product(double& d0, double& d1, double& d2, double& d3, double a0, double a1,
+                                             double b) {
+#if __CUDA_ARCH__ >= 900
+    // Twice the rate of 8 x 8. CuTe has this atom only in a header that brings all of wgmma with it.
+    asm volatile("mma.sync.aligned.m16n8k4.row.col.f64.f64.f64.f64 {%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};"
+                 : "+d"(d0), "+d"(d1), "+d"(d2), "+d"(d3)
+                 : "d"(a0), "d"(a1), "d"(b));
+#else
+    cute::SM80_8x8x4_F64F64F64F64_TN::fma(d0, d1, a0, b, d0, d1);
+    cute::SM80_8x8x4_F64F64F64F64_TN::fma(d2, d3, a1, b, d2, d3);
+#endif
   }
 };
 
-// Plain float32 multiply-adds. Reading their fragments is what limits them.
-struct MultiplyAdds {
-  using Accumulator = float;
-  static constexpr int kDepth = 4, kSlices = kStepBytes / sizeof(float) / kDepth;
+// Plain multiply-adds, kDepth along K in each slice. Reading their fragments is what limits them.
+template <class Accumulator_, int kStageDepth, int kDepth> struct MultiplyAdds {
+  using Accumulator = Accumulator_;
+  static constexpr int kSlices = kStageDepth / kDepth;
 
   // Four neighbouring lanes form a square: shared memory serves a wide load at twice the rate if
   // lanes 1 or 2 apart ask for the same address.
@@ -117,8 +136,8 @@ struct MultiplyAdds {
   static CUTLASS_OPS_INLINE int lane_in_row() { return threadIdx.x / 4 % 2 * 2 + threadIdx.x % 2; }
 
   // A thread's two rows, or its four columns.
-  template <int kCount> struct Fragment {
-    Vector<float, kDepth> along_k[kCount];
+  template <class Value, int kCount> struct Fragment {
+    Value rows[kCount][kDepth];
   };
 
   template <class Operand, bool kIsB> static CUTLASS_OPS_INLINE int lane_offset() {
@@ -127,29 +146,20 @@ struct MultiplyAdds {
 
   template <class Operand, bool kIsB> static CUTLASS_OPS_INLINE auto read(char const* own, int first, int slice) {
     constexpr int kNeighbours = kIsB ? 2 : 1;
-    Fragment<2 * kNeighbours> fragment;
+    Fragment<typename Operand::Value, 2 * kNeighbours> fragment;
     static_for<2>([&](auto half) {
-      int const row = first + 8 * half;
-      auto* lines = fragment.along_k + half * kNeighbours;
-      if constexpr (Operand::kKMajor) {
-        static_for<kNeighbours>(
-            [&](auto i) { lines[i] = Operand::template at<Vector<float, kDepth>>(own, row + i, kDepth * slice); });
-      } else {
-        static_for<kDepth>([&](auto k) {
-          auto const neighbours = Operand::template at<Vector<float, kNeighbours>>(own, row, kDepth * slice + k);
-          static_for<kNeighbours>([&](auto i) { lines[i][k] = neighbours[i]; });
-        });
-      }
+      Operand::template read<kNeighbours>(fragment.rows + half * kNeighbours, own, first + 8 * half, kDepth * slice);
     });
     return fragment;
   }
 
-  static CUTLASS_OPS_INLINE void multiply(Square<float>& square, Fragment<2> const& a, Fragment<4> const& b) {
+  template <class A, class B>
+  static CUTLASS_OPS_INLINE void multiply(Square<Accumulator>& square, Fragment<A, 2> const& a,
+                                          Fragment<B, 4> const& b) {
     static_for<kDepth>([&](auto k) {
       static_for<2>([&](auto row) {
         static_for<4>([&](auto column) {
-          float& sum = square[column / 2][2 * row + column % 2];
-          sum = fmaf(a.along_k[row][k], b.along_k[column][k], sum);
+          accumulate(a.rows[row][k], b.rows[column][k], square[column / 2][2 * row + column % 2]);
         });
       });
     });

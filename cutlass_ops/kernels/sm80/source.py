@@ -10,8 +10,8 @@ from ..epilogue.epilogue import EpilogueType
 from ..product_launches import Order
 from ..program import kernel_source
 from ..transform.bf16x3 import gate_source
-from .loader import Loader
-from .tile import ON_TENSOR_CORES, WITH_MULTIPLY_ADDS, Resources, Tile
+from .loader import Loader, values_per_word
+from .tile import Resources, Tile, suffix_of
 
 _STAGES_PER_PLAIN_SUM = 2
 
@@ -25,8 +25,9 @@ using A = {a};
 using B = {b};
 using Finish = {epilogue.cpp};
 using Order = {order.cpp};
-using Gemm = Kernel<Shape, {needs.stages}, Multiplier, {stages_per_sum}, {arithmetic.is_bf16x3:d}, {swapped:d},
-                    A, B, Finish>;
+using Loop = MainLoop<Shape, {needs.stages}, A, B, Multiplier, {slices_at_once}, {stages_per_sum},
+                      {arithmetic.is_bf16x3:d}, {swapped:d}>;
+using Gemm = Kernel<Loop, Finish>;
 static_assert(Gemm::kSharedBytes <= {needs.shared_bytes});
 
 extern "C" __global__ __launch_bounds__({tile.threads}, {needs.blocks_per_sm})
@@ -34,23 +35,34 @@ void {name}(
     __grid_constant__ A::Params const a, __grid_constant__ B::Params const b,
     __grid_constant__ Order const schedule,
     __grid_constant__ EpilogueParams const epilogue{gate.parameter}) {{{gate.check}
-  Gemm::run<{is_persistent:d}, {serial_slices:d}>(a, b, schedule, epilogue);
+  Gemm::{run}(a, b, schedule, epilogue);
 }}
 """
 
 
-def suffix_of(arithmetic: Arithmetic) -> str:
-    return ON_TENSOR_CORES if arithmetic.on_tensor_cores else WITH_MULTIPLY_ADDS
+def _multiply_adds(arithmetic: Arithmetic, slice_bytes: int) -> str:
+    accumulator = arithmetic.accumulator
+    return f"MultiplyAdds<{accumulator.cpp}, {arithmetic.depth}, {slice_bytes // accumulator.size}>"
 
 
-def _multiplier(arithmetic: Arithmetic, a: Loader, b: Loader) -> str:
+def _multiplier(arithmetic: Arithmetic, tile: Tile, a: Loader, b: Loader) -> str:
     if not arithmetic.on_tensor_cores:
-        return "MultiplyAdds"
-    if arithmetic.a is float64:
-        return "DoubleTensorCores"
-    types = f"{arithmetic.accumulator_atom}{a.dtype.atom}{b.dtype.atom}{arithmetic.accumulator_atom}"
-    atom = f"SM{89 if a.dtype.is_float8 else 80}_16x8x{32 // a.dtype.size}_{types}_TN"
+        return _multiply_adds(arithmetic, 8 if tile.short or arithmetic.accumulator.size == 8 else 16)
+    if arithmetic.splits_in_registers:
+        return f"SplitTensorCores<{arithmetic.accumulator.cpp}, {values_per_word(arithmetic)}>"
+    if arithmetic.a.real is float64:
+        return f"DoubleTensorCores<{arithmetic.accumulator.cpp}, {arithmetic.depth}>"
+    first, second = (arithmetic.a, arithmetic.b) if arithmetic.converts else (a.dtype, b.dtype)
+    types = f"{arithmetic.accumulator_atom}{first.atom}{second.atom}{arithmetic.accumulator_atom}"
+    atom = f"SM{89 if first.is_float8 else 80}_16x8x{32 // first.size}_{types}_TN"
     return f"TensorCores<cute::{atom}, {arithmetic.accumulator.cpp}>"
+
+
+def _slices_at_once(arithmetic: Arithmetic, tile: Tile) -> int:
+    """See main_loop.cuh. Each split fragment takes half as many registers again as the values behind it."""
+    if not arithmetic.splits_in_registers:
+        return 0
+    return 1 if tile.m * tile.n // tile.threads * arithmetic.accumulator.size > (32 if tile.short else 128) else 2
 
 
 @functools.cache
@@ -71,20 +83,23 @@ def kernel(
     # Which stages are neighbours depends on the tile, where it skips some.
     plain_sum = 1 if order.skips_steps else _STAGES_PER_PLAIN_SUM
     stages_per_sum = arithmetic.products_per_step if arithmetic.on_tensor_cores else plain_sum
+    run = f"run<{stands_by or order.is_persistent:d}, {stands_by and order == Order():d}>"
+    if arithmetic.splits_in_registers:
+        run = f"run_guarded<MainLoop<Shape, {needs.stages}, A, B, {_multiply_adds(arithmetic, 8)}, 2, {plain_sum}>>"
     text = _SOURCE.format(
         name=name,
         tile=tile,
         arithmetic=arithmetic,
-        multiplier=_multiplier(arithmetic, a, b),
+        multiplier=_multiplier(arithmetic, tile, a, b),
         stages_per_sum=stages_per_sum * arithmetic.accumulates_stepwise,
-        a=a.cpp(tile.m, arithmetic.is_bf16x3),
-        b=b.cpp(tile.n, arithmetic.is_bf16x3),
+        a=a.cpp(tile.m, arithmetic),
+        b=b.cpp(tile.n, arithmetic),
         epilogue=epilogue,
         needs=needs,
         order=order,
-        is_persistent=stands_by or order != Order(),
+        run=run,
+        slices_at_once=_slices_at_once(arithmetic, tile),
         swapped=swapped and arithmetic.is_bf16x3,
-        serial_slices=stands_by and order == Order(),
         gate=gate_source(stands_by or arithmetic.is_bf16x3, arithmetic),
     )
     return Kernel(kernel_source(name, text, gpu, includes_cutlass=True), tile.threads, needs.shared_bytes)

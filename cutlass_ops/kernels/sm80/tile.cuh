@@ -1,29 +1,38 @@
 // The shapes that the parts of a portable kernel agree on.
 #pragma once
 
+#include "common/accumulate.cuh"
 #include "scheduler/scheduler.cuh"
 
 namespace cutlass_ops::sm80 {
 
-constexpr int kStepBytes = 128;  // of K in one pipeline stage
-
-// One stage of one operand, in the operand's own memory order.
-template <class Element_, int kExtent, bool kKMajor_> struct OperandTile {
+// One stage of one operand, in the operand's own type and memory order. It is read as Values.
+// Lines are padded by kPadding bytes, which spreads a fragment's loads over all banks.
+template <class Element_, int kExtent, bool kKMajor_, int kDepth_, int kPadding, class Value_ = Element_,
+          bool kConjugate = false>
+struct OperandTile {
   using Element = Element_;
+  using Value = Value_;
   static constexpr bool kKMajor = kKMajor_;
-  static constexpr int kElementBytes = sizeof(Element), kDepth = kStepBytes / kElementBytes;
+  static constexpr int kElementBytes = sizeof(Element), kDepth = kDepth_;
   static constexpr int kLines = kKMajor ? kExtent : kDepth, kLineBytes = (kKMajor ? kDepth : kExtent) * kElementBytes;
-
-  // Lines are padded by what a fragment takes from each, which spreads its loads over all banks.
-  static constexpr int kPitch = kLineBytes + (kElementBytes == 8 || (kElementBytes == 4 && !kKMajor) ? 32 : 16);
-  static constexpr int kBytes = kLines * kPitch;
+  static constexpr int kPitch = kLineBytes + kPadding, kBytes = kLines * kPitch;
 
   static constexpr int offset(int row, int k) {
     return (kKMajor ? row : k) * kPitch + (kKMajor ? k : row) * kElementBytes;
   }
 
-  template <class As = Element> static CUTLASS_OPS_INLINE As const& at(char const* origin, int row, int k) {
-    return *reinterpret_cast<As const*>(origin + offset(row, k));
+  // Reads kRows x kAlongK values. Those that are neighbours in memory take one access.
+  template <int kRows, int kAlongK>
+  static CUTLASS_OPS_INLINE void read(Value (*values)[kAlongK], char const* origin, int row, int k) {
+    constexpr int kNeighbours = kKMajor ? kAlongK : kRows;
+    static_for<kRows * kAlongK / kNeighbours>([&](auto line) {
+      auto const elements =
+          *reinterpret_cast<Vector<Element, kNeighbours> const*>(origin + offset(row, k) + line * kPitch);
+      static_for<kNeighbours>([&](auto i) {
+        values[kKMajor ? int(line) : i][kKMajor ? int(i) : line] = conjugated_if<kConjugate>(cast<Value>(elements[i]));
+      });
+    });
   }
 };
 
@@ -43,6 +52,9 @@ template <int kM_, int kN_, int kWarpsM, int kWarpsN> struct Tile {
   // Of this thread's warp.
   static CUTLASS_OPS_INLINE int first_row() { return threadIdx.x / 32 % kWarpsM * kSquaresM * kSquare; }
   static CUTLASS_OPS_INLINE int first_column() { return threadIdx.x / 32 / kWarpsM * kSquaresN * kSquare; }
+
+  // A set of a warp's squares has this bit for each.
+  static constexpr uint32_t bit(int i, int j) { return 1u << (i * kSquaresN + j); }
 
   // Calls body(i, j) for each of a warp's squares.
   template <class Body> static CUTLASS_OPS_INLINE void for_each_square(Body body) {

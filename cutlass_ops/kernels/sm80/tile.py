@@ -1,13 +1,23 @@
 """The tiles of the portable family, their names, and what follows from them."""
 
+import functools
 import re
 from dataclasses import dataclass
 
 from ...problems.gpu import Gpu
 from ..architectures import SHARED_BYTES_RESERVED_PER_BLOCK, architecture_of
-from ..arithmetic import STAGE_BYTES, Arithmetic
+from ..arithmetic import Arithmetic
+from ..common.primitives import round_up
+from .loader import Loader
 
-SUFFIXES = ON_TENSOR_CORES, WITH_MULTIPLY_ADDS = "_portable", "_fma"
+_SUFFIXES = {
+    (True, False): "_convert_fma",
+    (True, True): "_convert",
+    (False, False): "_fma",
+    (False, True): "_portable",
+}
+"""By whether an arithmetic converts, and whether it runs on tensor cores."""
+SUFFIXES = tuple(_SUFFIXES.values())
 
 # Where the cost model ties, the earlier wins. Tall tiles read a row-major b with fewer instructions.
 _WARPS = {
@@ -21,9 +31,27 @@ _WARPS = {
     (64, 128): (2, 4),
     (128, 128): (2, 4),
     (128, 256): (2, 4),
+    (128, 32): (4, 1),
+    (32, 128): (1, 4),
+}
+_WARPS_OF_SHORT = {
+    (16, 16): (1, 1),
+    (64, 16): (4, 1),
+    (16, 64): (1, 4),
+    (32, 32): (2, 2),
+    (64, 32): (2, 2),
+    (32, 64): (2, 2),
 }
 _MOST_STAGES = 6
 _THREADS_PER_SM = 256  # which leaves each of them all 255 registers
+
+
+def suffix_of(arithmetic: Arithmetic) -> str:
+    return _SUFFIXES[arithmetic.converts, arithmetic.on_tensor_cores]
+
+
+def is_converting(name: str) -> bool:
+    return suffix_in(name).startswith("_convert")
 
 
 def suffix_in(name: str) -> str:
@@ -37,28 +65,31 @@ class Tile:
 
     m: int
     n: int
+    short: bool = False
+    """Whether it has half the stages and registers, so that twice as many blocks fit an SM. That suits a short k."""
 
     @staticmethod
+    @functools.lru_cache(256)
     def parse(name: str) -> "Tile":
-        match = re.fullmatch(r"(\d{1,3})x(\d{1,3})_[a-z]+", name, re.ASCII)
-        if not match or (tile := Tile(*map(int, match.groups()))) not in CATALOGUE:
+        match = re.fullmatch(rf"(\d{{1,3}})x(\d{{1,3}})(_short)?{suffix_in(name)}", name, re.ASCII)
+        if not match or (tile := Tile(int(match[1]), int(match[2]), bool(match[3]))) not in CATALOGUE:
             raise ValueError(f"tile {name!r} is none of the portable sizes, {', '.join(map(str, CATALOGUE))}")
         return tile
 
     def __str__(self) -> str:
-        return f"{self.m}x{self.n}"
+        return f"{self.m}x{self.n}" + "_short" * self.short
 
     @property
     def warps(self) -> tuple[int, int]:
         """The number of warps along the tile's rows, and along its columns."""
-        return _WARPS[self.m, self.n]
+        return (_WARPS_OF_SHORT if self.short else _WARPS)[self.m, self.n]
 
     @property
     def threads(self) -> int:
         return 32 * self.warps[0] * self.warps[1]
 
 
-CATALOGUE = tuple(Tile(m, n) for m, n in _WARPS)
+CATALOGUE = (*(Tile(m, n) for m, n in _WARPS), *(Tile(m, n, short=True) for m, n in _WARPS_OF_SHORT))
 
 
 @dataclass(frozen=True)
@@ -68,25 +99,28 @@ class Resources:
     blocks_per_sm: int
 
 
-def _stage_bytes(extent: int, k_major: bool, size: int) -> int:
-    lines, line_bytes = (extent, STAGE_BYTES) if k_major else (STAGE_BYTES // size, extent * size)
-    return lines * (line_bytes + (32 if size == 8 or (size == 4 and not k_major) else 16))
+def _most_accumulator_registers(tile: Tile, arithmetic: Arithmetic, is_crowded: bool) -> int:
+    if tile.short:
+        return 0 if is_crowded else 32
+    if arithmetic.splits_in_registers or (arithmetic.converts and arithmetic.accumulator.size > 4):
+        return 128  # few of their fragments are held at once, or those are small
+    has_large_fragments = arithmetic.a.is_float8 or not arithmetic.on_tensor_cores  # some GPUs widen float8 in them
+    return 64 if has_large_fragments or is_crowded or arithmetic.converts else 128
 
 
-def resources(tile: Tile, arithmetic: Arithmetic, k_major: tuple[bool, bool], is_crowded: bool, gpu: Gpu) -> Resources:
+@functools.lru_cache(1 << 12)
+def resources(tile: Tile, arithmetic: Arithmetic, a: Loader, b: Loader, is_crowded: bool, gpu: Gpu) -> Resources:
     """A tile's stages, shared memory and blocks per SM. Raises ValueError with the reason if it cannot be built.
 
-    Gathers and groups crowd the registers.
+    `a` loads its rows, and `b` its columns. Gathers and groups crowd the registers.
     """
-    accumulator_registers = (
-        tile.m * tile.n // tile.threads * arithmetic.accumulator.size // 4 * (1 + arithmetic.accumulates_stepwise)
-    )
-    has_large_fragments = arithmetic.a.is_float8 or not arithmetic.on_tensor_cores  # some GPUs widen float8 in them
-    if accumulator_registers > (64 if has_large_fragments or is_crowded else 128):
+    sets = 1 + (arithmetic.accumulates_stepwise or arithmetic.splits_in_registers)  # whose fallback is stepwise
+    accumulator_registers = tile.m * tile.n // tile.threads * arithmetic.accumulator.size // 4 * sets
+    if accumulator_registers > _most_accumulator_registers(tile, arithmetic, is_crowded):
         raise ValueError("its accumulators do not fit in the registers")
-    stage = _stage_bytes(tile.m, k_major[0], arithmetic.a.size) + _stage_bytes(tile.n, k_major[1], arithmetic.a.size)
-    staged_accumulators = tile.m * (tile.n + 8) * arithmetic.accumulator.size
-    for blocks in range(_THREADS_PER_SM // tile.threads, 0, -1):
+    stage = a.stage_bytes(tile.m, arithmetic) + b.stage_bytes(tile.n, arithmetic)
+    staged_accumulators = tile.m * (tile.n + 8) * arithmetic.accumulator.size + round_up(tile.m * tile.n // 256, 16)
+    for blocks in range(_THREADS_PER_SM * (1 + tile.short) // tile.threads, 0, -1):
         budget = architecture_of(gpu).shared_bytes // blocks - SHARED_BYTES_RESERVED_PER_BLOCK
         stages = min(_MOST_STAGES, budget // stage)
         if stages >= 2 and staged_accumulators <= budget:

@@ -16,6 +16,7 @@ from ...problems.gpu import Gpu
 from ...problems.jobs import Sizes
 from ..arithmetic import STAGE_BYTES
 from ..common.overlap import slowest
+from ..scheduler.triangle import triangle_tiles
 from .facts import Facts
 from .tile import SLAB_ROWS
 
@@ -40,6 +41,7 @@ class _Side:
         self.extent = np.where(t["swapped"] == is_rows, sizes.n, sizes.m)
         self.tile, cluster = (t["m"], t["cluster_m"]) if is_rows else (t["n"], t["cluster_n"])
         self.sharers = t["cluster_n"] if is_rows else t["cluster_m"]
+        self.span = self.tile * cluster
         self.tiles = np.ceil(self.extent / (self.tile * cluster)) * cluster
         self.stage_rows = t["m"] if is_rows else t["column_rows"]
         self.k_major, self.copied, self._sizes = t[f"{name}_k_major"], t[f"{name}_copied"], sizes
@@ -81,15 +83,25 @@ def _straddling(pitch: np.ndarray) -> np.ndarray:
     return 1 - np.gcd(pitch, SLAB_ROWS) / SLAB_ROWS
 
 
+def _blocks(t: Facts, rows: _Side, columns: _Side) -> np.ndarray:
+    """For one split of one matrix."""
+    tiles = rows.tiles * columns.tiles
+    if t["triangle"].any():
+        lines, positions = np.where(t["transposed"], [columns.extent, rows.extent], [rows.extent, columns.extent])
+        spans = np.where(t["transposed"], [columns.span, rows.span], [rows.span, columns.span])
+        tiles = np.minimum(tiles, triangle_tiles(lines, positions, *spans) * t["cluster_m"] * t["cluster_n"])
+    return tiles * t["cluster_k"]
+
+
 def blocks_per_split(t: Facts, sizes: Sizes) -> np.ndarray:
-    return sizes.batch * _Side(t, sizes, "rows").tiles * _Side(t, sizes, "columns").tiles * t["cluster_k"]
+    return sizes.batch * _blocks(t, _Side(t, sizes, "rows"), _Side(t, sizes, "columns"))
 
 
 class _Model:
     def __init__(self, t: Facts, splits: np.ndarray, sizes: Sizes, gpu: Gpu, c: SimpleNamespace) -> None:
         self.t, self.splits, self.gpu, self.c = t, splits, gpu, c
         self.sides = self.rows, self.columns = _Side(t, sizes, "rows"), _Side(t, sizes, "columns")
-        self.blocks = sizes.batch * self.rows.tiles * self.columns.tiles * t["cluster_k"] * splits
+        self.blocks = sizes.batch * _blocks(t, *self.sides) * splits
         self.steps = np.ceil(np.ceil(sizes.k / _STEP_DEPTH) / (splits * t["cluster_k"]))
         sms = gpu.sm_count * t["packing"]
         self.waves = np.ceil(self.blocks / (sms * (1 + t["half"])))

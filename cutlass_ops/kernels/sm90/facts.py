@@ -42,6 +42,7 @@ def facts_of(tile: Tile, layout: Layout, uses_workspace: bool) -> dict[str, floa
         "out_bytes": traits.output_bytes,
         "out_vector_bytes": 16 if uses_workspace else layout.out_vector_bytes,
         "transposed": tile.swapped != layout.out_column_major,
+        "triangle": layout.is_triangle,
         "rows_k_major": rows.k_major,
         "columns_k_major": columns.k_major,
         "rows_stored": layout.stored_shares[tile.swapped],

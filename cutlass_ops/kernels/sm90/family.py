@@ -86,5 +86,5 @@ class HopperFamily:
         resident = gpu.sm_count * (1 + tile.half) if tile.is_persistent else None
         source = functools.partial(kernel, replace(tile, across=False), layout.arithmetic, a, b, collective, needs, gpu)
         sides = Side(rows, a.pack), Side(columns, b.pack)
-        tiling = Tiling(source, layout.arithmetic, *sides, cluster, resident, tile.across)
+        tiling = Tiling(source, layout.arithmetic, *sides, cluster, resident, collective.transposed, tile.across)
         add_product(program, self._problem, tiling, target)

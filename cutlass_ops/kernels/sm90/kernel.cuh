@@ -15,6 +15,7 @@
 #pragma once
 
 #include "scheduler/groups.cuh"
+#include "scheduler/triangle.cuh"
 #include "sm90/cluster_sum.cuh"
 #include "sm90/collective_epilogue.cuh"
 #include "sm90/convolution_loaders.cuh"

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from ...problems.arrays import Operand
 from ...problems.dtypes import DType, float32
-from ...problems.jobs import Problem
+from ...problems.jobs import Problem, TriangularProblem
 from ..arithmetic import Arithmetic
 from ..epilogue.epilogue import has_folds, in_memory_order
 from ..gather.im2col import Im2col
@@ -41,6 +41,7 @@ class Layout:
     adds: bool
     grouped: bool
     listed: bool
+    is_triangle: bool
     stored_shares: tuple[float, float]
     """The share of each operand that is in memory. An im2col matrix repeats its pixels."""
 
@@ -61,6 +62,7 @@ class Layout:
             problem.epilogue.adds,
             is_grouped(problem),
             isinstance(problem, ListedProblem),
+            isinstance(problem, TriangularProblem),
             (_stored_share(problem.a), _stored_share(problem.b)),
         )
 

@@ -2,6 +2,7 @@
 // Operands go from global memory to registers, since a thin product uses each element only a few times.
 #pragma once
 
+#include "common/accumulate.cuh"
 #include "epilogue/epilogue.cuh"
 #include "thin/loader.cuh"
 
@@ -28,22 +29,6 @@ struct Params {
   Divisor blocks_per_split;
   int axis_count, steps, steps_per_split, log2_lanes, log2_team;
 };
-
-// A real operand costs a complex product half the work. Integers wrap.
-template <class A, class B, class Sum> CUTLASS_OPS_INLINE void accumulate(A a, B b, Sum& sum) {
-  if constexpr (kIsComplex<A> && kIsComplex<B>) {
-    accumulate(a.re, b, sum);
-    accumulate(a.im, B{-b.im, b.re}, sum);
-  } else if constexpr (kIsComplex<A>) {
-    accumulate(b, a, sum);
-  } else if constexpr (kIsComplex<B>) {
-    sum = {fma(a, b.re, sum.re), fma(a, b.im, sum.im)};
-  } else if constexpr (kIsInteger<Sum>) {
-    sum = Sum(uint64_t(sum) + uint64_t(a) * uint64_t(b));
-  } else {
-    sum = fma(a, b, sum);
-  }
-}
 
 // kUnroll steps are loaded before the first is used. With kRunSteps, so many steps of a thread are added apart from
 // its total, which slows the growth of the error.

@@ -51,34 +51,81 @@ struct ExponentRange {
   }
 };
 
+// Finds the ExponentRange of one thread's numbers.
+class Magnitudes {
+ public:
+  CUTLASS_OPS_INLINE void add(float x) {
+    uint32_t const without_sign = __float_as_uint(x) << 1;
+    largest_ = max(largest_, without_sign);
+    below_smallest_ = min(below_smallest_, without_sign - 1);  // zero wraps round, and so does not count
+  }
+
+  // The whole warp must call it.
+  CUTLASS_OPS_INLINE ExponentRange of_warp() const {
+    ExponentRange range = {largest_ >> 24 << 16 | (below_smallest_ == ~0u ? 0 : 511 - (below_smallest_ >> 24))};
+    range.join_across_warp();
+    return range;
+  }
+
+ private:
+  uint32_t largest_ = 0, below_smallest_ = ~0u;
+};
+
+constexpr int kBias = 127;
+
+// Neither a high component overflows, nor a product, nor a sum of 2^31 products.
+CUTLASS_OPS_INLINE bool stays_finite(ExponentRange a, ExponentRange b) {
+  return a.highest() < 254 && b.highest() < 254 && a.highest() + b.highest() - 2 * kBias <= 90;
+}
+
+// Whether the split is as good as multiply-adds on any operands with these ranges.
+CUTLASS_OPS_INLINE bool suffices(ExponentRange a, ExponentRange b) {
+  auto fits = [](ExponentRange range) {
+    bool const low_component_is_normal = range.lowest() >= 24;
+    // Where huge terms cancel, multiply-adds keep a small one that follows. Tensor cores may not.
+    bool const is_narrow = range.highest() - range.lowest() <= 64;
+    return low_component_is_normal && is_narrow;
+  };
+  bool const no_product_underflows = a.lowest() + b.lowest() - 2 * kBias >= -100;
+  return stays_finite(a, b) && fits(a) && fits(b) && no_product_underflows;
+}
+
+// Two numbers, split. Each word holds one component of both, with the first number's in its low half.
+struct SplitPair {
+  uint32_t words[kCount];
+
+  static CUTLASS_OPS_INLINE SplitPair of(float first, float second) {
+    SplitPair split;
+    static_for<kCount>([&](auto taken) {
+      __nv_bfloat162 const rounded = __floats2bfloat162_rn(first, second);
+      uint32_t const word = split.words[kHigh - taken] = reinterpret_cast<uint32_t const&>(rounded);
+      first -= __uint_as_float(word << 16), second -= __uint_as_float(word & 0xFFFF0000);
+    });
+    return split;
+  }
+};
+
 // See convert.cuh for what a sink is. Each block's summary is an ExponentRange.
 class Sink {
  public:
   using Value = float;
   static constexpr int kWidth = 8;
 
-  CUTLASS_OPS_INLINE void put(Strided const& target, Place place, Vector<float, kWidth> rest) {
-    static_for<kWidth>([&](auto i) {
-      uint32_t const magnitude = __float_as_uint(rest[i]) & 0x7FFFFFFF;
-      largest_ = max(largest_, magnitude);
-      below_smallest_ = min(below_smallest_, magnitude - 1);  // zero wraps round, and so does not count
+  CUTLASS_OPS_INLINE void put(Strided const& target, Place place, Vector<float, kWidth> values) {
+    static_for<kWidth>([&](auto i) { magnitudes_.add(values[i]); });
+    Vector<uint32_t, kWidth / 2> components[kCount];
+    static_for<kWidth / 2>([&](auto i) {
+      SplitPair const pair = SplitPair::of(values[2 * i], values[2 * i + 1]);
+      static_for<kCount>([&](auto component) { components[component][i] = pair.words[component]; });
     });
     place.position = first_position(place.position);
-    auto* first = reinterpret_cast<Vector<__nv_bfloat162, kWidth / 2>*>(target.at(place));
-    static_for<kCount>([&](auto taken) {
-      Vector<__nv_bfloat162, kWidth / 2> pairs;
-      static_for<kWidth / 2>([&](auto i) {
-        pairs[i] = __floats2bfloat162_rn(rest[2 * i], rest[2 * i + 1]);
-        rest[2 * i] -= __low2float(pairs[i]), rest[2 * i + 1] -= __high2float(pairs[i]);
-      });
-      first[(kHigh - taken) * kDepth / kWidth] = pairs;
-    });
+    auto* first = reinterpret_cast<Vector<uint32_t, kWidth / 2>*>(target.at(place));
+    static_for<kCount>([&](auto component) { first[component * kDepth / kWidth] = components[component]; });
   }
 
   CUTLASS_OPS_INLINE void finish(ConvertParams const& params) {
     __shared__ uint32_t of_warps[32];
-    ExponentRange range = {largest_ >> 23 << 16 | (511 - (below_smallest_ >> 23))};
-    range.join_across_warp();
+    ExponentRange range = magnitudes_.of_warp();
     if (threadIdx.x % 32 == 0) of_warps[threadIdx.x / 32] = range.word;
     __syncthreads();
     range = {threadIdx.x < blockDim.x / 32 ? of_warps[threadIdx.x] : 0};
@@ -87,7 +134,7 @@ class Sink {
   }
 
  private:
-  uint32_t largest_ = 0, below_smallest_ = ~0u;
+  Magnitudes magnitudes_;
 };
 
 // Two kernels are launched for one product, one on the components and one on the operands themselves.
@@ -98,19 +145,7 @@ struct Gate {
 
   CUTLASS_OPS_INLINE bool split_suffices() const {
     wait_for_previous_kernel();
-    ExponentRange const a = ExponentRange::of(a_summaries, a_count), b = ExponentRange::of(b_summaries, b_count);
-    constexpr int kBias = 127;
-    bool const no_product_overflows = a.highest() + b.highest() - 2 * kBias <= 90;  // nor a sum of 2^31 of them
-    bool const no_product_underflows = a.lowest() + b.lowest() - 2 * kBias >= -100;
-    return fits(a) && fits(b) && no_product_overflows && no_product_underflows;
-  }
-
- private:
-  static CUTLASS_OPS_INLINE bool fits(ExponentRange range) {
-    bool const high_component_is_finite = range.highest() < 254, low_component_is_normal = range.lowest() >= 24;
-    // Where huge terms cancel, multiply-adds keep a small one that follows. Tensor cores may not.
-    bool const is_narrow = range.highest() - range.lowest() <= 64;
-    return high_component_is_finite && low_component_is_normal && is_narrow;
+    return suffices(ExponentRange::of(a_summaries, a_count), ExponentRange::of(b_summaries, b_count));
   }
 };
 

@@ -100,7 +100,8 @@ def can_split(operand: Operand) -> bool:
 def split(program: Program, a: Operand, b: Operand) -> tuple[Operand, Operand, Argument]:
     """The BF16x3 splits of two operands [outer, inner, rows, k], and the gate that knows whether they suffice."""
     before = len(program.launches)
-    a, a_summaries, a_count = _split(program, a)
+    is_gram = a.has_memory_of(b)
+    a, a_summaries, a_count = first = _split(program, a)
     with program.independent(len(program.launches) > before):
-        b, b_summaries, b_count = _split(program, b)
+        b, b_summaries, b_count = first if is_gram else _split(program, b)
     return a, b, pack(Gate, a_summaries=a_summaries, b_summaries=b_summaries, a_count=a_count, b_count=b_count)

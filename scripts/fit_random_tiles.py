@@ -1,4 +1,4 @@
-"""Fits the thin family's cost model to the JSON of `cutlass-ops bench --suite thin-tiles`. Needs no GPU.
+"""Fits the thin family's cost model to the JSON of `cutlass-ops bench --suite random-tiles`. Needs no GPU.
 
 It prints the constants, which belong in cutlass_ops/kernels/thin/cost.py.
 """
@@ -62,8 +62,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("timings", type=Path)
     document = json.loads(parser.parse_args().timings.read_text())
-    if document.get("suite") != "thin-tiles":
-        raise SystemExit("the file is not from cutlass-ops bench --suite thin-tiles")
+    if document.get("suite") != "random-tiles":
+        raise SystemExit("the file is not from cutlass-ops bench --suite random-tiles")
     products = [Timings(row["details"]) for row in document["results"]]
     print("now:", report(products, cost.CONSTANTS))
     print("fitted:", report(products, fitted := fit(products)))

@@ -1,0 +1,146 @@
+// The portable main loop, for sm_80 and later: all warps fill a ring of stages with cp.async, and
+// multiply one slice of a stage while they read the next into registers.
+#pragma once
+
+#include "scheduler/groups.cuh"
+#include "scheduler/triangle.cuh"
+#include "sm80/loader.cuh"
+#include "transform/bf16x3.cuh"
+
+namespace cutlass_ops::sm80 {
+
+template <class LoaderA, class LoaderB> struct alignas(16) StageOf {
+  char a[LoaderA::Operand::kBytes], b[LoaderB::Operand::kBytes];
+};
+
+struct NoGuard {
+  template <class Fragments> CUTLASS_OPS_INLINE void observe(Fragments const&) {}
+  template <class Accumulators> CUTLASS_OPS_INLINE uint32_t failed_squares(Accumulators const&, int, int) { return 0; }
+};
+
+// Unless kStagesPerSum is 0, so many stages are summed by themselves and then added to the total.
+// That bounds the error of tensor cores, which truncate, and slows the growth of any other.
+// Unless kSlicesAtOnce is 0, only so many slices are unrolled, and none is read ahead. That saves registers and code.
+// With kBf16x3, a step of the schedule is one stage for each product of components.
+template <class Tile_, int kStages_, class LoaderA_, class LoaderB_, class Multiplier_, int kSlicesAtOnce,
+          int kStagesPerSum, bool kBf16x3 = false, bool kSwapped = false>
+class MainLoop {
+ public:
+  using Tile = Tile_;
+  using LoaderA = LoaderA_;
+  using LoaderB = LoaderB_;
+  using Multiplier = Multiplier_;
+  using Stage = StageOf<LoaderA, LoaderB>;
+  using Accumulators = typename Tile::template Accumulators<typename Multiplier::Accumulator>;
+  static constexpr int kStages = kStages_;
+
+  // It ends with no copy in flight and the stages free. The guard sees every fragment that is multiplied.
+  template <class Schedule, class Guard>
+  static CUTLASS_OPS_INLINE void sum_along_k(Accumulators& accumulators, LoaderA const a, LoaderB const b,
+                                             Schedule const& schedule, Work const& work, Stage* stages, Guard& guard) {
+    constexpr int kLoadsPerStep = kBf16x3 ? bf16x3::kProducts : 1, kSlices = Multiplier::kSlices;
+    constexpr bool kReadsAhead = kSlicesAtOnce == 0;
+    int const loads = work.steps * kLoadsPerStep;
+    // Issued all at once, the copies would hold up the warps, and with them the tensor cores. So they
+    // are spread over the slices, unless there are so few stages that every cycle of their flight counts.
+    constexpr int kParts = kReadsAhead && kStages > 2 && LoaderA::kMaySpread && LoaderB::kMaySpread ? kSlices - 1 : 1;
+    auto load = [&](int index, auto part, Stage& stage) {
+      int const step = stage_along_k(schedule, work, work.first_step + index / kLoadsPerStep, 1);
+      int const product = index % kLoadsPerStep;
+      auto k_of = [&](int component) {
+        return OperandA::kDepth * (kBf16x3 ? step * bf16x3::kCount + component : step);
+      };
+      a.template load<part, kParts>(k_of(Products::of_a(product)), index < loads, stage.a);
+      b.template load<part, kParts>(k_of(Products::of_b(product)), index < loads, stage.b);
+    };
+
+#pragma unroll 1
+    for (int index = 0; index < kStages - 1; ++index) {
+      if (index < loads) static_for<kParts>([&](auto part) { load(index, part, stages[index]); });
+      cute::cp_async_fence();  // even an empty group, so that the count of those in flight is fixed
+    }
+    wait_until_in_flight<kStages - 2>();
+    Offsets const own;
+    Fragments fragments[2];
+    if constexpr (kReadsAhead) fragments[0].read(stages[0], own, 0);
+
+    Accumulators partial = {};
+    Accumulators& running = kStagesPerSum ? partial : accumulators;
+#pragma unroll 1
+    for (int index = 0, current = 0, spent = kStages - 1; index < loads; ++index) {
+      if constexpr (kReadsAhead) {
+        static_for<kSlices - 1>([&](auto slice) {
+          fragments[(slice + 1) % 2].read(stages[current], own, slice + 1);
+          if constexpr (slice < kParts) load(index + kStages - 1, slice, stages[spent]);
+          fragments[slice % 2].multiply(running, guard);
+        });
+      } else {
+        load(index + kStages - 1, Constant<0>{}, stages[spent]);
+#pragma unroll(kSlicesAtOnce)
+        for (int slice = 0; slice < kSlices; ++slice) {
+          fragments[0].read(stages[current], own, slice);
+          fragments[0].multiply(running, guard);
+        }
+      }
+      cute::cp_async_fence();
+      wait_until_in_flight<kStages - 2>();
+      spent = current, current = current + 1 == kStages ? 0 : current + 1;
+      // The last slice is in registers already, so it is multiplied after the barrier, where it
+      // hides the wait for the next stage's first fragments.
+      if constexpr (kReadsAhead) {
+        fragments[0].read(stages[current], own, 0);
+        fragments[1].multiply(running, guard);
+      }
+      if constexpr (kStagesPerSum > 0)
+        if ((index + 1) % kStagesPerSum == 0 || index + 1 == loads) move(partial, accumulators);
+    }
+    wait_until_in_flight<0>();
+  }
+
+  static CUTLASS_OPS_INLINE void move(Accumulators& partial, Accumulators& accumulators) {
+    Tile::for_each_square([&](auto i, auto j) {
+      static_for<8>([&](auto n) {
+        accumulators[i][j][n / 4][n % 4] += partial[i][j][n / 4][n % 4];
+        partial[i][j][n / 4][n % 4] = {};
+      });
+    });
+  }
+
+ private:
+  using Products = bf16x3::Products<kSwapped>;
+  using OperandA = typename LoaderA::Operand;
+  using OperandB = typename LoaderB::Operand;
+
+  // Where in a stage this thread's fragments start.
+  struct Offsets {
+    int a = OperandA::offset(Tile::first_row(), 0) + Multiplier::template lane_offset<OperandA, false>();
+    int b = OperandB::offset(Tile::first_column(), 0) + Multiplier::template lane_offset<OperandB, true>();
+
+    // A compiler that knows their bits turns additions of constants into ORs, and then needs a register for each.
+    CUTLASS_OPS_INLINE Offsets() { asm("" : "+r"(a), "+r"(b)); }
+  };
+
+  struct Fragments {
+    decltype(Multiplier::template read<OperandA, false>(nullptr, 0, 0)) a[Tile::kSquaresM];
+    decltype(Multiplier::template read<OperandB, true>(nullptr, 0, 0)) b[Tile::kSquaresN];
+
+    CUTLASS_OPS_INLINE void read(Stage const& stage, Offsets own, int slice) {
+      static_for<Tile::kSquaresM>(
+          [&](auto i) { a[i] = Multiplier::template read<OperandA, false>(stage.a + own.a, i * kSquare, slice); });
+      static_for<Tile::kSquaresN>(
+          [&](auto j) { b[j] = Multiplier::template read<OperandB, true>(stage.b + own.b, j * kSquare, slice); });
+    }
+
+    template <class Guard> CUTLASS_OPS_INLINE void multiply(Accumulators& accumulators, Guard& guard) const {
+      guard.observe(*this);
+      Tile::for_each_square([&](auto i, auto j) { Multiplier::multiply(accumulators[i][j], a[i], b[j]); });
+    }
+  };
+
+  template <int kGroups> static CUTLASS_OPS_INLINE void wait_until_in_flight() {
+    cute::cp_async_wait<kGroups>();
+    __syncthreads();
+  }
+};
+
+}  // namespace cutlass_ops::sm80
