@@ -14,8 +14,9 @@ _CONJUGATED_SHARE = 0.3
 
 
 def drawn(seed: int, count: int) -> Iterator[Contraction]:
-    random = np.random.default_rng(seed)
-    for shape, dtype in itertools.islice(random_products(random), count):
+    """The products that `random-tiles` draws from the same seed, some of them with conjugates."""
+    random = np.random.default_rng([seed, 1])
+    for shape, dtype in itertools.islice(random_products(np.random.default_rng(seed)), count):
         batch = (shape.batch,) * (shape.batch > 1)
         conj_a, conj_b = ("complex" in dtype and random.random() < _CONJUGATED_SHARE for _ in range(2))
         yield Contraction(

@@ -24,7 +24,7 @@ from .thin import ThinPlanner, may_gain_from_thin_kernels
 
 Rival = GemmPlanner | PermutingPlanner | ThinPlanner
 
-_MARGIN = 1.2
+MARGIN = 1.2
 """How much faster a thin kernel must be than tiles of 8 or 16 bits, which reach memory speed too and have stand-ins."""
 
 
@@ -36,32 +36,32 @@ class RivalsPlanner:
     """Offers all its rivals' choices. Its kind and sizes are the first one's, which stored tuning records name."""
 
     def __init__(self, problem: Problem, rivals: dict[str, Rival]) -> None:
-        self.rivals, self._first = rivals, next(iter(rivals.values()))
+        self._rivals, self._first = rivals, next(iter(rivals.values()))
         self.kind, self.sizes = self._first.kind, self._first.sizes
         # The sizes of one panel among several do not tell those of the others' products.
         self.buckets = self._first.buckets if all(own.is_one_product for own in rivals.values()) else None
         self._margins = {
-            name: _MARGIN if name == "thin" and problem.operand_types[0].size <= 2 else 1 for name in rivals
+            name: MARGIN if name == "thin" and problem.operand_types[0].size <= 2 else 1 for name in rivals
         }
 
-    def sizes_for(self, rival: Rival, sizes: Sizes) -> Sizes:
+    def _sizes_for(self, rival: Rival, sizes: Sizes) -> Sizes:
         """A rival's sizes for a product in which the first sees these."""
         order = range(4) if rival.first_operand_name == self._first.first_operand_name else (0, 2, 1, 3)
         return Sizes(*(ceil_div(own * sizes[i], self.sizes[i]) for own, i in zip(rival.sizes, order, strict=True)))
 
     def _owner(self, tile: str) -> Rival:
-        return self.rivals.get(_family_of(tile), self._first)  # which refuses what is not its own
+        return self._rivals.get(_family_of(tile), self._first)  # which refuses what is not its own
 
     def ranked(self, tile: str | None = None, split_k: int | None = None) -> Iterator[tuple[Choice, float]]:
         sizes = rounded(self.sizes, self.buckets, None)
         if tile is not None:
-            return (owner := self._owner(tile)).ranked_for(self.sizes_for(owner, sizes), tile, split_k)
+            return (owner := self._owner(tile)).ranked_for(self._sizes_for(owner, sizes), tile, split_k)
 
         def of(name: str, rival: Rival) -> Iterator[tuple[Choice, float]]:
-            ranked = rival.ranked_for(self.sizes_for(rival, sizes), None, split_k)
+            ranked = rival.ranked_for(self._sizes_for(rival, sizes), None, split_k)
             return ((choice, self._margins[name] * time) for choice, time in ranked)
 
-        return heapq.merge(*itertools.starmap(of, self.rivals.items()), key=operator.itemgetter(1))
+        return heapq.merge(*itertools.starmap(of, self._rivals.items()), key=operator.itemgetter(1))
 
     def checked(self, choice: Choice) -> Choice:
         return self._owner(choice.tile).checked(choice)
@@ -71,9 +71,9 @@ class RivalsPlanner:
 
     def estimate(self, choices: Sequence[Choice], sizes: Sizes) -> np.ndarray:
         times = np.empty(len(choices))
-        for name, rival in self.rivals.items():
+        for name, rival in self._rivals.items():
             if own := [index for index, choice in enumerate(choices) if self._owner(choice.tile) is rival]:
-                estimates = rival.estimate([choices[index] for index in own], self.sizes_for(rival, sizes))
+                estimates = rival.estimate([choices[index] for index in own], self._sizes_for(rival, sizes))
                 times[own] = self._margins[name] * estimates
         return times
 

@@ -305,10 +305,11 @@ class TestTiles:
         files = tmp_path / "out.json", tmp_path / "old.jsonl"
         assert finish(start(ROOT / "scripts/fit_cost_model.py", "check", *files))[0].startswith("4 problems, 8 timings")
 
-    def test_thin_tiles_are_timed_and_their_model_is_fitted(self, bench, tmp_path, monkeypatch):
+    def test_random_tiles_are_timed_and_their_models_are_fitted(self, bench, tmp_path, monkeypatch):
         monkeypatch.setattr(random_products, "MOST_BYTES", 2 * random_tile_suite.FEWEST_BYTES)
         rows = bench("random-tiles", "--problems", 2, "--extra-tiles", 1)
-        assert all(4 <= sum(tile.endswith("_thin") for tile, *_ in row["details"]["timings"]) <= 5 for row in rows)
+        tiles = [tile for row in rows for tile, *_ in row["details"]["timings"]]
+        assert 0 < sum(tile.endswith("_thin") for tile in tiles) < len(tiles)
         output, _ = finish(start(ROOT / "scripts/fit_random_tiles.py", tmp_path / "out.json"))
         assert "fitted: 2 problems" in output
 

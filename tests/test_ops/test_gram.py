@@ -105,9 +105,9 @@ def test_panels_and_data_that_the_split_cannot_take(cupy, monkeypatch):
     monkeypatch.setattr(panels, "LARGEST_COPIES", 3 << 20)
     x = integers(np.random.default_rng(0), (4000, 300), F32)
     x[:, 7], x[5, 7] = 0, 2.0**-130
-    own = cupy.put(x)
-    assert sum(name.startswith("mirror") for name in co.explain(co.gemm, own.T, own).launches) > 1
-    assert_exact(cupy.get(co.gemm(own.T, own, tile=own_tile("128x128"))), product(x.T, x))
+    own, tile = cupy.put(x), own_tile("128x128")
+    assert sum(name.startswith("mirror") for name in co.explain(co.gemm, own.T, own, tile=tile).launches) > 1
+    assert_exact(cupy.get(co.gemm(own.T, own, tile=tile)), product(x.T, x))
 
 
 @pytest.mark.gpu

@@ -12,33 +12,35 @@ from ...problems.jobs import Sizes
 from ..architectures import architecture_of
 from ..arithmetic import STAGE_BYTES, Arithmetic
 from ..common.overlap import slowest
-from ..common.primitives import ceil_div
+from ..common.primitives import ceil_div, round_up
 from ..scheduler.triangle import triangle_tiles
+from ..transform.reduce import SPLITS_PER_ROUND
 from .loader import Loader
-from .tile import Resources, Tile
+from .tile import Resources, Tile, slice_depth, slices_at_once
 
 _WARP, _SCHEDULERS = 32, 4
+_SUSTAINED_CLOCK, _STAGE_SHARPNESS = 0.95, 8
 
 
 class Constants(NamedTuple):
-    launch_microseconds: float = 1.9
-    reduce_microseconds: float = 1.15
-    sustained_clock: float = 0.9
-    sustained_bandwidth: float = 0.85
-    load_latency_cycles: float = 800
-    fill_and_drain_cycles: float = 1500
-    l2_bytes_per_sm_cycle: float = 42
-    store_bytes_per_sm_cycle: float = 25
-    cycles_per_warp: float = 60
-    cycles_per_copy: float = 1
-    cycles_lost_per_row_read: float = 2.2
+    launch_microseconds: float = 1.48
+    reduce_microseconds: float = 1.52
+    sustained_bandwidth: float = 0.936
+    load_latency_cycles: float = 376
+    fill_and_drain_cycles: float = 2110
+    l2_bytes_per_sm_cycle: float = 72.5
+    store_bytes_per_sm_cycle: float = 47.6
+    cycles_per_store: float = 9.7
+    cycles_per_warp: float = 7
+    cycles_per_copy: float = 0.296
+    cycles_lost_per_row_read: float = 1.37
     """By multiply-adds, which share their issue slots with the reads."""
-    instructions_per_split: float = 8
+    instructions_per_copy: float = 9.43
+    instructions_per_split: float = 11.7
     instructions_per_widening: float = 4
-    split_multiply_share: float = 1
-    stage_sharpness: float = 4
-    block_sharpness: float = 3
-    sharpness: float = 4
+    split_multiply_share: float = 1.22
+    reduce_round_microseconds: float = 0.938
+    sharpness: float = 2.92
 
 
 CONSTANTS = Constants()
@@ -51,6 +53,7 @@ class Traits(NamedTuple):
     rows: Loader
     columns: Loader
     out_size: int
+    out_vector_bytes: int
     is_triangle: bool
 
 
@@ -60,49 +63,51 @@ def tile_count(traits: Traits, tile: Tile, sizes: Sizes) -> int:
     return batch * (min(tiles, triangle_tiles(m, n, tile.m, tile.n)) if traits.is_triangle else tiles)
 
 
-def _busy_cycles_per_stage(traits: Traits, tile: Tile, sizes: Sizes, gpu: Gpu, c: Constants) -> float:
-    """The cycles per pipeline stage in which one block keeps the others on its SM waiting."""
-    arithmetic, depth = traits.arithmetic, traits.arithmetic.depth
-    multiply = tile.m * tile.n * depth / arithmetic.rate(gpu)
+def _busy_cycles_per_stage(traits: Traits, tile: Tile, sizes: Sizes, gpu: Gpu) -> float:
+    """The mean cycles per pipeline stage in which one block keeps the others on its SM waiting."""
+    arithmetic, depth, c = traits.arithmetic, traits.arithmetic.depth, CONSTANTS
+    whole_stages, multiplied, multiply = ceil_div(sizes.k, depth), float(depth), 0.0
+    if grain := slices_at_once(tile, arithmetic) * slice_depth(tile, arithmetic):
+        multiplied = round_up(sizes.k, grain) / whole_stages
+    rate = arithmetic.rate(gpu)
     if arithmetic.on_tensor_cores and arithmetic.a.real is not float64:
-        multiply /= architecture_of(gpu).portable_share
-    in_shared_memory = from_l2 = instructions = 0.0
+        rate *= architecture_of(gpu).portable_share
+    multiply += tile.m * tile.n * multiplied / rate * (c.split_multiply_share if arithmetic.splits_in_registers else 1)
+    in_shared_memory = from_l2 = 0.0
     sides = (traits.rows, tile.m, sizes.m, tile.warps[1]), (traits.columns, tile.n, sizes.n, tile.warps[0])
     for loader, extent, whole, readers in sides:
-        size, parts = loader.dtype.size, 1 + loader.dtype.is_complex
-        rows_read = extent * readers * depth * size / STAGE_BYTES  # each takes shared memory one cycle
+        size, read = loader.dtype.size, extent * readers * multiplied
+        rows_read = read * size / STAGE_BYTES  # each takes shared memory one cycle
         copies = extent * depth * size / loader.word_bytes / _WARP
         in_shared_memory += rows_read + extent * depth * size / STAGE_BYTES + c.cycles_per_copy * copies
-        from_l2 += min(extent, whole) * min(depth, sizes.k) * size
-        multiply += c.cycles_lost_per_row_read * rows_read * (not arithmetic.on_tensor_cores)
+        from_l2 += min(extent, whole) * sizes.k / whole_stages * size
         per_number = c.instructions_per_split * arithmetic.splits_in_registers
         per_number += c.instructions_per_widening * (arithmetic.converts and loader.dtype.real is not arithmetic.a.real)
-        instructions += per_number * extent * readers * depth * parts / _WARP
-    if arithmetic.splits_in_registers:
-        multiply *= c.split_multiply_share
-    limits = multiply, in_shared_memory, from_l2 / c.l2_bytes_per_sm_cycle, instructions / _SCHEDULERS
-    return slowest(c.stage_sharpness, *limits)
+        instructions = per_number * read * (1 + loader.dtype.is_complex) / _WARP + c.instructions_per_copy * copies
+        multiply += instructions / _SCHEDULERS + c.cycles_lost_per_row_read * rows_read * (
+            not arithmetic.on_tensor_cores
+        )
+    return slowest(_STAGE_SHARPNESS, multiply, in_shared_memory, from_l2 / c.l2_bytes_per_sm_cycle)
 
 
-def microseconds(
-    traits: Traits, tile: Tile, needs: Resources, splits: int, sizes: Sizes, gpu: Gpu, c: Constants
-) -> float:
+def microseconds(traits: Traits, tile: Tile, needs: Resources, splits: int, sizes: Sizes, gpu: Gpu) -> float:
     """The predicted time of a portable tile. `sizes.n` is the extent that the tile's columns cover."""
-    (batch, m, n, k), arithmetic = sizes, traits.arithmetic
+    (batch, m, n, k), arithmetic, c = sizes, traits.arithmetic, CONSTANTS
     per_sm = ceil_div(tile_count(traits, tile, sizes) * splits, gpu.sm_count)
     waves = ceil_div(per_sm, needs.blocks_per_sm)
     stages = ceil_div(arithmetic.steps(k), splits) * arithmetic.products_per_step
     result_size = arithmetic.accumulator.size if splits > 1 else traits.out_size
 
-    busy = _busy_cycles_per_stage(traits, tile, sizes, gpu, c)
+    busy = _busy_cycles_per_stage(traits, tile, sizes, gpu)
     store = min(tile.m, m) * min(tile.n, n) * result_size / c.store_bytes_per_sm_cycle
+    store += c.cycles_per_store * tile.m * tile.n * result_size / traits.out_vector_bytes / _WARP * (splits == 1)
     store += c.cycles_per_warp * tile.threads / _WARP
     throughput = per_sm * (stages * busy + store)
     waits = waves * (c.fill_and_drain_cycles + (stages - 1) * c.load_latency_cycles / (needs.stages - 1))
-    alone = waves * (c.fill_and_drain_cycles + stages * busy + store)
-    on_the_sms = slowest(c.block_sharpness, max(throughput, alone), waits) / (gpu.clock_hz * c.sustained_clock)
+    on_the_sms = (throughput + waits) / (gpu.clock_hz * _SUSTAINED_CLOCK)
 
     bandwidth, written = gpu.bytes_per_second * c.sustained_bandwidth, math.prod(sizes[:3]) * result_size * splits
     read = batch * k * (m * traits.rows.dtype.size + n * traits.columns.dtype.size * (not traits.is_triangle))
     reduction = (splits > 1) * (c.reduce_microseconds + 1e6 * written / bandwidth)
+    reduction += c.reduce_round_microseconds * (splits // SPLITS_PER_ROUND)
     return c.launch_microseconds + 1e6 * slowest(c.sharpness, on_the_sms, (read + written) / bandwidth) + reduction

@@ -36,8 +36,8 @@ class PortableFamily:
         self._is_crowded = a.gathers or b.gathers or is_grouped(problem)
         self._most_splits = 1 if is_grouped(problem) else arithmetic.steps(problem.sizes.k)
         self._cannot_read = isinstance(problem, ListedProblem) and bool(a.obstacle or b.obstacle)
-        is_triangle = isinstance(problem, TriangularProblem)
-        self._traits = cost.Traits(arithmetic, *self._loaders, problem.out.dtype.size, is_triangle)
+        written, is_triangle = problem.out.in_memory_order, isinstance(problem, TriangularProblem)
+        self._traits = cost.Traits(arithmetic, *self._loaders, written.dtype.size, written.vector_bytes, is_triangle)
         self.suffix = suffix_of(arithmetic)
         self.general_tiles: Sequence[str] = [f"{sides}{self.suffix}" for sides in ("64x64", "32x32")]
         out = f"{problem.out.dtype}/{'column' if self._swapped else 'row'}"
@@ -68,21 +68,18 @@ class PortableFamily:
     def variants(self, choice: Choice) -> list[Choice]:
         return []
 
-    def microseconds(self, choice: Choice, sizes: Sizes, constants: cost.Constants = cost.CONSTANTS) -> float:
-        tile = Tile.parse(choice.tile)
-        return cost.microseconds(
-            self._traits, tile, self._resources(tile), choice.split_k, self._as_tiled(sizes), self._gpu, constants
-        )
+    def _microseconds(self, tile: Tile, splits: int, sizes: Sizes) -> float:
+        return cost.microseconds(self._traits, tile, self._resources(tile), splits, self._as_tiled(sizes), self._gpu)
 
     def estimate(self, choices: Sequence[Choice], sizes: Sizes) -> np.ndarray:
-        return np.array([self.microseconds(choice, sizes) for choice in choices])
+        return np.array([self._microseconds(Tile.parse(tile), split_k, sizes) for tile, split_k in choices])
 
     def _splits(self, tile: Tile, sizes: Sizes) -> set[int]:
-        """The split-K candidates: what fills the SMs half, once or twice, and a few more to even out a last wave."""
+        """The split-K candidates: a quarter to twice what fills the SMs, and a few more to even out a last wave."""
         slots = self._gpu.sm_count * self._resources(tile).blocks_per_sm
         filling = slots / cost.tile_count(self._traits, tile, self._as_tiled(sizes))
         most = min(self._most_splits, LARGEST_WORKSPACE // (math.prod(sizes[:3]) * self._arithmetic.accumulator.size))
-        wanted = (filling / 2, filling, 2 * filling, 2, 3) if filling > 0.3 else ()
+        wanted = (filling / 4, filling / 2, filling, 2 * filling, 2, 3) if filling > 0.3 else ()
         return {1, *(max(1, min(int(splits), most)) for splits in wanted)}
 
     def ranked(self, sizes: Sizes, tile: str | None, split_k: int | None) -> Iterator[tuple[Choice, float]]:
@@ -90,8 +87,7 @@ class PortableFamily:
         for own in CATALOGUE if tile is None else [Tile.parse(tile)]:
             with contextlib.suppress(ValueError):
                 for splits in [min(split_k, self._most_splits)] if split_k else sorted(self._splits(own, sizes)):
-                    choice = Choice(f"{own}{self.suffix}", splits)
-                    timings.append((choice, self.microseconds(choice, sizes)))
+                    timings.append((Choice(f"{own}{self.suffix}", splits), self._microseconds(own, splits, sizes)))
         return iter(sorted(timings, key=operator.itemgetter(1)))
 
     def workspace_splits(self, choice: Choice) -> int:

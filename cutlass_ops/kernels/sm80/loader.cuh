@@ -33,6 +33,8 @@ template <class Operand_, int kThreads, int kWordBytes> class Loader {
     return Operand::kKMajor ? params.lines : params.positions;
   }
 
+  CUTLASS_OPS_INLINE int depth() const { return Operand::kKMajor ? params_.positions : params_.lines; }
+
   // Starts to fill one of kParts parts of a stage: with the elements from `k` on, or with zeros unless `wanted`.
   template <int kPart, int kParts> CUTLASS_OPS_INLINE void load(int k, bool wanted, char* stage) const {
     if (Operand::kLines < kLinesPerPass && own_line() >= Operand::kLines) return;

@@ -20,7 +20,8 @@ struct NoGuard {
 
 // Unless kStagesPerSum is 0, so many stages are summed by themselves and then added to the total.
 // That bounds the error of tensor cores, which truncate, and slows the growth of any other.
-// Unless kSlicesAtOnce is 0, only so many slices are unrolled, and none is read ahead. That saves registers and code.
+// Unless kSlicesAtOnce is 0, only so many slices are unrolled, and none is read ahead. That saves registers and code,
+// and the slices past the end of K are skipped.
 // With kBf16x3, a step of the schedule is one stage for each product of components.
 template <class Tile_, int kStages_, class LoaderA_, class LoaderB_, class Multiplier_, int kSlicesAtOnce,
           int kStagesPerSum, bool kBf16x3 = false, bool kSwapped = false>
@@ -75,9 +76,11 @@ class MainLoop {
           fragments[slice % 2].multiply(running, guard);
         });
       } else {
-        load(index + kStages - 1, Constant<0>{}, stages[spent]);
+        if (index + kStages - 1 < loads) load(index + kStages - 1, Constant<0>{}, stages[spent]);
+        int const k_left = kBf16x3 ? OperandA::kDepth : a.depth() - (work.first_step + index) * OperandA::kDepth;
 #pragma unroll(kSlicesAtOnce)
         for (int slice = 0; slice < kSlices; ++slice) {
+          if (slice % kSlicesAtOnce == 0 && slice * (OperandA::kDepth / kSlices) >= k_left) break;
           fragments[0].read(stages[current], own, slice);
           fragments[0].multiply(running, guard);
         }

@@ -11,7 +11,7 @@ from ..product_launches import Order
 from ..program import kernel_source
 from ..transform.bf16x3 import gate_source
 from .loader import Loader, values_per_word
-from .tile import Resources, Tile, suffix_of
+from .tile import Resources, Tile, slice_depth, slices_at_once, suffix_of
 
 _STAGES_PER_PLAIN_SUM = 2
 
@@ -40,14 +40,13 @@ void {name}(
 """
 
 
-def _multiply_adds(arithmetic: Arithmetic, slice_bytes: int) -> str:
-    accumulator = arithmetic.accumulator
-    return f"MultiplyAdds<{accumulator.cpp}, {arithmetic.depth}, {slice_bytes // accumulator.size}>"
+def _multiply_adds(arithmetic: Arithmetic, depth: int) -> str:
+    return f"MultiplyAdds<{arithmetic.accumulator.cpp}, {arithmetic.depth}, {depth}>"
 
 
 def _multiplier(arithmetic: Arithmetic, tile: Tile, a: Loader, b: Loader) -> str:
     if not arithmetic.on_tensor_cores:
-        return _multiply_adds(arithmetic, 8 if tile.short or arithmetic.accumulator.size == 8 else 16)
+        return _multiply_adds(arithmetic, slice_depth(tile, arithmetic))
     if arithmetic.splits_in_registers:
         return f"SplitTensorCores<{arithmetic.accumulator.cpp}, {values_per_word(arithmetic)}>"
     if arithmetic.a.real is float64:
@@ -56,13 +55,6 @@ def _multiplier(arithmetic: Arithmetic, tile: Tile, a: Loader, b: Loader) -> str
     types = f"{arithmetic.accumulator_atom}{first.atom}{second.atom}{arithmetic.accumulator_atom}"
     atom = f"SM{89 if first.is_float8 else 80}_16x8x{32 // first.size}_{types}_TN"
     return f"TensorCores<cute::{atom}, {arithmetic.accumulator.cpp}>"
-
-
-def _slices_at_once(arithmetic: Arithmetic, tile: Tile) -> int:
-    """See main_loop.cuh. Each split fragment takes half as many registers again as the values behind it."""
-    if not arithmetic.splits_in_registers:
-        return 0
-    return 1 if tile.m * tile.n // tile.threads * arithmetic.accumulator.size > (32 if tile.short else 128) else 2
 
 
 @functools.cache
@@ -85,7 +77,8 @@ def kernel(
     stages_per_sum = arithmetic.products_per_step if arithmetic.on_tensor_cores else plain_sum
     run = f"run<{stands_by or order.is_persistent:d}, {stands_by and order == Order():d}>"
     if arithmetic.splits_in_registers:
-        run = f"run_guarded<MainLoop<Shape, {needs.stages}, A, B, {_multiply_adds(arithmetic, 8)}, 2, {plain_sum}>>"
+        fallback = _multiply_adds(arithmetic, 8 // arithmetic.accumulator.size)  # shallow, to save registers
+        run = f"run_guarded<MainLoop<Shape, {needs.stages}, A, B, {fallback}, 2, {plain_sum}>>"
     text = _SOURCE.format(
         name=name,
         tile=tile,
@@ -98,7 +91,7 @@ def kernel(
         needs=needs,
         order=order,
         run=run,
-        slices_at_once=_slices_at_once(arithmetic, tile),
+        slices_at_once=slices_at_once(tile, arithmetic),
         swapped=swapped and arithmetic.is_bf16x3,
         gate=gate_source(stands_by or arithmetic.is_bf16x3, arithmetic),
     )

@@ -99,11 +99,29 @@ class Resources:
     blocks_per_sm: int
 
 
+def slice_depth(tile: Tile, arithmetic: Arithmetic) -> int:
+    """The elements of k that a multiplier takes at a time."""
+    if not arithmetic.on_tensor_cores:
+        return 4 if arithmetic.accumulator.size == 4 else 2 if tile.short else 1
+    return arithmetic.depth // 2 if arithmetic.splits_in_registers else 32 // arithmetic.a.real.size
+
+
+def slices_at_once(tile: Tile, arithmetic: Arithmetic) -> int:
+    """How many slices the main loop unrolls, or 0 if it unrolls all and reads ahead. See main_loop.cuh."""
+    if tile.short:
+        return 1
+    if not arithmetic.splits_in_registers:
+        return 0
+    return 1 if tile.m * tile.n // tile.threads * arithmetic.accumulator.size > 64 else 2
+
+
 def _most_accumulator_registers(tile: Tile, arithmetic: Arithmetic, is_crowded: bool) -> int:
     if tile.short:
         return 0 if is_crowded else 32
-    if arithmetic.splits_in_registers or (arithmetic.converts and arithmetic.accumulator.size > 4):
-        return 128  # few of their fragments are held at once, or those are small
+    if arithmetic.splits_in_registers:
+        return 128 if arithmetic.a is arithmetic.b else 64
+    if arithmetic.converts and arithmetic.accumulator.size > 4 and not arithmetic.a.is_integer:
+        return 128  # their fragments have few numbers
     has_large_fragments = arithmetic.a.is_float8 or not arithmetic.on_tensor_cores  # some GPUs widen float8 in them
     return 64 if has_large_fragments or is_crowded or arithmetic.converts else 128
 

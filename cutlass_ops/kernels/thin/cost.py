@@ -14,6 +14,7 @@ from ...problems.gpu import Gpu
 from ...problems.jobs import Sizes
 from ..architectures import architecture_of
 from ..common.overlap import slowest
+from ..transform.reduce import SPLITS_PER_ROUND
 from .layout import ArrayLayout, Layout, Loads, Loop
 from .tile import THREADS, Tile
 
@@ -22,19 +23,22 @@ _REGISTERS_PER_ESTIMATED = 1.15
 
 
 class Constants(NamedTuple):
-    launch_microseconds: float = 1.2
-    reduce_microseconds: float = 2.4
-    sustained_bandwidth: float = 0.89
-    l2_bytes_per_sm_cycle: float = 42
-    load_latency_cycles: float = 1180
-    fill_and_drain_cycles: float = 720
-    cycles_per_line_read: float = 0.66
-    cycles_per_line_written: float = 6
-    instructions_per_thread: float = 206
-    instructions_per_load: float = 7.5
-    instructions_per_result: float = 19
-    instructions_per_operation: float = 1.6
-    sharpness: float = 2.3
+    launch_microseconds: float = 1.41
+    reduce_microseconds: float = 1.95
+    sustained_bandwidth: float = 0.989
+    l2_bytes_per_sm_cycle: float = 152
+    load_latency_cycles: float = 1150
+    fill_and_drain_cycles: float = 481
+    cycles_per_line_read: float = 0.612
+    cycles_per_line_written: float = 4.36
+    instructions_per_thread: float = 187
+    instructions_per_load: float = 9.37
+    instructions_per_result: float = 14
+    instructions_per_operation: float = 1.18
+    bytes_lost_per_run: float = 9.45
+    """By memory, for each separate piece of an operand that a block reads."""
+    reduce_round_microseconds: float = 0.778
+    sharpness: float = 1.93
 
 
 CONSTANTS = Constants()
@@ -82,16 +86,10 @@ def _cycles_per_multiply_add(layout: Layout, gpu: Gpu) -> float:
 
 
 def microseconds(
-    layout: Layout,
-    tiles: Sequence[Tile],
-    loops: Sequence[Loop],
-    splits: Sequence[int],
-    sizes: Sizes,
-    gpu: Gpu,
-    constants: Constants,
+    layout: Layout, tiles: Sequence[Tile], loops: Sequence[Loop], splits: Sequence[int], sizes: Sizes, gpu: Gpu
 ) -> np.ndarray:
     """The predicted time of each tile, with its loop and its split. `sizes` go lines, then positions."""
-    batch, m, n, k = map(float, sizes)
+    (batch, m, n, k), constants = map(float, sizes), CONSTANTS
     (lines, positions, team), split = np.array(tiles, float).T, np.array(splits, float)
     depth, unroll, _, registers = np.array([loop[2:] for loop in loops], float).T
     extents = {"batch": np.full(len(tiles), batch), "lines": np.ceil(m / lines), "positions": np.ceil(n / positions)}
@@ -108,7 +106,9 @@ def microseconds(
             np.ceil(batch / 2**own.log2_reuse),
         )
         size = own.dtype.size * (not own.is_ones)
-        in_memory = in_memory + matrices * rows * k * size
+        run = block[axis] * side
+        is_in_pieces = (own.nearest == "rows") * (run < rows) * (size > 0)
+        in_memory = in_memory + matrices * rows * k * (size + is_in_pieces * constants.bytes_lost_per_run / run)
         in_block = np.minimum(block["batch"], matrices) * np.minimum(block[axis] * side, rows) * k / split * size
         from_l2 = from_l2 + blocks * in_block
         count = loads.accesses * np.minimum(1, np.ceil(rows / loads.along_rows) * loads.along_rows / side)
@@ -140,4 +140,5 @@ def microseconds(
     bandwidth = gpu.bytes_per_second * constants.sustained_bandwidth
     seconds = slowest(constants.sharpness, (in_memory + written) / bandwidth, *(own / gpu.clock_hz for own in cycles))
     reduction = (split > 1) * constants.reduce_microseconds + 1e6 * partials / bandwidth
+    reduction += constants.reduce_round_microseconds * (split // SPLITS_PER_ROUND)
     return constants.launch_microseconds + 1e6 * seconds + reduction

@@ -52,16 +52,10 @@ def _tiles(layout: Layout, sizes: Sizes) -> Iterator[Tile]:
             yield from (Tile(lines, positions, team) for team in TEAMS if team == 1 or team * loop.depth < 2 * sizes.k)
 
 
-def estimates(
-    layout: Layout,
-    choices: Sequence[tuple[Tile, int]],
-    sizes: Sizes,
-    gpu: Gpu,
-    constants: cost.Constants = cost.CONSTANTS,
-) -> np.ndarray:
+def estimates(layout: Layout, choices: Sequence[tuple[Tile, int]], sizes: Sizes, gpu: Gpu) -> np.ndarray:
     tiles, splits = zip(*choices, strict=True)
     loops = [loop for tile, split_k in choices if (loop := loop_of(layout, tile, split_k, sizes.k))]
-    return cost.microseconds(layout, tiles, loops, splits, sizes, gpu, constants)
+    return cost.microseconds(layout, tiles, loops, splits, sizes, gpu)
 
 
 @functools.lru_cache(1024)

@@ -39,6 +39,8 @@ SLICES_PER_GROUP = 8
 _WIDEST = 4  # one 16-byte load of float32
 _THREADS = 256
 _LARGEST_TEAM = 16  # leaves a warp two neighbouring vectors: a whole 32-byte sector
+SPLITS_PER_ROUND = _LARGEST_TEAM * SLICES_PER_GROUP
+"""The most partial products that a team loads at once. Each further round waits for memory again."""
 
 _SOURCE = """#include "transform/reduce.cuh"
 using namespace cutlass_ops;
