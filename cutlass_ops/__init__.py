@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Any
 from . import frontends, integrations, old_pickles
 from .errors import CudaError, NoDeviceError, OutOfMemoryError
 from .frontends import DeviceArray
-from .frontends.to_device import to_device
 from .ops.block_update import block_update
 from .ops.conv import (
     conv1d,
@@ -22,6 +21,7 @@ from .ops.einsum import dot, einsum, matmul, tensordot, transpose, vecdot
 from .ops.gather_gemm import gather_gemm
 from .ops.gemm import gemm
 from .ops.grouped_gemm import grouped_gemm
+from .ops.to_device import to_device
 from .tuning.hints import Hint
 from .tuning.selector import autotune
 
@@ -31,6 +31,7 @@ if TYPE_CHECKING:
     from .diagnostics.explanation import explain
     from .diagnostics.profiling import profile
     from .dispatch.checked_mode import checked
+    from .integrations.accelerate.blocks import accelerate
     from .runtime.jit.compile_queue import wait_for_kernels
 
 __version__ = "0.1.0"
@@ -44,6 +45,7 @@ __all__ = [
     "Hint",
     "NoDeviceError",
     "OutOfMemoryError",
+    "accelerate",
     "autotune",
     "bench",
     "block_update",
@@ -76,6 +78,7 @@ __all__ = [
 
 # These bring the planner and the launcher with them, so they are imported on first use.
 _LAZY = {
+    "accelerate": "integrations.accelerate.blocks",
     "bench": "diagnostics.benchmark",
     "checked": "dispatch.checked_mode",
     "debug": "debug",

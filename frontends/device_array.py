@@ -1,8 +1,8 @@
 """GPU memory of our own, for users of numpy alone, and for results whose library offers no allocator."""
 
+import functools
 import math
-import numbers
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any, ClassVar
 
 import numpy as np
@@ -13,33 +13,30 @@ from ..runtime import device as devices
 from ..runtime import streams
 from . import capsule, registry
 from .base import AllocatingFrontend, Allocator, DeviceBuffer, spec_of
-from .device_storage import LARGEST_RECYCLED, DeviceStorage, Lease
+from .device_storage import LARGEST_RECYCLED, BorrowedStorage, DeviceStorage, Lease
+from .numpy_protocols import NumpyProtocols
 from .signatures import Signature, SignatureTable
 from .staging import downloaded
 
 _signatures = SignatureTable()
 
 
-def _is_basic(index: Any) -> bool:
-    is_number = isinstance(index, numbers.Integral) and not isinstance(index, bool)
-    return is_number or index is None or index is Ellipsis or isinstance(index, slice)
+class DeviceArray(NumpyProtocols):
+    """An array on the GPU, with ndarray's operators, methods and indexing. numpy's functions take it, and return it.
 
-
-class DeviceArray:
-    """An array on the GPU. It offers `@`, `.T`, basic slices, np.asarray, DLPack and __cuda_array_interface__.
-
-    Its work is ordered on the legacy default stream.
+    np.asarray brings it to the host. Its work is ordered on the legacy default stream. See docs/numpy.md.
     """
 
-    __array_priority__ = 100  # so that numpy's `@` defers to ours
     _product: ClassVar[Callable[[Any, Any], Any]]
-    """`gemm`, which the package sets, since this layer cannot import it."""
+    _to_device: ClassVar[Callable[[Any], Any]]
+    """The package sets these two, since this layer cannot import them."""
 
-    shape: tuple[int, ...]
     strides: tuple[int, ...]
-    dtype: np.dtype
     _dtype: DType
     _device: devices.Device
+    _address: int
+    _lender: Any
+    """The CuPy array whose memory it is, if it is not ours."""
 
     def __init__(
         self, shape: tuple[int, ...], dtype: DType, device: int, strides: tuple[int, ...] | None = None
@@ -73,46 +70,45 @@ class DeviceArray:
     def nbytes(self) -> int:
         return self.size * self.dtype.itemsize
 
-    def __len__(self) -> int:
-        if not self.shape:
-            raise TypeError("a DeviceArray without axes has no length")
-        return self.shape[0]
+    @property
+    def itemsize(self) -> int:
+        return self.dtype.itemsize
 
-    def __bool__(self) -> bool:
-        if self.size != 1:
-            raise ValueError(f"a DeviceArray of {self.size} elements has no truth value; use np.asarray(x).any()")
-        return bool(np.asarray(self))
-
-    def __eq__(self, other: object) -> Any:
-        """Python would otherwise compare identities, and answer False for the whole array."""
-        if isinstance(other, numbers.Number | np.generic | list | tuple) or hasattr(other, "shape"):
-            raise TypeError("a DeviceArray cannot be compared; compare np.asarray of it")
-        return NotImplemented
-
-    __hash__ = object.__hash__
+    @functools.cached_property
+    def _storage(self) -> DeviceStorage | BorrowedStorage:
+        """An array with memory of our own has this from the start."""
+        block = self._lender.data.mem
+        return BorrowedStorage(self._device, range(block.ptr, block.ptr + block.size), self._lender)
 
     def __repr__(self) -> str:
         return f"DeviceArray(shape={self.shape}, dtype={self.dtype}, device={self._device.ordinal})"
 
-    def _view(self, take: Callable[[np.ndarray], np.ndarray]) -> "DeviceArray":
-        """numpy works out the layout, on a stand-in that it never reads."""
-        taken = take(capsule.host_view(None, self._address, self.shape, self.strides, self.dtype, writable=False))
+    def _stand_in(self) -> np.ndarray:
+        """A numpy array of the same layout, at the GPU's address. It must never be read."""
+        return capsule.host_view(None, self._address, self.shape, self.strides, self.dtype, writable=False)
+
+    def _view_like(self, layout: np.ndarray, address: int) -> "DeviceArray":
         view = object.__new__(DeviceArray)
-        vars(view).update(vars(self), shape=taken.shape, strides=taken.strides, _address=taken.ctypes.data)
+        vars(view).update(vars(self), shape=layout.shape, strides=layout.strides, _address=address, _is_view=True)
+        vars(view).pop("_in_cupy", None)
+        if layout.dtype != self.dtype:
+            vars(view).update(dtype=layout.dtype, _dtype=BY_NAME[layout.dtype.name])
         return view
+
+    def _view(self, take: Callable[[np.ndarray], np.ndarray]) -> "DeviceArray":
+        """numpy works out the layout."""
+        return self._view_like(taken := take(self._stand_in()), taken.ctypes.data)
 
     @property
     def T(self) -> "DeviceArray":
-        return self._view(np.transpose)
+        view = object.__new__(DeviceArray)  # not by `_view`, which takes about as long as a product's launch
+        vars(view).update(vars(self), shape=self.shape[::-1], strides=self.strides[::-1])
+        vars(view).pop("_in_cupy", None)
+        return view
 
-    def transpose(self, axes: Sequence[int] | None = None) -> "DeviceArray":
-        return self._view(lambda own: own.transpose(axes))
-
-    def __getitem__(self, key: Any) -> "DeviceArray":
-        parts = key if isinstance(key, tuple) else (key,)
-        if not all(map(_is_basic, parts)):
-            raise IndexError("a DeviceArray takes only numbers, slices, ... and None; gather_gemm picks rows")
-        return self._view(lambda own: own[parts if Ellipsis in parts else (*parts, ...)])
+    @property
+    def mT(self) -> "DeviceArray":
+        return self._view(lambda own: own.mT)
 
     def __matmul__(self, other: Any) -> Any:
         return DeviceArray._product(self, other)
@@ -121,7 +117,7 @@ class DeviceArray:
         return DeviceArray._product(other, self)
 
     def __reduce__(self) -> Any:
-        raise TypeError("a DeviceArray cannot be pickled or copied; take np.asarray of it")
+        return DeviceArray._to_device, (np.asarray(self),)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         if copy is False:
@@ -193,7 +189,7 @@ class DeviceArrayFrontend(AllocatingFrontend):
         def allocate() -> tuple[DeviceArray, int]:
             array, lease = object.__new__(DeviceArray), Lease(own_device, size)
             address = lease.storage.addresses.start
-            array.__dict__ = {**layout, "_lease": lease, "_storage": lease.storage, "_address": address}
+            vars(array).update(layout, _lease=lease, _storage=lease.storage, _address=address)
             return array, address
 
         return allocate

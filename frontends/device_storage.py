@@ -32,6 +32,18 @@ class DeviceStorage:
         finalisers.on_drop(self, device, self.readers.handles, free)
 
 
+class BorrowedStorage:
+    """Another library's allocation on the legacy stream, which that gets back only after its readers' work."""
+
+    def __init__(self, device: Device, addresses: range, owner: object) -> None:
+        self.addresses, self.readers = addresses, (readers := Readers(device.ordinal))
+
+        def give_back(_held: object = owner) -> None:
+            readers.precede(streams.LEGACY)
+
+        finalisers.on_drop(self, device, readers.handles, give_back)
+
+
 @functools.lru_cache(_RECYCLED_SIZES)
 def _spares(_device: Device, _size: int) -> collections.deque[DeviceStorage]:
     return collections.deque(maxlen=_SPARES_PER_SIZE)

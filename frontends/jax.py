@@ -9,7 +9,17 @@ from .base import DeviceBuffer, read_only
 from .dlpack import DlpackFrontend
 
 
+def check_dtype(dtype: np.dtype) -> None:
+    if jax.dtypes.canonicalize_dtype(dtype) != dtype:
+        raise TypeError(
+            f"the result is {dtype}, which JAX would narrow because jax_enable_x64 is off; "
+            "turn that flag on, or ask for a narrower dtype"
+        )
+
+
 class JaxFrontend(DlpackFrontend):
+    integration = "jax"
+
     def describe(self, array: Any, name: str, writable: bool) -> np.ndarray | DeviceBuffer:
         if isinstance(array, jax.core.Tracer):
             raise TypeError(f"{name} is a JAX tracer; call this outside jax.jit, jax.grad and jax.vmap")
@@ -20,11 +30,7 @@ class JaxFrontend(DlpackFrontend):
         return super().describe(array, name, writable)
 
     def adopt(self, result: Any, like: Any) -> Any:
-        if jax.dtypes.canonicalize_dtype(result.dtype) != result.dtype:
-            raise TypeError(
-                f"the result is {result.dtype}, which JAX would narrow because jax_enable_x64 is off; "
-                "turn that flag on, or ask for a narrower dtype"
-            )
+        check_dtype(result.dtype)
         adopted, (device,) = super().adopt(result, like), like.devices()
         return adopted if adopted.devices() == {device} else jax.device_put(adopted, device)  # DLPack has one CPU
 

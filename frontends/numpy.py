@@ -6,6 +6,9 @@ from typing import Any
 import numpy as np
 
 from .base import Frontend, read_only
+from .signatures import Signature, SignatureTable
+
+_signatures = SignatureTable()
 
 
 class NumpyFrontend(Frontend):
@@ -15,6 +18,11 @@ class NumpyFrontend(Frontend):
         if writable and not array.flags.writeable:
             raise read_only(name)
         return np.asarray(array)
+
+    def signature(self, array: Any) -> tuple[int, Signature]:
+        if type(array) is not np.ndarray:
+            raise LookupError
+        return array.ctypes.data, _signatures[array.shape, array.strides, 0, array.dtype]
 
     def adopt(self, result: np.ndarray, like: Any) -> Any:
         return result[()] if result.ndim == 0 else result  # as numpy.matmul gives a scalar

@@ -51,11 +51,14 @@ class Staged:
         own = self._distinct
         return own.ctypes.data, own.shape, own.strides, own.dtype
 
+    @property
+    def is_its_own_block(self) -> bool:
+        return self._distinct.flags.c_contiguous and self._distinct.dtype.isnative
+
     @functools.cached_property
     def _host_block(self) -> np.ndarray:
         own = self._distinct
-        is_its_own = own.flags.c_contiguous and own.dtype.isnative
-        return own if is_its_own else np.empty(own.shape, own.dtype.newbyteorder("="))
+        return own if self.is_its_own_block else np.empty(own.shape, own.dtype.newbyteorder("="))
 
     def gather(self) -> int:
         """Fill a block on the host, for the reference back end, and return its address."""

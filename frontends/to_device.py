@@ -13,11 +13,8 @@ from .registry import frontend_of
 from .staging import Staged
 
 
-def to_device(x: Any) -> DeviceArray:
-    """A copy of x on the GPU, which calls then use without a transfer. It is finished when this returns.
-
-    A host array goes to the current GPU, and keeps the order of its axes in memory. A DeviceArray is returned as it is.
-    """
+def copy_to_device(x: Any) -> DeviceArray:
+    """`to_device` for callers that need a GPU."""
     if isinstance(x, DeviceArray):
         return x
     described = frontend_of(x, "x").describe(x, "x", writable=False)

@@ -10,7 +10,7 @@ import numpy as np
 from ..problems import dtypes
 from ..problems.arrays import ArraySpec
 from ..runtime import device as devices
-from ..runtime import memory, streams
+from ..runtime import memory, pinned_staging, streams
 from .base import DeviceBuffer, NativeFrontend
 from .device_array import DeviceArray
 from .registry import frontend_of
@@ -27,11 +27,10 @@ def opened(addresses: range, on_device: bool, stream: int, writes: bool = False)
         return
     data = np.empty(len(addresses), np.uint8)
     if addresses:
-        memory.download(data.ctypes.data, addresses.start, data.nbytes, stream)
-        streams.synchronise(stream)
+        pinned_staging.download(data, addresses.start, stream)
     yield data
     if writes:
-        memory.upload(addresses.start, data.ctypes.data, data.nbytes, stream)
+        pinned_staging.upload(addresses.start, data, stream)
         streams.synchronise(stream)
 
 

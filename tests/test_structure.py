@@ -35,8 +35,8 @@ LAYERS = (
 DEPTH = {name: depth for depth, names in enumerate(LAYERS) for name in names}
 ONLY_IMPORTED_BY = {
     "cuda": {"runtime"},
-    "cupy": {"frontends"},
-    "jax": {"frontends"},
+    "cupy": {"frontends", "integrations"},
+    "jax": {"frontends", "integrations", "benchmarks"},
     "dask": {"integrations"},
     "torch": {"frontends", "integrations", "cli", "benchmarks", "spconv"},
 }

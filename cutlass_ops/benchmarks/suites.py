@@ -94,6 +94,11 @@ SUITES: dict[str, Sequence[Shape | Layer] | Workload] = {
     "transfers": Workload(
         "transfer_suite", "numpy to numpy", ("float32",), without_peers="CuPy is the peer: pip install cupy-cuda13x"
     ),
+    "numpy-scripts": Workload(
+        "numpy_suite", "whole scripts", without_peers="CuPy is the peer: pip install cupy-cuda13x"
+    ),
+    "accelerate": Workload("accelerate_suite", "steps of unedited code"),
+    "jax": Workload("jax_suite", "jitted training steps"),
     "cold": Workload("cold_suite", "in a new process"),
     "startup": Workload("startup_suite", "in a new process"),
     "scaling": Workload("scaling_suite", "host time at the usual size, and at ten times that", needs_gpu=False),

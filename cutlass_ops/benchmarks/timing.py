@@ -20,7 +20,7 @@ def set_count(set_bytes: int) -> int:
     return max(2, min(_MOST_SETS, 3 * torch.cuda.get_device_properties().L2_cache_size // set_bytes + 1))
 
 
-def _interleaved_medians(names: list[str], sample: Callable[[str], float], rounds: int) -> dict[str, float]:
+def interleaved_medians(names: list[str], sample: Callable[[str], float], rounds: int) -> dict[str, float]:
     samples: dict[str, list[float]] = {name: [] for name in names}
     for turn in range(rounds):
         for name in names[turn % len(names) :] + names[: turn % len(names)]:  # a cool GPU favours the first
@@ -56,7 +56,7 @@ def gpu_microseconds(candidates: Mapping[str, Candidate], sets: int) -> dict[str
             for call in range(calls):
                 candidate(call % sets)
             graphs[name].capture_end()
-        return _interleaved_medians(list(candidates), sample, _ROUNDS)
+        return interleaved_medians(list(candidates), sample, _ROUNDS)
 
 
 def _clock_microseconds(
@@ -75,7 +75,7 @@ def _clock_microseconds(
             torch.cuda.synchronize()
         return (time.perf_counter() - start) * 1e6 / calls
 
-    return _interleaved_medians(list(candidates), sample, rounds)
+    return interleaved_medians(list(candidates), sample, rounds)
 
 
 def host_microseconds(candidates: Mapping[str, Candidate], sets: int) -> dict[str, float]:

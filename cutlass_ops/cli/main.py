@@ -8,10 +8,18 @@ from collections.abc import Sequence
 
 from .. import __version__
 from ..errors import CudaError
-from . import bench, cache, demo, doctor, explain, tune
+from . import bench, cache, demo, doctor, explain, run, tune
 from .text import printable
 
-_COMMANDS = {"demo": demo, "doctor": doctor, "bench": bench, "tune": tune, "explain": explain, "cache": cache}
+_COMMANDS = {
+    "demo": demo,
+    "run": run,
+    "doctor": doctor,
+    "bench": bench,
+    "tune": tune,
+    "explain": explain,
+    "cache": cache,
+}
 
 
 def _fail(message: str) -> int:

@@ -1,4 +1,4 @@
-"""A table of the kernels that a block of code runs."""
+"""Tables of the kernels and the transfers that a block of code runs."""
 
 import contextlib
 import functools
@@ -6,9 +6,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from .. import settings
-from ..dispatch import execution
+from ..dispatch import backend, execution
 from ..kernels.standalone.delay import delay
 from ..problems.gpu import Gpu
+from ..runtime import transfer_log
 from ..runtime.device import Device
 from ..runtime.launch import Launch, Launcher
 from ..runtime.timing import Stopwatch
@@ -46,11 +47,22 @@ class KernelRow:
         return self.least_seconds / self.seconds
 
 
+@dataclass
+class TransferRow:
+    direction: str
+    """"upload" or "download"."""
+    line: str
+    """The file and the line of the user's that caused it."""
+    calls: int = 0
+    bytes_moved: int = 0
+
+
 class Report:
-    """Print it for a table, or read `rows`."""
+    """Print it for tables, or read `rows` and `transfers`."""
 
     def __init__(self) -> None:
         self._rows: dict[str, KernelRow] = {}
+        self._transfers: dict[tuple[str, str], TransferRow] = {}
         self._pending: list[tuple[Launch, Device, Stopwatch]] = []
 
     def add(self, launch: Launch, gpu: Gpu, seconds: float) -> None:
@@ -70,6 +82,17 @@ class Report:
         yield
         watch.stop()
         self._pending.append((launch, device, watch))
+
+    def _note_transfer(self, direction: str, size: int) -> None:
+        line = next((f"{own.f_code.co_filename}:{own.f_lineno}" for _, own in backend.frames_of_the_user()), "")
+        row = self._transfers.setdefault((direction, line), TransferRow(direction, line))
+        row.calls += 1
+        row.bytes_moved += size
+
+    @property
+    def transfers(self) -> list[TransferRow]:
+        """One for each line and direction, the most bytes first."""
+        return sorted(self._transfers.values(), key=lambda row: -row.bytes_moved)
 
     def _collect(self) -> None:
         pending, self._pending = self._pending, []
@@ -93,7 +116,10 @@ class Report:
             for r in rows
         ]
         slow = {index for index, row in enumerate(rows) if row.share < SLOW_SHARE}
-        return table_as_text(("kernel", "calls", "time, ms", "TFLOP/s", "GB/s", "of limit"), cells, slow)
+        text = table_as_text(("kernel", "calls", "time, ms", "TFLOP/s", "GB/s", "of limit"), cells, slow)
+        if transfers := [(f"{r.direction} at {r.line}", str(r.calls), f"{r.bytes_moved:,}") for r in self.transfers]:
+            text += "\n\n" + table_as_text(("transfer", "calls", "bytes"), transfers, set())
+        return text
 
 
 @functools.cache
@@ -103,16 +129,18 @@ def _head_start(gpu: Gpu) -> Launch:
 
 @contextlib.contextmanager
 def profile() -> Iterator[Report]:
-    """Time every kernel that this library launches inside the block, in any thread.
+    """Time every kernel that this library launches inside the block, in any thread, and list its transfers.
 
     Each kernel runs alone, after a pause, so the block as a whole is slower than without it.
     Launches that go into a CUDA graph are left out.
     """
     report = Report()
     execution.observers.append(report._observe)
+    transfer_log.observers.append(report._note_transfer)
     settings.expire_decisions()
     try:
         yield report
     finally:
         execution.observers.remove(report._observe)
+        transfer_log.observers.remove(report._note_transfer)
         report._collect()

@@ -170,6 +170,6 @@ def _full_call(call: Call, key: Key | None) -> tuple[Any, Runnable | None]:
         if result is not NotImplemented:
             return result, None
     result, bound = execution.execute(operands, lowered, call.scalars, call.stream)
-    if bound and key and (binding := _binding_of(op)):
+    if bound and key and operands.buffers and (binding := _binding_of(op)):
         binding.learn(operands, call.options, key, bound)
     return result, bound

@@ -29,6 +29,7 @@ from ..tuning import selector
 from ..tuning.selector import Request
 from . import backend, device_reference, index_checks, stand_ins
 from .bound_call import BoundCall, LoadedPlan
+from .bound_host_call import BoundHostCall
 from .checked_mode import BAND_BYTES, Inspection, is_checking
 from .device_context import DeviceContext
 from .op import IndexCheck, Lowered
@@ -149,7 +150,7 @@ class _DeviceCall:
                 "so it cannot be captured in a CUDA graph; pass torch or CuPy device arrays"
             )
 
-    def run(self, scalars: tuple[complex, ...]) -> tuple[Any, BoundCall | None]:
+    def run(self, scalars: tuple[complex, ...]) -> tuple[Any, BoundCall | BoundHostCall | None]:
         operands, job, stream, inspection = self._operands, self._lowered.problem, self._stream, self._inspection
         on_reference, wants_tuning = backend.uses_reference(), selector.is_autotuning()
         others = {buffer.stream for buffer in operands.buffers.values()}
@@ -169,6 +170,7 @@ class _DeviceCall:
                 if stand_ins.is_prefetching():
                     stand_ins.prefetch(job, plan, self._device)
                     return operands.returned(_with_results(operands, self._lowered, self._new_result)[0]), None
+                stand_ins.refuse_to_wait_for(plan, self._device)
                 if not (capturing or wants_tuning or observers or inspection):  # these would keep or report a stand-in
                     stand_in = stand_ins.stand_in_for(job, plan, self._device)
             results, addresses = self._enter_arrays()
@@ -259,9 +261,13 @@ class _DeviceCall:
         launch_observed(plan.launches, self._device, addresses, scalars, self._stream, self._inspection)
         return None
 
-    def _bound(self, plan: Plan, launcher: Launcher, stand_in: StandIn | None) -> BoundCall | None:
+    def _bound(self, plan: Plan, launcher: Launcher, stand_in: StandIn | None) -> BoundCall | BoundHostCall | None:
         operands, lowered = self._operands, self._lowered
         op, frontend, problem = operands.op, operands.frontends[operands.lead], lowered.problem
+        if not operands.buffers:
+            if stand_in or not (op.partition or op.is_plain_product):  # the other ops may have indices to check
+                return None
+            return BoundHostCall.of(operands, _read_slots(problem), lowered.results[0], plan, launcher, self._device)
         if not isinstance(frontend, AllocatingFrontend) or not operands.are_all_in_place_in(frontend):
             return None
         if any(operand.overlaps_out for operand in problem.inputs) or (op.mapped_rows and not problem.serves_any_rows):
@@ -280,7 +286,7 @@ class _DeviceCall:
 
 def execute(
     operands: Operands, lowered: Lowered, scalars: tuple[complex, ...], stream: Any
-) -> tuple[Any, BoundCall | None]:
+) -> tuple[Any, BoundCall | BoundHostCall | None]:
     """Runs a call, and returns its result and the BoundCall that repeats it, if there can be one."""
     if stream is not None:
         streams.handle_of(stream)  # the reference refuses a bad one too

@@ -82,6 +82,7 @@ class Op:
         scalars: the names of the numbers that are patched into each launch.
         partition: gives the op Dask arrays, and panels of large host arrays.
         gradient, in_place_gradient, list_gradient: the gradient rules, which ops/gradients.py describes.
+        vectorised: its rule for `vmap`, which ops/vectorising.py describes. Without one, `vmap` is a loop.
         mapped_rows: for each array that has a row for each site, the attribute of the sparse map that counts them.
         listed_outputs: how many outputs it returns as a list, if it has not simply `out`.
         member: for an op on lists whose members are independent, the op of one member.
@@ -102,6 +103,7 @@ class Op:
         gradient: Callable[..., Any] | None = None,
         in_place_gradient: Callable[..., Arguments] | None = None,
         list_gradient: Callable[..., list[Any]] | None = None,
+        vectorised: Callable[..., Any] | None = None,
         mapped_rows: Mapping[str, str] | None = None,
         listed_outputs: int | None = None,
         member: "Op | None" = None,
@@ -112,7 +114,7 @@ class Op:
         self.options, self.scalars, self.partition = tuple(options), tuple(scalars), partition
         self.gradient, self.in_place_gradient, self.list_gradient = gradient, in_place_gradient, list_gradient
         self.listed_outputs, self.member, self.c_may_be_out = listed_outputs, member, c_may_be_out
-        self.mapped_rows = dict(mapped_rows or {})
+        self.vectorised, self.mapped_rows = vectorised, dict(mapped_rows or {})
         self.mapped_slots = [(self.arrays.index(name), count) for name, count in self.mapped_rows.items()]
         self.output_slots = range(len(arrays) - (1 if listed_outputs is None else listed_outputs), len(arrays))
 

@@ -5,8 +5,8 @@ import contextlib
 import functools
 import threading
 import warnings
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
 
 from .. import settings
 from ..planning.equivalents import Equivalents
@@ -65,6 +65,27 @@ def is_prefetching() -> bool:
 
 def _missing(plan: Plan, device: Device) -> list[KernelSource]:
     return compile_queue.missing(kernel.source for kernel in launch.unloaded(plan.launches, device))
+
+
+class KernelsPending(Exception):
+    """Raised, with nothing written, by a call that would have to wait for these compiles."""
+
+    def __init__(self, compiles: Compiles) -> None:
+        self.compiles = compiles
+
+
+def without_waiting(function: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
+    """Calls a function whose ops raise KernelsPending rather than wait for a compile."""
+    _thread.never_waits = True
+    try:
+        return function(*arguments, **keywords)
+    finally:
+        _thread.never_waits = False
+
+
+def refuse_to_wait_for(plan: Plan, device: Device) -> None:
+    if getattr(_thread, "never_waits", False) and are_enabled() and (lacking := _missing(plan, device)):
+        raise KernelsPending(compile_queue.submit(lacking, Priority.BACKGROUND))
 
 
 def _note_ready(plan: Plan, device: Device) -> None:

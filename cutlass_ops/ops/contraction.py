@@ -12,7 +12,7 @@ from ..problems.arrays import ArraySpec, Ones, Operand
 from ..problems.epilogue import Epilogue, Scalars
 from ..problems.jobs import Problem
 from ..tuning.selector import Request
-from . import checks, gradients
+from . import checks, gradients, vectorising
 from .gradients import Array, ArrayLibrary
 from .subscripts import Subscripts, distinct, extents
 
@@ -151,6 +151,7 @@ _CONTRACT = register(
         ("subscripts", "conj_a", "out_dtype", "precision"),
         scalars=(),
         gradient=gradient,
+        vectorised=vectorising.of_contraction,
         is_plain_product=True,
     )
 )

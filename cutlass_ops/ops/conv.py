@@ -8,7 +8,7 @@ from ..dispatch import dispatcher
 from ..dispatch.op import SUMMED, Arguments, ArrayRole, Labels, Lowered, Op, PartitionRule, register
 from ..tuning.hints import Hint
 from . import conv_lowering as lowering
-from . import gradients
+from . import gradients, vectorising
 from .conv_geometry import LAYOUTS, is_channels_last, whole_numbers
 from .gemm import gemm
 from .gradients import Array, ArrayLibrary
@@ -34,7 +34,17 @@ def _op(
     *own_options: str,
 ) -> Op:
     options = *own_options, *lowering.Options._fields
-    return register(Op(function, arrays, lower, options, partition=PartitionRule(_labels, gemm), gradient=gradient))
+    return register(
+        Op(
+            function,
+            arrays,
+            lower,
+            options,
+            partition=PartitionRule(_labels, gemm),
+            gradient=gradient,
+            vectorised=vectorising.of_convolution,
+        )
+    )
 
 
 def _third(name: str, x: Array, w: Array, y: Array, call: Arguments, keywords: Arguments) -> Array:

@@ -12,7 +12,7 @@ from ..problems.arrays import ArraySpec, Operand
 from ..problems.epilogue import Epilogue, Scalars
 from ..problems.jobs import Problem
 from ..tuning.hints import Hint
-from . import checks, gradients
+from . import checks, gradients, vectorising
 from .gradients import Array, ArrayLibrary
 from .scalars import classified, with_scales
 
@@ -246,6 +246,7 @@ _GEMM = register(
         (*OPTIONS, "conj_a", "conj_b"),
         partition=PartitionRule(_labels, gemm),
         gradient=gradient,
+        vectorised=vectorising.of_gemm,
         is_plain_product=True,
     )
 )

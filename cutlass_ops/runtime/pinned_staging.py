@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from . import memory, pinned_pool, streams
+from . import memory, pinned_pool, streams, transfer_log
 from .driver import call, cu
 from .threads import ThreadPool
 
@@ -83,6 +83,7 @@ def _space_for(array: np.ndarray) -> np.ndarray | None:
 
 def upload(target: int, array: np.ndarray, stream: int) -> None:
     """The array must stay as it is until the stream is synchronised."""
+    transfer_log.note(transfer_log.UPLOAD, array.nbytes)
     if (space := _space_for(array)) is None:
         plain = np.asarray(array, array.dtype.newbyteorder("="), order="C")
         memory.upload(target, plain.ctypes.data, plain.nbytes, stream)
@@ -108,6 +109,7 @@ def upload(target: int, array: np.ndarray, stream: int) -> None:
 
 def download(array: np.ndarray, source: int, stream: int) -> None:
     """It waits for the stream."""
+    transfer_log.note(transfer_log.DOWNLOAD, array.nbytes)
     if (space := _space_for(array)) is None:
         plain = array if _is_plain(array) else np.empty(array.shape, array.dtype.newbyteorder("="))
         memory.download(plain.ctypes.data, source, plain.nbytes, stream)

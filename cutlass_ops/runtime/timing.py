@@ -1,6 +1,7 @@
 """GPU time, from events and graphs. Needs an active device."""
 
 import contextlib
+import weakref
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -13,19 +14,21 @@ class Stopwatch:
     def __init__(self, stream: int) -> None:
         self._stream = stream
         self._start, self._end = call("cuEventCreate", 0), call("cuEventCreate", 0)
+        for event in (self._start, self._end):
+            weakref.finalize(self, cu.cuEventDestroy, event).atexit = False
         call("cuEventRecord", self._start, stream)
 
     def stop(self) -> None:
         call("cuEventRecord", self._end, self._stream)
 
+    @property
+    def has_ended(self) -> bool:
+        return not cu.cuEventQuery(self._end)[0]
+
     def seconds(self) -> float:
-        """Waits for the work. Can be asked once."""
-        try:
-            call("cuEventSynchronize", self._end)
-            return call("cuEventElapsedTime", self._start, self._end) / 1e3
-        finally:
-            call("cuEventDestroy", self._start)
-            call("cuEventDestroy", self._end)
+        """Waits for the work."""
+        call("cuEventSynchronize", self._end)
+        return call("cuEventElapsedTime", self._start, self._end) / 1e3
 
 
 @contextlib.contextmanager

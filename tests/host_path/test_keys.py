@@ -16,6 +16,7 @@ from cutlass_ops import settings
 from cutlass_ops.dispatch import execution
 from cutlass_ops.dispatch.op import OPS
 from cutlass_ops.planning import panels
+from cutlass_ops.runtime import memory
 from cutlass_ops.runtime.launch import Launcher
 from cutlass_ops.sparse import program_runner
 
@@ -69,6 +70,23 @@ def test_that_both_operands_are_one_array_is_in_the_key():
     assert_as_when_cold([lambda: co.gemm(x.T, x), lambda: co.gemm(x.T, y)])
 
 
+def test_a_small_call_on_numpy_arrays_is_bound_and_uploads_what_they_hold_now(monkeypatch):
+    a, b = (np.ones((64, 64), F16) for _ in range(2))
+    calls = [(a, b), (a, b.T), (a.T, a), (a[:32], b), (a, b[:, :1].repeat(64, 1).astype(F32))]
+
+    def kernels(own):
+        return [launch[:3] for launch in launches_of(lambda: co.gemm(*own))]  # a bound call has one block of memory
+
+    cold = [settings.expire_decisions() or kernels(own) for own in calls]
+    for _ in range(2):
+        assert list(map(kernels, calls)) == cold
+    monkeypatch.setattr(execution, "execute", None)
+    uploads, upload = [], memory.upload
+    monkeypatch.setattr(memory, "upload", lambda *own: (uploads.append(own[1:3]), upload(*own)))
+    co.gemm(other := a + 1, b)
+    assert uploads == [(other.ctypes.data, a.nbytes), (b.ctypes.data, b.nbytes)]
+
+
 def test_explain_lists_the_copies_that_torch_makes():
     a, x = torch.ones(512, 512, dtype=torch.complex64), torch.ones(512, dtype=torch.complex64)
     resolved = "a: torch resolves its lazy negation or conjugate"
@@ -98,7 +116,7 @@ def test_pointers_into_the_middle_of_an_array(monkeypatch):
     a, b = put(np.ones((4096, 512), np.int8)), put(np.ones((512, 64), F16))
     for _ in range(2):
         gpu.launches.clear()
-        result = co.gemm(a, b)
+        result = co.gemm(a, b, tile="128x64")
         inside = {own - result.data.ptr for launch in gpu.launches for own in launch.pointers}
         assert sorted(own for own in inside if own in range(4096 * 128)) == [0, 2048 * 128]
 

@@ -94,12 +94,16 @@ def test_only_a_views_own_elements_cross_the_bus(key):
     assert gpu.pool_bytes()[1] - used == copy.nbytes
 
 
+@pytest.mark.filterwarnings("ignore:cutlass_ops runs")
 def test_comparisons_and_truth_are_right_or_refused():
     x = co.to_device(np.float32([0, 2]))
     assert (bool(x[0]), bool(x[1:]), x in {x}, x == "text") == (False, True, True, False)
-    for compare in (lambda: x == 0, lambda: x != x, lambda: np.zeros(2) == x, lambda: 0 in x):
-        with pytest.raises(TypeError, match="cannot be compared"):
-            compare()
+    assert [own.tolist() for own in (x == 0, x != x, np.zeros(2) == x)] == [
+        [True, False],
+        [False, False],
+        [True, False],
+    ]
+    assert (0 in x, 1 in x) == (True, False)
     with pytest.raises(ValueError, match="2 elements has no truth value"):
         bool(x)
 

@@ -1,8 +1,6 @@
 """Calls run on stand-ins while their best kernels compile, with a compiler that the tests hold back."""
 
-import collections
 import contextlib
-import threading
 
 import numpy as np
 import pytest
@@ -10,6 +8,7 @@ import torch
 from support.every_op import FORMS, indices_in
 from support.fake_driver import fake_cubin, gpu
 from support.fake_libraries import PooledMemory, Stream, ndarray, put
+from support.held_compiler import on_an_empty_cache
 from support.launches import launches_of
 from support.oracle import F16, F32
 from support.processes import wait_until
@@ -20,52 +19,10 @@ from cutlass_ops.benchmarks.suites import SUITES
 from cutlass_ops.diagnostics.general_kernels import general_kernels
 from cutlass_ops.dispatch import execution, stand_ins
 from cutlass_ops.problems.gpu import H100
-from cutlass_ops.runtime import launch
-from cutlass_ops.runtime.jit import compile_queue, kernel_cache, workers
+from cutlass_ops.runtime.jit import compile_queue
 from cutlass_ops.runtime.jit.compile_queue import Priority
-from cutlass_ops.runtime.jit.compiler import Compiled
 
-
-class HeldCompiler:
-    """Compiles at once, except what is only wanted in the background."""
-
-    def __init__(self):
-        self.cache, self.awaited, self.failing, self._is_open = {}, [], False, threading.Event()
-
-    def compile(self, source, may_precompile):
-        task = compile_queue._queues[0]._pending[source]
-        while task.priority is Priority.BACKGROUND and not self._is_open.wait(0.002):
-            pass
-        if self.failing:
-            raise co.CudaError("the compiler is broken")
-        self.cache[source] = fake_cubin(source)
-        return Compiled(self.cache[source], "")
-
-    def release(self):
-        self._is_open.set()
-        assert co.wait_for_kernels(60)
-
-
-@pytest.fixture(autouse=True)
-def compiler(monkeypatch, tmp_path):
-    held, submit = HeldCompiler(), compile_queue.submit
-
-    def noted(sources, priority):
-        held.awaited += [sources] * bool(sources and priority is Priority.AWAITED)
-        return submit(sources, priority)
-
-    monkeypatch.delenv(settings.COMPILE)
-    monkeypatch.setenv(settings.CACHE_DIR, str(tmp_path))
-    monkeypatch.setattr(kernel_cache, "stored", held.cache.get)
-    monkeypatch.setattr(workers.Worker, "compile", staticmethod(held.compile))
-    monkeypatch.setattr(compile_queue, "submit", noted)
-    monkeypatch.setattr(compile_queue, "_most_workers", lambda: 256)
-    monkeypatch.setattr(compile_queue, "_queues", [])
-    monkeypatch.setattr(launch, "_functions", {})
-    monkeypatch.setattr(stand_ins, "_ready_tiles", collections.defaultdict(set))
-    monkeypatch.setattr(stand_ins, "_warned", threading.Lock())
-    yield held
-    held.release()
+compiler = pytest.fixture(on_an_empty_cache, autouse=True, name="compiler")
 
 
 def kernels_of(call):

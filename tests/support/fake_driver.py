@@ -281,6 +281,10 @@ class FakeDriver:
             self._break("a wait for a captured stream")
         _merge(self._host_clock, stream.clock)
 
+    def cuStreamQuery(self, handle):
+        if self._stream(handle).capture:
+            self._break("a query of a captured stream")
+
     def cuEventCreate(self, flags):
         self._events[event := next(self._handles)] = {}, None
         return event

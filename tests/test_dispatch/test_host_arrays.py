@@ -179,3 +179,14 @@ class TestOnTheGpu:
             print(os.waitstatus_to_exitcode(os.wait()[1]), np.unique(co.gemm(x, 2 * x.T)))
         """
         assert run_script(script)[0] == "8 [16.]\n"
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32", "complex64"])
+def test_repeated_small_calls_follow_their_arrays_and_scalars(dtype):
+    random = np.random.default_rng(0)
+    for alpha in (1, 2, 3, 2):
+        a, b, bias = (integers(random, shape, dtype) for shape in ((40, 300), (300, 40), 40))
+        for left, right in (a, b), (b.T, a.T), (a, a.T), (a[::2], b), (a[::-1], b), (np.broadcast_to(a[0], a.shape), b):
+            assert_exact(co.gemm(left, right, bias=bias, alpha=alpha), product(left, right, bias=bias, alpha=alpha))
+        assert type(co.dot(a[0], a[1])) is a.dtype.type
+        assert_exact(co.einsum("ik,kj->ji", a, b), product(a, b).T)

@@ -1,10 +1,10 @@
 """Arrays that stay on the GPU, with no array library but numpy."""
 
-import pickle
-
 import numpy as np
 import pytest
 from support.libraries import LIBRARIES
+from support.numpy_chains import STEPS
+from support.numpy_scripts import AsNumpyArray
 from support.oracle import BF16, F32, assert_exact, integers, product
 from support.processes import run_script
 
@@ -15,15 +15,54 @@ from cutlass_ops.runtime import device, memory
 VALUES = integers(np.random.default_rng(0), (6, 16, 24), BF16)
 
 
-def test_to_device_needs_a_gpu():
+def test_without_a_gpu_to_device_gives_a_numpy_copy_and_warns():
     script = """
         import numpy as np, cutlass_ops as co
-        try:
-            co.to_device(np.ones(3))
-        except co.NoDeviceError as error:
-            print(error)
+        copy = co.to_device(given := np.ones(3))
+        print(type(copy).__name__, np.shares_memory(copy, given))
     """
-    assert "a GPU is needed" in run_script(script, CUDA_VISIBLE_DEVICES="")[0]
+    output, errors = run_script(script, CUDA_VISIBLE_DEVICES="", CUTLASS_OPS_BACKEND="auto")
+    assert output == "ndarray False\n"
+    assert "computing with NumPy on the CPU" in errors
+
+
+@pytest.mark.gpu
+class TestWithCupy(AsNumpyArray):
+    @pytest.mark.filterwarnings("error")
+    @pytest.mark.parametrize("name", STEPS)
+    def test_everyday_operations_stay_on_the_gpu(self, name, monkeypatch):
+        monkeypatch.setattr("cutlass_ops.integrations.numpy.forwarding._warned", set())
+        STEPS[name](co.to_device(np.eye(6)), co.to_device(np.ones((6, 6))), np.array([0, 0, 1, -1, 2, 3]))
+
+    def test_products_run_on_our_kernels(self):
+        x = co.to_device(np.ones((70, 70), F32))
+        products = np.dot, np.matmul, np.inner, np.vdot, np.vecdot, np.tensordot, np.cov, lambda x, y: x.dot(y)
+        for function in (*products, lambda x, y: np.einsum("ij,kj", x, y)):
+            with co.profile() as report:
+                function(x, x)
+            assert any("gemm" in row.kernel for row in report.rows), function
+            assert report.transfers == []
+
+    def test_its_work_stays_on_the_legacy_stream_whichever_is_current_in_cupy(self):
+        cupy, x = LIBRARIES["cupy"].loaded(), co.to_device(np.ones((512, 512), F32))
+        y = x + 1
+        with cupy.on(stream := cupy.new_stream()):
+            cupy.stall()
+            assert np.array_equal(np.asarray((y + 1) @ x), np.full((512, 512), 1536))
+            assert cupy.module.cuda.get_current_stream() == stream
+
+    def test_cupy_gets_back_an_exported_result_only_after_its_reader(self):
+        torch, x = LIBRARIES["torch"].loaded(), co.to_device(np.ones((512, 512), F32))
+        copy = torch.put(np.zeros((512, 512), F32))
+        for _ in range(3):
+            with torch.on(torch.new_stream()):
+                shared = torch.module.from_dlpack(x + 1)
+                torch.stall()
+                copy[...] = shared
+            del shared
+            x + 7
+            torch.synchronise()
+            assert (torch.get(copy) == 2).all()
 
 
 @pytest.mark.gpu
@@ -63,14 +102,10 @@ class TestOnTheGpu:
 
     def test_refusals(self):
         x = co.to_device(VALUES)
-        with pytest.raises(IndexError, match="gather_gemm picks rows"):
-            x[[1, 2]]
         with pytest.raises(IndexError, match="index 6 is out of bounds"):
             x[6]
         with pytest.raises(BufferError, match="runs backwards"):
             x[::-1].__dlpack__()
-        with pytest.raises(TypeError, match=r"take np\.asarray"):
-            pickle.dumps(x)
         with pytest.raises(TypeError, match="x has dtype object"):
             co.to_device(np.array([None]))
 

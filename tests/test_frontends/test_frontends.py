@@ -159,12 +159,10 @@ class TestTorch:
 
     def test_tensors_without_plain_memory_are_refused(self, library):
         a, b = library.put(A), library.put(B)
-        with pytest.raises(ValueError, match="a is on the device 'meta'"):
+        with pytest.raises(ValueError, match="some tensors are on the device 'meta'"):
             co.gemm(a.to("meta"), b)
         with pytest.raises(TypeError, match="a is a sparse"):
             co.gemm(a.to_sparse(), b)
-        with pytest.raises(TypeError, match="vmapped"):
-            library.module.vmap(lambda row: co.gemm(row, b))(a)
 
     def test_torch_dtypes_name_the_result(self, library):
         result = co.gemm(library.put(A), library.put(B), out_dtype=library.module.float32)
@@ -202,11 +200,9 @@ class TestJax:
         with pytest.raises(TypeError, match=r"the result is int64.*jax_enable_x64"):
             table.query(put(np.int32([1])))
 
-    def test_out_and_tracers_are_refused(self, put):
+    def test_out_is_refused(self, put):
         with pytest.raises(ValueError, match="out is read-only: JAX arrays are immutable"):
             co.gemm(put(A), put(B), out=put(np.zeros((20, 16), F16)))
-        with pytest.raises(TypeError, match="a is a JAX tracer"):
-            pytest.importorskip("jax").jit(co.gemm)(put(A), put(B))
 
 
 def test_a_jax_result_lies_on_its_operands_cpu_device():

@@ -1,4 +1,4 @@
-"""Takes over the calls on torch tensors that are autocast, differentiated, traced or seen by a mode or a subclass."""
+"""Takes over the calls on torch tensors that are autocast, differentiated, transformed, traced or seen by a mode."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -8,7 +8,7 @@ import torch
 from ...dispatch.call import Call
 from ...dispatch.dispatcher import Runnable
 from ...dispatch.op import OPS, Arguments, Op
-from ...frontends.to_device import to_device
+from ...frontends.to_device import copy_to_device
 from ...frontends.torch import check_storage, has_own_dispatch, host_tensor, is_differentiated, is_plain
 from ...frontends.torch_modes import hidden, is_intercepted, records_above_autograd, tracer
 from . import operators
@@ -17,6 +17,7 @@ from .autograd_lists import Lists
 from .bound_hook import BoundHook
 from .casts import InnerCasts, autocast_operands, casts_of, is_cast_inside
 from .determinism import in_fixed_order
+from .transforms import is_transformed, transformed
 
 
 def _tensors_in(arrays: Arguments) -> Iterator[tuple[str, torch.Tensor]]:
@@ -33,7 +34,7 @@ def take_over(call: Call) -> tuple[Any, Runnable | None] | None:
     tensors = [own for own in call.arrays if own is not None]
     has_one_new_result = call.op.listed_outputs is None and call.arrays[-1] is None
     if has_one_new_result and all(map(_is_plain_tensor, tensors)) and len({own.device for own in tensors}) == 1:
-        return result, None if is_intercepted() else BoundHook(call)
+        return result, None if is_intercepted() or is_transformed(tensors) or result.is_meta else BoundHook(call)
     return result, None
 
 
@@ -47,7 +48,11 @@ def _result(call: Call) -> Any:
     if records_above_autograd():
         return operators.as_operator(function, arrays, keywords)
     op, tensors = OPS[function], dict(_tensors_in(arrays))
-    types = set(map(type, tensors.values()))
+    if is_transformed(tensors.values()):
+        return transformed(op, _on_one_device(arrays | autocast_operands(op, arrays)), keywords)
+    types, are_meta = set(map(type, tensors.values())), {own.is_meta for own in tensors.values()}
+    if len(are_meta) > 1:
+        raise ValueError("some tensors are on the device 'meta', and some are not; move them to one device")
     if not (is_wrapped := any(map(has_own_dispatch, types))):
         for name, tensor in tensors.items():
             check_storage(tensor, name)  # before a cast reads it
@@ -58,7 +63,12 @@ def _result(call: Call) -> Any:
 
     arrays.update(cast := autocast_operands(op, arrays))
     is_watched = is_intercepted() or not all(map(is_plain, types))
-    if is_wrapped or tracer() or (is_watched and operators.has_operator(function, arrays, keywords)):
+    if (
+        is_wrapped
+        or True in are_meta
+        or tracer()
+        or (is_watched and operators.has_operator(function, arrays, keywords))
+    ):
         return operators.as_operator(function, arrays, keywords)
     if cast or is_intercepted():
         with hidden():
@@ -75,7 +85,7 @@ def _on_one_device(arrays: Arguments) -> Arguments:
         if array is None or isinstance(array, torch.Tensor):
             return array
         if hasattr(array, "__cuda_array_interface__"):
-            return torch.from_dlpack(to_device(array))
+            return torch.from_dlpack(copy_to_device(array))
         return host_tensor(array, "an argument")
 
     columns = {name: list(map(as_tensor, own if type(own) is list else [own])) for name, own in arrays.items()}

@@ -1,0 +1,1 @@
+"""Takes over torch's and CuPy's own products and convolutions."""

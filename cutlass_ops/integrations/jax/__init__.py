@@ -1,0 +1,1 @@
+"""Products and dense convolutions under jax.jit, jax.grad and jax.vmap."""

@@ -1,0 +1,1 @@
+"""Runs numpy's functions, ufuncs and methods on DeviceArrays."""
