@@ -35,8 +35,10 @@ class DeviceArray(NumpyProtocols):
     _dtype: DType
     _device: devices.Device
     _address: int
-    _lender: Any
-    """The CuPy array whose memory it is, if it is not ours."""
+    _lent: Any
+    """CuPy's pointer to its memory, if that is from CuPy's pool."""
+    _borrow: ClassVar[Callable[[int, int], Any] | None] = None
+    """Set once CuPy runs a function. Gives such a pointer for a size and a device, or else None."""
 
     def __init__(
         self, shape: tuple[int, ...], dtype: DType, device: int, strides: tuple[int, ...] | None = None
@@ -77,8 +79,8 @@ class DeviceArray(NumpyProtocols):
     @functools.cached_property
     def _storage(self) -> DeviceStorage | BorrowedStorage:
         """An array with memory of our own has this from the start."""
-        block = self._lender.data.mem
-        return BorrowedStorage(self._device, range(block.ptr, block.ptr + block.size), self._lender)
+        block = self._lent.mem
+        return BorrowedStorage(self._device, range(block.ptr, block.ptr + block.size), self._lent)
 
     def __repr__(self) -> str:
         return f"DeviceArray(shape={self.shape}, dtype={self.dtype}, device={self._device.ordinal})"
@@ -181,10 +183,15 @@ class DeviceArrayFrontend(AllocatingFrontend):
 
     def allocator(self, spec: ArraySpec, device: int) -> Allocator:
         dtype, size = BY_NAME[spec.dtype], len(spec.span)
-        if not 0 < size <= LARGEST_RECYCLED:
-            return lambda: ((array := DeviceArray(spec.shape, dtype, device, spec.strides)), array._address)
         own_device = devices.device(device)
         layout = DeviceArray._layout(spec.shape, dtype, own_device, spec.strides)
+
+        def allocate_large() -> tuple[DeviceArray, int]:
+            """One pool for a script's arrays takes less memory than two, and CuPy's is quicker than the driver's."""
+            if not (size and DeviceArray._borrow) or (lent := DeviceArray._borrow(size, device)) is None:
+                return (array := DeviceArray(spec.shape, dtype, device, spec.strides)), array._address
+            vars(array := object.__new__(DeviceArray)).update(layout, _lent=lent, _address=lent.ptr)
+            return array, lent.ptr
 
         def allocate() -> tuple[DeviceArray, int]:
             array, lease = object.__new__(DeviceArray), Lease(own_device, size)
@@ -192,7 +199,7 @@ class DeviceArrayFrontend(AllocatingFrontend):
             vars(array).update(layout, _lease=lease, _storage=lease.storage, _address=address)
             return array, address
 
-        return allocate
+        return allocate if 0 < size <= LARGEST_RECYCLED else allocate_large
 
     def scratch_allocator(self, size: int, device: int) -> Allocator:
         return self.allocator(ArraySpec.dense((size,), int8), device)

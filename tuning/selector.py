@@ -21,8 +21,6 @@ Measure = Callable[[Hint | None], list[tuple[Choice, float]]]
 
 _TRUST = 1.15
 """How much slower than its own pick the model may expect a neighbour's measured tile to be, and still follow it."""
-_TRUST_IN_OWN_SIZES = 1.6
-"""The same for a shipped measurement of these very sizes. It was made without any copy that this problem may need."""
 
 _autotune_blocks: list[object] = []
 _measuring = threading.RLock()  # timings taken side by side would disturb each other
@@ -111,7 +109,9 @@ def tune(space: ChoiceSpace, gpu: Gpu, hint: Hint | None, measure: Measure) -> N
             store.save(Record(gpu_key(gpu), space.kind, space.sizes, tuple(timings)))
 
 
-def select(space: ChoiceSpace, gpu: Gpu, request: Request, measure: Measure | None = None) -> Selection:
+def select(
+    space: ChoiceSpace, gpu: Gpu, request: Request, measure: Measure | None = None, uses_table: bool = True
+) -> Selection:
     """Picks a problem's choice. With `measure`, a problem whose bucket has no stored measurement gets one."""
     hint, tile, split_k = request
     if tile is not None or split_k is not None:
@@ -132,9 +132,8 @@ def select(space: ChoiceSpace, gpu: Gpu, request: Request, measure: Measure | No
         return Selection(found.choice, "measurement")
 
     chosen_by = "measurement" if found else "table"
-    found = found or _best_of(store.shipped(*question), space, sizes)
+    found = found or _best_of(store.shipped(*question) if uses_table else (), space, sizes)
     predicted, microseconds = next(space.ranked())
-    trust = _TRUST_IN_OWN_SIZES if found and found.is_exact else _TRUST
-    if found and space.estimate([found.choice], sizes)[0] < trust * microseconds:
+    if found and (found.is_exact or space.estimate([found.choice], sizes)[0] < _TRUST * microseconds):
         return Selection(found.choice, chosen_by)
     return Selection(predicted, "model")

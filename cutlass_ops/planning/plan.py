@@ -8,7 +8,7 @@ from .. import settings
 from ..errors import OutOfMemoryError
 from ..kernels.program import Planner, Program
 from ..problems.gpu import Gpu
-from ..problems.jobs import Job
+from ..problems.jobs import Job, Problem
 from ..runtime.device import Device
 from ..runtime.launch import Launch
 from ..tuning import profiler, selector
@@ -48,13 +48,18 @@ def _measure(problem: Job, planner: Planner, device: Device, hint: Hint | None) 
         return []
 
 
+def _suits_the_table(job: Job) -> bool:
+    """The shipped timings leave out the copy that promotes an operand, which a converting tile may save."""
+    return not isinstance(job, Problem) or job.a.dtype is job.b.dtype
+
+
 def make_plan(problem: Job, gpu: Gpu, request: Request, tune_on: Device | None = None) -> Plan:
     """Plans a job. It needs no GPU, unless `tune_on` names one on which to tune a problem that was not tuned yet."""
     if not has_product(problem):
         return Plan.of(program_without_product(problem, gpu), None)
     planner = planner_for(problem, gpu)
     measure = functools.partial(_measure, problem, planner, tune_on) if tune_on else None
-    selection = selector.select(planner, gpu, request, measure)
+    selection = selector.select(planner, gpu, request, measure, _suits_the_table(problem))
     return Plan.of(planner.build(selection.choice), selection, planner)
 
 
@@ -63,7 +68,7 @@ def outline(problem: Job, gpu: Gpu, request: Request) -> Plan:
     planner = planner_for(problem, gpu) if has_product(problem) else None
     if not isinstance(planner, GemmPlanner | RivalsPlanner):
         return make_plan(problem, gpu, request)
-    selection = selector.select(planner, gpu, request)
+    selection = selector.select(planner, gpu, request, None, _suits_the_table(problem))
     return Plan.of(planner.outline(selection.choice), selection)
 
 

@@ -31,11 +31,11 @@ def _overlapping(x):
     x[:, :-1] = x[:, 1:]
 
 
-# Each takes two square arrays and some host indices, which may repeat. Most return a square array.
+# Each takes two square arrays and some host indices, which may repeat. Most return a square array of whole numbers.
 STEPS = {
     "arithmetic": lambda x, y, i: 2 * x - y + np.float32(1) - i,
     "host first": lambda x, y, i: i[:, None] * x,
-    "division": lambda x, y, i: x // 2 + x % 3 + y / 4,
+    "division": lambda x, y, i: x // 2 + x % 3 + np.floor(y / 4),
     "ufuncs": lambda x, y, i: np.maximum(abs(x), np.negative(y)) + np.sqrt(x * x),
     "comparison": lambda x, y, i: np.where((x > y) | (x == 1), x, -y) + (x != y),
     "reductions": lambda x, y, i: x - x.sum(0) + y.max(axis=1, keepdims=True) - np.min(x) + np.add.reduce(y, 1),
@@ -45,7 +45,7 @@ STEPS = {
     "gram": lambda x, y, i: x.T @ x + i @ y,
     "einsum": lambda x, y, i: np.einsum("ij,kj->ki", x, y) + np.tensordot(x, y, 1) + np.einsum("ii", x),
     "cov": lambda x, y, i: np.round(30 * np.cov(x, rowvar=False) + 30 * np.cov(x[0], y[0])[0, 1]),
-    "linalg": lambda x, y, i: np.round(np.linalg.solve(2 * np.eye(SIDE), 2 * x) + np.linalg.norm(y, 1)),
+    "linalg": lambda x, y, i: np.linalg.solve(2 * np.eye(SIDE), 2 * x) + np.linalg.norm(y, 1),
     "fft": lambda x, y, i: np.round(np.fft.ifft2(np.fft.fft2(x)).real),
     "astype": lambda x, y, i: x.astype(("float32", "float64", "int64")[i[0] % 3]),
     "joins": lambda x, y, i: np.concatenate([x[:2], y[2:]]) + np.stack([x, y]).sum(0) + np.zeros_like(x),
@@ -61,6 +61,8 @@ STEPS = {
     "write a list": lambda x, y, i: _assign(x, np.s_[:2, 0], [1, 2]),
     "write repeated rows": lambda x, y, i: _assign(x, i, y.copy()),
     "write repeated elements": lambda x, y, i: _assign(x, (i, i[::-1]), y[0] + 0),
+    "write distinct elements": lambda x, y, i: _assign(x, (np.arange(SIDE), i), y[0] + 0),
+    "write by a broadcast index": lambda x, y, i: _assign(x, (np.arange(SIDE)[:, None], i), y + 0),
     "write a mask": lambda x, y, i: _assign(x, y < 0, -1),
     "in place": lambda x, y, i: _add_in_place(x, y.astype(x.dtype, copy=False)),
     "an element in place": lambda x, y, i: _add_to_an_element(x, i),

@@ -37,6 +37,11 @@ class AsNumpyArray:
                 use(x, put)
         assert np.array_equal(x, VALUES)
 
+    def test_large_results_keep_their_memory_while_a_view_lives(self):
+        x = co.to_device(np.ones((1200, 8), "f4")) + 1
+        views = [(alpha * x @ x.T)[1:].T for alpha in (1, 2, 3)]
+        assert [float(np.max(own + 0)) for own in views] == [32, 64, 96]
+
     def test_linalg_has_numpy_s_names_and_errors(self):
         x = co.to_device(np.diag([3.0, 2.0]))
         assert np.linalg.svd(x).S.tolist() == [3, 2]

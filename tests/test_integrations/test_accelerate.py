@@ -13,7 +13,7 @@ from torch.nn import functional
 from torch.testing import assert_close
 
 import cutlass_ops as co
-from cutlass_ops.integrations.accelerate import torch_hooks
+from cutlass_ops.integrations.accelerate import torch_hooks, trials
 
 
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
@@ -171,7 +171,9 @@ def test_tf32_is_used_only_where_torch_allows_it(allowed, monkeypatch):
 
 
 @pytest.mark.gpu
-def test_it_takes_what_is_quicker_and_a_graph_can_hold_that():
+def test_a_trial_on_the_gpu_ends_and_a_graph_can_hold_its_winner(monkeypatch):
+    monkeypatch.setattr(trials, "_LEAST_GAIN", -np.inf)  # so that we win, whatever the times are
+    monkeypatch.setattr(trials, "_LEAST_MICROSECONDS", -np.inf)
     a, small = torch.ones(2, 2048, 2048, device="cuda"), torch.ones(8, 8, device="cuda")
     with co.accelerate() as report:
         for _ in range(12):

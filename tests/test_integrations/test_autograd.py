@@ -158,8 +158,8 @@ def test_what_is_not_differentiable_says_so_and_writes_nothing():
         co.block_update([out], [x], [0], [0], [0])
     with pytest.raises(ValueError, match="out is a leaf that requires grad"):
         co.gather_gemm(out, out, out=x, accumulate=True)
-    with torch.autograd.forward_ad.dual_level(), pytest.raises(NotImplementedError, match="jvp"):
-        co.gemm(out, torch.autograd.forward_ad.make_dual(out, out))
+    with torch.autograd.forward_ad.dual_level(), pytest.raises(ValueError, match="forward-mode differentiation cannot"):
+        co.gemm(x.detach(), torch.autograd.forward_ad.make_dual(x.detach(), x.detach()), out=out)
     assert not out.any()
 
 

@@ -173,7 +173,7 @@ def test_a_view_past_its_storage_is_refused(device, size):
 
 
 def test_functionalised_tensors_are_refused():
-    with pytest.raises(TypeError, match="pass an ordinary dense one"):
+    with pytest.raises(TypeError, match="functionalize cannot take gemm"):
         torch.func.functionalize(lambda x: co.gemm(x[1:], x))(torch.ones(4, 4))
 
 

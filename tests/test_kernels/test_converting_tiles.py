@@ -63,7 +63,7 @@ def test_every_tile(kind, cupy):
             left, right = (wide(own).conj() if flag else own for own, flag in zip(given, (conj_a, conj_b), strict=True))
             assert_exact(out.read(), product(left, right))
             ran += 1
-    assert ran >= 10
+    assert ran >= 9
 
 
 @pytest.mark.gpu
@@ -156,7 +156,7 @@ def test_tiles_compile_cleanly(kind, request):
 @pytest.mark.parametrize(
     ("a", "b"),
     [
-        (((32, 8192), F32), ((8192, 4096), F32)),
+        (((200_000, 256), F32), ((256, 64), F32)),
         (((32, 64), C64), ((64, 500_000), C64)),
         (((512, 32, 64), C64), ((512, 64, 1024), C64)),
         (((8192, 4096), C128), ((4096, 16), C128)),

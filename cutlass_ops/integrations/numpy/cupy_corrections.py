@@ -1,28 +1,34 @@
 """Where CuPy would give another answer than numpy in silence: indices out of bounds or repeated, and linalg."""
 
 import functools
-from collections.abc import Callable, Iterator
+import itertools
+import math
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 import cupy
 import cupyx
 import numpy as np
 
-_is_outside = cupy.ReductionKernel(
-    "T index, int64 extent",
-    "bool is_outside",
-    "(long long)index < -extent || (long long)index >= extent",
-    "a || b",
-    "is_outside = a",
-    "false",
-    "cutlass_ops_is_outside",
+_inspect = cupy.ElementwiseKernel(
+    "raw T index, int64 extent, int32 place",
+    "raw int8 faults",
+    Path(__file__).with_name("inspect_indices.cuh").read_text(),
+    "cutlass_ops_inspect_indices",
 )
 
 
-def _check_bounds(indices: Any, extent: int) -> None:
-    """CuPy would wrap them round. The check waits for the GPU."""
-    if _is_outside(cupy.asarray(indices), extent):
+def _check_bounds(arrays: Sequence[tuple[Any, int]]) -> list[bool]:
+    """Refuses indices that CuPy would wrap round, and says of each array whether it ascends. It waits for the GPU."""
+    faults = cupy.zeros(1 + len(arrays), np.int8)
+    for place, (indices, extent) in enumerate(arrays, 1):
+        if indices.size:
+            _inspect(indices.reshape(-1), extent, place, faults, size=indices.size)
+    is_outside, *are_unordered = faults.tolist()
+    if is_outside:
         raise IndexError("an index is out of bounds")
+    return [not own for own in are_unordered]
 
 
 def _as_key(key: Any) -> tuple[Any, ...]:
@@ -31,7 +37,7 @@ def _as_key(key: Any) -> tuple[Any, ...]:
 
 
 def _index_arrays(key: tuple[Any, ...], shape: tuple[int, ...]) -> Iterator[tuple[Any, int]]:
-    """Each number and array of integers in a key, with the extent of its axis."""
+    """Each array of integers in a key, with the extent of its axis. It checks the plain numbers on the way."""
 
     def axes(part: Any) -> int:
         if isinstance(part, cupy.ndarray) and part.dtype == bool:
@@ -50,9 +56,11 @@ def _index_arrays(key: tuple[Any, ...], shape: tuple[int, ...]) -> Iterator[tupl
 def _checked_key(array: cupy.ndarray, key: Any) -> tuple[tuple[Any, ...], bool]:
     """A key that is within bounds, and whether it may name an element twice."""
     arrays = list(_index_arrays(key := _as_key(key), array.shape))
-    for indices, extent in arrays:
-        _check_bounds(indices, extent)
-    return key, any(indices.size > 1 for indices, _ in arrays)
+    if not arrays:
+        return key, False
+    ascend, count = _check_bounds(arrays), math.prod(np.broadcast_shapes(*(own.shape for own, _ in arrays)))
+    has_mask = any(isinstance(part, cupy.ndarray) and part.dtype == bool for part in key)
+    return key, has_mask or not any(own.size == count for own, _ in itertools.compress(arrays, ascend))
 
 
 def _indexed(twin: Callable[..., Any], array: cupy.ndarray, key: Any, *values: Any) -> Any:
@@ -75,7 +83,7 @@ def _assigned(twin: Callable[..., Any], array: cupy.ndarray, key: Any, value: An
 
 
 def _taken(twin: Callable[..., Any], a: Any, indices: Any, axis: int | None = None, *rest: Any, **keywords: Any) -> Any:
-    _check_bounds(indices := cupy.asarray(indices), a.size if axis is None else a.shape[axis])
+    _check_bounds([(indices := cupy.asarray(indices), a.size if axis is None else a.shape[axis])])
     return twin(a, indices, axis, *rest, **keywords)
 
 

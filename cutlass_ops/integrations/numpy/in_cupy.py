@@ -41,8 +41,8 @@ def _twin(function: Any) -> Callable[..., Any]:
 def _as_cupy(array: DeviceArray) -> cupy.ndarray:
     if (known := (attributes := vars(array)).get("_in_cupy")) is not None:
         return known
-    if (lender := attributes.get("_lender")) is not None:
-        block = lender.data.mem
+    if (lent := attributes.get("_lent")) is not None:
+        block = lent.mem
     else:  # CuPy tells that two arrays may overlap by the start of their block
         start, size = (addresses := array._storage.addresses).start, len(addresses)
         block = cupy.cuda.UnownedMemory(start, size, (array._storage, attributes.get("_lease")), array._device.ordinal)
@@ -67,7 +67,7 @@ def _as_ours(value: Any) -> Any:
         _dtype=_dtype_of(dtype),
         _device=devices.device(data.device_id) if data.ptr else devices.current_device(),
         _address=data.ptr,
-        _lender=value,
+        _lent=data,
         _in_cupy=value,
     )
     return array
@@ -114,9 +114,21 @@ def _on_current_stream(function: Callable[..., Any], arguments: tuple[Any, ...],
     return mapped(returned, result)
 
 
+def _is_on_the_legacy_stream(device: int) -> bool:
+    return cupy.cuda.runtime.getDevice() == device and not cupy.cuda.get_current_stream(device).ptr
+
+
+def _borrow(size: int, device: int) -> Any:
+    """CuPy's pool has a list for each stream."""
+    return cupy.cuda.alloc(size) if _is_on_the_legacy_stream(device) else None
+
+
 def call(lead: DeviceArray, function: Callable[..., Any], arguments: tuple[Any, ...], keywords: Any) -> Any:
     device = lead._device
-    if cupy.cuda.runtime.getDevice() == device.ordinal and not cupy.cuda.get_current_stream(device.ordinal).ptr:
+    if _is_on_the_legacy_stream(device.ordinal):
         return _on_current_stream(function, arguments, keywords)
     with device.active(), frontend.using_stream(streams.LEGACY, device.ordinal):
         return _on_current_stream(function, arguments, keywords)
+
+
+DeviceArray._borrow = _borrow

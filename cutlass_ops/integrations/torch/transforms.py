@@ -98,4 +98,6 @@ def transformed(op: Op, arrays: Arguments, keywords: Arguments) -> Tensor:
             f"torch.func and forward-mode differentiation cannot take this call of {op.function.__name__}, since it "
             "writes to an argument or takes lists"
         )
+    if any(map(torch._is_functional_tensor, arrays.values())):
+        raise TypeError(f"torch.func.functionalize cannot take {op.function.__name__}; use torch.export or make_fx")
     return _Transformable.apply(_Opaque(ForwardCall(op, keywords, tuple(arrays))), *arrays.values())

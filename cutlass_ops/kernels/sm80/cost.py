@@ -1,6 +1,6 @@
 """Predicts the microseconds of a portable tile, from the architecture's rates and a few latencies.
 
-The constants are rounded from a fit to timings on an H100.
+The constants are rounded from a fit to timings on an H200.
 """
 
 import math
@@ -23,24 +23,26 @@ _SUSTAINED_CLOCK, _STAGE_SHARPNESS = 0.95, 8
 
 
 class Constants(NamedTuple):
-    launch_microseconds: float = 1.48
-    reduce_microseconds: float = 1.52
-    sustained_bandwidth: float = 0.936
-    load_latency_cycles: float = 376
-    fill_and_drain_cycles: float = 2110
-    l2_bytes_per_sm_cycle: float = 72.5
-    store_bytes_per_sm_cycle: float = 47.6
-    cycles_per_store: float = 9.7
-    cycles_per_warp: float = 7
-    cycles_per_copy: float = 0.296
-    cycles_lost_per_row_read: float = 1.37
+    launch_microseconds: float = 1.02
+    reduce_microseconds: float = 2.13
+    sustained_bandwidth: float = 0.985
+    load_latency_cycles: float = 584
+    fill_and_drain_cycles: float = 2120
+    l2_bytes_per_sm_cycle: float = 37.3
+    store_bytes_per_sm_cycle: float = 39.2
+    cycles_per_store: float = 5.15
+    cycles_per_guarded_result: float = 0.119
+    cycles_per_copy: float = 0.19
+    cycles_lost_per_row_read: float = 1.82
     """By multiply-adds, which share their issue slots with the reads."""
-    instructions_per_copy: float = 9.43
-    instructions_per_split: float = 11.7
+    instructions_per_copy: float = 8.15
+    instructions_per_split: float = 9.68
     instructions_per_widening: float = 4
-    split_multiply_share: float = 1.22
-    reduce_round_microseconds: float = 0.938
-    sharpness: float = 2.92
+    split_multiply_share: float = 1.37
+    stalled_share: float = 0.0708
+    """Of the work of a warp that has its scheduler to itself."""
+    reduce_round_microseconds: float = 1.31
+    sharpness: float = 2.86
 
 
 CONSTANTS = Constants()
@@ -101,8 +103,9 @@ def microseconds(traits: Traits, tile: Tile, needs: Resources, splits: int, size
     busy = _busy_cycles_per_stage(traits, tile, sizes, gpu)
     store = min(tile.m, m) * min(tile.n, n) * result_size / c.store_bytes_per_sm_cycle
     store += c.cycles_per_store * tile.m * tile.n * result_size / traits.out_vector_bytes / _WARP * (splits == 1)
-    store += c.cycles_per_warp * tile.threads / _WARP
-    throughput = per_sm * (stages * busy + store)
+    store += c.cycles_per_guarded_result * tile.m * tile.n * arithmetic.splits_in_registers
+    warps = min(per_sm, needs.blocks_per_sm) * tile.threads / _WARP / _SCHEDULERS
+    throughput = per_sm * (stages * busy * (1 + c.stalled_share / warps**2) + store)
     waits = waves * (c.fill_and_drain_cycles + (stages - 1) * c.load_latency_cycles / (needs.stages - 1))
     on_the_sms = (throughput + waits) / (gpu.clock_hz * _SUSTAINED_CLOCK)
 

@@ -1,7 +1,7 @@
 """Predicts the microseconds of thin tiles, from the bytes, cache lines and instructions that they need.
 
 It takes the arrays to be dense, since a choice may depend only on the layout and the sizes. The constants are rounded
-from a fit to timings on an H100.
+from a fit to timings on an H200.
 """
 
 from collections.abc import Sequence
@@ -23,22 +23,22 @@ _REGISTERS_PER_ESTIMATED = 1.15
 
 
 class Constants(NamedTuple):
-    launch_microseconds: float = 1.41
-    reduce_microseconds: float = 1.95
-    sustained_bandwidth: float = 0.989
-    l2_bytes_per_sm_cycle: float = 152
-    load_latency_cycles: float = 1150
-    fill_and_drain_cycles: float = 481
-    cycles_per_line_read: float = 0.612
-    cycles_per_line_written: float = 4.36
-    instructions_per_thread: float = 187
-    instructions_per_load: float = 9.37
-    instructions_per_result: float = 14
-    instructions_per_operation: float = 1.18
-    bytes_lost_per_run: float = 9.45
+    launch_microseconds: float = 1.17
+    reduce_microseconds: float = 1.99
+    sustained_bandwidth: float = 1.01
+    load_latency_cycles: float = 975
+    fill_and_drain_cycles: float = 474
+    cycles_per_line_read: float = 0.464
+    cycles_per_line_written: float = 3.65
+    instructions_per_thread: float = 108
+    instructions_per_load: float = 10.3
+    instructions_per_store: float = 47
+    instructions_per_result: float = 1.56
+    instructions_per_operation: float = 1.07
+    bytes_lost_per_run: float = 5.8
     """By memory, for each separate piece of an operand that a block reads."""
-    reduce_round_microseconds: float = 0.778
-    sharpness: float = 1.93
+    reduce_round_microseconds: float = 0.53
+    sharpness: float = 1.63
 
 
 CONSTANTS = Constants()
@@ -97,7 +97,7 @@ def microseconds(
     steps = np.ceil(k / (depth * team * split))
     warp, block = (_spread(layout, extents, team, threads) for threads in (_WARP, THREADS))
 
-    in_memory = from_l2 = lines_read = instructions = np.zeros(len(tiles))
+    in_memory = lines_read = instructions = np.zeros(len(tiles))
     for index, (own, axis, side, rows) in enumerate(
         [(layout.a, "lines", lines, m), (layout.b, "positions", positions, n)]
     ):
@@ -109,8 +109,6 @@ def microseconds(
         run = block[axis] * side
         is_in_pieces = (own.nearest == "rows") * (run < rows) * (size > 0)
         in_memory = in_memory + matrices * rows * k * (size + is_in_pieces * constants.bytes_lost_per_run / run)
-        in_block = np.minimum(block["batch"], matrices) * np.minimum(block[axis] * side, rows) * k / split * size
-        from_l2 = from_l2 + blocks * in_block
         count = loads.accesses * np.minimum(1, np.ceil(rows / loads.along_rows) * loads.along_rows / side)
         touched = _cache_lines(own, (matrices, rows, k), (1, side, depth), (warp["batch"], warp[axis], warp["k"]))
         lines_read = lines_read + steps * count * np.maximum(touched, loads.access_bytes / 8)
@@ -124,6 +122,7 @@ def microseconds(
     )
     instructions += constants.instructions_per_thread + constants.instructions_per_result * results
     stores = np.minimum(lines, m) * np.ceil(np.minimum(positions, n) / layout.out.along_k)
+    instructions += constants.instructions_per_store * stores
     covered = warp["batch"], warp["lines"], warp["positions"]
     lines_written = stores * _cache_lines(layout.out, (batch, m, n), (1, lines, positions), covered) * warp["k"] / team
     in_l1 = constants.cycles_per_line_read * lines_read + constants.cycles_per_line_written * lines_written
@@ -134,7 +133,6 @@ def microseconds(
     cycles = (
         per_sm * THREADS / _WARP * instructions / _SCHEDULERS,
         per_sm * THREADS / _WARP * in_l1,
-        per_sm * (from_l2 + written) / blocks / constants.l2_bytes_per_sm_cycle,
         np.ceil(per_sm / blocks_per_sm(registers)) * waits,
     )
     bandwidth = gpu.bytes_per_second * constants.sustained_bandwidth
