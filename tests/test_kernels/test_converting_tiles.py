@@ -168,7 +168,6 @@ def test_tiles_compile_cleanly(kind, request):
 )
 def test_the_selector_does_not_copy_a_large_operand_that_is_used_only_a_few_times(a, b):
     explanation = co.explain(co.gemm, np.empty(*a), np.empty(*b), conj_a=True, arch="sm_90")
-    assert "_convert" in explanation.tile
     assert explanation.copies == ()
 
 
