@@ -107,6 +107,7 @@ def test_unchecked_calls_do_not_wait_and_see_what_was_just_written(device_librar
 
 def test_lists_stay_warm_while_their_sizes_change(device_library, monkeypatch):
     a, b, full_calls, execute = device_library.put(A), device_library.put(B), [], execution.execute
+    co.gemm(a, b[0])  # a process's first call on a type of array has no key, and is not remembered
     monkeypatch.setattr(execution, "execute", lambda *call: full_calls.append(call) or execute(*call))
     for seed in range(30):
         ends = [*np.sort(np.random.default_rng(seed).choice(np.arange(1, 300), 2, replace=False)).tolist(), 300]

@@ -43,8 +43,10 @@ def test_panels_add_up(monkeypatch, a_type, b_type, batch, m, n, k, order):
     terms = {"c": integers(random, (batch, m, n), F32), "scale_a": integers(random, m, F32)}
     out = poisoned(library, (batch, m, n), np.promote_types(b_type, F32), order=order)
     arrays = {name: Guarded(library, values).array for name, values in {"a": a, "b": b, **terms}.items()}
-    assert sum("gemm" in name for name in co.explain(co.gemm, **arrays, out=out.array).launches) > 1
-    co.gemm(**arrays, out=out.array)
+    assert (
+        sum("gemm" in name for name in co.explain(co.gemm, **arrays, out=out.array, tile="64x64_portable").launches) > 1
+    )
+    co.gemm(**arrays, out=out.array, tile="64x64_portable")
     assert_exact(out.read(), product(a, b, **terms))
 
 
