@@ -87,6 +87,18 @@ def test_a_small_call_on_numpy_arrays_is_bound_and_uploads_what_they_hold_now(mo
     assert uploads == [(other.ctypes.data, a.nbytes), (b.ctypes.data, b.nbytes)]
 
 
+def test_a_gram_product_is_not_taken_for_a_product_of_two_arrays():
+    x, y = (put(np.ones((8192, 1024), F32)) for _ in range(2))
+
+    def is_mirrored(a, b):
+        gpu.launches.clear()
+        co.gemm(a.T, b)
+        return any("mirror" in launch.kernel for launch in gpu.launches)
+
+    for _ in range(REPEATS):
+        assert [is_mirrored(*pair) for pair in ((x, x), (x, y), (y, y), (y, x))] == [True, False, True, False]
+
+
 def test_explain_lists_the_copies_that_torch_makes():
     a, x = torch.ones(512, 512, dtype=torch.complex64), torch.ones(512, dtype=torch.complex64)
     resolved = "a: torch resolves its lazy negation or conjugate"
