@@ -76,9 +76,8 @@ class Contraction:
             return bool((result == exact).all())
         rounding = torch.finfo(result.dtype)
         magnitudes = self._by(torch)(a.abs().double(), b.abs().double())
-        units = 64 + 4 * math.sqrt(a.shape[-1]) * (
-            result.dtype == wide
-        )  # where the oracle is no wider, it errs as much
+        # Where the oracle is no wider, it errs as much.
+        units = 64 + 4 * math.sqrt(a.shape[-1]) * (result.dtype == wide)
         allowed = rounding.eps * (exact.abs() + rounding.tiny) + units * min(rounding.eps, 2**-23) * magnitudes
         return bool(((result - exact).abs() <= allowed).all())
 

@@ -47,9 +47,9 @@ class Bf16x3Family:
         return self._family(replace(self._problem, a=a, b=b.transposed), BF16X3, self._gpu), gate
 
     def _bf16x3_split_microseconds(self, sizes: Sizes) -> float:
-        lines = sizes.m * _share_to_split(self._problem.a) + sizes.n * _share_to_split(self._problem.b) * (
-            not self._is_gram
-        )
+        lines = sizes.m * _share_to_split(self._problem.a)
+        if not self._is_gram:
+            lines += sizes.n * _share_to_split(self._problem.b)
         moved = sizes.batch * lines * (4 * sizes.k + 2 * bf16x3.split_depth(sizes.k))
         return _LAUNCHES_MICROSECONDS + 1.1e6 * moved / self._gpu.bytes_per_second
 

@@ -132,9 +132,8 @@ class Families:
         with contextlib.suppress(ValueError):
             return self.checked(choice)
         with contextlib.suppress(ValueError, StopIteration):
-            return next(self._owner(choice.tile).ranked(rounded(self.sizes, self.buckets, None), None, choice.split_k))[
-                0
-            ]
+            sizes = rounded(self.sizes, self.buckets, None)
+            return next(self._owner(choice.tile).ranked(sizes, None, choice.split_k))[0]
         return next(self.ranked(None, choice.split_k))[0]
 
     def _on_general_tile(self, choice: Choice) -> Choice:

@@ -63,7 +63,6 @@ def _activated_product(precision: str, *tensors: Tensor) -> Callable[..., Tensor
 
 def _memory_format(x: Tensor, w: Tensor) -> torch.memory_format:
     """That of torch's own results, on which a later `view` may rely."""
-    _check_tensors((x, w), _REALS)
     if x.ndim != w.ndim or not 3 <= w.ndim <= 5:
         raise Declined("its shapes do not fit")
     formats = {suggest_memory_format(x), suggest_memory_format(w)} - {torch.contiguous_format}

@@ -68,13 +68,13 @@ def tile_count(traits: Traits, tile: Tile, sizes: Sizes) -> int:
 def _busy_cycles_per_stage(traits: Traits, tile: Tile, sizes: Sizes, gpu: Gpu) -> float:
     """The mean cycles per pipeline stage in which one block keeps the others on its SM waiting."""
     arithmetic, depth, c = traits.arithmetic, traits.arithmetic.depth, CONSTANTS
-    whole_stages, multiplied, multiply = ceil_div(sizes.k, depth), float(depth), 0.0
+    whole_stages, multiplied = ceil_div(sizes.k, depth), float(depth)
     if grain := slices_at_once(tile, arithmetic) * slice_depth(tile, arithmetic):
         multiplied = round_up(sizes.k, grain) / whole_stages
     rate = arithmetic.rate(gpu)
     if arithmetic.on_tensor_cores and arithmetic.a.real is not float64:
         rate *= architecture_of(gpu).portable_share
-    multiply += tile.m * tile.n * multiplied / rate * (c.split_multiply_share if arithmetic.splits_in_registers else 1)
+    multiply = tile.m * tile.n * multiplied / rate * (c.split_multiply_share if arithmetic.splits_in_registers else 1)
     in_shared_memory = from_l2 = 0.0
     sides = (traits.rows, tile.m, sizes.m, tile.warps[1]), (traits.columns, tile.n, sizes.n, tile.warps[0])
     for loader, extent, whole, readers in sides:
@@ -86,9 +86,8 @@ def _busy_cycles_per_stage(traits: Traits, tile: Tile, sizes: Sizes, gpu: Gpu) -
         per_number = c.instructions_per_split * arithmetic.splits_in_registers
         per_number += c.instructions_per_widening * (arithmetic.converts and loader.dtype.real is not arithmetic.a.real)
         instructions = per_number * read * (1 + loader.dtype.is_complex) / _WARP + c.instructions_per_copy * copies
-        multiply += instructions / _SCHEDULERS + c.cycles_lost_per_row_read * rows_read * (
-            not arithmetic.on_tensor_cores
-        )
+        lost = 0 if arithmetic.on_tensor_cores else c.cycles_lost_per_row_read * rows_read
+        multiply += instructions / _SCHEDULERS + lost
     return slowest(_STAGE_SHARPNESS, multiply, in_shared_memory, from_l2 / c.l2_bytes_per_sm_cycle)
 
 
