@@ -46,10 +46,6 @@ def would_disturb_capture(stream: int) -> bool:
     return status == cu.CUresult.CUDA_ERROR_STREAM_CAPTURE_IMPLICIT or (not status and bool(int(capture)))
 
 
-def is_idle(stream: int) -> bool:
-    return not cu.cuStreamQuery(stream)[0]
-
-
 def synchronise(stream: int) -> None:
     call("cuStreamSynchronize", stream)
 

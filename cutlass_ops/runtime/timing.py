@@ -8,27 +8,37 @@ from typing import Any
 from .driver import call, cu
 
 
+class Event:
+    def __init__(self) -> None:
+        self.handle = call("cuEventCreate", 0)
+        weakref.finalize(self, cu.cuEventDestroy, self.handle).atexit = False
+
+    def record(self, stream: int) -> None:
+        call("cuEventRecord", self.handle, stream)
+
+    @property
+    def is_complete(self) -> bool:
+        return not cu.cuEventQuery(self.handle)[0]
+
+
 class Stopwatch:
     """Times the work that is put on a stream between its creation and `stop`."""
 
     def __init__(self, stream: int) -> None:
-        self._stream = stream
-        self._start, self._end = call("cuEventCreate", 0), call("cuEventCreate", 0)
-        for event in (self._start, self._end):
-            weakref.finalize(self, cu.cuEventDestroy, event).atexit = False
-        call("cuEventRecord", self._start, stream)
+        self._stream, self._start, self._end = stream, Event(), Event()
+        self._start.record(stream)
 
     def stop(self) -> None:
-        call("cuEventRecord", self._end, self._stream)
+        self._end.record(self._stream)
 
     @property
     def has_ended(self) -> bool:
-        return not cu.cuEventQuery(self._end)[0]
+        return self._end.is_complete
 
     def seconds(self) -> float:
         """Waits for the work."""
-        call("cuEventSynchronize", self._end)
-        return call("cuEventElapsedTime", self._start, self._end) / 1e3
+        call("cuEventSynchronize", self._end.handle)
+        return call("cuEventElapsedTime", self._start.handle, self._end.handle) / 1e3
 
 
 @contextlib.contextmanager

@@ -7,7 +7,7 @@ from support.held_compiler import on_an_empty_cache
 
 import cutlass_ops as co
 from cutlass_ops.integrations.accelerate import blocks, hooks, torch_hooks, trials
-from cutlass_ops.runtime import streams
+from cutlass_ops.runtime.timing import Event
 
 compiler = pytest.fixture(on_an_empty_cache, autouse=True, name="compiler")
 
@@ -75,10 +75,15 @@ def test_a_slower_kernel_is_left_and_its_hook_comes_off(compiler, monkeypatch):
     assert "torch.mm is not watched, as its hook cost more than it saved" in str(report)
 
 
-@pytest.mark.parametrize(("is_idle", "stays"), [(True, False), (False, True)])
-def test_a_small_gain_keeps_the_hook_only_while_the_gpu_hides_the_host_s_time(is_idle, stays, compiler, monkeypatch):
-    monkeypatch.setattr(Watch, "ours", 90e-6)
-    monkeypatch.setattr(streams, "is_idle", lambda stream: is_idle)
+@pytest.mark.parametrize(
+    ("ours", "keeps_up", "stays"), [(60e-6, True, False), (60e-6, False, True), (20e-6, True, True)]
+)
+def test_a_small_gain_keeps_the_hook_only_while_the_gpu_hides_the_host_s_time(
+    ours, keeps_up, stays, compiler, monkeypatch
+):
+    monkeypatch.setattr(Watch, "ours", ours)
+    # As a call starts, even a GPU that keeps up is still busy with the kernel that was launched last.
+    monkeypatch.setattr(Event, "is_complete", property(lambda event: keeps_up and bool(gpu.launches)))
     compiler.release()
     with co.accelerate():
         are_ours(2)

@@ -281,9 +281,9 @@ class FakeDriver:
             self._break("a wait for a captured stream")
         _merge(self._host_clock, stream.clock)
 
-    def cuStreamQuery(self, handle):
-        if self._stream(handle).capture:
-            self._break("a query of a captured stream")
+    def cuEventQuery(self, event):
+        if self._events[event][1]:
+            self._break("a query of a captured event")
 
     def cuEventCreate(self, flags):
         self._events[event := next(self._handles)] = {}, None

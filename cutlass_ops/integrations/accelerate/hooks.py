@@ -13,11 +13,12 @@ from ...frontends.registry import frontend_of
 from ...problems import dtypes
 from ...runtime import device as devices
 from ...runtime import streams
+from ...runtime.timing import Event
 from . import trials
 from .report import Report
 from .trials import Trial
 
-HOST_MICROSECONDS = 20
+HOST_MICROSECONDS = 60
 """What a hook adds to a call. That costs nothing while the GPU is still busy with earlier work."""
 CALLS_PER_REVIEW, _CALLS_PER_LOOK = 128, 7  # an odd number, which does not keep step with a model's layers
 _MOST_ROUTES, _SIZES_PER_OCTAVE = 1 << 12, 4
@@ -116,7 +117,7 @@ class Hook:
         trial, reason, result = route.trial, route.refusal, None
         always = always or any(block.always for block in open_blocks)
         self._calls += 1
-        was_idle = not always and self._calls % _CALLS_PER_LOOK == 0 and self._is_idle(arguments)
+        look = self._look(arguments) if not always and self._calls % _CALLS_PER_LOOK == 0 else None
         try:
             if reason is None and always:
                 result = _ours(route, route.run, *arguments, **keywords)
@@ -130,6 +131,7 @@ class Hook:
             reason = str(error)
         if result is None:
             result = theirs()
+        was_idle = look is not None and _has_caught_up(*look)
         for block in open_blocks:
             block.report.counts[self.name, route.text, reason] += 1
             if not always:
@@ -147,11 +149,13 @@ class Hook:
         with (device := devices.device(buffer.device)).active():
             return None if streams.would_disturb_capture(buffer.stream) else (device, buffer.stream)
 
-    def _is_idle(self, arguments: tuple[Any, ...]) -> bool:
+    def _look(self, arguments: tuple[Any, ...]) -> tuple[devices.Device, Event] | None:
+        """An event behind the work that was queued before a call."""
         if not (place := self._stream(arguments)):
-            return False
+            return None
         with place[0].active(), streams.outside_any_capture():
-            return streams.is_idle(place[1])
+            (event := Event()).record(place[1])
+        return place[0], event
 
     def _in_trial(
         self, route: _Route, arguments: tuple[Any, ...], keywords: Any, theirs: Callable[[], Any]
@@ -193,6 +197,12 @@ class Hook:
             if tally.is_settled and tally.microseconds_saved < tally.microseconds_added:
                 block.report.unhooked[self.name] = f"its hook cost more than it saved in {tally.calls} calls"
                 self.update()
+
+
+def _has_caught_up(device: devices.Device, event: Event) -> bool:
+    """Whether the GPU ran out of earlier work during a call. At its start, the previous kernel is seldom over."""
+    with device.active(), streams.outside_any_capture():
+        return event.is_complete
 
 
 def _ours(route: _Route, function: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
