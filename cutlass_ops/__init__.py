@@ -18,6 +18,7 @@ from .ops.conv import (
     conv_transpose3d,
 )
 from .ops.einsum import dot, einsum, matmul, tensordot, transpose, vecdot
+from .ops.epilogues.reductions import TopK
 from .ops.gather_gemm import gather_gemm
 from .ops.gemm import gemm
 from .ops.grouped_gemm import grouped_gemm
@@ -45,6 +46,7 @@ __all__ = [
     "Hint",
     "NoDeviceError",
     "OutOfMemoryError",
+    "TopK",
     "accelerate",
     "autotune",
     "bench",

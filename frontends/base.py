@@ -62,6 +62,10 @@ class Frontend:
         """The adapter for one of the library's types."""
         return self
 
+    def index_dtype(self) -> str:
+        """That of the indices which a reduction returns."""
+        return "int64"
+
     def describe(self, array: Any, name: str, writable: bool) -> np.ndarray | DeviceBuffer:
         """A host array as a numpy view of its memory, or a device array as a buffer.
 

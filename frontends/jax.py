@@ -20,6 +20,9 @@ def check_dtype(dtype: np.dtype) -> None:
 class JaxFrontend(DlpackFrontend):
     integration = "jax"
 
+    def index_dtype(self) -> str:
+        return jax.dtypes.canonicalize_dtype(np.int64).name
+
     def describe(self, array: Any, name: str, writable: bool) -> np.ndarray | DeviceBuffer:
         if isinstance(array, jax.core.Tracer):
             raise TypeError(f"{name} is a JAX tracer; call this outside jax.jit, jax.grad and jax.vmap")

@@ -16,6 +16,7 @@ from ..kernels.sparse.tables import RowsSpec
 from ..kernels.standalone.index_check import index_check_program
 from ..ops import conv
 from ..ops.block_update import block_update
+from ..ops.epilogues.activations import ACTIVATIONS
 from ..ops.gather_gemm import gather_gemm
 from ..ops.gemm import gemm
 from ..ops.grouped_gemm import grouped_gemm
@@ -23,7 +24,6 @@ from ..planning.equivalents import Equivalents
 from ..planning.plan import Plan, make_plan
 from ..problems import dtypes
 from ..problems.arrays import ArraySpec
-from ..problems.epilogue import ACTIVATIONS
 from ..problems.gpu import Gpu
 from ..problems.sparse_maps import LinkLayout, Rule, SegmentLayout
 from ..runtime.jit.compiler import KernelSource

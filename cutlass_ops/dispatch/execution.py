@@ -265,7 +265,8 @@ class _DeviceCall:
         operands, lowered = self._operands, self._lowered
         op, frontend, problem = operands.op, operands.frontends[operands.lead], lowered.problem
         if not operands.buffers:
-            if stand_in or not (op.partition or op.is_plain_product):  # the other ops may have indices to check
+            has_no_indices = op.partition or op.is_plain_product  # which would have to be checked
+            if stand_in or op.listed_outputs or not has_no_indices:
                 return None
             return BoundHostCall.of(operands, _read_slots(problem), lowered.results[0], plan, launcher, self._device)
         if not isinstance(frontend, AllocatingFrontend) or not operands.are_all_in_place_in(frontend):

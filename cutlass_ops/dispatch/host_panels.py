@@ -13,13 +13,15 @@ from typing import Any
 
 import numpy as np
 
+from ..frontends import transfers
 from ..frontends.base import DeviceBuffer
 from ..frontends.staging import Staged, new_host_array
+from ..problems import dtypes
 from ..problems.arrays import ArraySpec
 from ..runtime import device as devices
 from ..runtime import finalisers, memory, streams
 from ..runtime.threads import ThreadPool
-from . import backend
+from . import backend, partial_reductions
 from .op import SUMMED, Arguments, Lowered
 from .operands import Operands
 from .partition import Partition, call_piece, finish_sum
@@ -72,11 +74,12 @@ def _steps(partition: Partition) -> Steps:
         return min(options, key=total, default=steps)
 
     whole, room = partition.extents, _room() / _MEMORY_PER_BYTE
-    count = min(_MOST_OVERLAPPING_PANELS, size(whole, "out") // _SMALLEST_RESULT_PANEL)
+    streamed = max(size(whole, name) for name in (partition.specs if partition.reduction else ["out"]))
+    count = min(_MOST_OVERLAPPING_PANELS, streamed // _SMALLEST_RESULT_PANEL)
     if count > 1 and _LANES * total(steps := cut(whole, count, partition.axes["out"])) <= room:
         return steps
-    steps = whole
-    while total(steps) * (1 if steps is whole else _LANES) > room and (smaller := cut(steps, 2, steps)) is not steps:
+    steps, labels = whole, partition.axes["out"] if partition.is_fused else whole
+    while total(steps) * (1 if steps is whole else _LANES) > room and (smaller := cut(steps, 2, labels)) is not steps:
         steps = smaller
     return steps
 
@@ -155,9 +158,40 @@ def _summed(panels: _Panels, partition: Partition, function: Any, arrays: Argume
     return total
 
 
+def _reduced(
+    panels: _Panels, partition: Partition, function: Any, arrays: Arguments, keywords: Arguments
+) -> list[np.ndarray]:
+    """The partial results are joined on the host, in the order of their panels."""
+    reduction, own_keywords = partition.reduction, partition.of_partials(keywords)
+    assert reduction
+    along, whole = partition.axes["out"][reduction.axis] or "", range(partition.result.shape[reduction.axis])
+    labels = [label for label in partition.axes["out"] if reduction.is_pair or label != along]
+
+    def work(panel: Panel, views: Arguments) -> partial_reductions.Partial:
+        part = whole[panel.get(along, slice(None))]
+        return partial_reductions.of_piece(
+            function, views, own_keywords, part, lambda own: transfers.to_host(own, "out")
+        )
+
+    found: dict[tuple[int, ...], tuple[Panel, partial_reductions.Partial]] = {}
+    for panel, partial in panels.run(work, arrays):
+        corner = tuple(own.start for label, own in panel.items() if label != along)
+        found[corner] = panel, partial_reductions.joined(reduction, [*found.get(corner, ())[1:], partial])
+    results = list(
+        map(new_host_array, (ArraySpec.dense(own.shape, dtypes.BY_NAME[own.dtype]) for own in partition.results))
+    )
+    for panel, partial in found.values():
+        index: Any = *(slice(None) if label == along else panel.get(label or "", slice(None)) for label in labels), ...
+        for result, values in zip(
+            results, partial_reductions.finished(reduction, partial, partition.results), strict=True
+        ):
+            result[index] = values
+    return results
+
+
 def in_panels(operands: Operands, lowered: Lowered, keywords: Arguments) -> Any:
     """The result of a call on host arrays, or NotImplemented if it is better made whole."""
-    op, specs, (result,) = operands.op, operands.specs(), lowered.results
+    op, specs, result = operands.op, operands.specs(), lowered.results[0]
     if not op.partition or _thread.is_lane or sum(len(spec.span) for spec in (*specs, result) if spec) < _SMALLEST_CALL:
         return NotImplemented
     partition = Partition(op, specs, lowered)
@@ -169,15 +203,17 @@ def in_panels(operands: Operands, lowered: Lowered, keywords: Arguments) -> Any:
     arrays: Arguments = {name: own for name, own in zip(op.arrays, operands.described, strict=True) if own is not None}
     given = arrays.pop("out", None)
     with contextlib.ExitStack() as stack:
-        panels, out = _Panels(partition, steps, stack), given
+        panels, out, others = _Panels(partition, steps, stack), given, []
         if out is None or any(_is_in_the_way(out, *item) for item in arrays.items()):
             out = new_host_array(result if given is None else Staged(given).spec)
         operands.before_write()
-        if steps.get(SUMMED) == partition.extents.get(SUMMED):
+        if partition.reduction:
+            out, *others = _reduced(panels, partition, op.function, arrays, keywords)
+        elif steps.get(SUMMED) == partition.extents.get(SUMMED):
             _into(panels, op.function, arrays, keywords, out)
         else:
             total = _summed(panels, partition, op.function, arrays, keywords)
             finish_sum(op.partition.gemm, total, {**arrays, "out": out}, {**keywords, "out_dtype": result.dtype})
     if given is not None and out is not given:
         given[...] = out
-    return operands.returned([out if given is None else operands.arrays[-1]])
+    return operands.returned([out if given is None else operands.arrays[-1], *others])

@@ -110,7 +110,7 @@ class Op:
         is_plain_product: bool = False,
         c_may_be_out: bool = True,
     ) -> None:
-        self.function, self.arrays, self._lower = function, tuple(arrays), lower
+        self.function, self.roles, self.arrays, self.lower_by_name = function, arrays, tuple(arrays), lower
         self.options, self.scalars, self.partition = tuple(options), tuple(scalars), partition
         self.gradient, self.in_place_gradient, self.list_gradient = gradient, in_place_gradient, list_gradient
         self.listed_outputs, self.member, self.c_may_be_out = listed_outputs, member, c_may_be_out
@@ -134,7 +134,7 @@ class Op:
 
     def lower(self, specs: Sequence[ArraySpec | None], options: Sequence[Any], kmap: SparseMap | None) -> Lowered:
         named = dict(zip(self.options, options, strict=True))
-        return self._lower(specs, **named) if kmap is None else self._lower(specs, kmap=kmap, **named)
+        return self.lower_by_name(specs, **named, **({} if kmap is None else {"kmap": kmap}))
 
     def array_arguments(self, arrays: Sequence[Any]) -> Arguments:
         """A call's arrays, as the function takes them."""

@@ -7,18 +7,37 @@ import numpy as np
 
 from ..problems import dtypes
 from ..problems.arrays import ArraySpec
+from ..problems.expression import UNNAMED
 from ..problems.jobs import Work
+from ..problems.reductions import ReducedProblem
 from .op import SUMMED, Arguments, Lowered, Op
 
 
+def _unreduced(job: ReducedProblem, result: ArraySpec) -> ArraySpec:
+    """The product, which takes no memory along its reduced axis."""
+    reduction, shape, strides = job.reduction, list(result.shape), list(result.strides)
+    place = len(shape) + reduction.axis + (not reduction.is_pair)
+    shape[place : place + reduction.is_pair], strides[place : place + reduction.is_pair] = [job.sizes.n], [0]
+    return ArraySpec(tuple(shape), tuple(strides), job.product.out.dtype.name, 2 * result.item_size * reduction.kept)
+
+
 class Partition:
-    """`axes` has a label for each axis of each array and of "out", or None where all pieces take all of it."""
+    """`axes` has a label for each axis of each array and of "out", or None where all pieces take all of it.
+
+    For a reduction, "out" and `result` are the product.
+    """
 
     def __init__(self, op: Op, specs: Sequence[ArraySpec | None], lowered: Lowered) -> None:
         assert op.partition
-        assert isinstance(lowered.problem, Work)
-        (self.result,), job, self._biases = lowered.results, lowered.problem, op.biases
-        self.specs = {name: spec for name, spec in zip(op.arrays, (*specs[:-1], self.result), strict=True) if spec}
+        job, self._biases, inputs = lowered.problem, op.biases, op.output_slots.start
+        self.results, self.reduction = lowered.results, None
+        self.specs = {name: spec for name, spec in zip(op.arrays[:inputs], specs, strict=False) if spec}
+        if isinstance(job, ReducedProblem):
+            self.reduction, self.result, job = job.reduction, _unreduced(job, self.results[0]), job.product
+        else:
+            (self.result,) = self.results
+        assert isinstance(job, Work)
+        self.specs["out"] = self.result
         labels = op.partition.labels({name: len(spec.shape) for name, spec in self.specs.items()})
         sides = {name: list(zip(labels[name], spec.shape, strict=True)) for name, spec in self.specs.items()}
         summed = [side for name in op.operands for side in sides[name] if side[0] == SUMMED]
@@ -30,6 +49,21 @@ class Partition:
         # float64 holds the terms of an integer sum exactly, and float32 would not.
         sum_type = dtypes.float64 if job.accumulator_type.is_integer else job.accumulator_type
         self.sum_dtype = job.out.dtype if job.out.dtype.is_integer else dtypes.epilogue_type(sum_type, job.out.dtype)
+        function, value = job.epilogue.function, dtypes.epilogue_type(job.accumulator_type, job.out.dtype)
+        self.is_fused = bool(self.reduction or (function and function.name == UNNAMED))
+        """Whether the call has a function of the user's or a reduction. Its sum cannot be cut then."""
+        is_real = function and not (job.accumulator_type.is_complex or function.takes_complex)
+        self.acc_dtype = job.out.dtype if value.is_integer else value.real if is_real else value
+        """That of what the function or the reduction takes."""
+
+    def of_partials(self, keywords: Arguments) -> Arguments:
+        """The keywords of a piece along the reduced axis, whose values are not rounded."""
+        is_exact = dtypes.BY_NAME[self.result.dtype].is_integer
+        return (
+            keywords
+            if is_exact and self.reduction and not self.reduction.selects
+            else {**keywords, "out_dtype": self.result.dtype}
+        )
 
     def without_epilogue(self, arrays: Arguments, keywords: Arguments) -> tuple[Arguments, Arguments]:
         """The arguments of a piece along the sum, which gives a partial sum."""

@@ -18,7 +18,7 @@ from ..frontends import DeviceArray
 from ..ops.einsum import matmul
 from ..ops.to_device import to_device
 
-_MODULES = {"dask": "dask", "jax": "jax.calls", "torch": "torch.calls"}
+_MODULES = {"dask": "dask.calls", "jax": "jax.calls", "torch": "torch.calls"}
 
 
 def _first_call(name: str, call: Call) -> Any:

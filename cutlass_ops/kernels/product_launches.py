@@ -19,6 +19,7 @@ from .program import Program
 from .scheduler import groups
 from .scheduler.groups import ListedProblem, MemberPacker
 from .scheduler.schedule import Cluster, schedule
+from .scheduler.segments import pack_segments
 from .scheduler.triangle import Strips
 
 SCHEDULE_ARGUMENT = 2
@@ -124,6 +125,10 @@ def _of_one_size(program: Program, tiling: Tiling, target: Target, steps: int) -
     def walk(tiles: tuple[int, int], resident: int | None, across: bool) -> tuple[int, Argument]:
         return schedule(program, (outer, inner, *tiles), cluster, steps, target.splits, resident, across)
 
+    if partials := target.epilogue.partials:
+        blocks, order = walk((tiles[0], ceil_div(columns.lines, partials.segment_length)), resident, tiling.across)
+        kernel = tiling.kernel(Order("_segments", "SegmentSchedule", is_persistent=True))
+        return blocks, pack_segments(order, partials.segment_length, columns.lines), kernel
     if target.is_triangle and not target.stands_by(tiling.arithmetic):
         sides = (m, cluster.rows), (columns.lines, cluster.columns)
         (lines, tile_lines), (positions, tile_positions) = sides[:: -1 if tiling.is_transposed else 1]

@@ -10,10 +10,12 @@ import numpy as np
 from ..problems import dtypes
 from ..problems.arrays import ArraySpec, Operand
 from ..problems.dtypes import DType
-from ..problems.epilogue import ACTIVATIONS, Epilogue, Scalars
+from ..problems.epilogue import Epilogue, Scalars
+from ..problems.expression import UNNAMED, Expression
 from ..problems.jobs import Problem
 from ..tuning.hints import Hint
 from ..tuning.selector import Request
+from .epilogues.activations import ACTIVATIONS, expression_of
 
 EVERY_RESULT = (*dtypes.OPERANDS[1:], *dtypes.INTEGERS)
 """The result types of `gemm` and the contractions, which take every integer."""
@@ -99,16 +101,18 @@ def result_can_hold(epilogue: Epilogue, product: DType) -> None:
     inputs = {"the product": product, **{name: term.dtype for name, term in epilogue.terms.items()}}
     complex_ones = [name for name, dtype in inputs.items() if dtype.is_complex]
     complex_ones += ["alpha, beta or a scale"] * (epilogue.scalars is Scalars.COMPLEX)
+    if (function := epilogue.function) and function.name == UNNAMED:
+        complex_ones = ["the result of epilogue"] if function.is_complex else complex_ones * (not product.is_complex)
+    elif function and result.is_complex:
+        raise ValueError(f"activation is {function.name!r}, which is not defined for a {result} result")
     if complex_ones and not result.is_complex:
         raise TypeError(f"{complex_ones[0]} is complex but the result is {result}; pass a complex out or out_dtype")
-    if result.is_complex and epilogue.activation:
-        raise ValueError(f"activation is {epilogue.activation!r}, which is not defined for a {result} result")
     is_scaled = epilogue.scalars is not Scalars.ONES or epilogue.scale_a or epilogue.scale_b
     is_exact = product.is_integer and all(result.holds(term.dtype) for term in epilogue.terms.values())
-    if result.is_integer and (is_scaled or epilogue.activation or not is_exact):
+    if result.is_integer and (is_scaled or function or not is_exact):
         raise TypeError(
-            f"the result is {result}, which is only for integer operands with no scale or activation, and a c or bias "
-            f"that {result} holds; pass a float32 out or out_dtype"
+            f"the result is {result}, which is only for integer operands with no scale, activation or epilogue, and a "
+            f"c or bias that {result} holds; pass a float32 out or out_dtype"
         )
     if result is dtypes.bool_ and product is not dtypes.bool_:
         raise TypeError(f"the result is bool, which is only for bool operands; ask for {product} instead")
@@ -223,10 +227,10 @@ def can_be_added_to(name: str, dtype: DType) -> None:
         raise TypeError(f"{name} has dtype {dtype}, which GPUs cannot add to atomically; add up in a wider one")
 
 
-def activation(name: Any) -> str | None:
+def activation(name: Any) -> Expression | None:
     if name is not None and not (isinstance(name, str) and name in ACTIVATIONS):
         raise ValueError(f"activation is {name!r}, and must be {_either(map(repr, (*ACTIVATIONS, None)))}")
-    return name
+    return None if name is None else expression_of(name)
 
 
 def flag(name: str, value: Any) -> bool:

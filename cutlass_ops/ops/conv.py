@@ -10,6 +10,7 @@ from ..tuning.hints import Hint
 from . import conv_lowering as lowering
 from . import gradients, vectorising
 from .conv_geometry import LAYOUTS, is_channels_last, whole_numbers
+from .epilogues.fused_op import Forms
 from .gemm import gemm
 from .gradients import Array, ArrayLibrary
 from .scalars import classified
@@ -125,6 +126,8 @@ def _convolution(axes: int) -> Callable[..., Any]:
         hint: Hint | None = None,
         tile: str | None = None,
         split_k: int | None = None,
+        epilogue: Callable[..., Any] | None = None,
+        epilogue_args: Sequence[Any] | None = None,
         stream: Any = None,
     ) -> Any:
         """activation(alpha * convolution(x, w) + beta * c + bias), with torch.nn.functional's arguments.
@@ -140,6 +143,7 @@ def _convolution(axes: int) -> Callable[..., Any]:
             layout: "NWC", "NHWC" or "NDHWC" puts the channel axis last in x, w and the result.
             flip: reverse the taps, for a true convolution rather than a cross-correlation.
             c, alpha, beta, activation, out, out_dtype, precision, hint, tile, split_k, stream: as for `gemm`.
+            epilogue, epilogue_args: as for `gemm`. The arrays broadcast to the result.
 
         Returns:
             `out`, or a new array whose channels are last in memory if those of x are.
@@ -147,10 +151,13 @@ def _convolution(axes: int) -> Callable[..., Any]:
         scalars, reads_c, kind = classified(alpha, beta, c)
         geometry = stride, padding, dilation, groups, layout, flip
         options = *geometry, activation, out_dtype, precision, hint, tile, split_k, reads_c, kind
-        return dispatcher.call(op, (x, w, c, bias, out), options, scalars, stream)
+        if epilogue is epilogue_args is None:
+            return dispatcher.call(op, (x, w, c, bias, out), options, scalars, stream)
+        return forms.call((x, w, c, bias, out), options, scalars, stream, epilogue, epilogue_args)
 
     conv.__name__ = conv.__qualname__ = f"conv{axes}d"
     op = _op(conv, lowering.FORWARD_ARRAYS, functools.partial(lowering.forward, axes=axes), _forward_gradient)
+    forms = Forms(op)
     return conv
 
 
@@ -177,6 +184,8 @@ def _transposed_convolution(axes: int) -> Callable[..., Any]:
         hint: Hint | None = None,
         tile: str | None = None,
         split_k: int | None = None,
+        epilogue: Callable[..., Any] | None = None,
+        epilogue_args: Sequence[Any] | None = None,
         stream: Any = None,
     ) -> Any:
         """The transpose of the convolution with these arguments, which are torch.nn.functional's.
@@ -187,11 +196,14 @@ def _transposed_convolution(axes: int) -> Callable[..., Any]:
         scalars, reads_c, kind = classified(alpha, beta, c)
         geometry = output_padding, stride, padding, dilation, groups, layout, flip
         options = *geometry, activation, out_dtype, precision, hint, tile, split_k, reads_c, kind
-        return dispatcher.call(op, (x, w, c, bias, out), options, scalars, stream)
+        if epilogue is epilogue_args is None:
+            return dispatcher.call(op, (x, w, c, bias, out), options, scalars, stream)
+        return forms.call((x, w, c, bias, out), options, scalars, stream, epilogue, epilogue_args)
 
     conv_transpose.__name__ = conv_transpose.__qualname__ = f"conv_transpose{axes}d"
     lower = functools.partial(lowering.transposed, axes=axes)
     op = _op(conv_transpose, lowering.FORWARD_ARRAYS, lower, _transposed_gradient, "output_padding")
+    forms = Forms(op)
     return conv_transpose
 
 

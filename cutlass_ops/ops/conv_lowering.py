@@ -11,6 +11,7 @@ from ..problems.convolution import FIRST_SPATIAL, Convolution, Role, spatial
 from ..problems.epilogue import Epilogue, Scalars
 from . import checks, conv_geometry, pointwise
 from .conv_geometry import LAYOUTS, ConvGeometry
+from .epilogues.function import NO_FUNCTION, UserFunction
 
 Shape = tuple[int, ...]
 
@@ -95,8 +96,15 @@ class _ConvChecks:
     """One call's filter, geometry and groups, checked. Its methods check the rest."""
 
     def __init__(
-        self, specs: dict[str, Any], options: Options, filter_name: str, shape: Shape, axes: int | None
+        self,
+        specs: dict[str, Any],
+        options: Options,
+        filter_name: str,
+        shape: Shape,
+        axes: int | None,
+        function: UserFunction = NO_FUNCTION,
     ) -> None:
+        self._function = function
         self._specs, self._options, self._filter = specs, options, f"{filter_name} has shape {shape}"
         if len(shape) - 2 not in ([axes] if axes else LAYOUTS):
             raise ValueError(f"{self._filter}, and must have two channel axes and {axes or '1, 2 or 3'} spatial ones")
@@ -134,7 +142,7 @@ class _ConvChecks:
     def _tensor(self, name: str, spec: ArraySpec, shape: Shape, is_filter: bool) -> Operand:
         checks.extents(name, spec._replace(shape=shape))
         strides = self.axes.ours(checks.broadcast_strides(name, spec, shape), missing=0)
-        tensor = checks.operand(list(self._specs), name, spec, self.axes.ours(shape), strides)
+        tensor = checks.operand(self._function.slots(tuple(self._specs)), name, spec, self.axes.ours(shape), strides)
         return _grouped(tensor, self._groups, 0 if is_filter else -1)
 
     def _bias(self, shape: Shape) -> ArraySpec | None:
@@ -149,7 +157,7 @@ class _ConvChecks:
 
     def lowered(self, role: Role, names: tuple[str, str], shape: Shape, like: str, is_gradient: bool) -> Lowered:
         """`names` are those of a and b. The result has this shape, and the memory order of the array `like`."""
-        specs, options, of_filter = self._specs, self._options, role is Role.GRAD_WEIGHT
+        specs, options, function, of_filter = self._specs, self._options, self._function, role is Role.GRAD_WEIGHT
         a, b = (self._tensor(name, specs[name], specs[name].shape, is_filter=name == "w") for name in names)
         product = checks.product_dtype(a.dtype, b.dtype, names)
         if of_filter and product.is_integer:
@@ -158,12 +166,17 @@ class _ConvChecks:
             )
         given = {"c": specs["c"], "bias": self._bias(shape)}
         terms = {name: self._tensor(name, spec, shape, of_filter) for name, spec in given.items() if spec}
-        default = checks.default_result(product, options.scalars, options.activation, has_terms=bool(terms))
+        default = checks.default_result(
+            product, options.scalars, options.activation, has_terms=bool(terms or function.trace)
+        )
+        c, bias = terms.get("c") if options.reads_c else None, terms.get("bias")
+        default = function.result_type(default, [c, bias], options.scalars)
         result = checks.result_spec(
             specs["out"], options.out_dtype, shape, default, self.axes.order_like(specs[like], len(shape))
         )
-        out, c = self._tensor("out", result, shape, of_filter), terms.get("c") if options.reads_c else None
-        epilogue = Epilogue(out, c, terms.get("bias"), activation=options.activation, scalars=options.scalars)
+        out = self._tensor("out", result, shape, of_filter)
+        epilogue = Epilogue(out, c, bias, function=checks.activation(options.activation), scalars=options.scalars)
+        epilogue = function.applied(epilogue, product, lambda name, spec: self._tensor(name, spec, shape, of_filter))
         checks.result_can_hold(epilogue, product)
         convolution = Convolution(
             a,
@@ -191,15 +204,17 @@ GRAD_INPUT_ARRAYS = {"w": ArrayRole.WEIGHT, "grad_out": ArrayRole.OPERAND} | _EP
 GRAD_WEIGHT_ARRAYS = {"x": ArrayRole.OPERAND, "grad_out": ArrayRole.OPERAND} | _EPILOGUE
 
 
-def forward(specs: Sequence[Any], *, axes: int, **options: Any) -> Lowered:
+def forward(specs: Sequence[Any], *, axes: int, function: UserFunction = NO_FUNCTION, **options: Any) -> Lowered:
     x, w = _given("x", specs[0]), _given("w", specs[1])
-    call = _ConvChecks(dict(zip(FORWARD_ARRAYS, specs, strict=True)), Options(**options), "w", w.shape, axes)
+    call = _ConvChecks(dict(zip(FORWARD_ARRAYS, specs, strict=True)), Options(**options), "w", w.shape, axes, function)
     return call.lowered(Role.FORWARD, ("x", "w"), call.output_shape("x", x.shape), like="x", is_gradient=False)
 
 
-def transposed(specs: Sequence[Any], *, axes: int, output_padding: Any, **options: Any) -> Lowered:
+def transposed(
+    specs: Sequence[Any], *, axes: int, function: UserFunction = NO_FUNCTION, output_padding: Any, **options: Any
+) -> Lowered:
     x, w = _given("x", specs[0]), _given("w", specs[1])
-    call = _ConvChecks(dict(zip(FORWARD_ARRAYS, specs, strict=True)), Options(**options), "w", w.shape, axes)
+    call = _ConvChecks(dict(zip(FORWARD_ARRAYS, specs, strict=True)), Options(**options), "w", w.shape, axes, function)
     batch, sides = call.image("x", x.shape, call.outputs)
     shape = call.axes.theirs(
         (batch, *call.geometry.transposed_outputs(sides, output_padding), call.inputs), len(x.shape)

@@ -125,7 +125,9 @@ def lower(
     target = _picked("out", result, shape, out_rows)
     if accumulate:
         checks.can_be_added_to("out", target.dtype)
-    epilogue = Epilogue(target, c if reads_c else None, bias, None, None, activation, scalars, adds=bool(accumulate))
+    epilogue = Epilogue(
+        target, c if reads_c else None, bias, None, None, checks.activation(activation), scalars, adds=bool(accumulate)
+    )
     checks.result_can_hold(epilogue, product)
     checking = checks.flag("check_indices", check_indices) and any(given_indices)
     problem, request = Problem(a, b, epilogue, checks.precision(precision)), checks.request(hint, tile, split_k)

@@ -2,7 +2,8 @@
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 from ..dispatch import dispatcher
@@ -13,6 +14,9 @@ from ..problems.epilogue import Epilogue, Scalars
 from ..problems.jobs import Problem
 from ..tuning.hints import Hint
 from . import checks, gradients, vectorising
+from .epilogues.function import NO_FUNCTION, UserFunction
+from .epilogues.fused_op import Forms
+from .epilogues.reductions import TopK
 from .gradients import Array, ArrayLibrary
 from .scalars import classified, with_scales
 
@@ -50,6 +54,10 @@ def gemm(
     split_k: int | None = None,
     conj_a: bool = False,
     conj_b: bool = False,
+    epilogue: Callable[..., Any] | None = None,
+    epilogue_args: Sequence[Any] | None = None,
+    reduce: str | TopK | None = None,
+    axis: int = -1,
     stream: Any = None,
 ) -> Any:
     """activation(alpha * scale_a * scale_b * (a @ b) + beta * c + bias), with numpy.matmul's shape rules.
@@ -71,17 +79,24 @@ def gemm(
         hint: which size changes between calls, so that tuning results are kept accordingly.
         tile, split_k: pin the selector's choice, as `explain` reports it.
         conj_a, conj_b: take that operand's complex conjugate, without a copy of its own.
+        epilogue: a function of numpy operations, `epilogue(acc, *epilogue_args)`, that the kernel applies to each
+            element before it is rounded. It is traced, and never sees data. See docs/epilogues.md.
+        epilogue_args: up to 8 numbers, or arrays that broadcast to the product.
+        reduce: "sum", "max", "min", "argmax", "argmin", "logsumexp" or a `TopK`, along `axis`, which is -1 or -2.
         stream: a stream to run on instead of the array library's current one.
 
     Returns:
         `out`, or a new array in the library and on the device of the first device operand. With
-        host operands only, it is in the library of `a`.
+        host operands only, it is in the library of `a`. A `TopK` gives a pair: values and indices.
     """
     scalars, reads_c, kind = classified(alpha, beta, c)
     if scale_a is not None or scale_b is not None:
         scalars, kind, scale_a, scale_b = with_scales(scalars, kind, scale_a, scale_b)
     options = activation, out_dtype, precision, hint, tile, split_k, reads_c, kind, conj_a, conj_b
-    return dispatcher.call(_GEMM, (a, b, c, bias, scale_a, scale_b, out), options, scalars, stream)
+    arrays = a, b, c, bias, scale_a, scale_b, out
+    if epilogue is epilogue_args is reduce is None and axis == -1:
+        return dispatcher.call(_GEMM, arrays, options, scalars, stream)
+    return _FORMS.call(arrays, options, scalars, stream, epilogue, epilogue_args, reduce, axis)
 
 
 def _as_matrix(name: str, spec: ArraySpec | None, new_axis: int) -> ArraySpec:
@@ -99,7 +114,15 @@ def _as_matrix(name: str, spec: ArraySpec | None, new_axis: int) -> ArraySpec:
     return spec._replace(shape=tuple(shape), strides=tuple(strides))
 
 
-def lower(
+def lower(specs: Sequence[Any], **options: Any) -> Lowered:
+    """`specs` has an ArraySpec, or None, for each of a, b, c, bias, scale_a, scale_b and out."""
+    lowered = _with_all_batch_axes(specs, **options)
+    assert isinstance(lowered.problem, Problem)
+    problem = batching.simplify(lowered.problem)
+    return replace(lowered, problem=problem.with_shared_operand() if specs[1].starts_at_a else problem)
+
+
+def _with_all_batch_axes(
     specs: Sequence[Any],
     *,
     activation: Any = None,
@@ -113,8 +136,8 @@ def lower(
     conj_a: Any = False,
     conj_b: Any = False,
     takes_every_integer: bool = True,
+    function: UserFunction = NO_FUNCTION,
 ) -> Lowered:
-    """`specs` has an ArraySpec, or None, for each of a, b, c, bias, scale_a, scale_b and out."""
     given_a, given_b, c, bias, scale_a, scale_b, out = specs
     a, b = _as_matrix("a", given_a, 0), _as_matrix("b", given_b, 1)
     types = checks.read_dtype("a", a), checks.read_dtype("b", b)
@@ -142,7 +165,7 @@ def lower(
             strides.insert(len(batch), 0)
         if not has_n:
             strides.append(0)
-        return checks.operand(ARRAYS, name, spec, (*batch, m, n), strides)
+        return checks.operand(function.slots(ARRAYS), name, spec, (*batch, m, n), strides)
 
     def scale(name: str, spec: ArraySpec, axis: int) -> Operand:
         return checks.operand(
@@ -151,17 +174,19 @@ def lower(
 
     c, bias = c and like_result("c", c), bias and like_result("bias", bias)
     scales = scale_a and scale("scale_a", scale_a, -2), scale_b and scale("scale_b", scale_b, -1)
-    default = checks.default_result(product, scalars, activation, has_terms=any((c, bias, *scales)))
+    default = checks.default_result(product, scalars, activation, has_terms=any((c, bias, *scales, function.trace)))
     if default is not product and dtypes.promoted(*types) is None:  # wide integers, which float32 would round
-        only_adds = scalars is Scalars.ONES and activation is None and not any(scales)
+        only_adds = scalars is Scalars.ONES and activation is None and not any((*scales, function.trace))
         default = product if only_adds and all(product.holds(own.dtype) for own in (c, bias) if own) else dtypes.float64
     results = checks.EVERY_RESULT if takes_every_integer else dtypes.RESULTS
+    c = c if reads_c else None
+    default = function.result_type(default, [c, bias, *scales], scalars)
     result = checks.result_spec(out, out_dtype, result_shape, default, results=results)
-    epilogue = Epilogue(like_result("out", result), c if reads_c else None, bias, *scales, activation, scalars)
+    epilogue = Epilogue(like_result("out", result), c, bias, *scales, checks.activation(activation), scalars)
+    epilogue = function.applied(epilogue, product, like_result)
     checks.result_can_hold(epilogue, product)
     problem = Problem(operand("a", a, conj_a), operand("b", b, conj_b), epilogue, checks.precision(precision))
-    problem = batching.simplify(checks.with_bytes_as_int8(problem) if takes_every_integer else problem)
-    problem = problem.with_shared_operand() if given_b.starts_at_a else problem
+    problem = checks.with_bytes_as_int8(problem) if takes_every_integer else problem
     return Lowered(problem, (result,), checks.request(hint, tile, split_k))
 
 
@@ -250,3 +275,4 @@ _GEMM = register(
         is_plain_product=True,
     )
 )
+_FORMS = Forms(_GEMM, _with_all_batch_axes)

@@ -181,7 +181,9 @@ def _lower_ragged(
     result = checks.result_spec(
         out, out_dtype, shape[1:], checks.default_result(product, scalars, activation, any(terms))
     )
-    epilogue = Epilogue(shared("out", result), terms[0] if reads_c else None, *terms[1:], activation, scalars)
+    epilogue = Epilogue(
+        shared("out", result), terms[0] if reads_c else None, *terms[1:], checks.activation(activation), scalars
+    )
     checks.result_can_hold(epilogue, product)
     problem = RaggedProblem(*operands, epilogue, checks.precision(precision), ends=ends)
     return Lowered(problem, (result,), checks.request(hint, tile, split_k), IndexCheck.ON_HOST)

@@ -6,10 +6,13 @@ NotImplemented.
 """
 
 from collections.abc import Callable, Collection
+from dataclasses import replace
 from typing import Any
 
 from ..dispatch.op import Arguments
+from ..problems.reductions import Reduction
 from .conv_geometry import is_channels_last
+from .epilogues.function import ARGUMENTS
 from .gradients import Array, ArrayLibrary
 from .subscripts import Subscripts, unnamed
 
@@ -25,7 +28,7 @@ def of_gemm(
     batch_rank = max(2, len(shapes["a"]), len(shapes["b"])) - 2
 
     def as_matrices(name: str, shape: tuple[int, ...]) -> tuple[int, ...]:
-        if name in ("c", "bias"):
+        if name in ("c", "bias", *ARGUMENTS):
             shape = (1,) * (batch_rank + has_m + has_n - len(shape)) + shape
             return *shape[: len(shape) - has_n], *(1,) * (not has_m), *(shape[-1:] if has_n else (1,))
         return (*shape, 1) if name in ("b", "scale_a") and len(shape) == 1 else shape
@@ -36,8 +39,24 @@ def of_gemm(
         lifted[name] = own.reshape((size if name in mapped else 1, *(1,) * (batch_rank + 2 - len(shape)), *shape))
     if "a" not in mapped and "b" not in mapped:
         lifted["a"] = xp.broadcast_to(lifted["a"], (size, *lifted["a"].shape[1:]))
+    if reduction := keywords.get("reduce"):
+        return (
+            gemm(**lifted, **keywords)
+            if has_m and has_n
+            else _of_vector(gemm, lifted, keywords, reduction, has_m, has_n)
+        )
     *batch, m, n = (result := gemm(**lifted, **keywords)).shape
     return result.reshape((*batch, *(m,) * has_m, *(n,) * has_n))
+
+
+def _of_vector(
+    gemm: Function, arrays: Arguments, keywords: Arguments, reduction: Reduction, has_m: bool, has_n: bool
+) -> Any:
+    """Reduces a product in which a vector has become a matrix, and drops the axis that it gained."""
+    if reduction.axis != -1 or not (has_m or has_n):
+        return NotImplemented  # each call then says what is wrong
+    results = gemm(**arrays, **keywords | {"reduce": replace(reduction, axis=-1 if has_n else -2)})
+    return tuple(own[..., 0, :] if has_n else own[..., 0] for own in results) if reduction.is_pair else results[..., 0]
 
 
 def of_contraction(
@@ -67,7 +86,7 @@ def of_convolution(
     xp: ArrayLibrary, conv: Function, arrays: Arguments, keywords: Arguments, mapped: Collection[str], size: int
 ) -> Array:
     """The new axis joins the images' batch if they share their filter, and otherwise makes more groups."""
-    if "c" in arrays or not size:
+    if not arrays.keys().isdisjoint(("c", *ARGUMENTS)) or not size:
         return NotImplemented
     images, keywords = [name for name in arrays if name in ("x", "grad_out")], dict(keywords)
     rank = len(keywords["w_shape"]) if "w_shape" in keywords else arrays["w"].ndim - ("w" in mapped)

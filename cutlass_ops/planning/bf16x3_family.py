@@ -21,7 +21,7 @@ from ..tuning.choice import Choice
 
 FamilyType = Callable[[Problem, Arithmetic, Gpu], KernelFamily]
 
-_STANDBY_TILE = "64x32_fma"
+_STANDBY_TILE, _REDUCING_STANDBY_TILE = "64x32_fma", "64x64_fma"
 """The fallback kernel's tile. One serves all sizes, so that it is compiled once."""
 _LAUNCHES_MICROSECONDS = 7.5
 """The launch overhead of the two kernels that split the operands, and of the one that stands by."""
@@ -79,4 +79,5 @@ class Bf16x3Family:
         products.add(program, choice, target)
         # It fills the same workspace, so the reduction need not know which of the two ran.
         standby = PortableFamily(self._problem, MULTIPLY_ADDS, self._gpu)
-        standby.add(program, Choice(_STANDBY_TILE, choice.split_k), target)
+        tile = _REDUCING_STANDBY_TILE if target.epilogue.partials else _STANDBY_TILE
+        standby.add(program, Choice(tile, choice.split_k), target)

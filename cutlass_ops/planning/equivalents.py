@@ -13,6 +13,7 @@ from ..tuning.selector import Selection
 from .conv.direct import DirectPlanner
 from .plan import Plan
 from .planners import planner_for
+from .reduction.planner import ReducingPlanner
 
 _GENERAL_SLOWDOWN = 1.6
 """How much longer than the selected tile the general one typically takes."""
@@ -25,8 +26,11 @@ class Equivalents:
 
     @property
     def exist(self) -> bool:
-        """They do not for a direct convolution or a thin product, whose order of addition follows from its tile."""
-        return not (isinstance(self._planner, DirectPlanner) or is_thin(self._selection.choice.tile))
+        """They do not for a direct convolution or a thin product, whose order of addition follows from its tile.
+
+        Nor do they for a reduction, whose general kernel would have to store the product.
+        """
+        return not (isinstance(self._planner, DirectPlanner | ReducingPlanner) or is_thin(self._selection.choice.tile))
 
     def _plan(self, choice: Choice) -> Plan:
         return Plan.of(self._planner.build(choice), self._selection._replace(choice=choice), self._planner)

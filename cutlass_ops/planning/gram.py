@@ -17,7 +17,9 @@ def is_hermitian(problem: Problem) -> bool:
 
 def keeps_symmetry(problem: Problem) -> bool:
     """Whether a Gram product is still symmetric or Hermitian after its epilogue."""
-    return not problem.epilogue.terms and problem.epilogue.scalars is not Scalars.COMPLEX
+    epilogue = problem.epilogue
+    may_mix_parts = epilogue.function and problem.accumulator_type.is_complex
+    return not (epilogue.inputs or may_mix_parts or epilogue.scalars is Scalars.COMPLEX)
 
 
 def gains_from_a_triangle(problem: Problem) -> bool:

@@ -35,6 +35,14 @@ class Extents(NamedTuple):
         return math.prod(map(ceil_div, whole, self))
 
 
+def check_count(problem: Problem, count: int) -> None:
+    if count > MOST_PRODUCTS:
+        raise ValueError(
+            f"the product of {problem.a.shape} and {problem.b.shape} would run as {count:,} smaller "
+            f"ones, and the limit is {MOST_PRODUCTS:,}; split it into several calls"
+        )
+
+
 def corners(part: Problem, extents: Extents) -> Iterator[tuple[int, ...]]:
     """Yields the first index of each block of a product's result."""
     return itertools.product(*map(starts, part.out.shape, extents))
@@ -60,7 +68,7 @@ def slices(block: Problem, depth: int) -> Iterator[Problem]:
         yield replace(block, a=block.a.cut(-1, start, depth), b=block.b.cut(-2, start, depth))
 
 
-def _halved(extent: int) -> int:
+def halved(extent: int) -> int:
     half = ceil_div(extent, 2)
     return round_up(half, _GRAIN) if half > _GRAIN else half
 
@@ -72,6 +80,6 @@ def largest_fitting(part: Problem, scratch_bytes: Callable[[Extents], int]) -> E
         count = ceil_div(extents.k, LONGEST_INT32_SUM - _GRAIN)
         extents = extents._replace(k=round_up(ceil_div(extents.k, count), _GRAIN))
     while scratch_bytes(extents) > LARGEST_COPIES and max(extents) > 1:
-        halves = (extents._replace(**{axis: _halved(size)}) for axis, size in extents._asdict().items() if size > 1)
+        halves = (extents._replace(**{axis: halved(size)}) for axis, size in extents._asdict().items() if size > 1)
         extents = min(halves, key=scratch_bytes)
     return extents

@@ -81,8 +81,8 @@ def _rearranged(program: Program, flat: Problem, copied: Collection[str]) -> Pro
     b = copy(flat.b, batch, n, [-2]) if "b" in copied else flat.b
     epilogue = flat.epilogue
     if "out" in copied:
-        terms = {name: copy(term, batch, m, n) for name, term in epilogue.terms.items()}
-        epilogue = replace(epilogue, out=_dense_like(program, flat.out, batch, m, n), **terms)  # type: ignore[arg-type]
+        epilogue = epilogue.map_inputs(lambda own: copy(own, batch, m, n))
+        epilogue = replace(epilogue, out=_dense_like(program, flat.out, batch, m, n))
     return replace(flat, a=a, b=b, epilogue=epilogue)
 
 
@@ -147,7 +147,10 @@ class PermutingPlanner:
         return self._piece_count * (self._first.estimate(choices, sizes) + self._copy_microseconds)
 
     def build(self, choice: Choice) -> Program:
-        program = Program(self._gpu)
+        self.add(program := Program(self._gpu), choice)
+        return program
+
+    def add(self, program: Program, choice: Choice) -> None:
         for piece in _pieces(self._flat(program), self._copied, self._gpu):
             with program.scratch_scope():
                 ordered = _rearranged(program, piece, self._copied)
@@ -155,7 +158,6 @@ class PermutingPlanner:
                 if "out" in self._copied:
                     add_permutation(program, ordered.out, piece.out)
                     program.copies.append("out: it is computed in an order that tiles can write")
-        return program
 
     def outline(self, choice: Choice) -> Program:
         return self.build(choice)

@@ -7,8 +7,10 @@ from dataclasses import dataclass
 from .. import settings
 from ..errors import OutOfMemoryError
 from ..kernels.program import Planner, Program
+from ..problems.expression import UNNAMED
 from ..problems.gpu import Gpu
-from ..problems.jobs import Job, Problem
+from ..problems.jobs import Job, Problem, Work
+from ..problems.reductions import ReducedProblem
 from ..runtime.device import Device
 from ..runtime.launch import Launch
 from ..tuning import profiler, selector
@@ -48,6 +50,12 @@ def _measure(problem: Job, planner: Planner, device: Device, hint: Hint | None) 
         return []
 
 
+def _can_be_tuned(job: Job) -> bool:
+    """Tuning checks each candidate's result, and no tolerance is known for a user's function or for an index."""
+    function = job.epilogue.function if isinstance(job, Work) else None
+    return not (isinstance(job, ReducedProblem) or (function and function.name == UNNAMED))
+
+
 def _suits_the_table(job: Job) -> bool:
     """The shipped timings leave out the copy that promotes an operand, which a converting tile may save."""
     return not isinstance(job, Problem) or job.a.dtype is job.b.dtype
@@ -58,7 +66,7 @@ def make_plan(problem: Job, gpu: Gpu, request: Request, tune_on: Device | None =
     if not has_product(problem):
         return Plan.of(program_without_product(problem, gpu), None)
     planner = planner_for(problem, gpu)
-    measure = functools.partial(_measure, problem, planner, tune_on) if tune_on else None
+    measure = functools.partial(_measure, problem, planner, tune_on) if tune_on and _can_be_tuned(problem) else None
     selection = selector.select(planner, gpu, request, measure, _suits_the_table(problem))
     return Plan.of(planner.build(selection.choice), selection, planner)
 

@@ -66,11 +66,7 @@ class GemmPlanner(ProductPlanner):
         self._extents, self._copies = extents, _Copies.of(part, families.problem)
         self._panel_count = math.prod(problem.out.shape[:-4]) * self._extents.count_in(Extents.of(part))
         self.is_one_product, self.first_operand_name = self._panel_count == 1, families.problem.a.name
-        if self._panel_count > panels.MOST_PRODUCTS:
-            raise ValueError(
-                f"the product of {problem.a.shape} and {problem.b.shape} would run as {self._panel_count:,} smaller "
-                f"ones, and the limit is {panels.MOST_PRODUCTS:,}; split it into several calls"
-            )
+        panels.check_count(problem, self._panel_count)
 
     def _rehearse(self, part: Problem, extents: Extents) -> tuple[int, Families]:
         """The scratch memory that panels of these extents need besides split-K, and the first one's families."""

@@ -13,6 +13,7 @@ from ..problems.gpu import Gpu
 from ..problems.groups import ProblemList, RaggedProblem
 from ..problems.jobs import Job, Problem
 from ..problems.pooling import Pooling
+from ..problems.reductions import ReducedProblem
 from ..problems.sparse_maps import SparseConvProblem
 from ..tuning.choice import Choice
 from . import sparse_conv as sparse
@@ -21,6 +22,8 @@ from .conv.direct import DirectPlanner
 from .conv.implicit import ImplicitGemmPlanner
 from .grouped import listed, ragged
 from .planner import add_epilogue_alone
+from .reduction.planner import ReducingPlanner
+from .reduction.stored import add_stored
 from .rivals import product_planner
 from .thin import ThinPlanner
 
@@ -60,6 +63,8 @@ def planner_for(job: Job, gpu: Gpu) -> Planner:
             return ragged.RaggedPlanner(job, gpu)
         case ProblemList():
             return listed.ListPlanner(job, gpu)
+        case ReducedProblem():
+            return ReducingPlanner(job, gpu)
     assert isinstance(job, Problem)
     return product_planner(job, gpu)
 
@@ -83,6 +88,8 @@ def program_without_product(job: Job, gpu: Gpu) -> Program:
             ragged.add_epilogue_alone(program, job)
         case ProblemList():
             listed.add_epilogues_alone(program, job)
+        case ReducedProblem():
+            add_stored(program, job, None)
         case Problem() if len(job.out.shape) > 4:
             planner = ThinPlanner(job, gpu)
             return planner.build(planner.checked(Choice(Tile(1, 1, 1).name, 1)))

@@ -28,7 +28,7 @@ def without_overlaps(program: Program, problem: Problem) -> Problem:
 def is_fusable(epilogue: Epilogue, accumulator_type: DType) -> bool:
     if not accumulator_type.is_complex:
         return epilogues.is_fusable(epilogue, accumulator_type)
-    is_plain = not epilogue.terms and epilogue.scalars is not Scalars.COMPLEX
+    is_plain = not (epilogue.terms or epilogue.function or epilogue.scalars is Scalars.COMPLEX)
     out = epilogue.out
     return is_plain and out.dtype is accumulator_type and out.has_contiguous_lines
 

@@ -80,6 +80,9 @@ class RivalsPlanner:
     def build(self, choice: Choice) -> Program:
         return self._owner(choice.tile).build(choice)
 
+    def add(self, program: Program, choice: Choice) -> None:
+        self._owner(choice.tile).add(program, choice)
+
     def outline(self, choice: Choice) -> Program:
         return self._owner(choice.tile).outline(choice)
 

@@ -26,14 +26,14 @@ from ..tuning.fine_buckets import FineBuckets
 from ..tuning.selector import rounded
 from .permuting import with_k_unfolded
 
-_LONGEST_THIN_SIDE = 32
+LONGEST_THIN_SIDE = 32
 _MOST_REDUCTIONS = 16
 """The reduction of split-K takes two batch axes, and a launch for each index of the others."""
 
 
 def may_gain_from_thin_kernels(problem: Problem) -> bool:
     is_indexed = problem.updates or problem.a.picks or problem.b.picks
-    return not is_indexed and any(side <= _LONGEST_THIN_SIDE for side in problem.sizes[1:])
+    return not is_indexed and any(side <= LONGEST_THIN_SIDE for side in problem.sizes[1:])
 
 
 def _readable(program: Program, problem: Problem) -> Problem:
@@ -81,18 +81,21 @@ class ThinPlanner:
         return ranking.estimates(self._layout, [(Tile.parse(tile), own) for tile, own in choices], sizes, self._gpu)
 
     def build(self, choice: Choice) -> Program:
-        program, layout, tile = Program(self._gpu), self._layout, Tile.parse(choice.tile)
+        self.add(program := Program(self._gpu), choice)
+        return program
+
+    def add(self, program: Program, choice: Choice) -> None:
+        layout, tile = self._layout, Tile.parse(choice.tile)
         problem = _readable(program, self._problem)
         if choice.split_k == 1:
             add_thin_product(program, problem, layout, tile, Target(problem.epilogue))
-            return program
+            return
         workspace = Workspace.reserve(program, problem.out, layout.accumulator, choice.split_k)
         target = Target(workspace.partial(0, problem.out.positions), choice.split_k, workspace.split_stride)
         add_thin_product(program, problem, layout, tile, target)
         for part in map(_part, itertools.product(*map(range, problem.out.shape[:-4]))):
             own = replace(workspace, first=part(workspace.first))
             add_reduction(program, problem.epilogue.map(part), layout.accumulator, own)
-        return program
 
     def outline(self, choice: Choice) -> Program:
         return self.build(choice)

@@ -28,13 +28,13 @@ def _merged(operand: Operand, outer: int, inner: int) -> Operand:
     return _without_axis(replace(operand, shape=tuple(shape), strides=tuple(strides)), outer)
 
 
-def _absorb(problem: Problem, axis: int) -> Problem | None:
+def _absorb(problem: Problem, axis: int, keeps_n: bool) -> Problem | None:
     """The problem with a batch axis merged into m, into n or into another batch axis, if it can be."""
     rank, operands = len(problem.out.shape), (*problem.inputs, problem.out)
     # One matrix shared by the whole batch makes the batch a single, taller or wider, product.
     targets = [(rank - 2, problem.b), (rank - 1, problem.a), *((other, None) for other in range(rank - 2))]
     for target, shared in targets:
-        if target == axis or (shared and shared.strides[axis]):
+        if target == axis or (keeps_n and target == rank - 1) or (shared and shared.strides[axis]):
             continue
         if all(_continues(operand, axis, target) for operand in operands if operand is not shared):
 
@@ -47,7 +47,7 @@ def _absorb(problem: Problem, axis: int) -> Problem | None:
     return None
 
 
-def simplify(problem: Problem) -> Problem:
+def simplify(problem: Problem, keeps_n: bool = False) -> Problem:
     """The longest batch axes come last: a launch of tiles covers two, and the rest cost a launch per index."""
     *batch, _, _ = problem.out.shape
     if not batch or 0 in batch:
@@ -55,8 +55,8 @@ def simplify(problem: Problem) -> Problem:
     kept = sorted((axis for axis, extent in enumerate(batch) if extent > 1), key=batch.__getitem__)
     problem = problem.map(lambda operand: operand.with_axes([*kept, -2, -1]))
     for axis in sorted(range(len(kept)), key=lambda axis: abs(problem.out.strides[axis])):  # innermost first
-        if simpler := _absorb(problem, axis):
-            return simplify(simpler)
+        if simpler := _absorb(problem, axis, keeps_n):
+            return simplify(simpler, keeps_n)
     return problem
 
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from .arrays import Operand
+from .expression import Expression
 
 
 class Scalars(enum.IntEnum):
@@ -16,7 +17,6 @@ class Scalars(enum.IntEnum):
     COMPLEX = enum.auto()
 
 
-ACTIVATIONS = ("relu", "gelu", "gelu_tanh", "silu", "sigmoid", "tanh", "leaky_relu")
 TERMS = ("c", "bias", "scale_a", "scale_b")
 
 
@@ -30,20 +30,42 @@ class Repeats(NamedTuple):
     slot_stride: int
 
 
+class Partials(NamedTuple):
+    """Where a kernel that reduces lines puts `kept` results for each of their segments, side by side."""
+
+    kind: str
+    """As in a Reduction."""
+    kept: int
+    values: Operand | None
+    indices: Operand | None
+    segment_length: int = 0
+    first_index: int = 0
+
+    @property
+    def outputs(self) -> tuple[Operand, ...]:
+        return tuple(filter(None, (self.values, self.indices)))
+
+    def map(self, change: Callable[[Operand], Operand]) -> "Partials":
+        return self._replace(values=self.values and change(self.values), indices=self.indices and change(self.indices))
+
+
 @dataclass(frozen=True)
 class Epilogue:
-    """out = activation(alpha * scale_a * scale_b * product + beta * c + bias). All have the same shape."""
+    """out = function(alpha * scale_a * scale_b * product + beta * c + bias, *arguments). All have the same shape."""
 
     out: Operand
     c: Operand | None = None
     bias: Operand | None = None
     scale_a: Operand | None = None
     scale_b: Operand | None = None
-    activation: str | None = None
+    function: Expression | None = None
     scalars: Scalars = Scalars.REAL
     adds: bool = False
     """Whether the result is added to what `out` holds."""
     repeats: Repeats | None = None
+    arguments: tuple[Operand, ...] = ()
+    partials: Partials | None = None
+    """If there are any, the lines are reduced, and `out` is not written."""
 
     @property
     def adds_before_rounding(self) -> bool:
@@ -52,13 +74,20 @@ class Epilogue:
 
     @property
     def terms(self) -> dict[str, Operand]:
-        """The arrays that the epilogue reads, by name."""
+        """The arrays that the epilogue reads before its function, by name."""
         return {name: term for name in TERMS if (term := getattr(self, name))}
 
-    def map(self, change: Callable[[Operand], Operand]) -> "Epilogue":
+    @property
+    def inputs(self) -> tuple[Operand, ...]:
+        return *self.terms.values(), *self.arguments
+
+    def map_inputs(self, change: Callable[[Operand], Operand], **others: Any) -> "Epilogue":
         changed: dict[str, Any] = {name: change(term) for name, term in self.terms.items()}
+        return replace(self, arguments=tuple(map(change, self.arguments)), **changed, **others)
+
+    def map(self, change: Callable[[Operand], Operand]) -> "Epilogue":
         repeats = self.repeats._replace(totals=change(self.repeats.totals)) if self.repeats else None
-        return replace(self, out=change(self.out), repeats=repeats, **changed)
+        return self.map_inputs(change, out=change(self.out), repeats=repeats)
 
     @property
     def transposed(self) -> "Epilogue":

@@ -67,7 +67,7 @@ class Work(Job):
     def inputs(self) -> tuple[Operand, ...]:
         indices = (operand.picks.indices for operand in (self.a, self.b, self.out) if operand.picks)
         operands = (self.a,) if isinstance(self.b, Ones) else (self.a, self.b)
-        return *operands, *self.epilogue.terms.values(), *indices
+        return *operands, *self.epilogue.inputs, *indices
 
     @property
     def outputs(self) -> tuple[Operand, ...]:

@@ -1,6 +1,7 @@
 """Computes a lowered job in host memory, through the same addresses and strides as the kernels."""
 
 import ctypes
+import operator
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -15,9 +16,13 @@ from ..problems.dtypes import DType
 from ..problems.groups import ProblemList, RaggedProblem
 from ..problems.jobs import Job, Work
 from ..problems.pooling import Pooling
+from ..problems.reductions import ReducedProblem, compared_as
 from ..problems.sparse_maps import SparseConvProblem
 from . import convolution, pooling, sparse
-from .epilogue import finish
+from .epilogue import finish, saturated
+from .reductions import reduced
+
+_PANEL_ELEMENTS = 1 << 24
 
 
 def _view(operand: Operand, addresses: Sequence[int]) -> np.ndarray:
@@ -66,7 +71,29 @@ def _finished(part: Work, addresses: Sequence[int], scalars: Sequence[complex]) 
     product = product.astype(np.int64 if accumulator_type.is_integer else accumulator_type.numpy, copy=False)
     product = product.astype(value_type.numpy, copy=False)
     terms = {name: _read(term, addresses, value_type) for name, term in part.epilogue.terms.items()}
-    return finish(product, terms, scalars, part.epilogue)
+    arguments = [
+        _read(
+            own,
+            addresses,
+            dtypes.narrowest_holding(own.dtype, dtypes.float32) if not own.dtype.is_integer else own.dtype,
+        )
+        for own in part.epilogue.arguments
+    ]
+    return finish(product, terms, scalars, part.epilogue, arguments)
+
+
+def _reduce(job: ReducedProblem, addresses: Sequence[int], scalars: Sequence[complex]) -> None:
+    """Goes a few lines at a time, since the whole product may not fit."""
+    product, (batch, m, n, _) = job.product, job.sizes
+    step, found = max(1, _PANEL_ELEMENTS // max(1, batch * n)), []
+    for start in range(0, m, step):
+        cut = operator.methodcaller("cut", -2, start, step)
+        panel = _finished(replace(product, a=cut(product.a), epilogue=product.epilogue.map(cut)), addresses, scalars)
+        stored = panel.astype(product.out.dtype.numpy, copy=False)
+        found.append(reduced(job.reduction, stored.astype(compared_as(product.out.dtype).numpy, copy=False)))
+    for out, parts in zip((job.values, job.indices), zip(*found, strict=True), strict=False):
+        if out:
+            _view(out, addresses)[...] = saturated(np.concatenate(parts, -2), out.dtype)
 
 
 def _write(part: Work, result: np.ndarray, addresses: Sequence[int]) -> None:
@@ -132,6 +159,9 @@ def run(job: Job, addresses: Sequence[int], scalars: Sequence[complex]) -> None:
     with np.errstate(all="ignore"):  # inf and NaN pass through in silence, as on the GPU
         if isinstance(job, BlockUpdate):
             _add_blocks(job, addresses, scalars[0])
+            return
+        if isinstance(job, ReducedProblem):
+            _reduce(job, addresses, scalars)
             return
         if isinstance(job, Pooling):
             _pool(job, addresses)

@@ -130,7 +130,7 @@ def lower(role: Role, specs: Sequence[Any], *, kmap: KernelMap, **given: Any) ->
     arrays = {"out": result, "c": call.specs["c"], "bias": bias}
     operands: dict[str, Any] = {name: call.operand(name, spec, shape) for name, spec in arrays.items() if spec}
     operands["c"] = operands.get("c") if options.reads_c else None
-    epilogue = Epilogue(**operands, activation=checks.activation(options.activation), scalars=options.scalars)
+    epilogue = Epilogue(**operands, function=checks.activation(options.activation), scalars=options.scalars)
     checks.result_can_hold(epilogue, product)
     job = SparseConvProblem(
         a,

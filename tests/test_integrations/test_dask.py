@@ -167,7 +167,7 @@ def test_a_cluster_refuses_the_dtype_that_it_cannot_send(client):
 
 @pytest.mark.parametrize("dtype", dtypes.RESULTS, ids=str)
 def test_chunks_of_other_libraries_keep_only_the_dtypes_that_a_type_string_names(dtype):
-    from cutlass_ops.integrations.dask import _is_garbled_in_transit
+    from cutlass_ops.integrations.dask.graph import _is_garbled_in_transit
 
     is_named = dtype.numpy.str in (np.dtype(code).str for code in np.typecodes["AllFloat"] + "i")
     assert _is_garbled_in_transit(object(), dtype.numpy) is not is_named

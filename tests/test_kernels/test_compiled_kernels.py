@@ -23,9 +23,9 @@ from cutlass_ops.kernels.sm90.catalogue import catalogue
 from cutlass_ops.kernels.standalone import delay
 from cutlass_ops.kernels.standalone.index_check import index_check_program
 from cutlass_ops.ops import gemm
+from cutlass_ops.ops.epilogues.activations import ACTIVATIONS
 from cutlass_ops.planning.plan import make_plan
 from cutlass_ops.problems.arrays import ArraySpec
-from cutlass_ops.problems.epilogue import ACTIVATIONS
 from cutlass_ops.problems.gpu import H100
 from cutlass_ops.runtime.arguments import Struct
 from cutlass_ops.runtime.jit.compiler import compile_source
@@ -184,11 +184,8 @@ def test_a_planted_spill_is_noticed():
 
 
 def test_planted_serialised_wgmma_is_noticed():
-    calls_out = 'struct call { static float apply(float x) { return printf("x"); } };\nusing Finish'
-    source = edited_kernel("using Finish", calls_out, activation="silu")
-    assert any(
-        "C7510" in line for line in complaints(replace(source, text=source.text.replace("activation::silu", "call")))
-    )
+    source = edited_kernel("ufunc::expit(", 'printf("%f", ', activation="silu")
+    assert any("C7510" in line for line in complaints(source))
 
 
 def layout_check(structs):

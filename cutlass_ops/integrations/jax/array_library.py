@@ -1,12 +1,14 @@
 """JAX as the `ArrayLibrary` of the gradient rules of products and dense convolutions. See ops/gradients.py."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
 from jax import numpy as jnp
+from jax.scipy import special
 
+from ...dispatch.op import Arguments
 from ...ops.gradients import Array, wide_dtype
 
 _ACTIVATIONS = {
@@ -51,6 +53,25 @@ class _Jax:
         wide = wide_dtype(xp, grad.dtype)
         x = x.clip(-65504, 65504) if x.dtype == jnp.float16 else x  # a sum beyond its range would give NaN
         return jax.vjp(_ACTIVATIONS[activation], x.astype(wide))[1](grad.astype(wide))[0].astype(grad.dtype)
+
+    concatenate, take_along_axis = staticmethod(jnp.concatenate), staticmethod(jnp.take_along_axis)
+    scan = staticmethod(jax.lax.scan)
+
+    def dtype(self, name: str) -> Any:
+        return jax.dtypes.canonicalize_dtype(name)
+
+    def full(self, value: float, dtype: Any, like: Array) -> Array:
+        return jnp.asarray(value, dtype)
+
+    def operation(self, name: str) -> Callable[..., Array]:
+        return jax.lax.complex if name == "complex" else getattr(jnp, name, None) or getattr(special, name)
+
+    def reduced(self, kind: str, x: Array, axis: int) -> Array:
+        return self.operation(kind)(x, axis)
+
+    def vjp(self, function: Callable[[Arguments], Array], arrays: Arguments, grad: Array) -> Arguments:
+        result, pullback = jax.vjp(function, arrays)
+        return pullback((grad if self.is_complex(result.dtype) else grad.real).astype(result.dtype))[0]
 
 
 xp: Any = _Jax()

@@ -8,6 +8,8 @@ import jax
 from jax import numpy as jnp
 
 from ...dispatch.call import Call
+from ...ops.epilogues.fused_op import FusedOp
+from ...ops.epilogues.gradients import gradients
 from ...ops.gradients import Array, without_activation, without_float8
 from .array_library import xp
 from .primitive import TracedCall, primitive
@@ -16,14 +18,14 @@ _KEEP_THE_SIGN = "relu", "leaky_relu"
 """The activations whose result can stand for their input, in their derivative."""
 
 
-def _vectorised(call: TracedCall, size: int, are_mapped: Sequence[bool], *arrays: Array) -> tuple[Array, bool]:
+def _vectorised(call: TracedCall, size: int, are_mapped: Sequence[bool], *arrays: Array) -> tuple[Any, Any]:
     named = dict(zip(call.names, arrays, strict=True))
     mapped = {name: named[name] for name, is_mapped in zip(call.names, are_mapped, strict=True) if is_mapped}
     assert call.op.vectorised
     result = call.op.vectorised(xp, call.op.function, named, call.keywords, mapped, size)
     if result is NotImplemented:
         result = jax.lax.map(lambda own: call.on(list((named | own).values())), mapped)
-    return result, True
+    return result, jax.tree.map(lambda _: True, result)
 
 
 def _gradients(call: TracedCall, saved: tuple[Sequence[Array], Array], grad: Array) -> tuple[Array | None, ...]:
@@ -43,17 +45,35 @@ def _gradients(call: TracedCall, saved: tuple[Sequence[Array], Array], grad: Arr
     )
 
 
+def _fused_gradients(call: TracedCall, saved: tuple[Sequence[Array], Any], grad: Any) -> tuple[Array | None, ...]:
+    (arrays, result), found = saved, {}
+    named = dict(zip(call.names, arrays, strict=True))
+    grad, indices = (grad[0], result[1]) if isinstance(result, tuple) else (grad, None)
+    assert isinstance(call.op, FusedOp)
+    if grad.dtype != jax.dtypes.float0:  # as that of indices is
+        names = [name for name, own in named.items() if jnp.issubdtype(own.dtype, jnp.inexact)]
+        found = gradients(xp, call.op, named, call.keywords, names, grad, indices)
+    return tuple(found[name].astype(own.dtype) if name in found else None for name, own in named.items())
+
+
+def _bound(call: TracedCall, *arrays: Array) -> Any:
+    results = primitive.bind(*arrays, call=call)
+    return tuple(results) if call.op.listed_outputs else results[0]
+
+
 @functools.lru_cache(1024)
 def _function(call: TracedCall) -> Callable[..., Array]:
-    vectorisable = jax.custom_batching.custom_vmap(lambda *arrays: primitive.bind(*arrays, call=call))
+    vectorisable = jax.custom_batching.custom_vmap(lambda *arrays: _bound(call, *arrays))
     vectorisable.def_vmap(functools.partial(_vectorised, call))
     differentiable = jax.custom_vjp(lambda *arrays: vectorisable(*arrays))
 
     def forward(*arrays: Array) -> tuple[Array, Any]:
         result = differentiable(*arrays)
-        return result, (arrays, result if call.keywords.get("activation") else None)
+        return result, (arrays, result if call.keywords.get("activation") or call.op.listed_outputs else None)
 
-    differentiable.defvjp(forward, functools.partial(_gradients, call))
+    differentiable.defvjp(
+        forward, functools.partial(_fused_gradients if isinstance(call.op, FusedOp) else _gradients, call)
+    )
     return differentiable
 
 

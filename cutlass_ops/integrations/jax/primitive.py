@@ -55,25 +55,34 @@ def _spec(array: Any) -> ArraySpec:
     return ArraySpec(shape, dense_strides(shape, size), dtypes.name_of(array.dtype), size)
 
 
-def _result_type(*arrays: Any, call: TracedCall) -> Any:
-    (result,) = (on_specs := call.on_specs(arrays)).lower(on_specs.arrays).results
-    check_dtype(dtype := dtypes.numpy_dtype(result.dtype))
-    return jax.core.ShapedArray(result.shape, dtype)
+def _results(arrays: Sequence[Any], call: TracedCall) -> list[Any]:
+    specs = (on_specs := call.on_specs(arrays)).lower(on_specs.arrays).results
+    for spec in specs:
+        check_dtype(dtypes.numpy_dtype(spec.dtype))
+    return [jax.ShapeDtypeStruct(spec.shape, dtypes.numpy_dtype(spec.dtype)) for spec in specs]
+
+
+def _result_types(*arrays: Any, call: TracedCall) -> list[Any]:
+    return [jax.core.ShapedArray(own.shape, own.dtype) for own in _results(arrays, call)]
+
+
+def _eagerly(*arrays: Any, call: TracedCall) -> Sequence[Any]:
+    return call.on(arrays) if call.op.listed_outputs else [call.on(arrays)]
 
 
 def _on_host(*arrays: Any, call: TracedCall) -> Any:
-    def compute(_context: Any, out: Any, *buffers: Any) -> None:
-        call.on(list(map(np.asarray, buffers)), out=np.asarray(out))
+    def compute(_context: Any, outs: Sequence[Any], *buffers: Any) -> None:
+        for out, result in zip(outs, _eagerly(*map(np.asarray, buffers), call=call), strict=True):
+            np.asarray(out)[...] = result
 
-    result = _result_type(*arrays, call=call)
-    return buffer_callback(compute, jax.ShapeDtypeStruct(result.shape, result.dtype))(*arrays)
+    return buffer_callback(compute, _results(arrays, call))(*arrays)
 
 
 def _on_gpu(*arrays: Any, call: TracedCall) -> Any:
-    """Scratch memory is a second result, which XLA allocates. The compiles start now, and a first run awaits them."""
-    result = _result_type(*arrays, call=call)
-    whole = call.on_specs(arrays, out=_spec(result))
-    lowered, slots = whole.lower(whole.arrays), [*map(call.op.arrays.index, (*call.names, "out")), -1]
+    """Scratch memory is one more result, which XLA allocates. The compiles start now, and a first run awaits them."""
+    outs = _results(arrays, call)
+    whole = call.on_specs(arrays, **({} if call.op.listed_outputs else {"out": _spec(outs[0])}))
+    lowered, slots = whole.lower(whole.arrays), [*map(call.op.arrays.index, call.names), *call.op.output_slots, -1]
     plan = make_plan(lowered.problem, devices.current_device().gpu, lowered.request)
     sources = compile_queue.missing(launch.kernel.source for launch in plan.launches)
     compile_queue.submit(sources, compile_queue.Priority.EXPECTED)
@@ -90,8 +99,7 @@ def _on_gpu(*arrays: Any, call: TracedCall) -> Any:
         with devices.device(ordinal).active():
             device_reference.run_reference(lowered.problem, addresses, whole.scalars, stream)
 
-    shapes = (result.shape, result.dtype), ((max(1, plan.scratch_bytes),), np.uint8)
-    return buffer_callback(launch, [jax.ShapeDtypeStruct(*own) for own in shapes])(*arrays)[0]
+    return buffer_callback(launch, [*outs, jax.ShapeDtypeStruct((max(1, plan.scratch_bytes),), np.uint8)])(*arrays)[:-1]
 
 
 def _lowering(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -102,13 +110,14 @@ def _lowering(function: Callable[..., Any]) -> Callable[..., Any]:
                 f"{call} is in a program for {count} devices, and XLA would gather its sharded operands; "
                 "call it in a program for one device"
             )
-        return mlir.lower_fun(functools.partial(function, call=call), multiple_results=False)(context, *values)
+        return mlir.lower_fun(functools.partial(function, call=call), multiple_results=True)(context, *values)
 
     return lower
 
 
 primitive = Primitive("cutlass_ops")
-primitive.def_impl(lambda *arrays, call: call.on(arrays))
-primitive.def_abstract_eval(_result_type)
+primitive.multiple_results = True
+primitive.def_impl(_eagerly)
+primitive.def_abstract_eval(_result_types)
 mlir.register_lowering(primitive, _lowering(_on_host), platform="cpu")
 mlir.register_lowering(primitive, _lowering(_on_gpu), platform="cuda")

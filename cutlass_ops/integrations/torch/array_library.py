@@ -1,6 +1,7 @@
 """torch as the `ArrayLibrary` of the gradient rules, which ops/gradients.py documents."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -8,7 +9,8 @@ from torch import Tensor
 from torch.nn import functional
 
 from ...dispatch.index_checks import check_offsets
-from ...ops.gradients import ArrayLibrary
+from ...dispatch.op import Arguments
+from ...ops.epilogues.gradients import Differentiator
 from ...ops.grouped_gemm import grouped_gemm
 from ...tuning.hints import Hint
 from . import activations
@@ -30,6 +32,15 @@ def _new_weights(left: Tensor, right: Tensor, ends: Tensor, dtype: torch.dtype, 
 
 
 _grouped_grad_weight.register_fake(_new_weights)
+
+
+_OPERATIONS: dict[str, Callable[..., Tensor]] = {
+    "power": torch.pow,
+    "rint": torch.round,
+    "equal": torch.eq,
+    "expit": torch.sigmoid,
+    "cbrt": lambda x: x.sign() * x.abs() ** (1 / 3),
+}
 
 
 class _Torch:
@@ -73,5 +84,30 @@ class _Torch:
     ) -> Tensor:
         return _grouped_grad_weight(left, right, offsets, dtype, precision)
 
+    concatenate, take_along_axis = staticmethod(torch.cat), staticmethod(torch.take_along_dim)
 
-xp: ArrayLibrary = _Torch()
+    def dtype(self, name: str) -> torch.dtype:
+        return getattr(torch, name)
+
+    def full(self, value: float, dtype: torch.dtype, like: Tensor) -> Tensor:
+        return torch.full((), value, dtype=torch.float64, device=like.device).to(dtype)  # which may overflow
+
+    def operation(self, name: str) -> Callable[..., Tensor]:
+        return _OPERATIONS.get(name) or getattr(torch, name)
+
+    def reduced(self, kind: str, x: Tensor, axis: int) -> Tensor:
+        return getattr(torch, {"max": "amax", "min": "amin"}.get(kind, kind))(x, axis)
+
+    def vjp(self, function: Callable[[Arguments], Tensor], arrays: Arguments, grad: Tensor) -> Arguments:
+        result, pullback, *_ = torch.func.vjp(function, arrays)
+        return pullback((grad if result.is_complex() else grad.real).to(result.dtype))[0]
+
+    def scan(self, step: Callable[..., Any], carry: Arguments, stacks: Arguments) -> tuple[Arguments, Arguments]:
+        found = []
+        for parts in zip(*stacks.values(), strict=True):
+            carry, own = step(carry, dict(zip(stacks, parts, strict=True)))
+            found.append(own)
+        return carry, {name: torch.stack([own[name] for own in found]) for name in found[0]}
+
+
+xp: Differentiator = _Torch()

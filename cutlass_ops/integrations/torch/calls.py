@@ -7,10 +7,11 @@ import torch
 
 from ...dispatch.call import Call
 from ...dispatch.dispatcher import Runnable
-from ...dispatch.op import OPS, Arguments, Op
+from ...dispatch.op import Arguments, Op
 from ...frontends.to_device import copy_to_device
 from ...frontends.torch import check_storage, has_own_dispatch, host_tensor, is_differentiated, is_plain
 from ...frontends.torch_modes import hidden, is_intercepted, records_above_autograd, tracer
+from ...ops.epilogues.fused_op import FusedOp
 from . import operators
 from .autograd import ForwardCall, InPlace, OneResult
 from .autograd_lists import Lists
@@ -32,8 +33,8 @@ def take_over(call: Call) -> tuple[Any, Runnable | None] | None:
     if result is NotImplemented:
         return None
     tensors = [own for own in call.arrays if own is not None]
-    has_one_new_result = call.op.listed_outputs is None and call.arrays[-1] is None
-    if has_one_new_result and all(map(_is_plain_tensor, tensors)) and len({own.device for own in tensors}) == 1:
+    can_be_bound = call.op.listed_outputs is None and call.arrays[-1] is None and not isinstance(call.op, FusedOp)
+    if can_be_bound and all(map(_is_plain_tensor, tensors)) and len({own.device for own in tensors}) == 1:
         return result, None if is_intercepted() or is_transformed(tensors) or result.is_meta else BoundHook(call)
     return result, None
 
@@ -47,7 +48,7 @@ def _result(call: Call) -> Any:
     function, arrays, keywords = call.op.function, call.array_arguments(), call.keywords()
     if records_above_autograd():
         return operators.as_operator(function, arrays, keywords)
-    op, tensors = OPS[function], dict(_tensors_in(arrays))
+    op, tensors = call.op, dict(_tensors_in(arrays))
     if is_transformed(tensors.values()):
         return transformed(op, _on_one_device(arrays | autocast_operands(op, arrays)), keywords)
     types, are_meta = set(map(type, tensors.values())), {own.is_meta for own in tensors.values()}
@@ -57,6 +58,8 @@ def _result(call: Call) -> Any:
         for name, tensor in tensors.items():
             check_storage(tensor, name)  # before a cast reads it
     if any(map(is_differentiated, tensors.values())):
+        if isinstance(op, FusedOp) and "out" not in arrays:
+            return transformed(op, _on_one_device(arrays | autocast_operands(op, arrays)), keywords)
         inner = {name: dtype for name, dtype in casts_of(op, arrays).items() if is_cast_inside(op, name, arrays[name])}
         outer = autocast_operands(op, {name: own for name, own in arrays.items() if name not in inner})
         return _differentiated(op, arrays | outer, keywords, tuple(inner.items()))
@@ -109,7 +112,7 @@ def _in_place(op: Op, arrays: Arguments, keywords: Arguments) -> torch.Tensor:
 
 def _differentiated(op: Op, arrays: Arguments, keywords: Arguments, casts: InnerCasts) -> Any:
     """Makes a call as a node of the graph."""
-    if not op.gradient:
+    if not (op.gradient or isinstance(op, FusedOp)):
         raise ValueError(
             f"an argument requires grad, and {op.function.__name__} is not differentiable; "
             "call it under torch.no_grad()"

@@ -17,6 +17,7 @@ from ...dispatch.op import OPS, Arguments, Op
 from ...frontends.torch import has_own_dispatch, is_differentiated, is_plain
 from ...frontends.torch_modes import hidden, tracer
 from ...ops.block_update import block_update
+from ...ops.epilogues import fused_op
 from ...ops.grouped_gemm import grouped_gemm
 from ...problems import dtypes
 from ...problems.arrays import ArraySpec
@@ -69,7 +70,7 @@ class _Operator:
         given = inspect.signature(function).parameters
         self._waits = variant == _DYNAMIC or (not variant and "check_indices" in given)
         left_out = ["stream", *(() if writes else _WRITTEN), *(("offsets",) if is_listed else ())]
-        left_out += ["check_indices"] * (variant == _UNCHECKED)
+        left_out += ["check_indices"] * (variant == _UNCHECKED) + [*fused_op.KEYWORDS] * ("epilogue" in given)
         parameters = [own for own in given.values() if own.name not in left_out] + [_LINKS] * ("kmap" in given)
         self._parameters = sorted(parameters, key=lambda own: (own.name not in _WRITTEN, not self._is_required(own)))
 
@@ -169,7 +170,7 @@ def _number_scales(arrays: Arguments) -> Arguments:
 
 
 def has_operator(function: Callable[..., Any], arrays: Arguments, keywords: Arguments) -> bool:
-    if function not in OPS or keywords["stream"] is not None:
+    if function not in OPS or keywords["stream"] is not None or "epilogue" in keywords:
         return False
     scales = _number_scales(arrays)
     members = _members([own for name, own in arrays.items() if name not in scales]) + _links_of(keywords)
@@ -184,6 +185,11 @@ def _has_integer_result(arrays: Arguments, keywords: Arguments) -> bool:
 
 
 def as_operator(function: Callable[..., Any], arrays: Arguments, keywords: Arguments) -> Any:
+    if "epilogue" in keywords:
+        raise TypeError(
+            f"{function.__name__} with epilogue= or reduce= is no torch operator, which "
+            f"{tracer() or 'this kind of tensor'} needs; apply them with torch's own functions there"
+        )
     if not has_operator(function, arrays, keywords):
         subclasses = [type(own).__name__ for own in _members(arrays.values()) if isinstance(own, torch.Tensor)]
         raise TypeError(
@@ -220,7 +226,10 @@ def _eagerly(function: Callable[..., Any], arrays: Arguments, keywords: Argument
 
 
 def traced(function: Callable[..., Any], arrays: Arguments, keywords: Arguments) -> Any:
-    """What torch.compile reads in place of a call. A sparse one breaks the graph, since its map changes every step."""
+    """What torch.compile reads in place of a call. A sparse one breaks the graph, since its map changes every step.
+
+    So does one with a function of the user's.
+    """
     if "kmap" not in keywords and has_operator(function, arrays, keywords):
         return as_operator(function, arrays, keywords)
     return _eagerly(function, arrays, keywords)

@@ -1,5 +1,6 @@
-"""The node for torch.func's transforms and for forward-mode differentiation."""
+"""The node for torch.func's transforms, for forward-mode differentiation, and for calls with `epilogue` or `reduce`."""
 
+import itertools
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,6 +9,8 @@ from torch import Tensor
 from torch.autograd import forward_ad
 
 from ...dispatch.op import Arguments, Op
+from ...ops.epilogues.fused_op import FusedOp
+from ...ops.epilogues.gradients import gradients
 from ...ops.gradients import wide_dtype, without_activation, without_float8
 from .activations import from_input
 from .array_library import xp
@@ -92,12 +95,33 @@ class _Transformable(torch.autograd.Function):
         return torch.stack([call.compute(arrays | {name: arrays[name][i] for name in axes}) for i in range(size)]), 0
 
 
-def transformed(op: Op, arrays: Arguments, keywords: Arguments) -> Tensor:
-    if not op.gradient or "out" in arrays or any(type(own) is list for own in arrays.values()):
+class _Fused(_Transformable):
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
+        given, *tensors = inputs
+        ctx.call = given.call
+        ctx.save_for_backward(*tensors, *(output[1:] if isinstance(output, tuple) else ()))
+
+    @staticmethod
+    @without_autocast
+    def backward(ctx: Any, grad: Tensor, *_: Tensor) -> Any:
+        (op, keywords, names), saved = ctx.call, ctx.saved_tensors
+        needed = list(itertools.compress(names, ctx.needs_input_grad[1:]))
+        found = gradients(xp, op, dict(zip(names, saved, strict=False)), keywords, needed, grad, *saved[len(names) :])
+        return None, *map(found.get, names)
+
+    @staticmethod
+    def jvp(ctx: Any, *_: Any) -> Tensor:
+        raise NotImplementedError("a call with epilogue= or reduce= has no forward-mode derivative; use reverse mode")
+
+
+def transformed(op: Op, arrays: Arguments, keywords: Arguments) -> Any:
+    node = _Fused if isinstance(op, FusedOp) else _Transformable
+    if not (op.gradient or node is _Fused) or "out" in arrays or any(type(own) is list for own in arrays.values()):
         raise ValueError(
             f"torch.func and forward-mode differentiation cannot take this call of {op.function.__name__}, since it "
             "writes to an argument or takes lists"
         )
     if any(map(torch._is_functional_tensor, arrays.values())):
         raise TypeError(f"torch.func.functionalize cannot take {op.function.__name__}; use torch.export or make_fx")
-    return _Transformable.apply(_Opaque(ForwardCall(op, keywords, tuple(arrays))), *arrays.values())
+    return node.apply(_Opaque(ForwardCall(op, keywords, tuple(arrays))), *arrays.values())

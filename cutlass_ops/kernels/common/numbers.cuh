@@ -69,4 +69,13 @@ template <class Accumulator> CUTLASS_OPS_INLINE Accumulator from_lane_at(int dis
   else return __shfl_xor_sync(~0u, own, distance);
 }
 
+// Another lane's value, of any type.
+template <class Value> CUTLASS_OPS_INLINE Value from_lane(int lane, Value value) {
+  uint32_t words[ceil_div(sizeof(Value), 4)] = {};
+  memcpy(words, &value, sizeof(Value));
+  for (uint32_t& word : words) word = __shfl_sync(~0u, word, lane);
+  memcpy(&value, words, sizeof(Value));
+  return value;
+}
+
 }  // namespace cutlass_ops

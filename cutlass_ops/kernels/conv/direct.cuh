@@ -111,7 +111,8 @@ struct ForwardParams {
 // A strip of one channel reads the filter along its inputs instead. A team of neighbouring lanes shares those out,
 // so that it reads whole pixels.
 template <class Strip, class Weight, bool kConjugate, class Epilogue>
-CUTLASS_OPS_INLINE void forward(DirectParams const& params, ForwardParams const& own, EpilogueParams const& epilogue) {
+CUTLASS_OPS_INLINE void forward(DirectParams const& params, ForwardParams const& own,
+                                typename Epilogue::Params const& epilogue) {
   constexpr int kChannels = Strip::kChannels, kOutputs = Strip::kOutputs, kTaps = Strip::kTaps,
                 kInputs = Strip::kInputs;
   constexpr bool kAlongInputs = kChannels == 1 && kInputs > 1;

@@ -39,13 +39,13 @@ using namespace cutlass_ops::direct;
 
 using Own = Strip<{accumulator}, {pixel}, {strip.channels}, {strip.outputs}, {strip.taps}, {strip.stride},
                   {strip.inputs}, {strip.is_depthwise:d}>;
-
+{definitions}
 extern "C" __global__ __launch_bounds__({threads}, 1) void {name}(
     __grid_constant__ DirectParams const params, {parameters}) {{
   {call};
 }}
 """
-_FORWARD_PARAMETERS = "__grid_constant__ ForwardParams const own,\n    __grid_constant__ EpilogueParams const epilogue"
+_FORWARD_PARAMETERS = "__grid_constant__ ForwardParams const own,\n    __grid_constant__ Finish::Params const epilogue"
 _GRADIENT_PARAMETERS = "__grid_constant__ WeightGradientParams const own"
 
 
@@ -120,7 +120,14 @@ class Strip:
 
 @functools.cache
 def _kernel(
-    role: str, accumulator_type: DType, pixel: DType, strip: Strip, parameters: str, call: str, gpu: Gpu
+    role: str,
+    accumulator_type: DType,
+    pixel: DType,
+    strip: Strip,
+    parameters: str,
+    call: str,
+    gpu: Gpu,
+    definitions: str = "",
 ) -> Kernel:
     name = f"direct_{role}_{pixel}_{strip.channels}x{strip.outputs}_by{strip.taps}x{strip.inputs}"
     text = _SOURCE.format(
@@ -131,6 +138,7 @@ def _kernel(
         strip=strip,
         parameters=parameters,
         call=call,
+        definitions=definitions,
     )
     return Kernel(kernel_source(name, text, gpu), _THREADS)
 
@@ -222,9 +230,10 @@ class DirectWork:
     def add_forward(self, program: Program, weights: Operand, epilogue: Epilogue) -> None:
         """Adds the launch of a forward pass or an input gradient, whose epilogue is over rows of pixels."""
         finish = EpilogueType.of(epilogue, self.accumulator_type, self.strip.channels)
-        call = f"forward<Own, {weights.dtype.cpp}, {self.conjugates:d}, {finish.cpp}>(params, own, epilogue)"
+        call = f"forward<Own, {weights.dtype.cpp}, {self.conjugates:d}, Finish>(params, own, epilogue)"
+        types = f"{finish.function.definition}using Finish = {finish.cpp};\n"
         kernel = _kernel(
-            "conv", self.accumulator_type, self.image.dtype, self.strip, _FORWARD_PARAMETERS, call, program.gpu
+            "conv", self.accumulator_type, self.image.dtype, self.strip, _FORWARD_PARAMETERS, call, program.gpu, types
         )
         vectors = self.channels // self.strip.channels
         threads = self.image.shape[1] * self.strips_per_image * vectors

@@ -1,8 +1,8 @@
-// out = activation(sum * alpha * scale_a * scale_b + bias + beta * c), one vector at a time, rounded once to its type.
+// out = function(sum * alpha * scale_a * scale_b + bias + beta * c), one vector at a time, rounded once to its type.
 // Every kernel keeps to that order from left to right, and fuses only the last term, so all give the same bits.
 #pragma once
 
-#include "epilogue/activations.cuh"
+#include "epilogue/function.cuh"
 #include "epilogue/repeats.cuh"
 #include "gather/indices.cuh"
 
@@ -67,13 +67,14 @@ template <bool kScatters_ = false, bool kAdds_ = false> struct Delivery {
 
 // It computes in Value. kWidth divides `positions`, so a vector is wholly inside the output or wholly outside,
 // and it never spans a fold.
-template <class Output_, class Value_, int kWidth_, class Activation_, class C_, class Bias, class ScaleA, class ScaleB,
+template <class Output_, class Value_, int kWidth_, class Function_, class C_, class Bias, class ScaleA, class ScaleB,
           class Delivery = Delivery<>, class OutFolding = Folding<>, class CFolding = Folding<>>
 struct Epilogue {
   using Output = Output_;
   using Value = Value_;
   using C = C_;
-  using Activation = Activation_;
+  using Function = Function_;
+  using Params = typename Function::template Params<EpilogueParams>;
   static constexpr int kWidth = kWidth_;
   static constexpr bool kScatters = Delivery::kScatters;
   static constexpr bool kAddsBeforeRounding = Delivery::kAdds && sizeof(Output) == 2;
@@ -87,6 +88,7 @@ struct Epilogue {
     typename ScaleB::template Values<kWidth> scale_b;
     typename Before::template Values<kWidth> before;
     int slot;  // of a repeated line's totals, or negative
+    typename Function::template Vectors<kWidth> arguments;
   };
 
   static CUTLASS_OPS_INLINE int64_t out_jumps(EpilogueParams const& params, Place place) {
@@ -99,7 +101,7 @@ struct Epilogue {
 
   // Apart from `finish` so that callers can have several loads in flight: c may be the output,
   // so the compiler cannot move a load above a store.
-  static CUTLASS_OPS_INLINE Terms fetch(EpilogueParams const& params, Place place) {
+  static CUTLASS_OPS_INLINE Terms fetch(Params const& params, Place place) {
     Terms terms = {kScatters ? params.picks.picked(place.line) : place.line};
     Place const stored = {place.outer_batch, place.inner_batch, terms.stored_line, place.position};
     if (!kScatters || stored.line >= 0) {
@@ -110,6 +112,7 @@ struct Epilogue {
     terms.bias = Bias::template fetch<kWidth>(params.bias, place);
     terms.scale_a = ScaleA::template fetch<kWidth>(params.scale_a, place);
     terms.scale_b = ScaleB::template fetch<kWidth>(params.scale_b, place);
+    terms.arguments.fetch(params, place);
     return terms;
   }
 
@@ -130,12 +133,12 @@ struct Epilogue {
   }
 
   // Applies the rest of the epilogue to values from `times_alpha`, and delivers them.
-  static CUTLASS_OPS_INLINE void finish(EpilogueParams const& params, Place place, char* evenly, Terms const& terms,
+  static CUTLASS_OPS_INLINE void finish(Params const& params, Place place, char* evenly, Terms const& terms,
                                         Vector<Value, kWidth> scaled) {
     if constexpr (kScatters && kAddsBeforeRounding) {
       if (terms.stored_line >= 0 && terms.slot >= 0) {
         Vector<float, kWidth> values;
-        static_for<kWidth>([&](auto i) { values[i] = activated(params, terms, scaled[i], i); });
+        static_for<kWidth>([&](auto i) { values[i] = applied(params, terms, scaled[i], i); });
         char* totals = params.totals + terms.slot * params.slot_stride + place.position * sizeof(float);
         add_atomically(*reinterpret_cast<Vector<float, kWidth>*>(totals), values);
         return;
@@ -144,26 +147,26 @@ struct Epilogue {
     Vector<Output, kWidth> results;
 #pragma unroll
     for (int i = 0; i < kWidth; ++i) {
-      Value value = activated(params, terms, scaled[i], i);
+      auto value = applied(params, terms, scaled[i], i);
       if constexpr (kAddsBeforeRounding) value += cast<Value>(terms.before[i]);
       results[i] = cast<Output>(value);
     }
     deliver(params, place, evenly, terms, results);
   }
 
-  static CUTLASS_OPS_INLINE void store(EpilogueParams const& params, Place place, Vector<Value, kWidth> scaled,
+  static CUTLASS_OPS_INLINE void store(Params const& params, Place place, Vector<Value, kWidth> scaled,
                                        Terms const& terms, int split = 0) {
     finish(params, place, params.out.at(place) + split * params.split_stride, terms, scaled);
   }
 
  private:
-  static CUTLASS_OPS_INLINE Value activated(EpilogueParams const& params, Terms const& terms, Value value, int i) {
+  static CUTLASS_OPS_INLINE auto applied(Params const& params, Terms const& terms, Value value, int i) {
     if constexpr (ScaleA::kPresent) value = cast<Value>(terms.scale_a[i]) * value;
     if constexpr (ScaleB::kPresent) value = cast<Value>(terms.scale_b[i]) * value;
     if constexpr (Bias::kPresent) value += cast<Value>(terms.bias[i]);
     if constexpr (C::kPresent)
       value = multiply_add(scalar(params.beta, params.wide_beta), cast<Value>(terms.c[i]), value);
-    return Activation::apply(value);
+    return terms.arguments.apply(params, value, i);
   }
 
   static CUTLASS_OPS_INLINE Value scalar(float narrow, double const (&wide)[2]) {

@@ -2,16 +2,19 @@
 
 from ctypes import c_double, c_float, c_int, c_int64, c_void_p
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from ...problems import dtypes
 from ...problems.arrays import Operand
 from ...problems.dtypes import DType
 from ...problems.epilogue import TERMS, Epilogue, Scalars
+from ...problems.expression import UNNAMED
 from ...problems.symbolic import gcd
-from ...runtime.arguments import Address, Argument, Scalar, Struct, pack
-from ..common.primitives import Folds, Strided, folding, is_vectorised, pack_folds, strided
+from ...runtime.arguments import Address, Argument, Scalar, Struct, joined, pack
+from ..common.primitives import Folds, Strided, ceil_div, folding, is_vectorised, pack_folds, strided
 from ..gather.indices import Indices, pack_picks
+from ..reduction.partials import PartialsType, pack_partials
+from .function import ArgumentType, FunctionType, registers, with_function
 from .repeats import Claims
 
 _ALPHA, _BETA = range(2)
@@ -51,12 +54,35 @@ def is_fusable(epilogue: Epilogue, accumulator_type: DType) -> bool:
     value = dtypes.epilogue_type(accumulator_type, epilogue.out.dtype)
     if value.is_integer:
         return not epilogue.terms and epilogue.out.dtype is accumulator_type
-    narrow = all(term.is_vector or term.dtype.size <= value.size for term in epilogue.terms.values())
+    narrow = all(term.is_vector or term.dtype.size <= value.size for term in epilogue.inputs)
     return narrow and value.size == accumulator_type.size and value.is_complex == accumulator_type.is_complex
 
 
 def has_folds(epilogue: Epilogue) -> bool:
-    return bool(epilogue.out.folds or (epilogue.c and epilogue.c.folds))
+    return any(own and own.folds for own in (epilogue.out, epilogue.c, *epilogue.arguments))
+
+
+class Demand(NamedTuple):
+    """The registers that the user's function and a reduction need in a thread, beyond a named activation's."""
+
+    fixed: int = 0
+    per_32_columns: int = 0
+    reduces: bool = False
+
+    @classmethod
+    def of(cls, epilogue: Epilogue) -> "Demand":
+        if not epilogue.function or epilogue.function.name != UNNAMED:
+            return cls()
+        ordered, fixed = in_memory_order(epilogue), registers(epilogue.function)
+        arguments = [(ArgumentType.of(own, 1), ceil_div(own.dtype.size, 4)) for own in ordered.arguments]
+        if not epilogue.partials:
+            return cls(fixed + sum(max(2, 4 * own.dtype.size * own.by_position, 2 * words) for own, words in arguments))
+        fixed += 2 * PartialsType.of(epilogue.partials, epilogue.out.dtype).registers
+        fixed += sum(words * (_WIDEST if own.by_line and own.by_position else 2) for own, words in arguments)
+        return cls(fixed, sum(words for own, words in arguments if own.by_position and not own.by_line), True)
+
+    def in_tile_of(self, columns: int) -> int:
+        return self.fixed + self.per_32_columns * ceil_div(columns, 32)
 
 
 def _term_type(term: Operand | None, width: int) -> str:
@@ -72,42 +98,53 @@ class EpilogueType:
     output: DType
     value: DType
     width: int
-    activation: str
+    function: FunctionType
     terms: tuple[str, ...]
     foldings: tuple[str, ...]
     """The C++ folding types of out and c, if either has folds."""
     scatters: bool
     adds: bool
+    partials: PartialsType | None
 
     @classmethod
     def of(cls, epilogue: Epilogue, accumulator_type: DType, widest: int = _WIDEST) -> "EpilogueType":
         """The compile-time description of an epilogue that is given in memory order."""
         out, c = epilogue.out, epilogue.c or epilogue.out
-        width = gcd(widest, out.vector_bytes // out.dtype.size, c.run_length)
+        widest = 1 if epilogue.partials else widest
+        width = gcd(
+            widest, out.vector_bytes // out.dtype.size, c.run_length, *(own.run_length for own in epilogue.arguments)
+        )
         terms = tuple(_term_type(epilogue.terms.get(name), width) for name in TERMS)
         foldings = (folding(out), folding(c)) if has_folds(epilogue) else ()
         value = dtypes.epilogue_type(accumulator_type, out.dtype)
-        return cls(
-            out.dtype, value, width, epilogue.activation or "identity", terms, foldings, bool(out.picks), epilogue.adds
-        )
+        function = FunctionType.of(epilogue.function, value, epilogue.arguments, width)
+        partials = epilogue.partials and PartialsType.of(epilogue.partials, value)
+        return cls(out.dtype, value, width, function, terms, foldings, bool(out.picks), epilogue.adds, partials)
 
     @property
     def cpp(self) -> str:
-        types = self.output.cpp, self.value.cpp, str(self.width), f"activation::{self.activation}", *self.terms
+        types = self.output.cpp, self.value.cpp, str(self.width), self.function.cpp, *self.terms
         delivery = f"Delivery<{self.scatters:d}, {self.adds:d}>"
         return f"Epilogue<{', '.join((*types, delivery, *self.foldings))}>"
 
     @property
+    def params_cpp(self) -> str:
+        return "reduction::FusedParams<Finish::Params>" if self.partials else "Finish::Params"
+
+    @property
     def label(self) -> str:
+        if self.partials:
+            return self.partials.label
         words = [f"{self.output}x{self.width}" + "_folded" * bool(self.foldings)]
         words += ["scattered"] * self.scatters + ["added"] * self.adds
         words += [name for name, term in zip(TERMS, self.terms, strict=True) if term != "Absent"]
-        return "_".join(words if self.activation == "identity" else [*words, self.activation])
+        return "_".join([*words, self.function.expression.name] if self.function.expression else words)
 
 
 def pack_epilogue(part: Epilogue, accumulator_type: DType, split_stride: int = 0, splits: int = 1) -> Argument:
     fields: dict[str, Any] = {name: strided(term) for name, term in part.terms.items()}
-    wide = dtypes.epilogue_type(accumulator_type, part.out.dtype) is not dtypes.float32
+    value = dtypes.epilogue_type(accumulator_type, part.out.dtype)
+    wide = value is not dtypes.float32
     for name, slot in {"alpha": _ALPHA, **({"beta": _BETA} if part.c else {})}.items():
         one = (1.0, 0.0) if wide else 1.0
         fields["wide_" * wide + name] = one if part.scalars is Scalars.ONES else Scalar(slot, wide)
@@ -118,15 +155,18 @@ def pack_epilogue(part: Epilogue, accumulator_type: DType, split_stride: int = 0
     fields.update(
         picks=pack_picks(out), out_folds=pack_folds(out.folds), c_folds=pack_folds(part.c.folds if part.c else ())
     )
-    return pack(
+    params = pack(
         EpilogueParams,
-        out=strided(out, (splits - 1) * split_stride),
+        out=pack(Strided) if part.partials else strided(out, (splits - 1) * split_stride),
         split_stride=split_stride,
         lines=out.lines,
         positions=out.positions,
         **fields,
     )
+    params = with_function(params, part.function, value, part.arguments)
+    return joined([params, pack_partials(part.partials)]) if part.partials else params
 
 
 def bytes_moved(part: Epilogue) -> int:
-    return sum(operand.distinct_bytes for operand in (*[part.out] * (1 + part.adds), *part.terms.values()))
+    written = part.partials.outputs if part.partials else [part.out] * (1 + part.adds)
+    return sum(operand.distinct_bytes for operand in (*written, *part.inputs))

@@ -19,8 +19,9 @@ template <int kM_, int kN_, int kK_> struct Cluster {
 // There is always a step: an empty slice gets one past the end of K, which loads as zeros.
 struct Work {
   int row, column, outer_batch, inner_batch, split, first_step, steps;
-  int end_row;    // of its group, if there are groups
-  uint32_t mask;  // of the taps that it needs, if it skips some
+  int end_row;        // of its group, if there are groups
+  uint32_t mask;      // of the taps that it needs, if it skips some
+  bool ends_segment;  // if its rows are reduced
 };
 
 // A schedule is a kernel's argument. It has a Scheduler, a `pdl`, and the arguments that a tile is computed

@@ -41,7 +41,8 @@ template <class Tile, class Accumulator, class Epilogue> struct CollectiveEpilog
   }
 
   template <bool kSelective>
-  static CUTLASS_OPS_INLINE void store(Buffer const& buffer, EpilogueParams const& params, Work const& work) {
+  static CUTLASS_OPS_INLINE void store(Buffer const& buffer, typename Epilogue::Params const& params,
+                                       Work const& work) {
     constexpr int kWidth = Epilogue::kWidth, kVectorsPerRow = Tile::kN / kWidth;
     constexpr int kRowsPerPass = Tile::kThreads / kVectorsPerRow, kPassesAtOnce = lesser(Tile::kM / kRowsPerPass, 2);
     static_assert(Tile::kThreads % kVectorsPerRow == 0 && Tile::kM % kRowsPerPass == 0);

@@ -18,6 +18,7 @@ from ..family import Target, readable_operands
 from ..gather.im2col import Taps
 from ..product_launches import Side, Tiling, add_product
 from ..program import Program
+from ..reduction.partials import CHUNK, QUAD, SEGMENT_GRAIN
 from ..scheduler.groups import ListedProblem, is_grouped
 from ..scheduler.schedule import Cluster
 from ..transform.reduce import LARGEST_WORKSPACE
@@ -33,8 +34,9 @@ class PortableFamily:
         self._swapped = problem.out.is_column_major
         a, b = Loader.of(problem.a, arithmetic), Loader.of(problem.b.transposed, arithmetic)
         self._loaders = (b, a) if self._swapped else (a, b)
-        self._is_crowded = a.gathers or b.gathers or is_grouped(problem)
-        self._most_splits = 1 if is_grouped(problem) else arithmetic.steps(problem.sizes.k)
+        self._reduces = problem.epilogue.partials is not None
+        self._is_crowded = a.gathers or b.gathers or is_grouped(problem) or self._reduces
+        self._most_splits = 1 if is_grouped(problem) or self._reduces else arithmetic.steps(problem.sizes.k)
         self._cannot_read = isinstance(problem, ListedProblem) and bool(a.obstacle or b.obstacle)
         written, is_triangle = problem.out.in_memory_order, isinstance(problem, TriangularProblem)
         self._traits = cost.Traits(arithmetic, *self._loaders, written.dtype.size, written.vector_bytes, is_triangle)
@@ -52,6 +54,8 @@ class PortableFamily:
     def _resources(self, tile: Tile) -> Resources:
         if self._cannot_read:
             raise ValueError("a list's operands are read where they lie, and these do not start and end on 4 bytes")
+        if self._reduces and (tile.n % CHUNK or SEGMENT_GRAIN % tile.n or tile.m * QUAD < tile.threads):
+            raise ValueError("a tile that reduces has at least 32 rows and 64 columns")
         return resources(tile, self._arithmetic, *self._loaders, self._is_crowded, self._gpu)
 
     def _as_tiled(self, sizes: Sizes) -> Sizes:

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "common/split_sum.cuh"
+#include "reduction/fused.cuh"
 #include "sm80/collective_epilogue.cuh"
 #include "sm80/main_loop.cuh"
 #include "sm80/split_multiplier.cuh"
@@ -12,6 +13,7 @@ template <class Loop, class Epilogue> class Kernel {
   using Tile = typename Loop::Tile;
   using LoaderA = typename Loop::LoaderA;
   using LoaderB = typename Loop::LoaderB;
+  using Params = typename Epilogue::Params;
   using Accumulators = typename Loop::Accumulators;
   using CollectiveEpilogue = sm80::CollectiveEpilogue<Tile, typename Loop::Multiplier::Accumulator, Epilogue>;
 
@@ -27,7 +29,7 @@ template <class Loop, class Epilogue> class Kernel {
   // With kSerialSlices it also takes, one after the other, the slices of K that a Hopper cluster would share out.
   template <bool kPersistent, bool kSerialSlices, class Schedule>
   static CUTLASS_OPS_INLINE void run(typename LoaderA::Params const& a, typename LoaderB::Params const& b,
-                                     Schedule const& schedule, EpilogueParams const& epilogue) {
+                                     Schedule const& schedule, Params const& epilogue) {
     typename Schedule::template Scheduler<Tile> scheduler(schedule);
     schedule.pdl.begin();
     for (bool has_work = scheduler.has_work(); has_work; has_work = kPersistent && scheduler.advance()) {
@@ -49,11 +51,38 @@ template <class Loop, class Epilogue> class Kernel {
     schedule.pdl.end();
   }
 
+  // Takes the tiles of whole segments. Each warp reduces whole rows of the staged tile.
+  template <class Partials>
+  static CUTLASS_OPS_INLINE void run_reducing(typename LoaderA::Params const& a, typename LoaderB::Params const& b,
+                                              SegmentSchedule const& schedule,
+                                              reduction::FusedParams<Params> const& epilogue) {
+    constexpr int kRows = Tile::kM * reduction::kQuad / Tile::kThreads;
+    int const first_row = threadIdx.x / 32 * 8 * kRows + threadIdx.x % 32 / reduction::kQuad;
+    reduction::TileReduction<Epilogue, Partials, kRows, Tile::kN> rows(epilogue, first_row);
+    SegmentScheduler<Tile> scheduler(schedule);
+    schedule.pdl.begin();
+    do {
+      Accumulators accumulators = {};
+      Work const work = scheduler.work();
+      NoGuard none;
+      Loop::sum_along_k(accumulators, LoaderA(a, work, work.row), LoaderB(b, work, work.column), schedule, work,
+                        shared().stages, none);
+      auto const vectors = rows.fetch_vectors(work);
+      CollectiveEpilogue::template stage<typename Loop::Multiplier>(accumulators, shared().buffer);
+      __syncthreads();
+      rows.take(work, vectors, [&](int row, int group, int i) {
+        return shared().buffer.at[first_row + 8 * row][8 * group + 2 * reduction::lane_in_quad() + i];
+      });
+      __syncthreads();
+    } while (scheduler.advance());
+    schedule.pdl.end();
+  }
+
   // For a loop that splits in registers. If the split fails on some squares, the fallback computes the tile again and
   // stores those. No element is stored twice, since `c` may be the output.
   template <class Fallback, class Schedule>
   static CUTLASS_OPS_INLINE void run_guarded(typename LoaderA::Params const& a, typename LoaderB::Params const& b,
-                                             Schedule const& schedule, EpilogueParams const& epilogue) {
+                                             Schedule const& schedule, Params const& epilogue) {
     schedule.pdl.begin();
     uint32_t const failed = compute<Loop, SplitGuard<Tile>>(a, b, schedule, epilogue, ~0u);
     if (__syncthreads_or(failed)) compute<Fallback, NoGuard>(a, b, schedule, epilogue, failed);
@@ -64,8 +93,7 @@ template <class Loop, class Epilogue> class Kernel {
   // Stores those of a warp's `squares` that the guard passes, and returns the others.
   template <class OwnLoop, class Guard, class Schedule>
   static CUTLASS_OPS_INLINE uint32_t compute(typename LoaderA::Params const& a, typename LoaderB::Params const& b,
-                                             Schedule const& schedule, EpilogueParams const& epilogue,
-                                             uint32_t squares) {
+                                             Schedule const& schedule, Params const& epilogue, uint32_t squares) {
     typename Schedule::template Scheduler<Tile> const scheduler(schedule);
     Accumulators accumulators = {};
     Guard guard;

@@ -23,7 +23,7 @@ using Shape = Tile<{tile.m}, {tile.n}, {tile.warps[0]}, {tile.warps[1]}>;
 using Multiplier = {multiplier};
 using A = {a};
 using B = {b};
-using Finish = {epilogue.cpp};
+{epilogue.function.definition}using Finish = {epilogue.cpp};
 using Order = {order.cpp};
 using Loop = MainLoop<Shape, {needs.stages}, A, B, Multiplier, {slices_at_once}, {stages_per_sum},
                       {arithmetic.is_bf16x3:d}, {swapped:d}>;
@@ -34,7 +34,7 @@ extern "C" __global__ __launch_bounds__({tile.threads}, {needs.blocks_per_sm})
 void {name}(
     __grid_constant__ A::Params const a, __grid_constant__ B::Params const b,
     __grid_constant__ Order const schedule,
-    __grid_constant__ EpilogueParams const epilogue{gate.parameter}) {{{gate.check}
+    __grid_constant__ {epilogue.params_cpp} const epilogue{gate.parameter}) {{{gate.check}
   Gemm::{run}(a, b, schedule, epilogue);
 }}
 """
@@ -76,7 +76,9 @@ def kernel(
     plain_sum = 1 if order.skips_steps else _STAGES_PER_PLAIN_SUM
     stages_per_sum = arithmetic.products_per_step if arithmetic.on_tensor_cores else plain_sum
     run = f"run<{stands_by or order.is_persistent:d}, {stands_by and order == Order():d}>"
-    if arithmetic.splits_in_registers:
+    if epilogue.partials:
+        run = f"run_reducing<{epilogue.partials.cpp}>"
+    elif arithmetic.splits_in_registers:
         fallback = _multiply_adds(arithmetic, 8 // arithmetic.accumulator.size)  # shallow, to save registers
         run = f"run_guarded<MainLoop<Shape, {needs.stages}, A, B, {fallback}, 2, {plain_sum}>>"
     text = _SOURCE.format(

@@ -27,20 +27,20 @@ class CollectiveEpilogue {
 
  public:
   using Schedule = Schedule_;
+  using Params = typename Epilogue::Params;
   using Pieces = sm90::Pieces<Tile, kPieceColumns>;
 
   struct alignas(16) Buffer {
     Staged at[kLines][kPositions + kPadding];
   };
 
-  CUTLASS_OPS_INLINE CollectiveEpilogue(Schedule const& schedule, EpilogueParams const& shared, Buffer& buffer,
-                                        int consumer)
+  CUTLASS_OPS_INLINE CollectiveEpilogue(Schedule const& schedule, Params const& shared, Buffer& buffer, int consumer)
       : schedule_(schedule), shared_(shared), buffer_(buffer), consumer_(consumer) {}
 
   // Called as a tile starts, so that what its stores must read is in L2 when it ends.
   CUTLASS_OPS_INLINE void prefetch(Work const& work) const {
     constexpr int kRows = Tile::kSlabs * kSlabRows;
-    EpilogueParams const& params = schedule_.epilogue(work, shared_);
+    Params const& params = schedule_.epilogue(work, shared_);
     if constexpr (Epilogue::kAddsBeforeRounding) {
       constexpr int kRun = 128 / sizeof(Output);
 #pragma unroll 1
@@ -123,7 +123,9 @@ class CollectiveEpilogue {
       typename Epilogue::Value values[4];
       static_for<4>([&](auto i) { values[i] = Epilogue::times_alpha(shared_, accumulators[kSlab][kGroup * 4 + i]); });
       if constexpr (!kSame<Output, int>) vectors.apply(values, kSlab, kGroup);
-      if constexpr (kEarly) static_for<4>([&](auto i) { values[i] = Epilogue::Activation::apply(values[i]); });
+      if constexpr (kEarly)
+        static_for<4>(
+            [&](auto i) { values[i] = typename Epilogue::Function::template Vectors<1>().apply(shared_, values[i]); });
       static_for<kWordsPerGroup>([&](auto i) {
         if constexpr (kRounded) piece.words[offset][i] = rounded({values[2 * i], values[2 * i + 1]});
         else piece.words[offset][i] = as_word(values[i]);
@@ -189,9 +191,9 @@ class CollectiveEpilogue {
   CUTLASS_OPS_INLINE void store(int piece) const {
     constexpr int kWidth = Epilogue::kWidth, kVectorsPerLine = kPositions / kWidth;
     constexpr int kLinesPerPass = kWarpGroupThreads / kVectorsPerLine, kPasses = ceil_div(kLines, kLinesPerPass);
-    constexpr int kPassesAtOnce = lesser(kPasses, 4);
+    constexpr int kPassesAtOnce = lesser(kPasses, Epilogue::Function::kArguments > 0 ? 2 : 4);
 
-    EpilogueParams const& params = schedule_.epilogue(work_, shared_);
+    Params const& params = schedule_.epilogue(work_, shared_);
     int const row = (consumer_ * Tile::kSlabs + Pieces::slab(piece)) * kSlabRows;
     int const column = Pieces::first_group(piece) * 8, columns = Pieces::groups(piece) * 8;
     int const line = thread_in_warp_group() / kVectorsPerLine;
@@ -226,7 +228,7 @@ class CollectiveEpilogue {
   }
 
   Schedule const& schedule_;
-  EpilogueParams const& shared_;
+  Params const& shared_;
   Buffer& buffer_;
   int const consumer_;
   Work work_;

@@ -6,8 +6,9 @@ from ...problems.arrays import Operand
 from ...problems.dtypes import DType
 from ...problems.epilogue import Epilogue
 from ..epilogue.epilogue import EpilogueType
+from .resources import Resources
 
-_CHEAP_ACTIVATIONS = (None, "relu", "leaky_relu")
+_CHEAP_ACTIVATIONS = ("relu", "leaky_relu")
 """The activations that are unrolled over a thread's accumulators. Any other would double the code and compile time."""
 
 _IN_REGISTERS = ("bias", "scale_a", "scale_b")
@@ -15,7 +16,8 @@ _IN_REGISTERS = ("bias", "scale_a", "scale_b")
 
 def is_light(epilogue: Epilogue) -> bool:
     has_matrix = epilogue.c is not None or (epilogue.bias is not None and not epilogue.bias.is_vector)
-    return not has_matrix and epilogue.activation in _CHEAP_ACTIVATIONS and not epilogue.out.dtype.is_float8
+    is_cheap = not epilogue.function or epilogue.function.name in _CHEAP_ACTIVATIONS
+    return not has_matrix and is_cheap and not epilogue.out.dtype.is_float8
 
 
 def finishes_early(epilogue: Epilogue) -> bool:
@@ -54,6 +56,9 @@ class CollectiveEpilogue:
     def label(self) -> str:
         return "_".join(["t_" * self.transposed + self.epilogue.label, *dict(self.vectors)])
 
-    @property
-    def vectors_cpp(self) -> str:
-        return f"TileVectors<{', '.join(dict(self.vectors).get(name, 'Absent') for name in _IN_REGISTERS)}>"
+    def cpp(self, needs: Resources) -> str:
+        if self.epilogue.partials:
+            return f"ReducingEpilogue<Shape, Finish, {self.epilogue.partials.cpp}>"
+        vectors = f"TileVectors<{', '.join(dict(self.vectors).get(name, 'Absent') for name in _IN_REGISTERS)}>"
+        numbers = f"{self.early:d}, {self.transposed:d}, {needs.piece_columns}, {needs.held_pieces}"
+        return f"CollectiveEpilogue<Shape, Order, Finish, {vectors}, {numbers}>"

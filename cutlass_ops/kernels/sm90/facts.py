@@ -11,6 +11,7 @@ from .tile import SLAB_ROWS, Tile
 # must fit in one GPC. From cuOccupancyMaxActiveClusters on an H100, rounded down as cards differ.
 _PACKING = {3: (0.887, 0.898), 4: (0.91, 0.91), 5: (0.834, 0.89), 6: (0.773, 0.887), 7: (0.796, 0.85), 8: (0.91, 0.91)}
 _WORD_SIZES = (0, 2, 4, 8, 16)  # 0 is TMA
+_REDUCING_SHARE = 0.2  # of a late epilogue's time, estimated from eight instructions for each element
 
 Facts = dict[str, np.ndarray]
 """One array per fact, with one element per tile."""
@@ -49,7 +50,13 @@ def facts_of(tile: Tile, layout: Layout, uses_workspace: bool) -> dict[str, floa
         "columns_stored": layout.stored_shares[not tile.swapped],
         "rows_copied": rows.is_copied(tile.in_place),
         "columns_copied": columns.is_copied(tile.in_place),
+        **(_of_reducing(tile) if layout.demand.reduces else {}),
     }
+
+
+def _of_reducing(tile: Tile) -> dict[str, float]:
+    """A reduction counts as one piece that stores nothing, and that other consumers on the SM hide."""
+    return {"out_bytes": 0, "pieces": 1, "held_pieces": tile.consumers > 1 or tile.half, "late": _REDUCING_SHARE}
 
 
 def stacked(rows: list[dict[str, float]]) -> Facts:

@@ -23,6 +23,7 @@
 #include "sm90/main_loop.cuh"
 #include "sm90/pipeline.cuh"
 #include "sm90/realigning_loader.cuh"
+#include "sm90/reducing_epilogue.cuh"
 #include "sm90/thread_loader.cuh"
 #include "sm90/tma_loader.cuh"
 
@@ -40,6 +41,7 @@ class Kernel {
   using OperandA = typename LoaderA::Operand;
   using OperandB = typename LoaderB::Operand;
   using Schedule = typename CollectiveEpilogue::Schedule;
+  using Params = typename CollectiveEpilogue::Params;
   using Scheduler = typename Schedule::template Scheduler<Tile>;
   using Mma = sm90::Mma<Tile, Atom, OperandA, OperandB>;
   using ClusterSum = sm90::ClusterSum<Tile, typename CollectiveEpilogue::Pieces>;
@@ -69,7 +71,7 @@ class Kernel {
   static constexpr int kSharedBytes = sizeof(Shared) + kStages * kSpareBytes;
 
   static CUTLASS_OPS_INLINE void run(typename LoaderA::Params const& a, typename LoaderB::Params const& b,
-                                     Schedule const& schedule, EpilogueParams const& epilogue) {
+                                     Schedule const& schedule, Params const& epilogue) {
     extern __shared__ __align__(1024) char shared_bytes[];
     Shared& shared = *reinterpret_cast<Shared*>(shared_bytes);
     // The shuffle tells the compiler that a warp agrees on this.
@@ -154,7 +156,7 @@ class Kernel {
     schedule.pdl.end();
   }
 
-  static CUTLASS_OPS_INLINE void consume(Schedule const& schedule, EpilogueParams const& epilogue, Shared& shared,
+  static CUTLASS_OPS_INLINE void consume(Schedule const& schedule, Params const& epilogue, Shared& shared,
                                          int consumer) {
     Scheduler scheduler(schedule);
     Pipeline pipeline(shared.barriers);

@@ -7,7 +7,7 @@ from ...problems.arrays import Operand
 from ...problems.dtypes import DType, float32
 from ...problems.jobs import Problem, TriangularProblem
 from ..arithmetic import Arithmetic
-from ..epilogue.epilogue import has_folds, in_memory_order
+from ..epilogue.epilogue import Demand, has_folds, in_memory_order
 from ..gather.im2col import Im2col
 from ..gather.mapped_rows import MappedRows
 from ..scheduler.groups import ListedProblem, is_grouped
@@ -44,6 +44,7 @@ class Layout:
     is_triangle: bool
     stored_shares: tuple[float, float]
     """The share of each operand that is in memory. An im2col matrix repeats its pixels."""
+    demand: Demand
 
     @classmethod
     def of(cls, problem: Problem, arithmetic: Arithmetic) -> "Layout":
@@ -64,6 +65,7 @@ class Layout:
             isinstance(problem, ListedProblem),
             isinstance(problem, TriangularProblem),
             (_stored_share(problem.a), _stored_share(problem.b)),
+            Demand.of(problem.epilogue),
         )
 
     def __str__(self) -> str:
@@ -81,7 +83,7 @@ class Layout:
         return bool(self.a.word_bytes or self.b.word_bytes) and not (self.a.form or self.b.form)
 
     def most_splits(self, k: int) -> int:
-        return 1 if self.grouped else self.arithmetic.steps(k)
+        return 1 if self.grouped or self.demand.reduces else self.arithmetic.steps(k)
 
     def operands(self, tile: Tile) -> tuple[Access, Access]:
         """The operands that a tile's rows and its columns come from."""
@@ -100,12 +102,15 @@ class Layout:
             gathers_columns=columns.is_gathered,
             maps_rows=rows.form is Form.MAPPED and rows.k_major,
             has_panels_of_taps=columns.form is Form.IM2COL and not columns.k_major,
+            demand=Demand() if uses_workspace else self.demand,
         )
 
     def resources(self, tile: Tile, uses_workspace: bool) -> Resources:
         """A tile's resources in this layout. Raises ValueError with the reason if it cannot be built."""
         if self.grouped and (tile.swapped or not tile.is_persistent):
             raise ValueError("groups take no tile that is swapped, or has a cluster of more than two blocks")
+        if self.demand.reduces and uses_workspace:
+            raise ValueError("a tile that reduces takes all of k")
         if self.a.form is Form.MAPPED and tile.cluster_k > 1:
             raise ValueError("a sparse convolution is not split inside a cluster")
         if self.listed and (self.a.is_copied(tile.in_place) or self.b.is_copied(tile.in_place)):

@@ -9,6 +9,8 @@ from ...problems.gpu import H100
 from ..architectures import SHARED_BYTES_RESERVED_PER_BLOCK, architecture_of
 from ..arithmetic import STAGE_BYTES, Arithmetic
 from ..common.primitives import ceil_div, round_up
+from ..epilogue.epilogue import Demand
+from ..reduction.partials import CHUNK, SEGMENT_GRAIN
 from .tile import LARGEST_CLUSTER, SLAB_ROWS, Tile
 
 WARP_GROUP_THREADS = 128
@@ -20,7 +22,7 @@ _MOST_STAGES = 12
 _SCALE_REGISTERS, _PLACE_REGISTERS, _MAIN_LOOP_REGISTERS = 8, 8, 32
 _NINTH_CHUNK_BYTES = 16
 _BARRIER_BYTES = 16 * (_MOST_STAGES + 1)
-_SIXTEEN_BIT = Arithmetic(bfloat16, bfloat16)
+_SIXTEEN_BIT, _NO_DEMAND = Arithmetic(bfloat16, bfloat16), Demand()
 
 
 @dataclass(frozen=True)
@@ -41,6 +43,7 @@ class Traits:
     """Whether only the rows are gathered, through a sparse map, which takes few registers."""
     has_panels_of_taps: bool = False
     """Whether the columns are an MN-major im2col operand from TMA, which loads each panel from one tap."""
+    demand: Demand = _NO_DEMAND
 
     @property
     def thread_loads(self) -> bool:
@@ -85,6 +88,9 @@ def _check_shape(tile: Tile, traits: Traits) -> None:
         raise ValueError("a tile has 64, 128, 192 or 256 rows, and a multiple of 8 columns up to 256")
     if traits.arithmetic.accumulator.is_integer and tile.n > 32 and tile.n % 16:
         raise ValueError("an int8 tile of more than 32 columns has a multiple of 16")
+    is_plain = tile.m < 256 and tile.cluster_n == tile.cluster_k == 1 and not tile.swapped
+    if traits.demand.reduces and not (is_plain and tile.n % CHUNK == SEGMENT_GRAIN % tile.n == 0):
+        raise ValueError("a tile that reduces has up to 192 rows and 64, 128 or 256 columns, and no _n2, _k or _swap")
     if tile.cluster_size > LARGEST_CLUSTER:
         raise ValueError(f"a cluster has at most {LARGEST_CLUSTER} blocks")
     if tile.cluster_m > 1 and tile.n % 16:
@@ -111,6 +117,8 @@ def _register_split(tile: Tile, traits: Traits) -> tuple[int, int]:
 
 def _working_registers(tile: Tile, traits: Traits) -> int:
     """The fewest registers besides the accumulators with which a consumer never spills."""
+    if traits.demand.reduces:
+        return 56
     if traits.rounds_early:
         return 56 if tile.consumers == 3 else 40
     return 48 if traits.finishes_early and tile.n <= 128 else 72
@@ -136,10 +144,16 @@ def resources(tile: Tile, traits: Traits) -> Resources:
     )
     working = _working_registers(tile, traits) + _SCALE_REGISTERS * traits.scaled + _PLACE_REGISTERS * traits.uneven
     in_main_loop = partial_registers + _MAIN_LOOP_REGISTERS + _PLACE_REGISTERS * (traits.uneven and tile.half)
+    working += traits.demand.in_tile_of(tile.n)
+    in_main_loop += traits.demand.in_tile_of(tile.n) * traits.demand.reduces
     if other_registers < max(working, in_main_loop):
         raise ValueError("its accumulators do not fit in the registers")
     spare = max(0, other_registers - working - partial_registers)  # held pieces are written during the main loop
-    held = 0 if tile.cluster_k > 1 else min(pieces, spare // 16 if traits.rounds_early else spare // 24)
+    held = (
+        0
+        if tile.cluster_k > 1 or traits.demand.reduces
+        else min(pieces, spare // 16 if traits.rounds_early else spare // 24)
+    )
 
     staged_bytes = 2 if traits.rounds_early else 4
     fixed = _BARRIER_BYTES + tile.consumers * SLAB_ROWS * (piece_columns + 8) * staged_bytes

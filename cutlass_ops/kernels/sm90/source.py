@@ -22,11 +22,9 @@ using Shape = Tile<{tile.m}, {tile.n}, {tile.consumers}, Blocks, {arithmetic.acc
 using Atom = cute::SM90::GMMA::{atom};
 using A = {a.cpp};
 using B = {b.cpp};
-using Finish = {collective.epilogue.cpp};
-using Vectors = {collective.vectors_cpp};
+{collective.epilogue.function.definition}using Finish = {collective.epilogue.cpp};
 using Order = {order.cpp};
-using Out = CollectiveEpilogue<Shape, Order, Finish, Vectors, {collective.early:d}, {collective.transposed:d},
-                   {needs.piece_columns}, {needs.held_pieces}>;
+using Out = {out};
 using Budget = Registers<{needs.producer_registers}, {needs.consumer_registers}>;
 using Gemm = Kernel<Shape, {needs.stages}, Budget, Atom, {main_loop}, A, B, Out>;
 static_assert(Gemm::kSharedBytes <= {needs.shared_bytes});
@@ -35,7 +33,7 @@ extern "C" __global__ __launch_bounds__({needs.threads}, {blocks_per_sm}){cluste
 void {name}(
     __grid_constant__ A::Params const a, __grid_constant__ B::Params const b,
     __grid_constant__ Order const schedule,
-    __grid_constant__ EpilogueParams const epilogue{gate.parameter}) {{{gate.check}
+    __grid_constant__ {collective.epilogue.params_cpp} const epilogue{gate.parameter}) {{{gate.check}
   Gemm::run(a, b, schedule, epilogue);
 }}
 """
@@ -69,6 +67,7 @@ def kernel(
         a=a,
         b=b,
         collective=collective,
+        out=collective.cpp(needs),
         needs=needs,
         order=order,
         blocks_per_sm=1 + tile.half,

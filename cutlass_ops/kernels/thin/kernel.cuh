@@ -17,7 +17,14 @@ struct Axis {
   int64_t a, b, out, c, bias, scale_a, scale_b;
 };
 
-template <int kCount> struct Axes {
+struct Stride {
+  int64_t bytes;
+};
+
+template <int kCount, int kArguments> struct Axes : Axes<kCount, kArguments - 1> {
+  Stride strides[kCount];  // of one argument of the epilogue's function
+};
+template <int kCount> struct Axes<kCount, 0> {
   Axis digits[kCount];  // the fastest first
 };
 
@@ -34,6 +41,8 @@ struct Params {
 // its total, which slows the growth of the error.
 template <class A, class B, class Accumulator, int kDepth, int kUnroll, int kRunSteps, class Epilogue> struct Kernel {
   static constexpr int kLines = A::kRows, kPositions = B::kRows, kWidth = Epilogue::kWidth;
+  static constexpr int kArguments = Epilogue::Function::kArguments;
+  using EpilogueParams = typename Epilogue::Params;
 
   struct Sums {
     Accumulator at[kLines][kPositions];
@@ -113,7 +122,8 @@ template <class A, class B, class Accumulator, int kDepth, int kUnroll, int kRun
 
   // The epilogue's parameters are a copy, whose pointers move to this thread's matrix.
   template <int kAxes>
-  static CUTLASS_OPS_INLINE void run(Params const& params, Axes<kAxes> const& axes, EpilogueParams epilogue) {
+  static CUTLASS_OPS_INLINE void run(Params const& params, Axes<kAxes, kArguments> const& axes,
+                                     EpilogueParams epilogue) {
     int const lanes = 1 << params.log2_lanes, team = 1 << params.log2_team;
     int const member = threadIdx.x >> params.log2_lanes & (team - 1);
     uint32_t split = blockIdx.x;
@@ -133,6 +143,10 @@ template <class A, class B, class Accumulator, int kDepth, int kUnroll, int kRun
       a_offset += index * axis.a, b_offset += index * axis.b;
       epilogue.out.base += index * axis.out, epilogue.c.base += index * axis.c, epilogue.bias.base += index * axis.bias;
       epilogue.scale_a.base += index * axis.scale_a, epilogue.scale_b.base += index * axis.scale_b;
+      if constexpr (kArguments > 0)
+        static_for<kArguments>([&](auto j) {
+          epilogue.arguments[j].array.base += index * static_cast<Axes<kAxes, j + 1> const&>(axes).strides[i].bytes;
+        });
     }
     A const a(params.a, a_offset, corner.line);
     B const b(params.b, b_offset, corner.position);

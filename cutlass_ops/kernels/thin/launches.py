@@ -37,6 +37,11 @@ class ThinAxis(Struct):
     )
 
 
+class ThinStride(Struct):
+    cpp_name = "cutlass_ops::thin::Stride"
+    _fields_ = (("bytes", c_int64),)
+
+
 class ThinParams(Struct):
     cpp_name = "cutlass_ops::thin::Params"
     _fields_ = (
@@ -60,6 +65,7 @@ class _Digit(NamedTuple):
     extent: int
     steps: dict[str, int]
     """The fields of its ThinAxis."""
+    batch_axis: int | None = None
 
 
 def _loader(operand: Operand) -> Argument:
@@ -81,7 +87,7 @@ def _digits(problem: Problem, layout: Layout, tile: Tile, target: Target) -> lis
         _Digit(along_m * (layout.largest != "b"), ceil_div(m, tile.lines), {"lines": tile.lines}),
     ]
     for axis, extent in enumerate(batch):
-        digits.append(_Digit(distances[axis], extent, {name: own.strides[axis] for name, own in arrays.items()}))
+        digits.append(_Digit(distances[axis], extent, {name: own.strides[axis] for name, own in arrays.items()}, axis))
     return sorted((digit for digit in digits if digit.extent > 1), key=lambda digit: digit.distance)
 
 
@@ -99,6 +105,17 @@ def _one_matrix(operand: Operand) -> Operand:
     reaches = [(n - 1) * stride for n, stride in zip(operand.shape[:-2], operand.strides, strict=False)]
     back, forth = sum(own for own in reaches if own < 0), sum(own for own in reaches if own > 0)
     return replace(operand, shape=(2, 2, *operand.shape[-2:]), strides=(back, forth, *operand.strides[-2:]))
+
+
+def _axes(digits: list[_Digit], capacity: int, arguments: tuple[Operand, ...]) -> Argument:
+    def table(rows: list[Argument], row: type[Struct]) -> list[Argument]:
+        return [*rows, Argument(bytes((capacity - len(rows)) * sizeof(row)), ())]
+
+    parts = table([pack(ThinAxis, extent=divisor(digit.extent), **digit.steps) for digit in digits], ThinAxis)
+    for own in arguments:
+        strides = (0 if digit.batch_axis is None else own.strides[digit.batch_axis] for digit in digits)
+        parts += table([pack(ThinStride, bytes=stride) for stride in strides], ThinStride)
+    return joined(parts)
 
 
 def add_thin_product(program: Program, problem: Problem, layout: Layout, tile: Tile, target: Target) -> None:
@@ -120,8 +137,7 @@ def add_thin_product(program: Program, problem: Problem, layout: Layout, tile: T
         log2_team=tile.team.bit_length() - 1,
     )
     capacity = _FEW_AXES if len(digits) <= _FEW_AXES else _MOST_AXES
-    axes = joined(pack(ThinAxis, extent=divisor(digit.extent), **digit.steps) for digit in digits)
-    axes = replace(axes, data=axes.data.ljust(capacity * sizeof(ThinAxis), b"\0"))
+    axes = _axes(digits, capacity, target.epilogue.arguments)
     epilogue_type = EpilogueType.of(target.epilogue, layout.accumulator, tile.positions)
     epilogue = pack_epilogue(target.epilogue.map(_one_matrix), layout.accumulator, target.split_stride, target.splits)
     written = 0 if target.is_workspace else bytes_moved(target.epilogue)

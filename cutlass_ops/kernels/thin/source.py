@@ -19,13 +19,13 @@ using namespace cutlass_ops::thin;
 
 using A = {a};
 using B = {b};
-using Finish = {epilogue.cpp};
+{epilogue.function.definition}using Finish = {epilogue.cpp};
 using Gemm = Kernel<A, B, {accumulator.cpp}, {loop.depth}, {loop.unroll}, {loop.run_steps}, Finish>;
 
 extern "C" __global__ __launch_bounds__(kThreads, {blocks_per_sm})
 void {name}(
-    __grid_constant__ Params const params, __grid_constant__ Axes<{axes}> const axes,
-    __grid_constant__ EpilogueParams const epilogue) {{
+    __grid_constant__ Params const params, __grid_constant__ Axes<{axes}, Gemm::kArguments> const axes,
+    __grid_constant__ Finish::Params const epilogue) {{
   Gemm::run(params, axes, epilogue);
 }}
 """

@@ -28,7 +28,7 @@ template <> struct TotalOf<int> {
 };
 
 template <class Accumulator, class PartialFolding, class Epilogue>
-CUTLASS_OPS_INLINE void reduce(ReduceParams const& params, EpilogueParams const& epilogue) {
+CUTLASS_OPS_INLINE void reduce(ReduceParams const& params, typename Epilogue::Params const& epilogue) {
   constexpr int kWidth = Epilogue::kWidth;
   constexpr bool kMayHavePartials = kWidth <= 4;  // wider vectors only fill, and are quicker with fewer registers
   using Accumulators = Vector<Accumulator, kWidth>;

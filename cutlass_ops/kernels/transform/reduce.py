@@ -45,9 +45,11 @@ SPLITS_PER_ROUND = _LARGEST_TEAM * SLICES_PER_GROUP
 _SOURCE = """#include "transform/reduce.cuh"
 using namespace cutlass_ops;
 
+{epilogue.function.definition}using Finish = {epilogue.cpp};
+
 extern "C" __global__ __launch_bounds__({bounds}) void {name}(
-    __grid_constant__ ReduceParams const params, __grid_constant__ EpilogueParams const epilogue) {{
-  reduce<{sum}, {folding}, {epilogue}>(params, epilogue);
+    __grid_constant__ ReduceParams const params, __grid_constant__ Finish::Params const epilogue) {{
+  reduce<{sum}, {folding}, Finish>(params, epilogue);
 }}
 """
 
@@ -100,7 +102,7 @@ def _kernel(accumulator_type: DType, partial_folding: str, epilogue: EpilogueTyp
         f"{_THREADS}, 1" if accumulator_type.size == 16 else _THREADS
     )  # or ptxas spills, to fit more blocks on an SM
     text = _SOURCE.format(
-        name=name, bounds=bounds, sum=accumulator_type.cpp, folding=partial_folding, epilogue=epilogue.cpp
+        name=name, bounds=bounds, sum=accumulator_type.cpp, folding=partial_folding, epilogue=epilogue
     )
     return Kernel(kernel_source(name, text, gpu), _THREADS)
 

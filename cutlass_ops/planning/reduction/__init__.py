@@ -1,0 +1,1 @@
+"""Plans a product whose lines are reduced."""

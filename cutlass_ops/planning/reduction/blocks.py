@@ -1,0 +1,104 @@
+"""Cuts a reduced product into blocks and their lines into segments, and joins the segments' partial results."""
+
+import itertools
+import math
+import operator
+from collections.abc import Callable, Iterator
+
+from ...kernels.common.primitives import ceil_div, round_up
+from ...kernels.program import Program
+from ...kernels.reduction.partials import SEGMENT_GRAIN
+from ...kernels.reduction.stored import add_stored_reduction
+from ...kernels.transform.permute import safe_to_read
+from ...kernels.transform.repack import reserve_copy
+from ...problems.dtypes import DType, int32
+from ...problems.epilogue import Partials
+from ...problems.gpu import Gpu
+from ...problems.jobs import Problem
+from ...problems.reductions import ReducedProblem, compared_as
+from .. import panels
+from ..panels import Extents
+
+AddBlock = Callable[[Program, Problem, Partials], None]
+"""Adds the launches that compute a block of the product, and reduce its segments."""
+
+_LINES_PER_SM, _CLUSTER_ROWS = 8 * 128, 256
+"""Lines are cut into just under so many segments: enough waves of tiles that an uneven last one costs little."""
+_LEAST_SHRINKING = 16
+
+
+def _segmented(results: Partials, shape: tuple[int, ...], gpu: Gpu) -> tuple[Partials, int]:
+    """`results` with the length of the segments of an array of this shape, and their number in each line."""
+    lines = math.prod(shape[:-1])
+    lines = round_up(lines, _CLUSTER_ROWS) if lines > _CLUSTER_ROWS else lines
+    length = ceil_div(shape[-1], max(1, _LINES_PER_SM * gpu.sm_count // lines))
+    length = round_up(max(length, _LEAST_SHRINKING * results.kept), SEGMENT_GRAIN)
+    return results._replace(segment_length=length), max(1, ceil_div(shape[-1], length))
+
+
+def _room_for(program: Program, segments: int, results: Partials, dtype: DType) -> Partials:
+    """The results themselves if a line is one segment, and otherwise scratch memory."""
+    if segments == 1:
+        return results
+    shape = (*results.outputs[0].shape[:-1], segments * results.kept)
+    values = reserve_copy(program, "partial values", compared_as(dtype), shape)
+    return results._replace(
+        values=values, indices=results.indices and reserve_copy(program, "partial indices", int32, shape)
+    )
+
+
+def _add_lines(program: Program, lines: Problem, width: int, results: Partials, add_block: AddBlock) -> None:
+    """Reduces whole lines, in blocks of this width."""
+    dtype, starts = lines.out.dtype, range(0, max(1, lines.out.positions), width)
+    blocks = [panels.block_at(lines, Extents.of(lines)._replace(n=width), (0, 0, 0, start)) for start in starts]
+    cuts = [_segmented(results, block.out.shape, program.gpu) for block in blocks]
+    partials, first = _room_for(program, sum(count for _, count in cuts), results, dtype), 0
+    for start, block, (cut, count) in zip(starts, blocks, cuts, strict=True):
+        own = partials.map(operator.methodcaller("cut", -1, first * results.kept, count * results.kept))
+        with program.scratch_scope():
+            add_block(program, block, own._replace(segment_length=cut.segment_length, first_index=start))
+        first += count
+    while partials.outputs != results.outputs:
+        assert partials.values
+        cut, count = _segmented(results, partials.values.shape, program.gpu)
+        joined = _room_for(program, count, cut, dtype)
+        add_stored_reduction(program, partials.values, partials.indices, joined)
+        partials = joined
+
+
+def _parts(program: Program, job: ReducedProblem) -> Iterator[tuple[Problem, Partials]]:
+    product = job.product.map(lambda operand: safe_to_read(program, operand))
+    results = Partials(job.reduction.kind, job.reduction.kept, job.values, job.indices)
+    for index in itertools.product(*map(range, product.out.shape[:-4])):
+        yield product.map(part := operator.methodcaller("part", index)), results.map(part)
+
+
+def first_part(job: ReducedProblem, gpu: Gpu) -> tuple[Problem, Partials]:
+    return next(_parts(Program(gpu), job))
+
+
+def fitting_extents(part: Problem, scratch_bytes: Callable[[Extents], int], bound: int) -> Extents:
+    """The extents of blocks that keep within a bound, as far as they can with all of k and whole segments."""
+    extents = Extents.of(part)._replace(n=max(1, part.out.positions))
+    while scratch_bytes(extents) > bound:
+        least = {"outer_batch": 1, "inner_batch": 1, "m": 1, "n": SEGMENT_GRAIN}
+        sides = {axis: size for axis, fewest in least.items() if (size := getattr(extents, axis)) > fewest}
+        halves = [extents._replace(**{axis: max(least[axis], panels.halved(size))}) for axis, size in sides.items()]
+        if not halves:
+            break
+        extents = min(halves, key=lambda own: (scratch_bytes(own), own.m + own.n))  # a square reads the least
+    return extents
+
+
+def add_blocks(program: Program, job: ReducedProblem, extents: Extents, add_block: AddBlock) -> None:
+    *batch, _, n = job.product.out.shape
+    shape = job.product.out.part().shape
+    panels.check_count(job.product, math.prod(batch[:-2]) * math.prod(map(ceil_div, shape, extents)))
+    for part, results in _parts(program, job):
+        for corner in itertools.product(*map(range, (0, 0, 0), shape, extents)):
+            lines = panels.block_at(part, extents._replace(n=n), corner)
+            own = results
+            for axis, start in enumerate(corner):
+                own = own.map(operator.methodcaller("cut", axis, start, extents[axis]))
+            with program.scratch_scope():
+                _add_lines(program, lines, extents.n, own, add_block)
