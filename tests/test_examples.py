@@ -16,6 +16,10 @@ def test_pca_and_k_means(tmp_path):
     assert re.search(r"cutlass_ops [\d.]+ ms, numpy [\d.]+ ms", run("pca_kmeans.py", tmp_path))
 
 
+def test_distances(tmp_path):
+    assert len(re.findall(r"right: cutlass_ops [\d.]+ ms", run("distances.py", tmp_path))) == 3
+
+
 def test_the_sparse_u_net_learns(tmp_path):
     assert re.search(r"points: cutlass_ops [\d.]+ ms", run("sparse_unet.py", tmp_path))
 

@@ -89,6 +89,7 @@ SUITES: dict[str, Sequence[Shape | Layer] | Workload] = {
     "accuracy": Workload("accuracy_suite", "m x n x k, inputs, precision", ("float32",)),
     "convolutions": Workload("conv_suite", f"layers, {Layer.heading}", options=("--shapes", "--tune")),
     "contractions": Workload("contraction_suite", "whole calls"),
+    "reductions": Workload("reduction_suite", "whole calls"),
     "random": Workload("random_suite", "whole calls, the worst first", options=("--seed", "--problems")),
     "indexed": Workload("indexed_suite", "gathers, groups and blocks"),
     "transfers": Workload(

@@ -10,6 +10,7 @@ from .. import sparse
 from ..ops.block_update import block_update
 from ..ops.conv import conv2d, conv_grad_input, conv_grad_weight
 from ..ops.einsum import einsum
+from ..ops.epilogues.reductions import TopK
 from ..ops.gather_gemm import gather_gemm
 from ..ops.gemm import gemm
 from ..ops.grouped_gemm import grouped_gemm
@@ -51,6 +52,7 @@ class ExactCase(NamedTuple):
             return weights
         keywords = {name: value.copy() if name == "out" else value for name, value in self.keywords.items()}
         result = self.function(*self.arguments, **keywords)
+        result = result[0] if isinstance(result, tuple) else result
         return np.concatenate(result) if isinstance(result, list) else result
 
 
@@ -90,6 +92,17 @@ def _contractions(draw: _Integers) -> Iterator[ExactCase]:
         yield ExactCase(f"converting tile, {dtype}", gemm, (a, b), {"tile": tile}, _wide(a) @ _wide(b))
     x = draw("complex128", 1100, 360)
     yield ExactCase("Gram product", gemm, (x.T, x), {"conj_a": True}, x.T.conj() @ x)
+
+
+def _fused(draw: _Integers) -> Iterator[ExactCase]:
+    """The float16 products have enough tiles to be reduced inside their kernels, and the others are stored."""
+    for dtype, m in ("float16", 6000), ("float32", 70):
+        a, b, norms = draw(dtype, m, 32), draw(dtype, 700, 32).T, draw("float32", 700)
+        exact = norms - 2 * _wide(a) @ _wide(b)
+        keywords = {"epilogue": lambda acc, norms: norms - 2 * acc, "epilogue_args": (norms,), "out_dtype": "float32"}
+        results = {None: exact, "sum": exact.sum(1), "argmin": exact.argmin(1), TopK(5, False): np.sort(exact)[:, :5]}
+        for reduce, own in results.items():
+            yield ExactCase(f"function, reduce={reduce}, {dtype}", gemm, (a, b), keywords | {"reduce": reduce}, own)
 
 
 def _convolutions(draw: _Integers) -> Iterator[ExactCase]:
@@ -171,5 +184,5 @@ def _sparse_pooling(draw: _Integers) -> Iterator[ExactCase]:
 def exact_cases() -> list[ExactCase]:
     """The same cases on every run. It builds the sparse layers' maps, on the GPU if there is one."""
     draw = _Integers()
-    kinds = _products, _contractions, _convolutions, _indexed, _sparse_layers, _sparse_pooling
+    kinds = _products, _contractions, _fused, _convolutions, _indexed, _sparse_layers, _sparse_pooling
     return [case for kind in kinds for case in kind(draw)]

@@ -70,6 +70,21 @@ def test_that_both_operands_are_one_array_is_in_the_key():
     assert_as_when_cold([lambda: co.gemm(x.T, x), lambda: co.gemm(x.T, y)])
 
 
+def test_a_function_s_structure_is_in_the_key_and_its_numbers_are_patched(monkeypatch):
+    a, row = put(np.ones((256, 256), F16)), put(np.ones(256, F32))
+
+    def call(function=lambda acc, x: acc - x, argument=row, **keywords):
+        return lambda: co.gemm(a, a, epilogue=function, epilogue_args=[argument], **keywords)
+
+    functions = [call(), call(lambda acc, x: x - acc), call(argument=2), call(argument=3), call(argument=row[:, None])]
+    reductions = [call(reduce=own) for own in ("min", "argmin", co.TopK(2), co.TopK(3), co.TopK(3, largest=False))]
+    assert_as_when_cold([*functions, *reductions, call(reduce="min", axis=-2)])
+    monkeypatch.setattr(execution, "execute", None)
+    call(argument=0.123)()
+    assert np.float32(0.123).tobytes() in gpu.launches[-1].arguments
+    assert [own.shape for own in reductions[-1]()] == [(256, 3)] * 2
+
+
 def test_a_small_call_on_numpy_arrays_is_bound_and_uploads_what_they_hold_now(monkeypatch):
     a, b = (np.ones((64, 64), F16) for _ in range(2))
     calls = [(a, b), (a, b.T), (a.T, a), (a[:32], b), (a, b[:, :1].repeat(64, 1).astype(F32))]

@@ -11,6 +11,7 @@ import cutlass_ops as co
 from cutlass_ops.planning import gram
 from support import sparse_cases
 from support.conv_cases import Case
+from support.epilogue_cases import reduced
 from support.families import own_tile
 from support.indexed_cases import Blocks, Gather, Listed, Ragged
 from support.libraries import LIBRARIES
@@ -149,6 +150,13 @@ CONTRACTIONS = (
 
 CONVERTING = (F32, "16x16_short_convert"), (C64, "64x64_convert"), (C128, "32x64_convert"), (I32, "64x32_convert_fma")
 TRIANGLES = (F16, "128x64_inplace"), (F32, "128x160"), (C64, "32x64_convert"), (F64, "128x64_portable")
+REDUCTIONS = (
+    (F16, None, None),
+    (F16, "128x128_reduce", "argmin"),
+    (F32, "64x64_reduce", co.TopK(7)),
+    (F64, "64x64_portable_reduce", "sum"),
+    (F32, "32x32_fma", co.TopK(40)),
+)
 
 
 def contractions(library):
@@ -169,6 +177,25 @@ def contractions(library):
         yield library.get(co.gemm(x.T, x, conj_a=True, tile=own_tile(tile))), product(given.T.conj(), given)
 
 
+def reductions(library):
+    random = np.random.default_rng(0)
+    for dtype, tile, reduce in REDUCTIONS:
+        a, b, row, column, c = (
+            integers(random, own, dtype) for own in ((131, 40), (40, 523), (131, 1), 523, (131, 523))
+        )
+        keywords = {"c": library.put(c), "epilogue_args": [library.put(row), library.put(column)], "reduce": reduce}
+        found = co.gemm(
+            *map(library.put, (a, b)), epilogue=lambda acc, x, y: acc * x + y, tile=own_tile(tile), **keywords
+        )
+        whole = product(a, b, c) * row + column
+        expected = reduced(whole, reduce) if reduce else whole
+        yield from (
+            zip(map(library.get, found), expected, strict=True)
+            if isinstance(found, tuple)
+            else [(library.get(found), expected)]
+        )
+
+
 def main():
     import cupy
 
@@ -184,7 +211,8 @@ def main():
 
 
 CALLERS = {
-    caller.__name__: caller for caller in (products, contractions, convolutions, indexed, sparse, voxels_and_pooling)
+    caller.__name__: caller
+    for caller in (products, contractions, reductions, convolutions, indexed, sparse, voxels_and_pooling)
 }
 
 if __name__ == "__main__":

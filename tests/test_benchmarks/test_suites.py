@@ -1,5 +1,6 @@
 """Each workload suite of `bench`, from the command line to its JSON, at small sizes."""
 
+import functools
 import json
 import os
 import sys
@@ -9,6 +10,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+import torch
 from support.pretend_tuning import PretendHarness
 from support.processes import ROOT, finish, start
 
@@ -27,6 +29,7 @@ from cutlass_ops.benchmarks import (
     indexed_suite,
     random_products,
     random_tile_suite,
+    reduction_suite,
     scaling_suite,
     sparse_scaling_suite,
     startup_suite,
@@ -344,3 +347,19 @@ class TestContractions:
         assert {row["title"] for row in first} == {row["title"] for row in again} != {row["title"] for row in other}
         ratios = [row["ratio"] for row in first if row["ratio"]]
         assert ratios == sorted(ratios)
+
+
+class TestReductions:
+    @pytest.fixture(autouse=True)
+    def small(self, monkeypatch):
+        monkeypatch.setattr(reduction_suite, "JOBS", [job._replace(sizes=(70, 40, 8)) for job in reduction_suite.JOBS])
+        monkeypatch.setattr(reduction_suite, "LARGEST_SIDE", 30)
+        monkeypatch.setattr(torch, "compile", functools.partial(torch.compile, backend="eager"))
+
+    def test_every_job_is_checked_and_has_its_peers(self, bench):
+        assert peers(bench("reductions")) == [*[["torch", "torch.compile"]] * 4, []] * 2
+
+    def test_finds_wrong_results(self, bench, monkeypatch):
+        for name in "_distance", "_gaussian":
+            monkeypatch.setattr(reduction_suite, name, lambda acc, *_: acc)
+        assert not any(row["is_right"] for row in bench("reductions", status=1))

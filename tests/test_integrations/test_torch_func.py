@@ -73,3 +73,8 @@ def test_meta_tensors_get_shapes_and_gradients(case):
         assert (result.device.type, result.shape) == ("meta", case.plain(*map(torch.tensor, case.values())).shape)
         gradients = torch.autograd.grad(abs(result).sum(), tensors)
         assert [own.shape for own in gradients] == [own.shape for own in tensors]
+
+
+def test_vjp_for_one_operand_alone():
+    a, b, grad = torch.randn(3, 4, 4, dtype=torch.float64)
+    torch.testing.assert_close(torch.func.vjp(lambda a: co.gemm(a, b), a)[1](grad)[0], grad @ b.T)

@@ -167,6 +167,34 @@ def test_activation_compiles_cleanly_in_the_largest_tile(activation):
     assert_clean(make_plan(lowered.problem, H100, lowered.request))
 
 
+FUNCTIONS = {
+    "distance": lambda acc, row, column, matrix: column - 2 * acc,
+    "Gaussian": lambda acc, row, column, matrix: np.exp(-np.sqrt(row + column - 2 * acc) / 3),
+    "masked": lambda acc, row, column, matrix: np.where(matrix, np.log1p(acc) ** 1.5, row),
+}
+
+
+@pytest.mark.parametrize(
+    ("name", "reduce", "dtype", "capability"),
+    [
+        ("distance", "argmin", "f2", (9, 0)),
+        ("distance", co.TopK(64), "f4", (9, 0)),
+        ("Gaussian", "logsumexp", "f2", (9, 0)),
+        ("Gaussian", None, "f2", (9, 0)),
+        ("masked", "sum", "f2", (9, 0)),
+        ("masked", None, "f2", (9, 0)),
+        ("Gaussian", "max", "f2", (8, 0)),
+        ("distance", co.TopK(10), "f8", (8, 9)),
+    ],
+    ids=str,
+)
+def test_functions_and_reductions_compile_cleanly(name, reduce, dtype, capability):
+    a, b = np.empty((2, 8192, 2048), dtype)
+    arguments = np.empty((8192, 1), "f4"), np.empty(8192, "f4"), np.empty((8192, 8192), bool)
+    lowered = intercept(co.gemm, a, b.T, epilogue=FUNCTIONS[name], epilogue_args=arguments, reduce=reduce).lower()
+    assert_clean(make_plan(lowered.problem, typical_gpu(capability), lowered.request))
+
+
 def test_the_delay_kernel_compiles_cleanly():
     assert complaints(delay.delay(1e-6, H100).kernel.source) == []
 

@@ -80,6 +80,16 @@ def test_vectors_batches_and_empty_sides(a_shape, b_shape, reduce, library):
     assert_same(found, reduced(a.astype(float) @ b, reduce), reduce)
 
 
+@pytest.mark.parametrize("reduce", [None, co.TopK(64)], ids=str)
+@pytest.mark.parametrize("dtype", ["f2", "f4"])
+def test_the_most_demanding_function_still_has_a_tile(dtype, reduce):
+    def function(acc, *columns):
+        return sum(np.tan(acc + own) for own in columns)
+
+    a, columns = np.empty((4096, 256), dtype), np.empty((8, 4096), "i8")
+    assert "sm90" in co.explain(co.gemm, a, a.T, epilogue=function, epilogue_args=[*columns], reduce=reduce).kernel
+
+
 def test_an_empty_line_has_a_sum():
     assert co.gemm(A, B[:, :0], reduce="sum").tolist() == [0] * 3
     assert co.gemm(A, B[:, :0], reduce="logsumexp").tolist() == [-np.inf] * 3

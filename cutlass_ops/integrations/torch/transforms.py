@@ -18,7 +18,8 @@ from .autograd import ForwardCall, without_autocast
 
 
 def is_transformed(tensors: Any) -> bool:
-    if torch._C._are_functorch_transforms_active():
+    # The function that `torch.func.vjp` returns runs after its transform has ended, on tensors that are still wrapped.
+    if torch._C._are_functorch_transforms_active() or any(map(torch._C._functorch.is_gradtrackingtensor, tensors)):
         return True
     return forward_ad._current_level >= 0 and any(forward_ad.unpack_dual(own).tangent is not None for own in tensors)
 

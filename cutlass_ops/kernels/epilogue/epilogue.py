@@ -19,6 +19,8 @@ from .repeats import Claims
 
 _ALPHA, _BETA = range(2)
 _WIDEST = 8
+_LARGEST_DEMAND = 128
+"""What the smallest tiles can spare. A function that needs more runs on those, and spills."""
 
 
 class EpilogueParams(Struct):
@@ -82,7 +84,7 @@ class Demand(NamedTuple):
         return cls(fixed, sum(words for own, words in arguments if own.by_position and not own.by_line), True)
 
     def in_tile_of(self, columns: int) -> int:
-        return self.fixed + self.per_32_columns * ceil_div(columns, 32)
+        return min(_LARGEST_DEMAND, self.fixed + self.per_32_columns * ceil_div(columns, 32))
 
 
 def _term_type(term: Operand | None, width: int) -> str:
