@@ -139,7 +139,8 @@ def _binding_of(op: Op) -> Any:
     """The module that binds an op's new sizes. A sparse call needs none, since its key leaves out its rows."""
     from . import list_calls, new_sizes  # only now, which keeps importing the package quick
 
-    return list_calls if op.member else None if op.mapped_rows or op.listed_outputs is not None else new_sizes
+    has_lists = op.listed_outputs is not None and not op.is_plain_product
+    return list_calls if op.member else None if op.mapped_rows or has_lists else new_sizes
 
 
 def _remember(op: Op, options: tuple[Any, ...], key: Key, bound: Runnable) -> None:

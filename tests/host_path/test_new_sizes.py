@@ -24,6 +24,11 @@ def new(*shape, dtype=F16):
 CALLS = {
     "linear": lambda n: co.gemm(new(1, n, 1024), new(2048, 1024).T, bias=new(2048), activation="gelu"),
     "on tensors": lambda n: co.gemm(torch.empty(n, 256, dtype=torch.bfloat16), torch.empty(256, 96).bfloat16()),
+    "function": lambda n: co.gemm(
+        new(n, 64), new(64, 72), epilogue=lambda acc, x: 2 * acc - x, epilogue_args=[new(n, 1)]
+    ),
+    "reduced": lambda n: co.gemm(new(n, 64), new(64, 600), reduce="argmax", axis=-2),
+    "neighbours": lambda n: co.gemm(new(n, 64), new(64, 20_000), reduce=co.TopK(5)),
     "into out": lambda n: co.gemm(new(n, 64), new(64, 72), c=new(n, 72), out=new(n, 72)),
     "weight gradient": lambda n: co.gemm(new(4 * n, 128).T, new(4 * n, 64), hint=co.Hint.BACKWARD_WEIGHT),
     "attention scores": lambda n: co.gemm(new(3, n, 64, dtype=BF16), new(3, n, 64, dtype=BF16).swapaxes(1, 2)),

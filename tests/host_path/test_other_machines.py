@@ -9,7 +9,9 @@ from support.fake_libraries import Stream, put
 from support.oracle import F16
 
 import cutlass_ops as co
+from cutlass_ops.dispatch import host_panels
 from cutlass_ops.runtime import device, driver, launch
+from cutlass_ops.runtime.threads import ThreadPool
 
 A = np.ones((40, 5000), F16)
 
@@ -30,6 +32,8 @@ def test_a_driver_may_report_a_figure_as_zero(name, monkeypatch):
 
 def test_a_gpu_without_memory_pools_takes_host_arrays_and_device_arrays(monkeypatch):
     monkeypatch.setitem(ATTRIBUTES, "MEMORY_POOLS_SUPPORTED", 0)
+    # The fake driver takes two lanes that read one operand for a race.
+    monkeypatch.setattr(host_panels, "_lanes", ThreadPool(1, "panel"))
     on_gpu, large = co.to_device(A), np.ones((3000, 3000), np.float32)
     np.testing.assert_array_equal(np.asarray(on_gpu), A)
     with Stream(non_blocking=True) as stream:

@@ -5,6 +5,7 @@ that a GPU shows only by chance: memory that is used when it is free, or by two 
 """
 
 import ctypes
+import functools
 import hashlib
 import itertools
 import mmap
@@ -66,7 +67,7 @@ class Block:
     is_free: bool = False
     last_use: tuple | None = None
 
-    @property
+    @functools.cached_property
     def address(self):
         return self.data.ctypes.data
 

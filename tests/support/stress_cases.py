@@ -83,6 +83,19 @@ def _long_sum(dice):
     return _product(dice, dice.pick(*_FLOATS), (), dice.size(64), dice.size(64), 20_000 + dice.size(999))
 
 
+def _reduction(dice):
+    dtype, (m, n, k) = dice.pick(*_FLOATS), dice.pick((9000, 300, dice.size(64)), map(dice.size, (200, 900, 64)))
+    a, b, column = dice.values(dtype, m, k), dice.values(dtype, k, n), dice.values(F32, n)
+    axis = dice.pick(-1, -2)
+
+    def call(column, alpha, **given):
+        function = lambda acc, column: alpha * abs(acc) * column  # noqa: E731
+        return co.gemm(**given, epilogue=function, epilogue_args=[column], reduce="sum", axis=axis)
+
+    expected = (abs(product(a, b)) * column).sum(axis)
+    return Case(f"sum {a.shape} {b.shape} {dtype}", dice.laid_out(a=a, b=b, column=column), call, expected)
+
+
 def _convolution(dice):
     axes, groups = dice.pick(1, 2, 2, 2, 3), dice.pick(1, 1, 1, 4)
     layer = conv_cases.Case(
@@ -190,6 +203,7 @@ _MAKERS = (
     *[_gemm, _convolution] * 5,
     *[_gather, _groups, _sparse] * 2,
     _long_sum,
+    _reduction,
     _scatter,
     _blocks,
     _through_the_pinned_pool,

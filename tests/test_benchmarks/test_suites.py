@@ -1,6 +1,5 @@
 """Each workload suite of `bench`, from the command line to its JSON, at small sizes."""
 
-import functools
 import json
 import os
 import sys
@@ -354,7 +353,7 @@ class TestReductions:
     def small(self, monkeypatch):
         monkeypatch.setattr(reduction_suite, "JOBS", [job._replace(sizes=(70, 40, 8)) for job in reduction_suite.JOBS])
         monkeypatch.setattr(reduction_suite, "LARGEST_SIDE", 30)
-        monkeypatch.setattr(torch, "compile", functools.partial(torch.compile, backend="eager"))
+        monkeypatch.setattr(torch, "compile", lambda function, dynamic: function)
 
     def test_every_job_is_checked_and_has_its_peers(self, bench):
         assert peers(bench("reductions")) == [*[["torch", "torch.compile"]] * 4, []] * 2

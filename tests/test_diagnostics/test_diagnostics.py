@@ -24,7 +24,7 @@ def test_explain_names_the_kernel_and_writes_nothing():
     explanation = co.explain(co.gemm, a, empty(4096, 4096), bias=a[0], out=out, activation="relu", arch="sm_90")
     assert explanation.kernel in explanation.source
     assert explanation.tile in explanation.kernel
-    assert "activation::relu" in explanation.source
+    assert "ufunc::maximum" in explanation.source
     assert f"tile         {explanation.tile}" in str(explanation)
     assert not out.any()
 

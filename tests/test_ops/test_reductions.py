@@ -90,6 +90,14 @@ def test_the_most_demanding_function_still_has_a_tile(dtype, reduce):
     assert "sm90" in co.explain(co.gemm, a, a.T, epilogue=function, epilogue_args=[*columns], reduce=reduce).kernel
 
 
+@pytest.mark.parametrize("reduce", ["sum", co.TopK(9)], ids=str)
+def test_float32_that_the_split_cannot_take_and_the_checked_mode(reduce):
+    a, b = (integers(np.random.default_rng(0), shape, "f4") for shape in ((70, 40), (40, 700)))
+    a[3, 5] = np.inf
+    with co.checked(), np.errstate(all="ignore"):
+        assert_same(co.gemm(a, b, reduce=reduce, tile="64x64_portable_reduce"), reduced(a.astype(float) @ b, reduce))
+
+
 def test_an_empty_line_has_a_sum():
     assert co.gemm(A, B[:, :0], reduce="sum").tolist() == [0] * 3
     assert co.gemm(A, B[:, :0], reduce="logsumexp").tolist() == [-np.inf] * 3

@@ -1,5 +1,8 @@
 """Pooling over windows and over samples, against torch's dense float64 layers and loops over the rows."""
 
+import math
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -37,6 +40,7 @@ def assert_rounded_once(actual, exact):
 @pytest.mark.parametrize("seed", range(24))
 def test_windows_of_any_geometry_dtype_and_strides(library, seed):
     case, random = random_geometry(seed), np.random.default_rng(seed)
+    case = replace(case, density=min(case.density, 250 / math.prod(case.sides)))  # the oracle is quadratic in the sites
     reduce, dtype, channels = (
         ("max", "mean", "sum")[seed % 3],
         (F16, BF16, F32, F64)[seed % 4],

@@ -7,7 +7,7 @@ import torch
 
 from ...dispatch.call import Call
 from ...dispatch.dispatcher import Runnable
-from ...dispatch.op import Arguments, Op
+from ...dispatch.op import OPS, Arguments, Op
 from ...frontends.to_device import copy_to_device
 from ...frontends.torch import check_storage, has_own_dispatch, host_tensor, is_differentiated, is_plain
 from ...frontends.torch_modes import hidden, is_intercepted, records_above_autograd, tracer
@@ -48,7 +48,7 @@ def _result(call: Call) -> Any:
     function, arrays, keywords = call.op.function, call.array_arguments(), call.keywords()
     if records_above_autograd():
         return operators.as_operator(function, arrays, keywords)
-    op, tensors = call.op, dict(_tensors_in(arrays))
+    op, tensors = OPS.get(function, call.op), dict(_tensors_in(arrays))
     if is_transformed(tensors.values()):
         return transformed(op, _on_one_device(arrays | autocast_operands(op, arrays)), keywords)
     types, are_meta = set(map(type, tensors.values())), {own.is_meta for own in tensors.values()}

@@ -79,9 +79,11 @@ class Demand(NamedTuple):
         arguments = [(ArgumentType.of(own, 1), ceil_div(own.dtype.size, 4)) for own in ordered.arguments]
         if not epilogue.partials:
             return cls(fixed + sum(max(2, 4 * own.dtype.size * own.by_position, 2 * words) for own, words in arguments))
+        unrolled = fixed // 8  # keeps a long function off the widest tiles, where its code would be the longest
         fixed += 2 * PartialsType.of(epilogue.partials, epilogue.out.dtype).registers
         fixed += sum(words * (_WIDEST if own.by_line and own.by_position else 2) for own, words in arguments)
-        return cls(fixed, sum(words for own, words in arguments if own.by_position and not own.by_line), True)
+        by_column = sum(words for own, words in arguments if own.by_position and not own.by_line)
+        return cls(fixed, unrolled + by_column, True)
 
     def in_tile_of(self, columns: int) -> int:
         return min(_LARGEST_DEMAND, self.fixed + self.per_32_columns * ceil_div(columns, 32))

@@ -162,7 +162,7 @@ class Traced:
         )
 
 
-_FUNCTIONS = {np.where: 3, np.real: 1, np.imag: 1, np.angle: 1}
+_FUNCTIONS = {np.where: 3, np.real: 1, np.imag: 1, np.angle: 1, np.round: 1}
 
 
 def _refuse(name: str) -> NoReturn:

@@ -38,6 +38,7 @@ DERIVED: dict[str, Callable[..., Any]] = {
     "square": lambda x: x * x,
     "reciprocal": lambda x: 1 / x,
     "fabs": abs,
+    "round": np.rint,
     "sign": lambda x: np.where(x > 0, 1, np.where(x < 0, -1, x)),
     "heaviside": lambda x, middle: np.where(x > 0, 1, np.where(x < 0, 0, np.where(x == 0, middle, x))),
     "floor_divide": _floor_divide,

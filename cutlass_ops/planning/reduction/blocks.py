@@ -16,6 +16,7 @@ from ...problems.epilogue import Partials
 from ...problems.gpu import Gpu
 from ...problems.jobs import Problem
 from ...problems.reductions import ReducedProblem, compared_as
+from ...problems.symbolic import starts
 from .. import panels
 from ..panels import Extents
 
@@ -49,11 +50,11 @@ def _room_for(program: Program, segments: int, results: Partials, dtype: DType) 
 
 def _add_lines(program: Program, lines: Problem, width: int, results: Partials, add_block: AddBlock) -> None:
     """Reduces whole lines, in blocks of this width."""
-    dtype, starts = lines.out.dtype, range(0, max(1, lines.out.positions), width)
-    blocks = [panels.block_at(lines, Extents.of(lines)._replace(n=width), (0, 0, 0, start)) for start in starts]
+    dtype, firsts = lines.out.dtype, starts(max(1, lines.out.positions), width)
+    blocks = [panels.block_at(lines, Extents.of(lines)._replace(n=width), (0, 0, 0, start)) for start in firsts]
     cuts = [_segmented(results, block.out.shape, program.gpu) for block in blocks]
     partials, first = _room_for(program, sum(count for _, count in cuts), results, dtype), 0
-    for start, block, (cut, count) in zip(starts, blocks, cuts, strict=True):
+    for start, block, (cut, count) in zip(firsts, blocks, cuts, strict=True):
         own = partials.map(operator.methodcaller("cut", -1, first * results.kept, count * results.kept))
         with program.scratch_scope():
             add_block(program, block, own._replace(segment_length=cut.segment_length, first_index=start))
@@ -95,7 +96,7 @@ def add_blocks(program: Program, job: ReducedProblem, extents: Extents, add_bloc
     shape = job.product.out.part().shape
     panels.check_count(job.product, math.prod(batch[:-2]) * math.prod(map(ceil_div, shape, extents)))
     for part, results in _parts(program, job):
-        for corner in itertools.product(*map(range, (0, 0, 0), shape, extents)):
+        for corner in itertools.product(*map(starts, shape[:3], extents)):
             lines = panels.block_at(part, extents._replace(n=n), corner)
             own = results
             for axis, start in enumerate(corner):

@@ -12,7 +12,6 @@ from ...problems.gpu import Gpu
 from ...problems.jobs import Sizes
 from ...problems.reductions import ReducedProblem
 from ...tuning.choice import Choice
-from ...tuning.fine_buckets import FineBuckets
 from ..thin import LONGEST_THIN_SIDE
 from .fused import FusedPlanner, can_fuse
 from .stored import StoredPlanner
@@ -30,11 +29,13 @@ def _gains_from_fusing(job: ReducedProblem, gpu: Gpu) -> bool:
 
 
 class ReducingPlanner:
-    buckets: FineBuckets | None = None
+    """Its kind, sizes and buckets are those of the way that it prefers."""
 
     def __init__(self, job: ReducedProblem, gpu: Gpu) -> None:
         self._job, self._gpu, self._can_fuse = job, gpu, can_fuse(job, gpu)
-        self.kind, self.sizes = f"{job.reduction} of {job.product.a.dtype} {job.product.b.dtype}", job.sizes
+        self._prefers_fused = self._can_fuse and _gains_from_fusing(job, gpu)
+        first = self._fused if self._prefers_fused else self._stored
+        self.kind, self.sizes, self.buckets = f"{job.reduction} of {first.kind}", first.sizes, first.buckets
 
     @functools.cached_property
     def _fused(self) -> FusedPlanner:
@@ -52,11 +53,11 @@ class ReducingPlanner:
         return self._stored, choice
 
     def ranked(self, tile: str | None = None, split_k: int | None = None) -> Iterator[tuple[Choice, float]]:
-        prefers = tile is None and self._can_fuse and split_k in (None, 1) and _gains_from_fusing(self._job, self._gpu)
-        if prefers or (tile and tile.endswith(SUFFIX)):
+        is_pinned = bool(tile and tile.endswith(SUFFIX))
+        if is_pinned or (self._prefers_fused and tile is None and split_k in (None, 1)):
             for choice, time in self._fused.ranked(tile and tile.removesuffix(SUFFIX), split_k):
                 yield choice._replace(tile=choice.tile + SUFFIX), time
-        if not (tile and tile.endswith(SUFFIX)):
+        if not is_pinned:
             yield from self._stored.ranked(tile, split_k)
 
     def checked(self, choice: Choice) -> Choice:
