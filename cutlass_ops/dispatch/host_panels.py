@@ -4,6 +4,7 @@ Each of a few threads makes whole calls on views, on a stream of its own. What a
 """
 
 import contextlib
+import functools
 import itertools
 import math
 import threading
@@ -168,24 +169,19 @@ def _reduced(
     labels = [label for label in partition.axes["out"] if reduction.is_pair or label != along]
 
     def work(panel: Panel, views: Arguments) -> partial_reductions.Partial:
-        part = whole[panel.get(along, slice(None))]
-        return partial_reductions.of_piece(
-            function, views, own_keywords, part, lambda own: transfers.to_host(own, "out")
-        )
+        part, fetched = whole[panel.get(along, slice(None))], functools.partial(transfers.to_host, name="out")
+        return partial_reductions.of_piece(function, views, own_keywords, part, fetched)
 
     found: dict[tuple[int, ...], tuple[Panel, partial_reductions.Partial]] = {}
     for panel, partial in panels.run(work, arrays):
         corner = tuple(own.start for label, own in panel.items() if label != along)
         found[corner] = panel, partial_reductions.joined(reduction, [*found.get(corner, ())[1:], partial])
-    results = list(
-        map(new_host_array, (ArraySpec.dense(own.shape, dtypes.BY_NAME[own.dtype]) for own in partition.results))
-    )
+    results = [np.empty(own.shape, dtypes.numpy_dtype(own.dtype)) for own in partition.results]
     for panel, partial in found.values():
         index: Any = *(slice(None) if label == along else panel.get(label or "", slice(None)) for label in labels), ...
-        for result, values in zip(
-            results, partial_reductions.finished(reduction, partial, partition.results), strict=True
-        ):
-            result[index] = values
+        parts = partial_reductions.finished(reduction, partial, partition.results)
+        for result, part in zip(results, parts, strict=True):
+            result[index] = part
     return results
 
 

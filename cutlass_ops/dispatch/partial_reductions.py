@@ -24,7 +24,7 @@ Partial = Sequence[Any]
 def of_piece(
     function: Callable[..., Any], arrays: Arguments, keywords: Arguments, part: range, fetched: Callable[[Any], Any]
 ) -> Partial:
-    """Of the piece that has this part of the axis. `fetched` makes a result an array that numpy's functions take."""
+    """The partial result for a part of the axis. `fetched` makes a result an array that numpy's functions take."""
     reduction: Reduction = keywords["reduce"]
     if not reduction.selects:
         return fetched(function(**arrays, **keywords))[..., None], None
@@ -36,7 +36,7 @@ def of_piece(
 
 
 def joined(reduction: Reduction, partials: Sequence[Partial]) -> Partial:
-    """Of neighbouring pieces, in their order."""
+    """The partial result of neighbouring pieces, from their own in order."""
     values, indices = (None if own[0] is None else np.concatenate(own, -1) for own in zip(*partials, strict=True))
     with np.errstate(all="ignore"):
         return reduced(reduction, values, indices)

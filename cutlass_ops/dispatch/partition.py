@@ -7,17 +7,20 @@ import numpy as np
 
 from ..problems import dtypes
 from ..problems.arrays import ArraySpec
-from ..problems.expression import UNNAMED
 from ..problems.jobs import Work
 from ..problems.reductions import ReducedProblem
 from .op import SUMMED, Arguments, Lowered, Op
 
 
 def _unreduced(job: ReducedProblem, result: ArraySpec) -> ArraySpec:
-    """The product, which takes no memory along its reduced axis."""
+    """The spec of a product that is reduced. Each line takes only the bytes of its partial results."""
     reduction, shape, strides = job.reduction, list(result.shape), list(result.strides)
-    place = len(shape) + reduction.axis + (not reduction.is_pair)
-    shape[place : place + reduction.is_pair], strides[place : place + reduction.is_pair] = [job.sizes.n], [0]
+    place = len(shape) + reduction.axis
+    if reduction.is_pair:
+        shape[place], strides[place] = job.sizes.n, 0
+    else:
+        shape.insert(place + 1, job.sizes.n)
+        strides.insert(place + 1, 0)
     return ArraySpec(tuple(shape), tuple(strides), job.product.out.dtype.name, 2 * result.item_size * reduction.kept)
 
 
@@ -50,20 +53,17 @@ class Partition:
         sum_type = dtypes.float64 if job.accumulator_type.is_integer else job.accumulator_type
         self.sum_dtype = job.out.dtype if job.out.dtype.is_integer else dtypes.epilogue_type(sum_type, job.out.dtype)
         function, value = job.epilogue.function, dtypes.epilogue_type(job.accumulator_type, job.out.dtype)
-        self.is_fused = bool(self.reduction or (function and function.name == UNNAMED))
-        """Whether the call has a function of the user's or a reduction. Its sum cannot be cut then."""
+        self.is_fused = bool(self.reduction) or job.epilogue.has_user_function
+        """Whether the call has a function of the user's or a reduction. Its pieces then take all of k."""
         is_real = function and not (job.accumulator_type.is_complex or function.takes_complex)
         self.acc_dtype = job.out.dtype if value.is_integer else value.real if is_real else value
         """That of what the function or the reduction takes."""
 
     def of_partials(self, keywords: Arguments) -> Arguments:
         """The keywords of a piece along the reduced axis, whose values are not rounded."""
-        is_exact = dtypes.BY_NAME[self.result.dtype].is_integer
-        return (
-            keywords
-            if is_exact and self.reduction and not self.reduction.selects
-            else {**keywords, "out_dtype": self.result.dtype}
-        )
+        if dtypes.BY_NAME[self.result.dtype].is_integer and self.reduction and not self.reduction.selects:
+            return keywords  # a sum of integers is wider than they are
+        return keywords | {"out_dtype": self.result.dtype}
 
     def without_epilogue(self, arrays: Arguments, keywords: Arguments) -> tuple[Arguments, Arguments]:
         """The arguments of a piece along the sum, which gives a partial sum."""

@@ -11,7 +11,7 @@ from ..problems import dtypes
 from ..problems.arrays import ArraySpec, Operand
 from ..problems.dtypes import DType
 from ..problems.epilogue import Epilogue, Scalars
-from ..problems.expression import UNNAMED, Expression
+from ..problems.expression import Expression
 from ..problems.jobs import Problem
 from ..tuning.hints import Hint
 from ..tuning.selector import Request
@@ -101,7 +101,7 @@ def result_can_hold(epilogue: Epilogue, product: DType) -> None:
     inputs = {"the product": product, **{name: term.dtype for name, term in epilogue.terms.items()}}
     complex_ones = [name for name, dtype in inputs.items() if dtype.is_complex]
     complex_ones += ["alpha, beta or a scale"] * (epilogue.scalars is Scalars.COMPLEX)
-    if (function := epilogue.function) and function.name == UNNAMED:
+    if (function := epilogue.function) and epilogue.has_user_function:
         complex_ones = ["the result of epilogue"] if function.is_complex else complex_ones * (not product.is_complex)
     elif function and result.is_complex:
         raise ValueError(f"activation is {function.name!r}, which is not defined for a {result} result")

@@ -10,7 +10,7 @@ from ..tuning.hints import Hint
 from . import conv_lowering as lowering
 from . import gradients, vectorising
 from .conv_geometry import LAYOUTS, is_channels_last, whole_numbers
-from .epilogues.fused_op import Forms
+from .epilogues.fused_op import FusedOps
 from .gemm import gemm
 from .gradients import Array, ArrayLibrary
 from .scalars import classified
@@ -153,11 +153,11 @@ def _convolution(axes: int) -> Callable[..., Any]:
         options = *geometry, activation, out_dtype, precision, hint, tile, split_k, reads_c, kind
         if epilogue is epilogue_args is None:
             return dispatcher.call(op, (x, w, c, bias, out), options, scalars, stream)
-        return forms.call((x, w, c, bias, out), options, scalars, stream, epilogue, epilogue_args)
+        return fused.call((x, w, c, bias, out), options, scalars, stream, epilogue, epilogue_args)
 
     conv.__name__ = conv.__qualname__ = f"conv{axes}d"
     op = _op(conv, lowering.FORWARD_ARRAYS, functools.partial(lowering.forward, axes=axes), _forward_gradient)
-    forms = Forms(op)
+    fused = FusedOps(op)
     return conv
 
 
@@ -198,12 +198,12 @@ def _transposed_convolution(axes: int) -> Callable[..., Any]:
         options = *geometry, activation, out_dtype, precision, hint, tile, split_k, reads_c, kind
         if epilogue is epilogue_args is None:
             return dispatcher.call(op, (x, w, c, bias, out), options, scalars, stream)
-        return forms.call((x, w, c, bias, out), options, scalars, stream, epilogue, epilogue_args)
+        return fused.call((x, w, c, bias, out), options, scalars, stream, epilogue, epilogue_args)
 
     conv_transpose.__name__ = conv_transpose.__qualname__ = f"conv_transpose{axes}d"
     lower = functools.partial(lowering.transposed, axes=axes)
     op = _op(conv_transpose, lowering.FORWARD_ARRAYS, lower, _transposed_gradient, "output_padding")
-    forms = Forms(op)
+    fused = FusedOps(op)
     return conv_transpose
 
 

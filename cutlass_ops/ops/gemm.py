@@ -15,7 +15,7 @@ from ..problems.jobs import Problem
 from ..tuning.hints import Hint
 from . import checks, gradients, vectorising
 from .epilogues.function import NO_FUNCTION, UserFunction
-from .epilogues.fused_op import Forms
+from .epilogues.fused_op import FusedOps
 from .epilogues.reductions import TopK
 from .gradients import Array, ArrayLibrary
 from .scalars import classified, with_scales
@@ -96,7 +96,7 @@ def gemm(
     arrays = a, b, c, bias, scale_a, scale_b, out
     if epilogue is epilogue_args is reduce is None and axis == -1:
         return dispatcher.call(_GEMM, arrays, options, scalars, stream)
-    return _FORMS.call(arrays, options, scalars, stream, epilogue, epilogue_args, reduce, axis)
+    return _FUSED.call(arrays, options, scalars, stream, epilogue, epilogue_args, reduce, axis)
 
 
 def _as_matrix(name: str, spec: ArraySpec | None, new_axis: int) -> ArraySpec:
@@ -275,4 +275,4 @@ _GEMM = register(
         is_plain_product=True,
     )
 )
-_FORMS = Forms(_GEMM, _with_all_batch_axes)
+_FUSED = FusedOps(_GEMM, _with_all_batch_axes)

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from .. import settings
 from ..errors import OutOfMemoryError
 from ..kernels.program import Planner, Program
-from ..problems.expression import UNNAMED
 from ..problems.gpu import Gpu
 from ..problems.jobs import Job, Problem, Work
 from ..problems.reductions import ReducedProblem
@@ -52,8 +51,7 @@ def _measure(problem: Job, planner: Planner, device: Device, hint: Hint | None) 
 
 def _can_be_tuned(job: Job) -> bool:
     """Tuning checks each candidate's result, and no tolerance is known for a user's function or for an index."""
-    function = job.epilogue.function if isinstance(job, Work) else None
-    return not (isinstance(job, ReducedProblem) or (function and function.name == UNNAMED))
+    return not (isinstance(job, ReducedProblem) or (isinstance(job, Work) and job.epilogue.has_user_function))
 
 
 def _suits_the_table(job: Job) -> bool:

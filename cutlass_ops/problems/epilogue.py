@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from .arrays import Operand
-from .expression import Expression
+from .expression import UNNAMED, Expression
 
 
 class Scalars(enum.IntEnum):
@@ -76,6 +76,10 @@ class Epilogue:
     def terms(self) -> dict[str, Operand]:
         """The arrays that the epilogue reads before its function, by name."""
         return {name: term for name in TERMS if (term := getattr(self, name))}
+
+    @property
+    def has_user_function(self) -> bool:
+        return self.function is not None and self.function.name == UNNAMED
 
     @property
     def inputs(self) -> tuple[Operand, ...]:

@@ -1,5 +1,6 @@
 """`epilogue` and `reduce` under torch, JAX and Dask, against the same computation in each library's own functions."""
 
+import cloudpickle
 import dask.array
 import jax
 import numpy as np
@@ -234,3 +235,9 @@ def test_dask_joins_the_partial_results_of_its_chunks(reduce, axis, dtype, k_chu
 def test_dask_with_an_empty_side(m, n):
     a, b = dask.array.ones((m, 3), chunks=2), dask.array.ones((3, n), chunks=(3, 2))
     assert co.gemm(a, b, reduce="sum").compute().tolist() == [0] * m
+
+
+def test_dask_tells_calls_apart_by_their_numbers_and_can_send_them():
+    a = dask.array.ones((4, 4), chunks=(2, 4))
+    lazy = [co.gemm(a, a.T, epilogue=lambda acc, x: acc * x, epilogue_args=[x], reduce="sum") for x in (1, 2)]
+    assert [own.tolist() for own in dask.compute(*cloudpickle.loads(cloudpickle.dumps(lazy)))] == [[16] * 4, [32] * 4]

@@ -198,6 +198,7 @@ def _from_another_call(acc, kept=[]):  # noqa: B006
         ({"epilogue": lambda acc: np.tanh(1j * acc)}, TypeError, "tanh to a complex value; take abs"),
         ({"epilogue": lambda acc: 1j * acc, "out_dtype": "float32"}, TypeError, "result of epilogue is complex"),
         ({"epilogue": abs, "out_dtype": "int32"}, TypeError, "the result is int32"),
+        ({"epilogue": lambda acc: acc == 2**60 + 1}, ValueError, "an integer of 2.53 or more.*int64 array"),
         ({"epilogue": _too_long}, ValueError, "more than 512 operations"),
         ({"epilogue": lambda acc: sum(acc * i for i in range(70))}, ValueError, "64 numbers"),
         ({"epilogue": "relu"}, TypeError, "epilogue is 'relu'.*activation="),

@@ -7,8 +7,11 @@ from support.oracle import integers
 
 import cutlass_ops as co
 from cutlass_ops.dispatch import host_panels
+from cutlass_ops.frontends.base import DeviceBuffer
 from cutlass_ops.planning import panels
 from cutlass_ops.planning.reduction import stored
+from cutlass_ops.problems.arrays import ArraySpec
+from cutlass_ops.problems.dtypes import float32
 
 A, B = np.ones((3, 4), "f4"), np.ones((4, 5), "f4")
 TILES = {
@@ -98,6 +101,17 @@ def test_float32_that_the_split_cannot_take_and_the_checked_mode(reduce):
         assert_same(co.gemm(a, b, reduce=reduce, tile="64x64_portable_reduce"), reduced(a.astype(float) @ b, reduce))
 
 
+def test_a_batch_of_single_columns_is_not_one_wide_matrix():
+    b = np.arange(8, dtype="f4").reshape(2, 4, 1)
+    assert_same(co.gemm(A, b, reduce="sum"), (A @ b).sum(-1))
+
+
+def test_a_c_that_is_the_output_is_copied_since_every_row_reads_it():
+    square, out = ArraySpec.dense((4, 4), float32), DeviceBuffer(1024, ArraySpec.dense((4,), float32), 0, 0, None)
+    a = DeviceBuffer(256, square, 0, 0, None)
+    assert "c: it overlaps out" in co.explain(co.gemm, a, a, c=out, out=out, reduce="sum").copies
+
+
 def test_an_empty_line_has_a_sum():
     assert co.gemm(A, B[:, :0], reduce="sum").tolist() == [0] * 3
     assert co.gemm(A, B[:, :0], reduce="logsumexp").tolist() == [-np.inf] * 3
@@ -113,6 +127,19 @@ def test_integers_are_exact(reduce, dtype):
     for own, wanted in zip(found, expected, strict=True) if reduce == co.TopK(2) else [(found, expected)]:
         assert own.dtype == wanted.dtype
         assert np.array_equal(own, wanted)
+
+
+@pytest.mark.parametrize("reduce", ["sum", "argmax", co.TopK(2, largest=False)], ids=str)
+@pytest.mark.parametrize("tile", ["64x64_portable_reduce", pytest.param("128x128_reduce", marks=pytest.mark.hopper)])
+def test_int8_stays_exact_inside_the_product_s_kernel(tile, reduce):
+    a, b = np.full((3, 2048), 127, "i1"), np.full((2048, 304), 127, "i1")
+    a[:, 0], b[0] = 1, np.random.default_rng(0).integers(-2, 2, 304)  # differences that float32 would round away
+    np.testing.assert_equal(co.gemm(a, b, reduce=reduce, tile=tile), reduced(a.astype("i8") @ b, reduce))
+
+
+def test_many_blocks_of_a_line_need_no_more_memory_than_one():
+    queries, points = np.empty((1000, 128), "f4"), np.broadcast_to(np.empty((1, 128), "f4"), (10**7, 128))
+    assert co.explain(co.gemm, queries, points.T, reduce=co.TopK(64)).scratch_bytes < 640 << 20
 
 
 def test_complex_sums_and_beam_power():

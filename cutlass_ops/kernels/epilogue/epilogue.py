@@ -2,25 +2,22 @@
 
 from ctypes import c_double, c_float, c_int, c_int64, c_void_p
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 from ...problems import dtypes
 from ...problems.arrays import Operand
 from ...problems.dtypes import DType
 from ...problems.epilogue import TERMS, Epilogue, Scalars
-from ...problems.expression import UNNAMED
 from ...problems.symbolic import gcd
 from ...runtime.arguments import Address, Argument, Scalar, Struct, joined, pack
-from ..common.primitives import Folds, Strided, ceil_div, folding, is_vectorised, pack_folds, strided
+from ..common.primitives import Folds, Strided, folding, is_vectorised, pack_folds, strided
 from ..gather.indices import Indices, pack_picks
 from ..reduction.partials import PartialsType, pack_partials
-from .function import ArgumentType, FunctionType, registers, with_function
+from .function import FunctionType, with_function
 from .repeats import Claims
 
 _ALPHA, _BETA = range(2)
 _WIDEST = 8
-_LARGEST_DEMAND = 128
-"""What the smallest tiles can spare. A function that needs more runs on those, and spills."""
 
 
 class EpilogueParams(Struct):
@@ -64,31 +61,6 @@ def has_folds(epilogue: Epilogue) -> bool:
     return any(own and own.folds for own in (epilogue.out, epilogue.c, *epilogue.arguments))
 
 
-class Demand(NamedTuple):
-    """The registers that the user's function and a reduction need in a thread, beyond a named activation's."""
-
-    fixed: int = 0
-    per_32_columns: int = 0
-    reduces: bool = False
-
-    @classmethod
-    def of(cls, epilogue: Epilogue) -> "Demand":
-        if not epilogue.function or epilogue.function.name != UNNAMED:
-            return cls()
-        ordered, fixed = in_memory_order(epilogue), registers(epilogue.function)
-        arguments = [(ArgumentType.of(own, 1), ceil_div(own.dtype.size, 4)) for own in ordered.arguments]
-        if not epilogue.partials:
-            return cls(fixed + sum(max(2, 4 * own.dtype.size * own.by_position, 2 * words) for own, words in arguments))
-        unrolled = fixed // 8  # keeps a long function off the widest tiles, where its code would be the longest
-        fixed += 2 * PartialsType.of(epilogue.partials, epilogue.out.dtype).registers
-        fixed += sum(words * (_WIDEST if own.by_line and own.by_position else 2) for own, words in arguments)
-        by_column = sum(words for own, words in arguments if own.by_position and not own.by_line)
-        return cls(fixed, unrolled + by_column, True)
-
-    def in_tile_of(self, columns: int) -> int:
-        return min(_LARGEST_DEMAND, self.fixed + self.per_32_columns * ceil_div(columns, 32))
-
-
 def _term_type(term: Operand | None, width: int) -> str:
     if term is None:
         return "Absent"
@@ -114,10 +86,8 @@ class EpilogueType:
     def of(cls, epilogue: Epilogue, accumulator_type: DType, widest: int = _WIDEST) -> "EpilogueType":
         """The compile-time description of an epilogue that is given in memory order."""
         out, c = epilogue.out, epilogue.c or epilogue.out
-        widest = 1 if epilogue.partials else widest
-        width = gcd(
-            widest, out.vector_bytes // out.dtype.size, c.run_length, *(own.run_length for own in epilogue.arguments)
-        )
+        runs = (own.run_length for own in (c, *epilogue.arguments))
+        width = 1 if epilogue.partials else gcd(widest, out.vector_bytes // out.dtype.size, *runs)
         terms = tuple(_term_type(epilogue.terms.get(name), width) for name in TERMS)
         foldings = (folding(out), folding(c)) if has_folds(epilogue) else ()
         value = dtypes.epilogue_type(accumulator_type, out.dtype)

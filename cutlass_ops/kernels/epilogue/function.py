@@ -29,7 +29,7 @@ _INFIX = {
     "equal": "==",
     "not_equal": "!=",
 }
-_SINGLE_INSTRUCTIONS = {
+SINGLE_INSTRUCTIONS = {
     **{name: f"{{}} {sign} {{}}" for name, sign in _INFIX.items()},
     "cast": "{}",
     "negative": "-{}",
@@ -41,8 +41,6 @@ _SINGLE_INSTRUCTIONS = {
     "fma": "::fma({}, {}, {})",
 }
 _OUR_OWN = "divide", "sqrt", "expit", "remainder", "logaddexp"
-_QUICK = (*_OUR_OWN[:3], "exp", "exp2", "floor", "ceil", "trunc", "rint", "copysign", "fmax", "fmin", "isnan", "isinf")
-_SLOW_FUNCTION_REGISTERS, _FLOAT64_REGISTERS = 24, 24
 
 _SOURCE = """struct Expression {{
   template <class Params> static CUTLASS_OPS_INLINE {result} apply({parameters}) {{
@@ -60,13 +58,6 @@ class ArgumentParams(Struct):
 class NumberParams(Struct):
     cpp_name = "cutlass_ops::NumberParams"
     _fields_ = (("wide", c_double * 2), ("narrow", c_float))
-
-
-def registers(expression: Expression) -> int:
-    """Roughly how many more an expression needs than a named activation does."""
-    calls = [node for node in expression.nodes if node.operands and node.operation not in _SINGLE_INSTRUCTIONS]
-    is_slow, is_wide = any(own.operation not in _QUICK for own in calls), any(own.type is Type.FLOAT64 for own in calls)
-    return _SLOW_FUNCTION_REGISTERS * is_slow + _FLOAT64_REGISTERS * is_wide
 
 
 class ArgumentType(NamedTuple):
@@ -89,8 +80,8 @@ class ArgumentType(NamedTuple):
 
 
 def _operation(name: str, operands: Sequence[str]) -> str:
-    if name in _SINGLE_INSTRUCTIONS:
-        return _SINGLE_INSTRUCTIONS[name].format(*operands)
+    if name in SINGLE_INSTRUCTIONS:
+        return SINGLE_INSTRUCTIONS[name].format(*operands)
     function = f"ufunc::{name}" if name in _OUR_OWN else "::" + name.replace("arc", "a").replace("power", "pow")
     return f"{function}({', '.join(operands)})"
 

@@ -7,11 +7,12 @@ from ...problems.arrays import Operand
 from ...problems.dtypes import DType, float32
 from ...problems.jobs import Problem, TriangularProblem
 from ..arithmetic import Arithmetic
-from ..epilogue.epilogue import Demand, has_folds, in_memory_order
+from ..epilogue.epilogue import has_folds, in_memory_order
 from ..gather.im2col import Im2col
 from ..gather.mapped_rows import MappedRows
 from ..scheduler.groups import ListedProblem, is_grouped
 from .collective_epilogue import finishes_early, is_light
+from .demand import Demand
 from .loaders import Access, Form
 from .resources import Resources, Traits, resources
 from .tile import Tile

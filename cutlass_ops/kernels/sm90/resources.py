@@ -9,8 +9,8 @@ from ...problems.gpu import H100
 from ..architectures import SHARED_BYTES_RESERVED_PER_BLOCK, architecture_of
 from ..arithmetic import STAGE_BYTES, Arithmetic
 from ..common.primitives import ceil_div, round_up
-from ..epilogue.epilogue import Demand
 from ..reduction.partials import CHUNK, SEGMENT_GRAIN
+from .demand import Demand
 from .tile import LARGEST_CLUSTER, SLAB_ROWS, Tile
 
 WARP_GROUP_THREADS = 128

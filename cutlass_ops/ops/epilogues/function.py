@@ -17,7 +17,7 @@ ARGUMENTS = tuple(f"epilogue_args[{place}]" for place in range(8))
 
 
 class UserFunction(NamedTuple):
-    """The default is that of a call without one."""
+    """A call's traced function and the specs of its arrays. The default stands for a call without one."""
 
     trace: Trace | None = None
     arguments: tuple[ArraySpec | None, ...] = ()

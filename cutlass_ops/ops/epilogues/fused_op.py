@@ -23,7 +23,9 @@ def _by_slots(function: Callable[..., Any], **given: Any) -> Any:
 
 
 class FusedOp(Op):
-    """Its `function` takes each of epilogue_args under the name of its slot, and `epilogue` and `reduce` as checked.
+    """An op with the user's function, and perhaps a reduction.
+
+    Its `function` takes each of epilogue_args under the name of its slot, and `epilogue` and `reduce` as checked.
 
     Args:
         base: the plain op, whose lowering takes a `function`.
@@ -108,16 +110,14 @@ def _recorded(epilogue: Any, arguments: Any) -> tuple[Recording | None, tuple[An
     return None if epilogue is None else record(epilogue, arguments), arrays
 
 
-class Forms:
-    """All those of one op. Without the lowering `unreduced`, it has none that reduces."""
+class FusedOps:
+    """The FusedOps of one plain op. Without the lowering `unreduced`, none of them reduces."""
 
     def __init__(self, base: Op, unreduced: Callable[..., Lowered] | None = None) -> None:
         self._base, self._mapping = base, FusedOp(base)
         if unreduced:
-            self._reducing, self._pair = (
-                FusedOp(base, ["out"], unreduced),
-                FusedOp(base, ["values", "indices"], unreduced),
-            )
+            self._reducing = FusedOp(base, ["out"], unreduced)
+            self._pair = FusedOp(base, ["values", "indices"], unreduced)
 
     def call(
         self,
@@ -130,12 +130,10 @@ class Forms:
         reduce: Any = None,
         axis: Any = -1,
     ) -> Any:
-        """As `dispatcher.call` for the plain op."""
+        """Traces the function and runs the op. The first four arguments are those of `dispatcher.call`."""
         if is_traced():
-            keywords = self._base.keywords(options, scalars, stream, None) | {
-                "epilogue": epilogue,
-                "epilogue_args": epilogue_args,
-            }
+            keywords = self._base.keywords(options, scalars, stream, None)
+            keywords |= {"epilogue": epilogue, "epilogue_args": epilogue_args}
             keywords |= {} if reduce is None else {"reduce": reduce, "axis": axis}
             return dispatcher.trace(self._base.function, self._base.array_arguments(arrays), keywords)
         recording, arguments = _recorded(epilogue, epilogue_args)
@@ -152,9 +150,8 @@ class Forms:
         elif axis != -1:
             raise ValueError(f"axis is {axis!r}, but nothing is reduced; pass reduce too")
         trace, numbers = recording or (None, ())
-        result = dispatcher.call(
-            op, (*inputs, *arguments, *outputs), (*options, trace, reduction), (*scalars, *numbers), stream
-        )
+        arrays = *inputs, *arguments, *outputs
+        result = dispatcher.call(op, arrays, (*options, trace, reduction), (*scalars, *numbers), stream)
         return tuple(result) if type(result) is list else result
 
     @staticmethod

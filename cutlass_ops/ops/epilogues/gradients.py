@@ -22,12 +22,12 @@ from .fused_op import FusedOp
 from .promotion import FIRST_NUMBER
 
 PANEL_ELEMENTS = 1 << 24
-"""Of the product. A panel is larger if the operands are, since each one gives a whole gradient for some of them."""
+"""The elements of the product in a panel. It grows with the operands, since it gives a whole gradient for some."""
 _GRAD, _INDICES = "the result's gradient", "the indices"
 
 
 class Differentiator(ArrayLibrary, Protocol):
-    """What these gradients need of a framework besides."""
+    """What the gradients of a function need of a framework, beyond what the ops' own rules do."""
 
     def dtype(self, name: str) -> Any: ...
 
@@ -94,9 +94,8 @@ class _Recomputation:
 
     def __call__(self, arrays: Arguments) -> Array:
         xp, reduction = self._xp, self._reduction
-        values = self._op.unfused(
-            {name: own for name, own in arrays.items() if name in self._op.arrays}, self._keywords, self._dtype
-        )
+        given = {name: own for name, own in arrays.items() if name in self._op.arrays}
+        values = self._op.unfused(given, self._keywords, self._dtype)
         if self._expression:
             arguments = [arrays[name] for name in ARGUMENTS if name in arrays]
             values = _evaluated(xp, self._expression, values, arguments, self._keywords["epilogue"].numbers)

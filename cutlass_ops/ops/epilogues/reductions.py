@@ -82,7 +82,10 @@ def lower(
     out: ArraySpec | None,
     out_dtype: Any,
 ) -> Lowered:
-    """`unreduced` has its batch axes as the call gave them. `operands` are a and b's specs, `outputs` slots."""
+    """Reduces a lowered product, whose batch axes are as the call gave them.
+
+    `operands` are the specs of a and b, and `outputs` gives the slot of each result by its name.
+    """
     problem, (product,), rank = unreduced.problem, unreduced.results, len(unreduced.problem.outputs[0].shape)
     assert isinstance(problem, Problem)
     axes = [*range(rank - 2), *(axis for axis, own in zip((-2, -1), operands, strict=True) if len(own.shape) > 1)]

@@ -9,6 +9,7 @@ from ...problems import dtypes
 from .ufuncs import SUPPORTED
 
 MOST_STEPS, MOST_NUMBERS = 512, 64
+_FIRST_INEXACT = 2**53
 
 Step = tuple[Any, ...]
 """An operation's name, and the numbers of the steps that are its operands. The leaves are ("acc",),
@@ -52,6 +53,11 @@ class Tape:
                 raise TypeError(f"epilogue uses {kind}; it may use numbers, and the arrays in epilogue_args")
             if np.iscomplexobj(value):
                 return self.apply("complex", float(value.real), float(value.imag))._step
+        if isinstance(value, int | np.integer) and abs(int(value)) >= _FIRST_INEXACT:
+            raise ValueError(
+                "epilogue uses an integer of 2^53 or more, and its numbers are floats; write it as a float, "
+                "or pass it in an int64 array of one element"
+            )
         self.numbers.append(float(value))
         return self.record("number", len(self.numbers) - 1)._step
 

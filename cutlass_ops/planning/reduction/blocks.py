@@ -1,5 +1,6 @@
 """Cuts a reduced product into blocks and their lines into segments, and joins the segments' partial results."""
 
+import functools
 import itertools
 import math
 import operator
@@ -11,6 +12,7 @@ from ...kernels.reduction.partials import SEGMENT_GRAIN
 from ...kernels.reduction.stored import add_stored_reduction
 from ...kernels.transform.permute import safe_to_read
 from ...kernels.transform.repack import reserve_copy
+from ...problems.arrays import Operand
 from ...problems.dtypes import DType, int32
 from ...problems.epilogue import Partials
 from ...problems.gpu import Gpu
@@ -28,43 +30,54 @@ _LINES_PER_SM, _CLUSTER_ROWS = 8 * 128, 256
 _LEAST_SHRINKING = 16
 
 
-def _segmented(results: Partials, shape: tuple[int, ...], gpu: Gpu) -> tuple[Partials, int]:
-    """`results` with the length of the segments of an array of this shape, and their number in each line."""
-    lines = math.prod(shape[:-1])
-    lines = round_up(lines, _CLUSTER_ROWS) if lines > _CLUSTER_ROWS else lines
-    length = ceil_div(shape[-1], max(1, _LINES_PER_SM * gpu.sm_count // lines))
-    length = round_up(max(length, _LEAST_SHRINKING * results.kept), SEGMENT_GRAIN)
-    return results._replace(segment_length=length), max(1, ceil_div(shape[-1], length))
-
-
 def _room_for(program: Program, segments: int, results: Partials, dtype: DType) -> Partials:
-    """The results themselves if a line is one segment, and otherwise scratch memory."""
-    if segments == 1:
-        return results
+    """Scratch memory for so many partial results of each line."""
     shape = (*results.outputs[0].shape[:-1], segments * results.kept)
     values = reserve_copy(program, "partial values", compared_as(dtype), shape)
-    return results._replace(
-        values=values, indices=results.indices and reserve_copy(program, "partial indices", int32, shape)
-    )
+    indices = results.indices and reserve_copy(program, "partial indices", int32, shape)
+    return results._replace(values=values, indices=indices)
+
+
+def _add_in_segments(program: Program, values: Operand, results: Partials, add: Callable[[Partials], None]) -> None:
+    """Reduces the lines of some values, by a launch that `add` makes for their segments, and then those results."""
+    lines = math.prod(values.shape[:-1])
+    lines = round_up(lines, _CLUSTER_ROWS) if lines > _CLUSTER_ROWS else lines
+    length = ceil_div(values.positions, max(1, _LINES_PER_SM * program.gpu.sm_count // lines))
+    length = round_up(max(length, _LEAST_SHRINKING * results.kept), SEGMENT_GRAIN)
+    if (segments := ceil_div(values.positions, length)) <= 1:
+        add(results._replace(segment_length=length))
+        return
+    add(partials := _room_for(program, segments, results, values.dtype)._replace(segment_length=length))
+    _add_joining(program, partials, results)
+
+
+def _add_joining(program: Program, partials: Partials, results: Partials) -> None:
+    assert partials.values
+    add = functools.partial(add_stored_reduction, program, partials.values, partials.indices)
+    _add_in_segments(program, partials.values, results._replace(first_index=0), add)
 
 
 def _add_lines(program: Program, lines: Problem, width: int, results: Partials, add_block: AddBlock) -> None:
-    """Reduces whole lines, in blocks of this width."""
-    dtype, firsts = lines.out.dtype, starts(max(1, lines.out.positions), width)
-    blocks = [panels.block_at(lines, Extents.of(lines)._replace(n=width), (0, 0, 0, start)) for start in firsts]
-    cuts = [_segmented(results, block.out.shape, program.gpu) for block in blocks]
-    partials, first = _room_for(program, sum(count for _, count in cuts), results, dtype), 0
-    for start, block, (cut, count) in zip(firsts, blocks, cuts, strict=True):
-        own = partials.map(operator.methodcaller("cut", -1, first * results.kept, count * results.kept))
+    """Reduces whole lines, in blocks of this width. Each block's results are joined to those of the ones before it."""
+
+    def add(start: int, target: Partials) -> None:
+        block = panels.block_at(lines, Extents.of(lines)._replace(n=width), (0, 0, 0, start))
         with program.scratch_scope():
-            add_block(program, block, own._replace(segment_length=cut.segment_length, first_index=start))
-        first += count
-    while partials.outputs != results.outputs:
-        assert partials.values
-        cut, count = _segmented(results, partials.values.shape, program.gpu)
-        joined = _room_for(program, count, cut, dtype)
-        add_stored_reduction(program, partials.values, partials.indices, joined)
-        partials = joined
+            own = target._replace(first_index=start)
+            _add_in_segments(program, block.out, own, functools.partial(add_block, program, block))
+
+    def half(pair: Partials, which: int) -> Partials:
+        return pair.map(operator.methodcaller("cut", -1, which * results.kept, results.kept))
+
+    if not (later := starts(lines.out.positions, width)[1:]):
+        add(0, results)
+        return
+    pair, spare = (_room_for(program, 2, results, lines.out.dtype) for _ in range(2))
+    add(0, half(pair, 0))
+    for count, start in enumerate(later, 1):
+        add(start, half(pair, 1))
+        _add_joining(program, pair, results if count == len(later) else half(spare, 0))
+        pair, spare = spare, pair
 
 
 def _parts(program: Program, job: ReducedProblem) -> Iterator[tuple[Problem, Partials]]:

@@ -5,6 +5,7 @@ from dataclasses import replace
 from ...kernels.epilogue.epilogue import is_fusable
 from ...kernels.program import Program
 from ...problems.arrays import FULL_ALIGNMENT
+from ...problems.dtypes import OPERANDS
 from ...problems.epilogue import TERMS, Epilogue, Partials, Scalars
 from ...problems.expression import Expression, Node, Type
 from ...problems.gpu import Gpu
@@ -24,7 +25,7 @@ _LONGEST_K = 1 << 17
 
 
 def _with_terms_in_function(epilogue: Epilogue) -> Epilogue:
-    """The same operations in the same order, so that the kernel needs only one way to read an array."""
+    """Moves scales and addends into the function, in their order, so that a kernel reads all arrays in one way."""
     nodes, arguments = [Node("acc", Type.REAL)], list(epilogue.arguments)
     for name, operation in {"scale_a": "multiply", "scale_b": "multiply", "bias": "add", "c": "add"}.items():
         if term := epilogue.terms.get(name):
@@ -42,21 +43,22 @@ def _with_terms_in_function(epilogue: Epilogue) -> Epilogue:
 
 def can_fuse(job: ReducedProblem, gpu: Gpu) -> bool:
     part, _ = blocks.first_part(job, gpu)
-    values, accumulators = part.out.dtype, part.accumulator_type
-    if values.is_integer or accumulators.is_complex or part.may_overflow or part.sizes.k > _LONGEST_K:
+    accumulators = part.accumulator_type
+    has_tiles = not accumulators.is_complex and part.operand_types[0] in OPERANDS
+    if not has_tiles or part.may_overflow or part.sizes.k > _LONGEST_K:
         return False
     return is_fusable(part.epilogue, accumulators) and not may_need_permuting(part)
 
 
 def _product(program: Program, block: Problem, partials: Partials) -> Problem:
-    """Its `out` only says that the lines are the tiles' rows."""
+    """A block as a family takes it. Its `out` only says that the lines are the tiles' rows."""
     out = replace(block.out, strides=(0, 0, FULL_ALIGNMENT, block.out.dtype.size))
     epilogue = replace(_with_terms_in_function(block.epilogue), out=out, partials=partials)
     return in_kernel_types(program, replace(block, epilogue=epilogue))
 
 
 class FusedPlanner(ProductPlanner):
-    """Its choices are those of the first block's product. There is only one block, unless operands are copied."""
+    """Plans on tiles that reduce. Its choices are the first block's, and only copies of operands make more blocks."""
 
     def __init__(self, job: ReducedProblem, gpu: Gpu) -> None:
         part, results = blocks.first_part(job, gpu)

@@ -29,7 +29,7 @@ def _gains_from_fusing(job: ReducedProblem, gpu: Gpu) -> bool:
 
 
 class ReducingPlanner:
-    """Its kind, sizes and buckets are those of the way that it prefers."""
+    """Offers fused and stored reductions. Its kind, sizes and buckets are those of the one that it prefers."""
 
     def __init__(self, job: ReducedProblem, gpu: Gpu) -> None:
         self._job, self._gpu, self._can_fuse = job, gpu, can_fuse(job, gpu)

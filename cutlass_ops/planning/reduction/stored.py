@@ -45,13 +45,13 @@ def _add_block(program: Program, block: Problem, partials: Partials, choice: Cho
 
 
 def add_stored(program: Program, job: ReducedProblem, choice: Choice | None) -> None:
-    """The choice is None if there is nothing to multiply."""
+    """Adds a job's launches. The choice is None if there is nothing to multiply."""
     extents = _extents(blocks.first_part(job, program.gpu)[0])
     blocks.add_blocks(program, job, extents, functools.partial(_add_block, choice=choice))
 
 
 class StoredPlanner(ProductPlanner):
-    """Its choices are those of the first block's product."""
+    """Plans a reduction of stored blocks. Its choices are those of the first block's product."""
 
     def __init__(self, job: ReducedProblem, gpu: Gpu) -> None:
         part, _ = blocks.first_part(job, gpu)
