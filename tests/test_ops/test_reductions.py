@@ -85,6 +85,7 @@ def test_vectors_batches_and_empty_sides(a_shape, b_shape, reduce, library):
 
 @pytest.mark.parametrize("reduce", [None, co.TopK(64)], ids=str)
 @pytest.mark.parametrize("dtype", ["f2", "f4"])
+@pytest.mark.hopper
 def test_the_most_demanding_function_still_has_a_tile(dtype, reduce):
     def function(acc, *columns):
         return sum(np.tan(acc + own) for own in columns)
