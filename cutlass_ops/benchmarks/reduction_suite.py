@@ -18,7 +18,7 @@ _CHECKED_ROWS, _NEIGHBOURS = 64, 10
 
 
 class Job(NamedTuple):
-    """Its inputs are points x and y in rows, their squared norms as a column and a row, and a kernel's width."""
+    """Its inputs are points x and y in rows, and their squared norms as a column and a row."""
 
     title: str
     sizes: tuple[int, int, int]

@@ -17,7 +17,6 @@ import numpy as np
 from ..frontends import transfers
 from ..frontends.base import DeviceBuffer
 from ..frontends.staging import Staged, new_host_array
-from ..problems import dtypes
 from ..problems.arrays import ArraySpec
 from ..runtime import device as devices
 from ..runtime import finalisers, memory, streams
@@ -159,9 +158,14 @@ def _summed(panels: _Panels, partition: Partition, function: Any, arrays: Argume
     return total
 
 
-def _reduced(
-    panels: _Panels, partition: Partition, function: Any, arrays: Arguments, keywords: Arguments
-) -> list[np.ndarray]:
+def _reduce_into(
+    panels: _Panels,
+    partition: Partition,
+    function: Any,
+    arrays: Arguments,
+    keywords: Arguments,
+    results: list[np.ndarray],
+) -> None:
     """The partial results are joined on the host, in the order of their panels."""
     reduction, own_keywords = partition.reduction, partition.of_partials(keywords)
     assert reduction
@@ -176,13 +180,11 @@ def _reduced(
     for panel, partial in panels.run(work, arrays):
         corner = tuple(own.start for label, own in panel.items() if label != along)
         found[corner] = panel, partial_reductions.joined(reduction, [*found.get(corner, ())[1:], partial])
-    results = [np.empty(own.shape, dtypes.numpy_dtype(own.dtype)) for own in partition.results]
     for panel, partial in found.values():
         index: Any = *(slice(None) if label == along else panel.get(label or "", slice(None)) for label in labels), ...
         parts = partial_reductions.finished(reduction, partial, partition.results)
         for result, part in zip(results, parts, strict=True):
             result[index] = part
-    return results
 
 
 def in_panels(operands: Operands, lowered: Lowered, keywords: Arguments) -> Any:
@@ -199,12 +201,13 @@ def in_panels(operands: Operands, lowered: Lowered, keywords: Arguments) -> Any:
     arrays: Arguments = {name: own for name, own in zip(op.arrays, operands.described, strict=True) if own is not None}
     given = arrays.pop("out", None)
     with contextlib.ExitStack() as stack:
-        panels, out, others = _Panels(partition, steps, stack), given, []
+        panels, out = _Panels(partition, steps, stack), given
         if out is None or any(_is_in_the_way(out, *item) for item in arrays.items()):
             out = new_host_array(result if given is None else Staged(given).spec)
+        others = [new_host_array(spec) for spec in lowered.results[1:]]
         operands.before_write()
         if partition.reduction:
-            out, *others = _reduced(panels, partition, op.function, arrays, keywords)
+            _reduce_into(panels, partition, op.function, arrays, keywords, [out, *others])
         elif steps.get(SUMMED) == partition.extents.get(SUMMED):
             _into(panels, op.function, arrays, keywords, out)
         else:

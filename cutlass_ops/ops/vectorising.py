@@ -40,11 +40,9 @@ def of_gemm(
     if "a" not in mapped and "b" not in mapped:
         lifted["a"] = xp.broadcast_to(lifted["a"], (size, *lifted["a"].shape[1:]))
     if reduction := keywords.get("reduce"):
-        return (
-            gemm(**lifted, **keywords)
-            if has_m and has_n
-            else _of_vector(gemm, lifted, keywords, reduction, has_m, has_n)
-        )
+        if has_m and has_n:
+            return gemm(**lifted, **keywords)
+        return _of_vector(gemm, lifted, keywords, reduction, has_m, has_n)
     *batch, m, n = (result := gemm(**lifted, **keywords)).shape
     return result.reshape((*batch, *(m,) * has_m, *(n,) * has_n))
 

@@ -18,6 +18,8 @@ class Scalars(enum.IntEnum):
 
 
 TERMS = ("c", "bias", "scale_a", "scale_b")
+ALPHA, BETA, FIRST_NUMBER = range(3)
+"""Slots among a call's scalars. The numbers of its function come last."""
 
 
 class Repeats(NamedTuple):

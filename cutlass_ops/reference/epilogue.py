@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from ..problems.dtypes import DType
-from ..problems.epilogue import Epilogue, Scalars
+from ..problems.epilogue import FIRST_NUMBER, Epilogue, Scalars
 from .expression import evaluated
 
 
@@ -26,7 +26,7 @@ def finish(
     arguments: Sequence[np.ndarray] = (),
 ) -> np.ndarray:
     """The epilogue's values, not yet rounded."""
-    alpha, beta = (1, 1) if epilogue.scalars is Scalars.ONES else scalars[:2]
+    alpha, beta = (1, 1) if epilogue.scalars is Scalars.ONES else scalars[:FIRST_NUMBER]
     result = product if alpha == 1 else alpha * product
     for scale in sorted(terms.keys() & {"scale_a", "scale_b"}):
         result = result * terms[scale]

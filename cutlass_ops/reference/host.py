@@ -58,6 +58,11 @@ def _read(operand: Operand, addresses: Sequence[int], dtype: DType) -> np.ndarra
     return np.broadcast_to(_view(operand, addresses)[distinct].astype(dtype.numpy), operand.shape)
 
 
+def _read_argument(operand: Operand, addresses: Sequence[int]) -> np.ndarray:
+    dtype = operand.dtype
+    return _read(operand, addresses, dtype if dtype.is_integer else dtypes.narrowest_holding(dtype, dtypes.float32))
+
+
 def _finished(part: Work, addresses: Sequence[int], scalars: Sequence[complex]) -> np.ndarray:
     accumulator_type = part.accumulator_type
     value_type = dtypes.epilogue_type(accumulator_type, part.out.dtype)
@@ -71,14 +76,7 @@ def _finished(part: Work, addresses: Sequence[int], scalars: Sequence[complex]) 
     product = product.astype(np.int64 if accumulator_type.is_integer else accumulator_type.numpy, copy=False)
     product = product.astype(value_type.numpy, copy=False)
     terms = {name: _read(term, addresses, value_type) for name, term in part.epilogue.terms.items()}
-    arguments = [
-        _read(
-            own,
-            addresses,
-            dtypes.narrowest_holding(own.dtype, dtypes.float32) if not own.dtype.is_integer else own.dtype,
-        )
-        for own in part.epilogue.arguments
-    ]
+    arguments = [_read_argument(own, addresses) for own in part.epilogue.arguments]
     return finish(product, terms, scalars, part.epilogue, arguments)
 
 

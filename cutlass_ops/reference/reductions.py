@@ -27,12 +27,10 @@ def _places(reduction: Reduction, values: Any) -> Any:
 def reduced(reduction: Reduction, values: Any, indices: Any = None) -> tuple[Any, Any]:
     """The results, and the indices of those that are selected. Both keep the axis. The default indices are places."""
     if reduction.kind == "sum":
-        return values.sum(
-            -1, np.result_type(values.dtype, float) if values.dtype.kind in "fc" else None, keepdims=True
-        ), None
+        wide = np.result_type(values.dtype, float) if values.dtype.kind in "fc" else None
+        return values.sum(-1, wide, keepdims=True), None
     if reduction.kind == "logsumexp":
         return _logsumexp(values), None
     places = _places(reduction, values)
-    return np.take_along_axis(values, places, -1), places if indices is None else np.take_along_axis(
-        indices, places, -1
-    )
+    selected = places if indices is None else np.take_along_axis(indices, places, -1)
+    return np.take_along_axis(values, places, -1), selected

@@ -181,19 +181,35 @@ def test_blocks_that_keep_within_the_bound(tile, reduce, monkeypatch):
     assert_same(co.gemm(a, b, reduce=reduce, tile=tile), reduced(a.astype(float) @ b, reduce), reduce)
 
 
-@pytest.mark.parametrize("axis", [-1, -2])
-@pytest.mark.parametrize("reduce", [None, *REDUCTIONS], ids=str)
-def test_host_arrays_that_do_not_fit_go_in_panels(reduce, axis, monkeypatch):
+@pytest.fixture
+def pieces(monkeypatch):
+    """Makes a call on host arrays go in panels, and lists them."""
     pieces, run = [], host_panels._Panels.run
     monkeypatch.setattr(host_panels, "_SMALLEST_CALL", 0)
     monkeypatch.setattr(host_panels, "_room", lambda: 30_000)
     monkeypatch.setattr(host_panels._Panels, "run", lambda *own: (pieces.append(x[0]) or x for x in run(*own)))
+    return pieces
+
+
+@pytest.mark.parametrize("axis", [-1, -2])
+@pytest.mark.parametrize("reduce", [None, *REDUCTIONS], ids=str)
+def test_host_arrays_that_do_not_fit_go_in_panels(reduce, axis, pieces):
     a, b, row = (integers(np.random.default_rng(0), shape, "f2") for shape in ((65, 32), (32, 99), 99))
     row[50] = np.nan if axis == -1 and reduce in REDUCTIONS[4:] else 0
     keywords = {"reduce": reduce, "axis": axis} if reduce else {}
     found, values = co.gemm(a, b, epilogue=np.add, epilogue_args=(row,), **keywords), a.astype(float) @ b + row
     assert_same(found, reduced(values, reduce, axis) if reduce else values, reduce, rtol=2**-11)
     assert pieces[0].keys() == {"m", "n"}
+
+
+@pytest.mark.parametrize(("reduce", "dtype"), [("sum", "f4"), ("argmin", "i4")])
+def test_panels_are_reduced_into_a_strided_out(reduce, dtype, pieces):
+    a, b = (integers(np.random.default_rng(0), shape, "f2") for shape in ((65, 32), (32, 99)))
+    whole = np.full((65, 2), -7, dtype)
+    assert co.gemm(a, b, reduce=reduce, out=(out := whole[::-1, 0])) is out
+    assert np.array_equal(out, reduced(a.astype(float) @ b, reduce, -1))
+    assert (whole[:, 1] == -7).all()
+    assert len(pieces) > 1
 
 
 @pytest.mark.parametrize("arch", ["sm_90", "sm_80"])

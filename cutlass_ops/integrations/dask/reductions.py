@@ -14,6 +14,7 @@ from dask.array.utils import meta_from_array
 
 from ...dispatch import partial_reductions
 from ...dispatch.op import Arguments
+from ...dispatch.partial_reductions import Partial
 from ...dispatch.partition import Partition
 from ...problems import dtypes
 from ...problems.arrays import ArraySpec
@@ -27,27 +28,33 @@ def _width(reduction: Reduction, length: int) -> int:
     return 2 * min(reduction.kept, length) if reduction.selects else 1
 
 
-def _packed(function: Callable[..., Any], names: Sequence[str], keywords: Arguments, dtype: str, *chunks: Any) -> Any:
+def _packed(reduction: Reduction, partial: Partial, dtype: Any) -> Any:
+    parts = [own.astype(dtype, copy=False) for own in partial if own is not None]
+    return np.moveaxis(np.concatenate(parts, -1), -1, reduction.axis)
+
+
+def _unpacked(reduction: Reduction, packed: Any) -> Partial:
+    packed = np.moveaxis(packed, reduction.axis, -1)
+    return np.split(packed, 2, -1) if reduction.selects else (packed, None)
+
+
+def _piece(function: Callable[..., Any], names: Sequence[str], keywords: Arguments, dtype: str, *chunks: Any) -> Any:
     arrays = dict(zip(names, chunks, strict=True))
     first = int(places[0]) if len(places := arrays.pop(_PLACES)) else 0
     partial = partial_reductions.of_piece(
         function, arrays, keywords, range(first, first + len(places)), lambda own: own
     )
-    packed = np.concatenate([own.astype(dtype) for own in partial if own is not None], -1)
-    return np.moveaxis(packed, -1, keywords["reduce"].axis)
+    return _packed(keywords["reduce"], partial, dtype)
 
 
 def _joined(reduction: Reduction, widths: Sequence[int], packed: Any) -> Any:
-    pieces = np.split(np.moveaxis(packed, reduction.axis, -1), np.cumsum(widths)[:-1].tolist(), -1)
-    partials = [np.split(own, 2, -1) if reduction.selects else (own, None) for own in pieces]
-    partial = partial_reductions.joined(reduction, partials)
-    return np.moveaxis(np.concatenate([own for own in partial if own is not None], -1), -1, reduction.axis)
+    pieces = np.split(packed, np.cumsum(widths)[:-1].tolist(), reduction.axis)
+    partial = partial_reductions.joined(reduction, [_unpacked(reduction, own) for own in pieces])
+    return _packed(reduction, partial, packed.dtype)
 
 
 def _result(reduction: Reduction, results: Sequence[ArraySpec], which: int, packed: Any) -> Any:
-    packed = np.moveaxis(packed, reduction.axis, -1)
-    partial = np.split(packed, 2, -1) if reduction.selects else (packed, None)
-    return partial_reductions.finished(reduction, partial, results)[which]
+    return partial_reductions.finished(reduction, _unpacked(reduction, packed), results)[which]
 
 
 def lazy_reduction(graph: Graph, partition: Partition, function: Callable[..., Any], keywords: Arguments) -> Any:
@@ -58,7 +65,7 @@ def lazy_reduction(graph: Graph, partition: Partition, function: Callable[..., A
     label = graph.indices["out"][axis]
     graph.indices[_PLACES] = (label,)
     arrays = graph.arrays | {_PLACES: dask.array.arange(sum(lengths), chunks=(lengths,))}
-    task = functools.partial(_packed, function, tuple(arrays), partition.of_partials(keywords), dtype)
+    task = functools.partial(_piece, function, tuple(arrays), partition.of_partials(keywords), dtype)
     widths = tuple(_width(reduction, length) for length in lengths)
     packed = graph.mapped(task, arrays, dtype, sizes={label: widths}).rechunk({axis: -1})
 

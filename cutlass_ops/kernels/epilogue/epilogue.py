@@ -7,7 +7,7 @@ from typing import Any
 from ...problems import dtypes
 from ...problems.arrays import Operand
 from ...problems.dtypes import DType
-from ...problems.epilogue import TERMS, Epilogue, Scalars
+from ...problems.epilogue import ALPHA, BETA, TERMS, Epilogue, Scalars
 from ...problems.symbolic import gcd
 from ...runtime.arguments import Address, Argument, Scalar, Struct, joined, pack
 from ..common.primitives import Folds, Strided, folding, is_vectorised, pack_folds, strided
@@ -16,7 +16,6 @@ from ..reduction.partials import PartialsType, pack_partials
 from .function import FunctionType, with_function
 from .repeats import Claims
 
-_ALPHA, _BETA = range(2)
 _WIDEST = 8
 
 
@@ -119,7 +118,7 @@ def pack_epilogue(part: Epilogue, accumulator_type: DType, split_stride: int = 0
     fields: dict[str, Any] = {name: strided(term) for name, term in part.terms.items()}
     value = dtypes.epilogue_type(accumulator_type, part.out.dtype)
     wide = value is not dtypes.float32
-    for name, slot in {"alpha": _ALPHA, **({"beta": _BETA} if part.c else {})}.items():
+    for name, slot in {"alpha": ALPHA, **({"beta": BETA} if part.c else {})}.items():
         one = (1.0, 0.0) if wide else 1.0
         fields["wide_" * wide + name] = one if part.scalars is Scalars.ONES else Scalar(slot, wide)
     if part.repeats:

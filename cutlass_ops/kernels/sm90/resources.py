@@ -149,11 +149,8 @@ def resources(tile: Tile, traits: Traits) -> Resources:
     if other_registers < max(working, in_main_loop):
         raise ValueError("its accumulators do not fit in the registers")
     spare = max(0, other_registers - working - partial_registers)  # held pieces are written during the main loop
-    held = (
-        0
-        if tile.cluster_k > 1 or traits.demand.reduces
-        else min(pieces, spare // 16 if traits.rounds_early else spare // 24)
-    )
+    may_hold = tile.cluster_k == 1 and not traits.demand.reduces
+    held = min(pieces, spare // 16 if traits.rounds_early else spare // 24) if may_hold else 0
 
     staged_bytes = 2 if traits.rounds_early else 4
     fixed = _BARRIER_BYTES + tile.consumers * SLAB_ROWS * (piece_columns + 8) * staged_bytes

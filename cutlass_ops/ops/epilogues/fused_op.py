@@ -8,6 +8,7 @@ from ...dispatch import dispatcher
 from ...dispatch.op import Arguments, ArrayRole, Labels, Lowered, Op, SparseMap
 from ...frontends.registry import frontend_of, is_traced
 from ...problems.arrays import ArraySpec
+from ...problems.epilogue import FIRST_NUMBER
 from ...problems.reductions import Reduction
 from . import reductions
 from .function import ARGUMENTS, UserFunction
@@ -76,8 +77,8 @@ class FusedOp(Op):
         self, options: Sequence[Any], scalars: Sequence[Any], stream: Any, kmap: SparseMap | None
     ) -> Arguments:
         *own, trace, reduction = options
-        keywords = self.base.keywords(own, scalars[:2], stream, None)
-        keywords["epilogue"] = trace and Recording(trace, tuple(scalars[2:]))
+        keywords = self.base.keywords(own, scalars[:FIRST_NUMBER], stream, None)
+        keywords["epilogue"] = trace and Recording(trace, tuple(scalars[FIRST_NUMBER:]))
         return keywords | ({"reduce": reduction} if reduction else {})
 
     def unfused(self, arrays: Arguments, keywords: Arguments, dtype: Any) -> Any:

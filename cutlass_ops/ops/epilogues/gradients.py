@@ -13,13 +13,13 @@ from ...dispatch.op import Arguments
 from ...dispatch.partition import Partition
 from ...problems import dtypes
 from ...problems.arrays import ArraySpec
+from ...problems.epilogue import FIRST_NUMBER
 from ...problems.expression import Expression, Node, Type
 from ...problems.jobs import Work
 from ...problems.reductions import Reduction
 from ..gradients import Array, ArrayLibrary, in_wide_dtype
 from .function import ARGUMENTS
 from .fused_op import FusedOp
-from .promotion import FIRST_NUMBER
 
 PANEL_ELEMENTS = 1 << 24
 """The elements of the product in a panel. It grows with the operands, since it gives a whole gradient for some."""
@@ -118,7 +118,7 @@ class _Recomputation:
         length = partition.extents[label := max(labels, key=partition.extents.__getitem__)]
         axes = partition.axes | dict.fromkeys((_GRAD, _INDICES), tuple(of_result))
         sizes = {name: math.prod(spec.shape) for name, spec in partition.specs.items()}
-        budget = max(PANEL_ELEMENTS, *(size for name, size in sizes.items() if label not in axes[name]), 0)
+        budget = max([PANEL_ELEMENTS, *(size for name, size in sizes.items() if label not in axes[name])])
         step = max(1, budget * length // max(1, sizes["out"]))
         return {name: own.index(label) for name, own in axes.items() if label in own}, length, step
 

@@ -5,12 +5,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from ...problems.dtypes import DType, bool_
+from ...problems.epilogue import FIRST_NUMBER
 from ...problems.expression import Expression, Node, Type
 from . import ufuncs
 from .tracing import Recording, Step, Tape, Trace, Traced
-
-FIRST_NUMBER = 2
-"""The slot of a function's first number among a call's scalars, after alpha and beta."""
 
 Arguments = tuple[DType | None, ...]
 """The dtype of each of epilogue_args, or None for a number."""

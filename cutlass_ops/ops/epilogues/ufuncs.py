@@ -56,9 +56,8 @@ def _divide(a: Any, b: Any, c: Any, d: Any) -> tuple[Any, Any]:
     large, small = np.where(is_wide, c, d), np.where(is_wide, d, c)
     ratio = np.where(small == 0, 0, small / large)
     size = large + small * ratio
-    return np.where(is_wide, a + b * ratio, a * ratio + b) / size, np.where(
-        is_wide, b - a * ratio, b * ratio - a
-    ) / size
+    real = np.where(is_wide, a + b * ratio, a * ratio + b) / size
+    return real, np.where(is_wide, b - a * ratio, b * ratio - a) / size
 
 
 def _exp(a: Any, b: Any) -> tuple[Any, Any]:

@@ -94,8 +94,8 @@ def first_part(job: ReducedProblem, gpu: Gpu) -> tuple[Problem, Partials]:
 def fitting_extents(part: Problem, scratch_bytes: Callable[[Extents], int], bound: int) -> Extents:
     """The extents of blocks that keep within a bound, as far as they can with all of k and whole segments."""
     extents = Extents.of(part)._replace(n=max(1, part.out.positions))
+    least = {"outer_batch": 1, "inner_batch": 1, "m": 1, "n": SEGMENT_GRAIN}
     while scratch_bytes(extents) > bound:
-        least = {"outer_batch": 1, "inner_batch": 1, "m": 1, "n": SEGMENT_GRAIN}
         sides = {axis: size for axis, fewest in least.items() if (size := getattr(extents, axis)) > fewest}
         halves = [extents._replace(**{axis: max(least[axis], panels.halved(size))}) for axis, size in sides.items()]
         if not halves:

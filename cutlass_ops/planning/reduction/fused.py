@@ -6,7 +6,7 @@ from ...kernels.epilogue.epilogue import is_fusable
 from ...kernels.program import Program
 from ...problems.arrays import FULL_ALIGNMENT
 from ...problems.dtypes import OPERANDS
-from ...problems.epilogue import TERMS, Epilogue, Partials, Scalars
+from ...problems.epilogue import BETA, TERMS, Epilogue, Partials, Scalars
 from ...problems.expression import Expression, Node, Type
 from ...problems.gpu import Gpu
 from ...problems.jobs import Problem
@@ -19,7 +19,6 @@ from ..permuting import may_need_permuting
 from ..rewriting import in_kernel_types
 from . import blocks
 
-_BETA = 1
 _LONGEST_K = 1 << 17
 """Past it, the copies of even the narrowest block could exceed their bound."""
 
@@ -33,7 +32,7 @@ def _with_terms_in_function(epilogue: Epilogue) -> Epilogue:
             nodes.append(Node("argument", Type.REAL, source=len(arguments)))
             arguments.append(term)
             if name == "c" and epilogue.scalars is not Scalars.ONES:
-                nodes += Node("number", Type.REAL, source=_BETA), Node("fma", Type.REAL, (value + 2, value + 1, value))
+                nodes += Node("number", Type.REAL, source=BETA), Node("fma", Type.REAL, (value + 2, value + 1, value))
             else:
                 nodes.append(Node(operation, Type.REAL, (value + 1, value)))
     terms = Expression(tuple(nodes), (len(nodes) - 1,))
