@@ -23,7 +23,7 @@ MODELS = (
     *("mobilenet_v2", "efficientnet_b0", "regnet_y_1_6gf", "convnext_tiny", "vit_b_16"),
 )
 BATCHES = 4, 128
-_SETTLING_STEPS, _ROUNDS, _SAMPLE_SECONDS = 16, 5, 0.04
+_SETTLING_STEPS, _ROUNDS, _SAMPLE_SECONDS = 16, 7, 0.04
 
 
 def _compared(title: str, group: str, step: Callable[[], Any], tolerance: float) -> Measurement:

@@ -1,6 +1,7 @@
 """The `reductions` suite: products with a function and a reduction, beside torch's ways to the same result."""
 
 import functools
+import time
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
@@ -71,6 +72,15 @@ def _is_right(job: Job, found: Any, x: Any, y: Any, of_x: Any, of_y: Any) -> boo
     return is_close(whole.gather(1, indices).float(), whole.topk(indices.shape[1], 1, False).values)
 
 
+def _once(candidate: Candidate) -> float:
+    """The microseconds of a call that is too long to repeat."""
+    torch.cuda.synchronize()
+    started = time.perf_counter()
+    candidate(0)
+    torch.cuda.synchronize()
+    return 1e6 * (time.perf_counter() - started)
+
+
 def _measured(job: Job, dtype: Any, has_peers: bool = True) -> Measurement:
     x, y, *norms = inputs = _inputs(job.sizes, dtype)
     keywords = {"epilogue": _gaussian if job.is_gaussian else _distance, "epilogue_args": norms, "reduce": job.reduce}
@@ -83,7 +93,8 @@ def _measured(job: Job, dtype: Any, has_peers: bool = True) -> Measurement:
     is_right = _is_right(job, candidates[OURS](0), *inputs)
     note = f"{explain(gemm, x, y.T, **keywords).tile}, {peak_mebibytes(candidates[OURS]):.0f} MiB"
     title = f"{job.title}, {' x '.join(map(str, job.sizes))}, {str(dtype).removeprefix('torch.')}"
-    return Measurement(title, "us", wall_microseconds(candidates, calls=3), is_right, "jobs" * has_peers, note)
+    times = wall_microseconds(candidates, calls=10) if has_peers else {OURS: _once(candidates[OURS])}
+    return Measurement(title, "us", times, is_right, "jobs" * has_peers, note)
 
 
 def measure(inputs: WorkloadInputs) -> Iterator[Measurement]:

@@ -32,8 +32,8 @@ from .bf16x3_family import Bf16x3Family, FamilyType
 
 _SHORTEST_K_FOR_BF16X3 = 128
 """The shortest K at which BF16x3 is chosen. Its error hardly shrinks with K, and that of multiply-adds does."""
-_SHORTEST_REDUCED_K_ON_HOPPER = 16
-"""The same for a reduced product, where multiply-adds would set the pace. Older tensor cores keep fewer bits."""
+_SHORTEST_FUSED_K_ON_HOPPER = 16
+"""The same with a function or a reduction, where multiply-adds set the pace. Older tensor cores keep fewer bits."""
 
 
 def _family_types(problem: Problem, gpu: Gpu) -> list[FamilyType]:
@@ -90,8 +90,8 @@ class Families:
             may_split = problem.precision == "full" and can_split(problem.a) and can_split(problem.b)
             bf16x3_families = [Bf16x3Family(problem, new_family, gpu) for new_family in types if may_split]
             self._pinnable = [*bf16x3_families, plain]
-            is_reduced_on_hopper = problem.epilogue.partials and gpu.capability == HOPPER
-            shortest = _SHORTEST_REDUCED_K_ON_HOPPER if is_reduced_on_hopper else _SHORTEST_K_FOR_BF16X3
+            is_fused_on_hopper = problem.epilogue.has_user_function and gpu.capability == HOPPER
+            shortest = _SHORTEST_FUSED_K_ON_HOPPER if is_fused_on_hopper else _SHORTEST_K_FOR_BF16X3
             self._unasked = [*bf16x3_families[: self.sizes.k >= shortest], plain]
         self._is_triangle = isinstance(problem, TriangularProblem)
         self.kind = "triangle " * self._is_triangle + " or ".join(family.kind for family in self._unasked)

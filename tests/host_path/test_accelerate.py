@@ -91,6 +91,15 @@ def test_a_small_gain_keeps_the_hook_only_while_the_gpu_hides_the_host_s_time(
         assert are_ours(3 * hooks.CALLS_PER_REVIEW)[-1] == stays
 
 
+@pytest.mark.parametrize(("seconds_per_call", "stays"), [(0.001, True), (0.01, False), (1, True)])
+def test_a_seldom_called_hook_comes_off_once_it_has_cost_a_share_of_a_loop(seconds_per_call, stays, monkeypatch):
+    monkeypatch.setattr(hooks.Tally, "seconds", property(lambda tally: tally.calls * seconds_per_call))
+    monkeypatch.setattr(trials, "FEWEST_BYTES", 1 << 20)
+    with co.accelerate() as report:
+        are_ours(20)
+    assert bool(report.unhooked) != stays
+
+
 def test_timings_that_the_gpu_has_not_finished_are_not_waited_for(compiler, monkeypatch):
     monkeypatch.setattr(Watch, "has_ended", False)
     with co.accelerate():

@@ -152,6 +152,7 @@ CONVERTING = (F32, "16x16_short_convert"), (C64, "64x64_convert"), (C128, "32x64
 TRIANGLES = (F16, "128x64_inplace"), (F32, "128x160"), (C64, "32x64_convert"), (F64, "128x64_portable")
 REDUCTIONS = (
     (F16, None, None),
+    (F16, "128x96_inplace", None),
     (F16, "128x128_reduce", "argmin"),
     (F32, "64x64_reduce", co.TopK(7)),
     (F64, "64x64_portable_reduce", "sum"),
@@ -183,11 +184,13 @@ def reductions(library):
         a, b, row, column, c = (
             integers(random, own, dtype) for own in ((131, 40), (40, 523), (131, 1), 523, (131, 523))
         )
-        keywords = {"c": library.put(c), "epilogue_args": [library.put(row), library.put(column)], "reduce": reduce}
+        keywords = {"epilogue_args": [library.put(row), library.put(column)], "reduce": reduce}
+        if reduce or not tile:
+            keywords["c"] = library.put(c)
         found = co.gemm(
             *map(library.put, (a, b)), epilogue=lambda acc, x, y: acc * x + y, tile=own_tile(tile), **keywords
         )
-        whole = product(a, b, c) * row + column
+        whole = (product(a, b) + c * ("c" in keywords)) * row + column
         expected = reduced(whole, reduce) if reduce else whole
         yield from (
             zip(map(library.get, found), expected, strict=True)

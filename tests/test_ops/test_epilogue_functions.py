@@ -12,6 +12,7 @@ from support.oracle import integers
 import cutlass_ops as co
 from cutlass_ops.ops.epilogues import ufuncs
 from cutlass_ops.ops.epilogues.activations import ACTIVATIONS
+from cutlass_ops.runtime import device
 
 A, B = np.arange(12, dtype="f4").reshape(3, 4), np.arange(20, dtype="f4").reshape(4, 5) - 7
 
@@ -32,6 +33,27 @@ def test_random_functions(seed):
     function, out = random_function(random, len(arguments)), np.empty((*batch, m, n), "f4", "CF"[seed % 5 == 0])
     co.gemm(a, b, epilogue=function, epilogue_args=arguments, out=out, split_k=2 if seed % 7 == 0 else None)
     assert_same(out, mapped(function, a.astype(float) @ b, *arguments))
+
+
+@pytest.mark.gpu
+@pytest.mark.hopper
+@pytest.mark.parametrize(
+    ("dtype", "tile"),
+    [*(("f2", own) for own in ("128x192_m2", "256x96_swap", "192x72", "64x64_half_swap")), ("f4", "128x96_n2")],
+)
+def test_a_short_function_of_vectors_on_several_waves_of_short_and_long_tiles(dtype, tile):
+    random, side = np.random.default_rng(0), 8 * int(40 * device.current_device().gpu.sm_count ** 0.5)
+
+    def function(acc, column, row, each):
+        return np.maximum(acc * column, row) - each
+
+    for k in 40, 136, 1000:
+        a, b, bias = (integers(random, own, dtype) for own in ((2, side // 2 + 3, k), (k, side), side))
+        arguments = [
+            integers(random, own, kind) for own, kind in ((side, "f2"), ((a.shape[1], 1), "f4"), ((2, 1, 1), "i1"))
+        ]
+        found = co.gemm(a, b, bias=bias, epilogue=function, epilogue_args=arguments, tile=tile)
+        assert np.array_equal(found, function(a.astype("f4") @ b + bias, *arguments).astype(dtype))
 
 
 _SPECIAL = [0.0, 1, -1, 2, 3, -6, 0.5, -0.5, 2.5, 25, 0.1, 1e-3, 77.7, np.inf, -np.inf, np.nan]

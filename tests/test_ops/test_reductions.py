@@ -12,6 +12,7 @@ from cutlass_ops.planning import panels
 from cutlass_ops.planning.reduction import stored
 from cutlass_ops.problems.arrays import ArraySpec
 from cutlass_ops.problems.dtypes import float32
+from cutlass_ops.runtime import device
 
 A, B = np.ones((3, 4), "f4"), np.ones((4, 5), "f4")
 TILES = {
@@ -55,6 +56,22 @@ def test_random_reductions_inside_the_product_s_kernel(seed):
         assert "registers" in str(error)  # noqa: PT017
         tile = "64x64_reduce"  # only Hopper's tiles make room for the function
     assert_same(co.gemm(a, b, **keywords, tile=tile), expected, keywords["reduce"])
+
+
+@pytest.mark.gpu
+@pytest.mark.hopper
+@pytest.mark.parametrize(
+    ("dtype", "tile", "reduce"),
+    [("f2", "128x256_m2_reduce", co.TopK(5)), ("f2", "192x64_reduce", "argmax"), ("f4", "128x128_reduce", "argmin")],
+    ids=str,
+)
+def test_a_block_takes_several_long_segments_whose_steps_fill_its_stages_evenly_or_not(dtype, tile, reduce):
+    random, rows = np.random.default_rng(0), 2 * 192 * device.current_device().gpu.sm_count
+    for k in 40, 96, 192, 320, 900:
+        a, b = integers(random, (101, k), dtype), integers(random, (k, 1900), dtype)
+        expected, picks = reduced(a.astype(float) @ b, reduce), np.arange(rows) % len(a)
+        expected = tuple(own[picks] for own in expected) if isinstance(expected, tuple) else expected[picks]
+        assert_same(co.gemm(a[picks], b, reduce=reduce, tile=tile), expected, reduce)
 
 
 @pytest.mark.parametrize(

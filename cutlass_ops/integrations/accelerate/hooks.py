@@ -2,6 +2,7 @@
 
 import math
 import threading
+import time
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
@@ -21,6 +22,9 @@ from .trials import Trial
 HOST_MICROSECONDS = 60
 """What a hook adds to a call. That costs nothing while the GPU is still busy with earlier work."""
 CALLS_PER_REVIEW, _CALLS_PER_LOOK = 128, 7  # an odd number, which does not keep step with a model's layers
+_REPEATS, _SHORTEST_REVIEW_SECONDS = 8, 0.05
+"""An operator that is seldom called is reviewed sooner: once its kinds of call have come so often, over so long."""
+_NEGLIGIBLE_SHARE = 0.002
 _MOST_ROUTES, _SIZES_PER_OCTAVE = 1 << 12, 4
 ARRAY = object()
 """Starts the tuple that stands for an array in a key. Its shape and its strides follow, and then any other facts."""
@@ -36,8 +40,26 @@ class Tally:
 
     calls: int = 0
     microseconds_saved: float = 0
-    microseconds_added: float = 0
+    were_idle: list[bool] = field(default_factory=list)
+    """For each call that was looked at, whether the GPU ran out of work during it."""
     is_settled: bool = True
+    kinds: set[Trial] = field(default_factory=set)
+    started: float = field(default_factory=time.perf_counter)
+
+    @property
+    def seconds(self) -> float:
+        return time.perf_counter() - self.started
+
+    @property
+    def is_due(self) -> bool:
+        has_repeated = self.calls >= _REPEATS * len(self.kinds)
+        return self.calls >= CALLS_PER_REVIEW or (has_repeated and self.seconds > _SHORTEST_REVIEW_SECONDS)
+
+    @property
+    def has_lost(self) -> bool:
+        idle_share = sum(self.were_idle) / max(1, len(self.were_idle))
+        loss = self.calls * idle_share * HOST_MICROSECONDS - self.microseconds_saved
+        return self.is_settled and loss > 1e6 * _NEGLIGIBLE_SHARE * self.seconds
 
 
 @dataclass(eq=False)
@@ -131,7 +153,7 @@ class Hook:
             reason = str(error)
         if result is None:
             result = theirs()
-        was_idle = look is not None and _has_caught_up(*look)
+        was_idle = None if look is None else _has_caught_up(*look)
         for block in open_blocks:
             block.report.counts[self.name, route.text, reason] += 1
             if not always:
@@ -182,19 +204,20 @@ class Hook:
 
         return trial.timed(is_ours, route.size, *place, ours if is_ours else theirs), None if is_ours else trials.TIMING
 
-    def _count(self, block: Block, route: _Route, reason: str | None, was_idle: bool) -> None:
+    def _count(self, block: Block, route: _Route, reason: str | None, was_idle: bool | None) -> None:
         """Takes the hook off for a block in which it costs more than it saves."""
         tally = block.tallies.get(self.name) or block.tallies.setdefault(self.name, Tally())
         tally.calls += 1
+        tally.kinds.add(route.trial)
         if reason is None:
             tally.microseconds_saved += route.trial.microseconds_saved
         if not route.refusal and (not route.trial.is_over or reason is trials.COMPILING):
             tally.is_settled = False
-        if was_idle:
-            tally.microseconds_added += HOST_MICROSECONDS * _CALLS_PER_LOOK
-        if tally.calls >= CALLS_PER_REVIEW:
+        if was_idle is not None:
+            tally.were_idle.append(was_idle)
+        if tally.is_due:
             block.tallies[self.name] = Tally()
-            if tally.is_settled and tally.microseconds_saved < tally.microseconds_added:
+            if tally.has_lost:
                 block.report.unhooked[self.name] = f"its hook cost more than it saved in {tally.calls} calls"
                 self.update()
 

@@ -19,12 +19,16 @@ _inspect = cupy.ElementwiseKernel(
 )
 
 
-def _check_bounds(arrays: Sequence[tuple[Any, int]]) -> list[bool]:
-    """Refuses indices that CuPy would wrap round, and says of each array whether it ascends. It waits for the GPU."""
+def _inspected(arrays: Sequence[tuple[Any, int]]) -> cupy.ndarray:
     faults = cupy.zeros(1 + len(arrays), np.int8)
     for place, (indices, extent) in enumerate(arrays, 1):
         if indices.size:
             _inspect(indices.reshape(-1), extent, place, faults, size=indices.size)
+    return faults
+
+
+def _check_bounds(faults: cupy.ndarray) -> list[bool]:
+    """Refuses indices that CuPy would wrap round, and says of each array whether it ascends. It waits for the GPU."""
     is_outside, *are_unordered = faults.tolist()
     if is_outside:
         raise IndexError("an index is out of bounds")
@@ -58,9 +62,18 @@ def _checked_key(array: cupy.ndarray, key: Any) -> tuple[tuple[Any, ...], bool]:
     arrays = list(_index_arrays(key := _as_key(key), array.shape))
     if not arrays:
         return key, False
-    ascend, count = _check_bounds(arrays), math.prod(np.broadcast_shapes(*(own.shape for own, _ in arrays)))
+    ascend, count = _check_bounds(_inspected(arrays)), math.prod(np.broadcast_shapes(*(own.shape for own, _ in arrays)))
     has_mask = any(isinstance(part, cupy.ndarray) and part.dtype == bool for part in key)
     return key, has_mask or not any(own.size == count for own, _ in itertools.compress(arrays, ascend))
+
+
+def _read(twin: Callable[..., Any], array: cupy.ndarray, key: Any) -> Any:
+    """A read that wraps round does no harm, so it is queued before the wait, while the GPU still has other work."""
+    if not (arrays := list(_index_arrays(key := _as_key(key), array.shape))) or not array.size:
+        return _indexed(twin, array, key)
+    result = twin(array, key)
+    _check_bounds(_inspected(arrays))
+    return result
 
 
 def _indexed(twin: Callable[..., Any], array: cupy.ndarray, key: Any, *values: Any) -> Any:
@@ -83,7 +96,7 @@ def _assigned(twin: Callable[..., Any], array: cupy.ndarray, key: Any, value: An
 
 
 def _taken(twin: Callable[..., Any], a: Any, indices: Any, axis: int | None = None, *rest: Any, **keywords: Any) -> Any:
-    _check_bounds([(indices := cupy.asarray(indices), a.size if axis is None else a.shape[axis])])
+    _check_bounds(_inspected([(indices := cupy.asarray(indices), a.size if axis is None else a.shape[axis])]))
     return twin(a, indices, axis, *rest, **keywords)
 
 
@@ -105,7 +118,7 @@ def _in_linalg(function: Callable[..., Any], twin: Callable[..., Any], *argument
 
 _WITH_NAMED_RESULTS = np.linalg.eig, np.linalg.eigh, np.linalg.qr, np.linalg.slogdet, np.linalg.svd
 _CORRECTIONS: dict[Any, Callable[..., Any]] = {
-    np.ndarray.__getitem__: _indexed,
+    np.ndarray.__getitem__: _read,
     np.ndarray.__setitem__: _assigned,
     **dict.fromkeys((np.take, np.ndarray.take), _taken),
     np.take_along_axis: _taken_along,

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "epilogue/epilogue.cuh"
+#include "epilogue/tile_arguments.cuh"
 #include "reduction/partials.cuh"
 #include "scheduler/segments.cuh"
 
@@ -20,44 +21,7 @@ template <class Epilogue, class Partials, int kRows, int kColumns> class TileRed
 
  public:
   using Params = FusedParams<typename Epilogue::Params>;
-
- private:
-  // The place so many rows and columns on, or the nearest one that exists.
-  static CUTLASS_OPS_INLINE Place nearest(Params const& params, Place corner, int row, int column) {
-    return {corner.outer_batch, corner.inner_batch, min(corner.line + 8 * row, params.lines - 1),
-            min(corner.position + column, params.positions - 1)};
-  }
-
-  // One of the function's arrays. A thread keeps its own rows of a vector, and a warp shares out the columns.
-  // A matrix is read as it is needed.
-  template <class Argument> class Held {
-    using Element = typename Argument::Element;
-    static constexpr bool kIsMatrix = Argument::kByLine && Argument::kByPosition;
-    static constexpr bool kByColumn = !Argument::kByLine && Argument::kByPosition;
-    static constexpr int kCount = kByColumn ? kColumns / 32 : Argument::kByLine ? kRows : 1;
-
-   public:
-    CUTLASS_OPS_INLINE void fetch(Params const& params, Place corner) {
-      if constexpr (!kIsMatrix)
-        static_for<kCount>(
-            [&](auto i) { values_[i] = Argument::at(params, nearest(params, corner, i, 32 * i + threadIdx.x % 32)); });
-    }
-
-    // Moves on to a column, which is among the 32 that start at 32 * group.
-    CUTLASS_OPS_INLINE void select(Params const& params, Place corner, int group, int column) {
-      if constexpr (kByColumn) selected_ = from_lane(column % 32, values_[group]);
-      if constexpr (kIsMatrix)
-        static_for<kRows>([&](auto row) { values_[row] = Argument::at(params, nearest(params, corner, row, column)); });
-    }
-
-    CUTLASS_OPS_INLINE Element get(int row) const { return kByColumn ? selected_ : values_[row % kCount]; }
-
-   private:
-    Element values_[kCount], selected_;
-  };
-
- public:
-  using Vectors = typename Epilogue::Function::template HeldBy<Held>;
+  using Vectors = typename TileArguments<kRows, 16, kColumns, false>::template Of<typename Epilogue::Function>;
 
   // `first_row` is this thread's, within a tile.
   CUTLASS_OPS_INLINE TileReduction(Params const& params, int first_row) : params_(params), first_row_(first_row) {}

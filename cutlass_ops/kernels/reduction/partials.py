@@ -48,7 +48,8 @@ class PartialsType(NamedTuple):
     @property
     def registers(self) -> int:
         """For the state of one line."""
-        return self.own_entries * (self.value.size // 4 + 1) + 1
+        words, keeps_a_chunk = self.value.size // 4, self.kind in ("max", "min") and bool(self.indices)
+        return self.own_entries * (words + 1) + 1 + keeps_a_chunk * words * CHUNK // QUAD
 
     @property
     def _reducer(self) -> str:

@@ -111,8 +111,12 @@ template <class Value_, bool kLargest, bool kNanFirst> struct Order {
   }
 
   static CUTLASS_OPS_INLINE Value first_of(Value x, Value y) {
-    static_assert(kNanFirst);
-    return kLargest ? ufunc::maximum(x, y) : ufunc::minimum(x, y);
+    if constexpr (kNanFirst) return kLargest ? ufunc::maximum(x, y) : ufunc::minimum(x, y);
+    else return kLargest ? max(x, y) : min(x, y);
+  }
+
+  static CUTLASS_OPS_INLINE Value first_among(Value const (&values)[kShare]) {
+    return tree([](Value x, Value y) { return first_of(x, y); }, [&](auto i) { return values[i]; });
   }
 
   // One comparison, which is also true if either is NaN.
@@ -133,20 +137,24 @@ template <class Order, bool kLocates> class Extreme {
   static CUTLASS_OPS_INLINE Value identity() { return Order::last(); }
 
   CUTLASS_OPS_INLINE void add(Value const (&values)[kShare], int first) {
-    Value const best = tree([](Value x, Value y) { return Order::first_of(x, y); }, [&](auto i) { return values[i]; });
+    Value const best = Order::first_among(values);
     if constexpr (!kLocates) {
       best_.value = Order::first_of(best_.value, best);
     } else if (Order::precedes({best, first}, best_)) {
-      int offset = 0;
-      static_for<kShare>([&](auto backwards) {
-        constexpr int kIndex = kShare - 1 - backwards;
-        if ((values[kIndex] == best) | (values[kIndex] != values[kIndex])) offset = kIndex;
-      });
-      best_ = {best, first + position_in_chunk(offset)};
+      best_ = {best, first};
+      static_for<kShare>([&](auto i) { chunk_[i] = values[i]; });
     }
   }
 
   template <class Deliver> CUTLASS_OPS_INLINE void finish(Deliver deliver) {
+    if constexpr (kLocates) {
+      int offset = 0;
+      static_for<kShare>([&](auto backwards) {
+        constexpr int kIndex = kShare - 1 - backwards;
+        if ((chunk_[kIndex] == best_.value) | (chunk_[kIndex] != chunk_[kIndex])) offset = kIndex;
+      });
+      best_.position += position_in_chunk(offset);
+    }
     static_for<2>([&](auto level) {
       auto const other = from_lane(threadIdx.x % 32 ^ 1 << level, best_);
       if (Order::precedes(other, best_)) best_ = other;
@@ -156,6 +164,7 @@ template <class Order, bool kLocates> class Extreme {
 
  private:
   typename Order::Candidate best_ = {identity(), kNowhere};
+  Value chunk_[kShare];  // the best one, which is searched only at the end
 };
 
 // The first values in an order. The quad keeps one sorted list, of which each lane has kOwn entries, so most values
@@ -175,17 +184,17 @@ template <class Order, int kOwn> class Top {
   CUTLASS_OPS_INLINE void add(Value const (&values)[kShare], int first) {
     int const lane = threadIdx.x % 32, first_lane = lane - lane_in_quad();
     Candidate const last = from_lane(first_lane + kQuad - 1, list_[kOwn - 1]);
-    uint32_t pending = last.position == kNowhere ? (1 << kShare) - 1 : 0;
+    bool const has_room = last.position == kNowhere;
+    if (!__any_sync(~0u, has_room | Order::may_beat(Order::first_among(values), last.value))) return;
+    uint32_t pending = has_room ? (1 << kShare) - 1 : 0;
     static_for<kShare>([&](auto i) {
       if (Order::may_beat(values[i], last.value)) pending |= 1 << i;
     });
 #pragma unroll 1
     while (uint32_t const busy = __ballot_sync(~0u, pending)) {
       int const giver = first_lane + max(1, __ffs(busy >> first_lane & 15)) - 1, next = __ffs(pending) - 1;
-      Candidate own = {identity(), pending ? first + position_in_chunk(next) : kNowhere};
-      static_for<kShare>([&](auto i) {
-        if (next == i) own.value = values[i];
-      });
+      Value const value = at(values, next);
+      Candidate const own = {pending ? value : identity(), pending ? first + position_in_chunk(next) : kNowhere};
       if (lane == giver) pending &= pending - 1;
       insert(from_lane(giver, own));
     }
@@ -196,6 +205,16 @@ template <class Order, int kOwn> class Top {
   }
 
  private:
+  // Selects by one bit at a time, since an index would move the values out of their registers.
+  template <int kCount = kShare> static CUTLASS_OPS_INLINE Value at(Value const* values, int index) {
+    if constexpr (kCount == 1) {
+      return *values;
+    } else {
+      Value const low = at<kCount / 2>(values, index), high = at<kCount / 2>(values + kCount / 2, index);
+      return index & kCount / 2 ? high : low;
+    }
+  }
+
   CUTLASS_OPS_INLINE void insert(Candidate candidate) {
     Candidate before = from_lane((threadIdx.x - 1) % 32, list_[kOwn - 1]);
     bool has_moved = lane_in_quad() > 0 && Order::precedes(candidate, before);

@@ -6,6 +6,7 @@
 #pragma once
 
 #include "epilogue/epilogue.cuh"
+#include "epilogue/tile_arguments.cuh"
 #include "sm90/tile.cuh"
 #include "sm90/tile_vectors.cuh"
 
@@ -14,12 +15,14 @@ namespace cutlass_ops::sm90 {
 // kTransposed says that the tile's rows, not its columns, are adjacent in the output.
 // kEarly says that the whole epilogue is cheap enough to apply in registers, so that pieces are rounded
 // there and twice as many can be held. Otherwise they are staged as float and finished as they are stored.
-template <class Tile, class Schedule_, class Epilogue, class Vectors, bool kEarly, bool kTransposed, int kPieceColumns,
-          int kHeld>
+// kIsLong says that it may take as long as a short main loop, which it should then run beside.
+template <class Tile, class Schedule_, class Epilogue, class TermVectors, bool kEarly, bool kIsLong_, bool kTransposed,
+          int kPieceColumns, int kHeld>
 class CollectiveEpilogue {
   using Accumulators = typename Tile::Accumulators;
   using Output = typename Epilogue::Output;
   using Staged = cute::conditional_t<kEarly, Output, float>;
+  using EarlyFunction = cute::conditional_t<kEarly, typename Epilogue::Function, Function<Identity>>;
   static constexpr bool kRounded = sizeof(Staged) == 2;
   static constexpr int kLines = kTransposed ? kPieceColumns : kSlabRows;
   static constexpr int kPositions = kTransposed ? kSlabRows : kPieceColumns;
@@ -29,6 +32,12 @@ class CollectiveEpilogue {
   using Schedule = Schedule_;
   using Params = typename Epilogue::Params;
   using Pieces = sm90::Pieces<Tile, kPieceColumns>;
+  static constexpr bool kIsLong = kIsLong_;
+
+  struct Vectors {
+    TermVectors terms;
+    typename TileArguments<2 * Tile::kSlabs, kSlabRows, Tile::kN, kTransposed>::template Of<EarlyFunction> arguments;
+  };
 
   struct alignas(16) Buffer {
     Staged at[kLines][kPositions + kPadding];
@@ -75,7 +84,9 @@ class CollectiveEpilogue {
   // Called while a tile's last step still runs, which hides the latency.
   CUTLASS_OPS_INLINE Vectors fetch_vectors(Work const& work) const {
     Vectors vectors;
-    vectors.fetch(schedule_.epilogue(work, shared_), work, consumer_);
+    vectors.terms.fetch(schedule_.epilogue(work, shared_), work, consumer_);
+    int const row = consumer_ * Tile::kSlabs * kSlabRows + thread_in_warp_group() / 32 * 16 + threadIdx.x % 32 / 4;
+    vectors.arguments.fetch(shared_, place_in(work, row, 0, 0, 0));
     return vectors;
   }
 
@@ -116,16 +127,19 @@ class CollectiveEpilogue {
   }
 
   template <int kPiece>
-  CUTLASS_OPS_INLINE Piece gather(Accumulators const& accumulators, Vectors const& vectors, Constant<kPiece>) const {
+  CUTLASS_OPS_INLINE Piece gather(Accumulators const& accumulators, Vectors vectors, Constant<kPiece>) const {
     Piece piece;
     static_for<Pieces::groups(kPiece)>([&](auto offset) {
       constexpr int kSlab = Pieces::slab(kPiece), kGroup = Pieces::first_group(kPiece) + offset;
       typename Epilogue::Value values[4];
       static_for<4>([&](auto i) { values[i] = Epilogue::times_alpha(shared_, accumulators[kSlab][kGroup * 4 + i]); });
-      if constexpr (!kSame<Output, int>) vectors.apply(values, kSlab, kGroup);
-      if constexpr (kEarly)
-        static_for<4>(
-            [&](auto i) { values[i] = typename Epilogue::Function::template Vectors<1>().apply(shared_, values[i]); });
+      if constexpr (!kSame<Output, int>) vectors.terms.apply(values, kSlab, kGroup);
+      static_for<2>([&](auto i) {
+        vectors.arguments.select(shared_, Place{}, kGroup / 4, 8 * kGroup + threadIdx.x % 4 * 2 + i);  // no matrices
+        static_for<2>([&](auto row) {
+          values[2 * row + i] = vectors.arguments.apply(shared_, values[2 * row + i], 2 * kSlab + row);
+        });
+      });
       static_for<kWordsPerGroup>([&](auto i) {
         if constexpr (kRounded) piece.words[offset][i] = rounded({values[2 * i], values[2 * i + 1]});
         else piece.words[offset][i] = as_word(values[i]);
@@ -191,7 +205,7 @@ class CollectiveEpilogue {
   CUTLASS_OPS_INLINE void store(int piece) const {
     constexpr int kWidth = Epilogue::kWidth, kVectorsPerLine = kPositions / kWidth;
     constexpr int kLinesPerPass = kWarpGroupThreads / kVectorsPerLine, kPasses = ceil_div(kLines, kLinesPerPass);
-    constexpr int kPassesAtOnce = lesser(kPasses, Epilogue::Function::kArguments > 0 ? 2 : 4);
+    constexpr int kPassesAtOnce = lesser(kPasses, !kEarly && Epilogue::Function::kArguments > 0 ? 2 : 4);
 
     Params const& params = schedule_.epilogue(work_, shared_);
     int const row = (consumer_ * Tile::kSlabs + Pieces::slab(piece)) * kSlabRows;

@@ -6,6 +6,7 @@ from ...problems.arrays import Operand
 from ...problems.dtypes import DType
 from ...problems.epilogue import Epilogue
 from ..epilogue.epilogue import EpilogueType
+from .demand import is_unrolled
 from .resources import Resources
 
 _CHEAP_ACTIVATIONS = ("relu", "leaky_relu")
@@ -16,7 +17,7 @@ _IN_REGISTERS = ("bias", "scale_a", "scale_b")
 
 def is_light(epilogue: Epilogue) -> bool:
     has_matrix = epilogue.c is not None or (epilogue.bias is not None and not epilogue.bias.is_vector)
-    is_cheap = not epilogue.function or epilogue.function.name in _CHEAP_ACTIVATIONS
+    is_cheap = not epilogue.function or epilogue.function.name in _CHEAP_ACTIVATIONS or is_unrolled(epilogue)
     return not has_matrix and is_cheap and not epilogue.out.dtype.is_float8
 
 
@@ -34,6 +35,7 @@ class CollectiveEpilogue:
     epilogue: EpilogueType
     """The epilogue without the terms that are applied in registers."""
     early: bool
+    is_long: bool
     transposed: bool
     """Whether the tile's rows are adjacent in the output."""
     vectors: tuple[tuple[str, str], ...]
@@ -48,9 +50,8 @@ class CollectiveEpilogue:
             if name in _IN_REGISTERS and term.is_vector
         }
         rest = replace(epilogue, **dict.fromkeys(vectors))  # type: ignore[arg-type]
-        return cls(
-            EpilogueType.of(rest, accumulator_type), finishes_early(epilogue), transposed, tuple(vectors.items())
-        )
+        flags = finishes_early(epilogue), epilogue.has_user_function, transposed
+        return cls(EpilogueType.of(rest, accumulator_type), *flags, tuple(vectors.items()))
 
     @property
     def label(self) -> str:
@@ -60,5 +61,5 @@ class CollectiveEpilogue:
         if self.epilogue.partials:
             return f"ReducingEpilogue<Shape, Finish, {self.epilogue.partials.cpp}>"
         vectors = f"TileVectors<{', '.join(dict(self.vectors).get(name, 'Absent') for name in _IN_REGISTERS)}>"
-        numbers = f"{self.early:d}, {self.transposed:d}, {needs.piece_columns}, {needs.held_pieces}"
+        numbers = f"{self.early:d}, {self.is_long:d}, {self.transposed:d}, {needs.piece_columns}, {needs.held_pieces}"
         return f"CollectiveEpilogue<Shape, Order, Finish, {vectors}, {numbers}>"

@@ -11,7 +11,7 @@ from .tile import SLAB_ROWS, Tile
 # must fit in one GPC. From cuOccupancyMaxActiveClusters on an H100, rounded down as cards differ.
 _PACKING = {3: (0.887, 0.898), 4: (0.91, 0.91), 5: (0.834, 0.89), 6: (0.773, 0.887), 7: (0.796, 0.85), 8: (0.91, 0.91)}
 _WORD_SIZES = (0, 2, 4, 8, 16)  # 0 is TMA
-_REDUCING_SHARE = 0.2  # of a late epilogue's time, estimated from eight instructions for each element
+_LATE_INSTRUCTIONS, _REDUCING_INSTRUCTIONS = 40, 8  # what an element costs in such an epilogue
 
 Facts = dict[str, np.ndarray]
 """One array per fact, with one element per tile."""
@@ -39,7 +39,7 @@ def facts_of(tile: Tile, layout: Layout, uses_workspace: bool) -> dict[str, floa
         "pieces": tile.m // SLAB_ROWS // tile.consumers * -(-tile.n // needs.piece_columns),
         "held_pieces": needs.held_pieces,
         "uses_workspace": uses_workspace,
-        "late": not traits.finishes_early,
+        "late": traits.demand.instructions / _LATE_INSTRUCTIONS if traits.finishes_early else 1,
         "out_bytes": traits.output_bytes,
         "out_vector_bytes": 16 if uses_workspace else layout.out_vector_bytes,
         "transposed": tile.swapped != layout.out_column_major,
@@ -56,7 +56,8 @@ def facts_of(tile: Tile, layout: Layout, uses_workspace: bool) -> dict[str, floa
 
 def _of_reducing(tile: Tile) -> dict[str, float]:
     """A reduction counts as one piece that stores nothing, and that other consumers on the SM hide."""
-    return {"out_bytes": 0, "pieces": 1, "held_pieces": tile.consumers > 1 or tile.half, "late": _REDUCING_SHARE}
+    share = _REDUCING_INSTRUCTIONS / _LATE_INSTRUCTIONS
+    return {"out_bytes": 0, "pieces": 1, "held_pieces": tile.consumers > 1 or tile.half, "late": share}
 
 
 def stacked(rows: list[dict[str, float]]) -> Facts:

@@ -26,6 +26,7 @@
 #include "sm90/reducing_epilogue.cuh"
 #include "sm90/thread_loader.cuh"
 #include "sm90/tma_loader.cuh"
+#include "sm90/turns.cuh"
 
 namespace cutlass_ops::sm90 {
 
@@ -54,6 +55,13 @@ class Kernel {
   // Loads that may be unfinished. A free stage needs the next one multiplied, which rules out more
   // than kStages - 2; one fewer lets finishing and multiplying overlap.
   static constexpr int kUnfinished = kStages > 3 ? kStages - 3 : kStages - 2;
+
+  // The tiles of a segment share A. If a whole number of them fill the ring, each stage keeps its part for the next.
+  static constexpr bool kMayKeepA = kSame<Schedule, SegmentSchedule> && kThreadArrivals == 0;
+
+  static constexpr bool kTakesTurns =
+      CollectiveEpilogue::kIsLong && Tile::kConsumers > 1 && Cluster::kK == 1 && kSpareBytes == 0;
+  using Turns = sm90::Turns<Tile, kTakesTurns ? kStages / MainLoop::kStagesPerStep : 0>;
 
   struct NoInbox {
     CUTLASS_OPS_INLINE void init() {}
@@ -115,19 +123,17 @@ class Kernel {
     if (scheduler.has_work()) seek();
     schedule.pdl.begin();
 
-    auto stages = [&](int age, auto body) {
-      int const stage = pipeline.stage(age);
-      char* spare = reinterpret_cast<char*>(&shared + 1) + stage * kSpareBytes;
-      body(a, Stage{shared.a[stage], spare, shared.barriers.full[stage]});
-      body(b, Stage{shared.b[stage], spare + LoaderA::kSpareBytes, shared.barriers.full[stage]});
+    auto spare = [&](int stage) { return reinterpret_cast<char*>(&shared + 1) + stage * kSpareBytes; };
+    auto of_a = [&](int stage) { return Stage{shared.a[stage], spare(stage), shared.barriers.full[stage]}; };
+    auto of_b = [&](int stage) {
+      return Stage{shared.b[stage], spare(stage) + LoaderA::kSpareBytes, shared.barriers.full[stage]};
     };
     auto finish = [&](int age) {
-      stages(age + 1, [&](auto& loader, Stage stage) {
-        if constexpr (cute::remove_reference_t<decltype(loader)>::kSpareBytes > 0) loader.finish(age, stage);
-      });
+      if constexpr (LoaderA::kSpareBytes > 0) a.finish(age, of_a(pipeline.stage(age + 1)));
+      if constexpr (LoaderB::kSpareBytes > 0) b.finish(age, of_b(pipeline.stage(age + 1)));
     };
 
-    int unfinished = 0;
+    int unfinished = 0, stages_with_a = 0;
     while (scheduler.has_work()) {
       constexpr int kPerStep = MainLoop::kStagesPerStep;
 #pragma unroll 1
@@ -135,9 +141,13 @@ class Kernel {
         int const along_k = stage_along_k(schedule, work, step, kPerStep);
         if constexpr (kSame<Schedule, PairSchedule>) a.move_to(along_k), b.move_to(along_k);
         pipeline.wait_until_free();
+        bool const has_a = kMayKeepA && stages_with_a == kStages;
         if (kTransactionBytes > 0 && leader)
-          shared.barriers.full[pipeline.stage()].arrive_and_expect_tx(kTransactionBytes);
-        stages(0, [&](auto& loader, Stage stage) { loader.load(along_k, stage, leader); });
+          shared.barriers.full[pipeline.stage()].arrive_and_expect_tx(has_a ? LoaderB::kTransactionBytes
+                                                                            : kTransactionBytes);
+        if (!has_a) a.load(along_k, of_a(pipeline.stage()), leader);
+        b.load(along_k, of_b(pipeline.stage()), leader);
+        if (kMayKeepA && !has_a && kStages % (work.steps * kPerStep) == 0) ++stages_with_a;
         pipeline.advance();
         if constexpr (kSpareBytes > 0) {
           cute::cp_async_fence();
@@ -146,6 +156,7 @@ class Kernel {
           else ++unfinished;
         }
       }
+      if (kMayKeepA && work.ends_segment) stages_with_a = 0;
       if (!scheduler.advance()) break;
       seek();
     }
@@ -162,22 +173,30 @@ class Kernel {
     Pipeline pipeline(shared.barriers);
     Mma const mma(shared.a[0], shared.b[0], consumer);
     CollectiveEpilogue collective(schedule, epilogue, shared.buffers[consumer], consumer);
+    Turns const turns(consumer);
     schedule.pdl.begin();
 
     for (bool tile_follows = scheduler.has_work(); tile_follows;) {
       typename Tile::Accumulators accumulators;
       int const steps = scheduler.work().steps;
+      typename CollectiveEpilogue::Vectors vectors;
+      if constexpr (kTakesTurns) vectors = collective.fetch_vectors(scheduler.work());
+      turns.wait(steps);
       MainLoop::begin(
           accumulators, mma, pipeline, steps, [&] { collective.prefetch(scheduler.work()); },
-          [&](int steps_left) { collective.keep_up(steps_left, steps); });
+          [&](int steps_left) {
+            if (steps_left == 0) turns.pass(steps);
+            collective.keep_up(steps_left, steps);
+          });
       Work const work = scheduler.work();  // again, rather than held in registers through the loop
       tile_follows = scheduler.advance();
-      auto const vectors = collective.fetch_vectors(work);
+      if constexpr (!kTakesTurns) vectors = collective.fetch_vectors(work);
       MainLoop::end(accumulators, pipeline);
 
       if constexpr (Cluster::kK > 1) ClusterSum::exchange(accumulators, shared.inbox, consumer);
       collective.take(accumulators, vectors, work, tile_follows);
     }
+    turns.close();
   }
 };
 

@@ -66,7 +66,7 @@ class Layout:
             isinstance(problem, ListedProblem),
             isinstance(problem, TriangularProblem),
             (_stored_share(problem.a), _stored_share(problem.b)),
-            Demand.of(problem.epilogue),
+            Demand.of(problem.epilogue, finishes_early(problem.epilogue)),
         )
 
     def __str__(self) -> str:

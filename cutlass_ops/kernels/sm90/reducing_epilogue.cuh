@@ -1,5 +1,4 @@
-// Stands in the place of CollectiveEpilogue where a tile is reduced. All happens in registers, with no barrier, so
-// while one consumer reduces, another has the tensor cores and the producer loads the next tiles.
+// Stands in the place of CollectiveEpilogue where a tile is reduced. All happens in registers, with no barrier.
 #pragma once
 
 #include "reduction/fused.cuh"
@@ -16,6 +15,7 @@ class ReducingEpilogue : public reduction::TileReduction<Epilogue, Partials, 2, 
   using Schedule = SegmentSchedule;
   using Pieces = sm90::Pieces<Tile, reduction::kChunk>;
   struct Buffer {};
+  static constexpr bool kIsLong = true;
 
   CUTLASS_OPS_INLINE ReducingEpilogue(Schedule const&, typename Base::Params const& params, Buffer&, int consumer)
       : Base(params, consumer * kSlabRows + thread_in_warp_group() / 32 * 16 + threadIdx.x % 32 / 4) {}

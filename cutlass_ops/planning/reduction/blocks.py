@@ -25,9 +25,10 @@ from ..panels import Extents
 AddBlock = Callable[[Program, Problem, Partials], None]
 """Adds the launches that compute a block of the product, and reduce its segments."""
 
-_LINES_PER_SM, _CLUSTER_ROWS = 8 * 128, 256
-"""Lines are cut into just under so many segments: enough waves of tiles that an uneven last one costs little."""
+_TILE_ROWS, _CLUSTER_ROWS, _MOST_WAVES = 128, 256, 8
 _LEAST_SHRINKING = 16
+_START_POSITIONS, _SORTING_POSITIONS = 64, 1000
+"""What a segment's start costs, as so many more positions, and what each entry of a sorted list adds to that."""
 
 
 def _room_for(program: Program, segments: int, results: Partials, dtype: DType) -> Partials:
@@ -38,12 +39,25 @@ def _room_for(program: Program, segments: int, results: Partials, dtype: DType) 
     return results._replace(values=values, indices=indices)
 
 
+def _segment_length(values: Operand, kept: int, gpu: Gpu) -> int:
+    """The length that fills whole waves of tiles best. It depends on no tile, since the order of a sum must not."""
+    lines, wave = math.prod(values.shape[:-1]), _TILE_ROWS * gpu.sm_count
+    lines = round_up(lines, _CLUSTER_ROWS) if lines > _CLUSTER_ROWS else lines
+
+    def filling(waves: int) -> int:
+        length = ceil_div(values.positions, max(1, waves * wave // lines))
+        return round_up(max(length, _LEAST_SHRINKING * kept), SEGMENT_GRAIN)
+
+    def cost(length: int) -> int:
+        waves = ceil_div(lines * ceil_div(values.positions, length), wave)
+        return waves * (length + _START_POSITIONS + _SORTING_POSITIONS * (kept - 1))
+
+    return min(map(filling, range(1, _MOST_WAVES + 1)), key=cost)
+
+
 def _add_in_segments(program: Program, values: Operand, results: Partials, add: Callable[[Partials], None]) -> None:
     """Reduces the lines of some values, by a launch that `add` makes for their segments, and then those results."""
-    lines = math.prod(values.shape[:-1])
-    lines = round_up(lines, _CLUSTER_ROWS) if lines > _CLUSTER_ROWS else lines
-    length = ceil_div(values.positions, max(1, _LINES_PER_SM * program.gpu.sm_count // lines))
-    length = round_up(max(length, _LEAST_SHRINKING * results.kept), SEGMENT_GRAIN)
+    length = _segment_length(values, results.kept, program.gpu)
     if (segments := ceil_div(values.positions, length)) <= 1:
         add(results._replace(segment_length=length))
         return
