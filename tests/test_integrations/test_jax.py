@@ -68,6 +68,17 @@ def test_other_dtypes_with_scratch_memory(dtype, put):
     assert jax.jit(co.gemm)(a[:0], b.T).shape == (0, 300)
 
 
+@pytest.mark.parametrize("k", [9, 4096])
+def test_xla_s_next_kernel_reads_a_finished_result(k, put):
+    def chain(a, b):
+        return co.gemm(co.gemm(a, b, split_k=1) + 1, b[:5]) * 2
+
+    jitted, random = jax.jit(chain), np.random.default_rng(0)
+    for _ in range(30):
+        a, b = (random.integers(-3, 4, own).astype(float) for own in ((14, k), (k, 5)))
+        np.testing.assert_array_equal(jitted(*put([a, b])), (a @ b + 1) @ b[:5] * 2)
+
+
 @pytest.mark.parametrize(
     ("call", "error", "message"),
     [

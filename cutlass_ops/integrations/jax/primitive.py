@@ -19,7 +19,7 @@ from ...planning.plan import make_plan
 from ...problems import dtypes
 from ...problems.arrays import ArraySpec, dense_strides
 from ...runtime import device as devices
-from ...runtime import streams
+from ...runtime import memory, streams
 from ...runtime.jit import compile_queue
 from ...runtime.launch import Launcher
 
@@ -93,11 +93,14 @@ def _on_gpu(*arrays: Any, call: TracedCall) -> Any:
         for slot, buffer in zip(slots, (*buffers, *results), strict=True):
             addresses[slot] = buffer.__cuda_array_interface__["data"][0]
         ordinal = devices.ordinal_of_pointer(addresses[-1]) or 0
-        if not backend.uses_reference():
+        with (device := devices.device(ordinal)).active():
+            if backend.uses_reference():
+                device_reference.run_reference(lowered.problem, addresses, whole.scalars, stream)
+                return
             launcher_on(ordinal).launch(addresses, whole.scalars, stream)
-            return
-        with devices.device(ordinal).active():
-            device_reference.run_reference(lowered.problem, addresses, whole.scalars, stream)
+            # Our kernels let the next one start early, and XLA's may read before they wait. A fill lets none start.
+            if device.has_pdl:
+                memory.fill(addresses[-1], 0, 1, stream)
 
     return buffer_callback(launch, [*outs, jax.ShapeDtypeStruct((max(1, plan.scratch_bytes),), np.uint8)])(*arrays)[:-1]
 
