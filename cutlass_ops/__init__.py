@@ -27,7 +27,7 @@ from .tuning.hints import Hint
 from .tuning.selector import autotune
 
 if TYPE_CHECKING:
-    from . import debug, sparse
+    from . import debug, ndimage, signal, sparse
     from .diagnostics.benchmark import bench
     from .diagnostics.explanation import explain
     from .diagnostics.profiling import profile
@@ -69,7 +69,9 @@ __all__ = [
     "gemm",
     "grouped_gemm",
     "matmul",
+    "ndimage",
     "profile",
+    "signal",
     "sparse",
     "tensordot",
     "to_device",
@@ -85,7 +87,9 @@ _LAZY = {
     "checked": "dispatch.checked_mode",
     "debug": "debug",
     "explain": "diagnostics.explanation",
+    "ndimage": "ndimage",
     "profile": "diagnostics.profiling",
+    "signal": "signal",
     "sparse": "sparse",
     "spconv": "spconv",
     "wait_for_kernels": "runtime.jit.compile_queue",

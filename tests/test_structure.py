@@ -21,7 +21,7 @@ LAYERS = (
     ("__init__",),
     ("integrations", "debug", "old_pickles"),
     ("diagnostics",),
-    ("sparse",),
+    ("sparse", "ndimage", "signal"),
     ("ops",),
     ("dispatch",),
     ("planning",),

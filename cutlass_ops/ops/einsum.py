@@ -1,37 +1,21 @@
 """numpy's `matmul`, `einsum`, `tensordot`, `dot`, `vecdot` and `transpose`, on any library's arrays."""
 
 import functools
-import numbers
 from collections.abc import Sequence
 from typing import Any
-
-import numpy as np
 
 from ..dispatch import dispatcher
 from ..dispatch.call_keys import plain
 from ..dispatch.op import WRAPPERS, Arguments
-from ..frontends.base import address_and_spec
-from ..frontends.registry import as_array, frontend_of, is_traced
+from ..frontends.registry import as_array, is_traced
 from ..problems import dtypes
-from . import checks
+from .arguments import checked_axis, distinct_axes, dtype_of, shape_of
 from .contraction import contract
 from .contraction_paths import Step, steps_of
 from .gemm import gemm
 from .subscripts import Subscripts, from_sublists, parse, unnamed
 
 _MOST_EINSUMS = 4096
-
-
-def _shape(array: Any, name: str) -> Sequence[int]:
-    if hasattr(array, "ndim") and hasattr(array, "shape"):
-        return array.shape
-    return address_and_spec(frontend_of(array, name).describe(array, name, writable=False))[1].shape
-
-
-def _dtype(array: Any, name: str) -> dtypes.DType:
-    if hasattr(array, "dtype") and (own := dtypes.name_of(array.dtype)) in dtypes.BY_NAME:
-        return dtypes.BY_NAME[own]
-    return checks.read_dtype(name, address_and_spec(frontend_of(array, name).describe(array, name, writable=False))[1])
 
 
 def matmul(a: Any, b: Any, out: Any = None, **keywords: Any) -> Any:
@@ -61,7 +45,7 @@ def _between_steps(product: dtypes.DType, asked: dtypes.DType | None) -> dtypes.
 
 
 def _widened(array: Any, dtype: dtypes.DType, keywords: Arguments) -> Any:
-    labels = unnamed(len(_shape(array, "an operand")))
+    labels = unnamed(len(shape_of(array, "an operand")))
     return contract(array, subscripts=f"{labels}->{labels}", out_dtype=dtype.name, **keywords)
 
 
@@ -69,19 +53,19 @@ def _in_steps(steps: list[Step], operands: list[Any], out: Any, out_dtype: Any, 
     """Makes each step in the dtype that all operands share. A sum of one operand keeps its accumulators' dtype."""
     if type(keywords["stream"]) is dispatcher.Interceptor:
         raise TypeError(f"this einsum takes {len(steps)} steps; pass the operands of one of them")
-    given = [_dtype(array, f"operand {index}") for index, array in enumerate(operands)]
+    given = [dtype_of(array, f"operand {index}") for index, array in enumerate(operands)]
     product = dtypes.product_type(*given)
-    asked = _dtype(out, "out") if out is not None else out_dtype and dtypes.BY_NAME.get(dtypes.name_of(out_dtype))
+    asked = dtype_of(out, "out") if out is not None else out_dtype and dtypes.BY_NAME.get(dtypes.name_of(out_dtype))
     common = _between_steps(product, asked)
     may_autocast = all(own is dtypes.float32 for own in (*given, common))  # which a named dtype would prevent
 
     for step in steps:
         taken = [operands[place] for place in step.places]
         operands = [array for place, array in enumerate(operands) if place not in step.places]
-        own = dtypes.product_type(*[_dtype(array, "an operand") for array in taken])
+        own = dtypes.product_type(*[dtype_of(array, "an operand") for array in taken])
         dtype = common if own.is_complex else common.real
         if len(taken) == 2 and common.real is dtypes.float64 and own.real is not dtypes.float64:
-            first = _dtype(taken[0], "an operand")
+            first = dtype_of(taken[0], "an operand")
             taken[0] = _widened(taken[0], common if first.is_complex else common.real, keywords)
         if operands:
             dtype = dtype.sum if len(taken) == 1 and not dtype.is_integer else dtype
@@ -115,7 +99,7 @@ def einsum(
     if not isinstance(subscripts, str):
         subscripts, operands = from_sublists((subscripts, *operands))
     arrays = [as_array(array) for array in operands]
-    shapes = tuple([_shape(array, "an operand") for array in arrays])
+    shapes = tuple([shape_of(array, "an operand") for array in arrays])
     steps = _cached_steps(subscripts, shapes, plain(optimize))
     if len(steps) > 1:
         return _in_steps(steps, arrays, out, out_dtype, {"precision": precision, "stream": stream})
@@ -123,21 +107,6 @@ def einsum(
         arrays.reverse()
     text = steps[0].subscripts
     return contract(*arrays, subscripts=text, out=out, out_dtype=out_dtype, precision=precision, stream=stream)
-
-
-def _axis(name: str, axis: Any, owner: str, rank: int) -> int:
-    if not isinstance(axis, numbers.Integral):
-        raise TypeError(f"{name} holds {axis!r}, and an axis must be a whole number")
-    if not -rank <= int(axis) < rank:
-        raise np.exceptions.AxisError(f"{name} holds {axis}, but {owner} has {rank} axes")
-    return int(axis) % rank
-
-
-def _distinct_axes(given: Any, owner: str, rank: int) -> list[int]:
-    axes = [_axis("axes", axis, owner, rank) for axis in (given if isinstance(given, tuple | range) else [given])]
-    if len(set(axes)) < len(axes):
-        raise ValueError(f"axes names an axis of {owner} more than once: {given}")
-    return axes
 
 
 def _require_equal(shapes: Sequence[Sequence[int]], of_a: int, of_b: int) -> None:
@@ -166,12 +135,12 @@ def tensordot(
         out, out_dtype, precision, stream: as for `gemm`.
     """
     a, b, axes = as_array(a), as_array(b), plain(axes)
-    shapes = _shape(a, "a"), _shape(b, "b")
+    shapes = shape_of(a, "a"), shape_of(b, "b")
     if isinstance(axes, int) and axes >= 0:
         axes = range(-axes, 0), range(axes)
     if not (isinstance(axes, tuple) and len(axes) == 2):
         raise ValueError(f"axes is {axes!r}; pass a number of axes, or the axes of a and those of b")
-    of_a, of_b = _distinct_axes(axes[0], "a", len(shapes[0])), _distinct_axes(axes[1], "b", len(shapes[1]))
+    of_a, of_b = distinct_axes(axes[0], "a", len(shapes[0])), distinct_axes(axes[1], "b", len(shapes[1]))
     if len(of_a) != len(of_b):
         raise ValueError(f"axes names {len(of_a)} axes of a and {len(of_b)} of b, and must name equally many")
     first, second = unnamed(len(shapes[0])), list(unnamed(len(shapes[1]), len(shapes[0])))
@@ -186,7 +155,7 @@ def tensordot(
 def dot(a: Any, b: Any, out: Any = None, *, out_dtype: Any = None, precision: str = "full", stream: Any = None) -> Any:
     """Sums over the last axis of `a` and the last but one of `b`, as numpy.dot does. A number scales the other."""
     a, b = as_array(a), as_array(b)
-    ranks = len(_shape(a, "a")), len(_shape(b, "b"))
+    ranks = len(shape_of(a, "a")), len(shape_of(b, "b"))
     axes = (-1, max(0, ranks[1] - 2)) if all(ranks) else 0
     return tensordot(a, b, axes, out=out, out_dtype=out_dtype, precision=precision, stream=stream)
 
@@ -203,8 +172,8 @@ def vecdot(
 ) -> Any:
     """Sums `conj(a) * b` along one axis of each, as numpy.vecdot does. The other axes broadcast."""
     a, b = as_array(a), as_array(b)
-    shapes = _shape(a, "a"), _shape(b, "b")
-    axes = _axis("axis", axis, "a", len(shapes[0])), _axis("axis", axis, "b", len(shapes[1]))
+    shapes = shape_of(a, "a"), shape_of(b, "b")
+    axes = checked_axis("axis", axis, "a", len(shapes[0])), checked_axis("axis", axis, "b", len(shapes[1]))
     _require_equal(shapes, *axes)
     output = unnamed(max(len(shapes[0]), len(shapes[1])) - 1)
     others = [output[len(output) + 1 - len(shape) :] for shape in shapes]
@@ -217,8 +186,8 @@ def vecdot(
 
 def transpose(a: Any, axes: Sequence[int] | None = None) -> Any:
     """A view of an array with its axes in another order, which by default is the reverse."""
-    rank = len(_shape(a := as_array(a), "a"))
-    order = list(range(rank))[::-1] if axes is None else _distinct_axes(plain(axes), "a", rank)
+    rank = len(shape_of(a := as_array(a), "a"))
+    order = list(range(rank))[::-1] if axes is None else distinct_axes(plain(axes), "a", rank)
     if len(order) != rank:
         raise ValueError(f"axes is {axes!r}, and must name each of a's {rank} axes")
     if not hasattr(a, "transpose"):

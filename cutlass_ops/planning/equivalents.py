@@ -11,6 +11,7 @@ from ..problems.jobs import Job
 from ..tuning.choice import Choice, GeneralChoice
 from ..tuning.selector import Selection
 from .conv.direct import DirectPlanner
+from .conv.filters import FilterPlanner
 from .plan import Plan
 from .planners import planner_for
 from .reduction.planner import ReducingPlanner
@@ -26,11 +27,14 @@ class Equivalents:
 
     @property
     def exist(self) -> bool:
-        """They do not for a direct convolution or a thin product, whose order of addition follows from its tile.
+        """They do not for direct convolutions, filters and thin products, whose tiles decide the order of addition.
 
         Nor do they for a reduction, whose general kernel would have to store the product.
         """
-        return not (isinstance(self._planner, DirectPlanner | ReducingPlanner) or is_thin(self._selection.choice.tile))
+        return not (
+            isinstance(self._planner, DirectPlanner | FilterPlanner | ReducingPlanner)
+            or is_thin(self._selection.choice.tile)
+        )
 
     def _plan(self, choice: Choice) -> Plan:
         return Plan.of(self._planner.build(choice), self._selection._replace(choice=choice), self._planner)

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from .. import settings
 from ..errors import OutOfMemoryError
 from ..kernels.program import Planner, Program
+from ..problems.filters import Filter
 from ..problems.gpu import Gpu
 from ..problems.jobs import Job, Problem, Work
 from ..problems.reductions import ReducedProblem
@@ -51,7 +52,7 @@ def _measure(problem: Job, planner: Planner, device: Device, hint: Hint | None) 
 
 def _can_be_tuned(job: Job) -> bool:
     """Tuning checks each candidate's result, and no tolerance is known for a user's function or for an index."""
-    return not (isinstance(job, ReducedProblem) or (isinstance(job, Work) and job.epilogue.has_user_function))
+    return not (isinstance(job, ReducedProblem | Filter) or (isinstance(job, Work) and job.epilogue.has_user_function))
 
 
 def _suits_the_table(job: Job) -> bool:

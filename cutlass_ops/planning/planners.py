@@ -9,6 +9,7 @@ from ..kernels.standalone.block_update import add_update
 from ..kernels.thin.tile import Tile
 from ..problems.blocks import BlockUpdate
 from ..problems.convolution import Convolution
+from ..problems.filters import Filter
 from ..problems.gpu import Gpu
 from ..problems.groups import ProblemList, RaggedProblem
 from ..problems.jobs import Job, Problem
@@ -19,6 +20,7 @@ from ..tuning.choice import Choice
 from . import sparse_conv as sparse
 from .conv import preparation
 from .conv.direct import DirectPlanner
+from .conv.filters import FilterPlanner
 from .conv.implicit import ImplicitGemmPlanner
 from .grouped import listed, ragged
 from .planner import add_epilogue_alone
@@ -55,6 +57,8 @@ def planner_for(job: Job, gpu: Gpu) -> Planner:
     if isinstance(job, Convolution | RaggedProblem) and job.may_overflow:
         job = replace(job, precision="float64")  # exact, and these planners cannot cut K
     match job:
+        case Filter():
+            return FilterPlanner(job, gpu)
         case Convolution():
             return DirectPlanner(job, gpu) if job.has_thin_groups else ImplicitGemmPlanner(job, gpu)
         case SparseConvProblem():

@@ -260,5 +260,9 @@ class Operand:
         return map(self.part, itertools.product(*map(range, self.shape[:-4])))
 
 
-class Ones(Operand):
+class Generated(Operand):
+    """An operand that is no array of the caller's. Its slot means nothing."""
+
+
+class Ones(Generated):
     """An operand that is all ones, and has no memory. A product with it is a plain sum."""

@@ -25,6 +25,20 @@ class Role(enum.Enum):
     """The weight gradient: a is the gradient of the output, and b the image."""
 
 
+class Border(enum.IntEnum):
+    """How an image `a b c` continues past its edges, by SciPy's names."""
+
+    CONSTANT = 0
+    NEAREST = 1
+    """a a | a b c | c c"""
+    REFLECT = 2
+    """b a | a b c | c b"""
+    MIRROR = 3
+    """c b | a b c | b a"""
+    WRAP = 4
+    """b c | a b c | a b"""
+
+
 class Window(NamedTuple):
     """A sliding window along one axis: tap t of output i reads the image at i * stride + t * dilation - padding."""
 
@@ -84,11 +98,19 @@ class Convolution(Work):
     flips: bool = False
     """Whether the filter's taps count from its end."""
     conjugates_b: bool = False
+    border: Border = Border.CONSTANT
 
     @property
     def weights(self) -> Operand:
         """The filter, or its gradient."""
         return self.out if self.role is Role.GRAD_WEIGHT else self.b
+
+    @property
+    def padded_sides(self) -> tuple[int, ...]:
+        """Of the image with its padding, as far as the windows reach."""
+        response = self.out if self.role is Role.FORWARD else self.a
+        axes = zip(spatial(response), spatial(self.weights), self.windows, strict=True)
+        return tuple((outputs - 1) * own.stride + (taps - 1) * own.dilation + 1 for outputs, taps, own in axes)
 
     @property
     def groups(self) -> int:

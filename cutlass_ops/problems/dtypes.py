@@ -128,7 +128,7 @@ def product_type(*operands: DType) -> DType:
 def epilogue_type(accumulator_type: DType, result: DType) -> DType:
     """The dtype that an epilogue computes in."""
     if result.is_integer:
-        return result.sum
+        return result.sum if accumulator_type.is_integer else int64
     return narrowest_holding(float32 if accumulator_type.is_integer else accumulator_type, result)
 
 

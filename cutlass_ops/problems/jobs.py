@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
-from .arrays import Ones, Operand
-from .dtypes import DType, float64, int32, promoted
+from .arrays import Generated, Operand
+from .dtypes import DType, float64, int32, narrowest_holding, promoted
 from .epilogue import Epilogue
 
 LONGEST_INT32_SUM = 2**17 - 1
@@ -57,7 +57,7 @@ class Work(Job):
     b: Operand
     epilogue: Epilogue
     precision: str = "full"
-    """The precision of float32 products. Planning may also set "float64", to multiply any real operands in that."""
+    """The precision of float32 products. Planning may also set "float64", for double precision on any operands."""
 
     @property
     def out(self) -> Operand:
@@ -66,7 +66,7 @@ class Work(Job):
     @property
     def inputs(self) -> tuple[Operand, ...]:
         indices = (operand.picks.indices for operand in (self.a, self.b, self.out) if operand.picks)
-        operands = (self.a,) if isinstance(self.b, Ones) else (self.a, self.b)
+        operands = (self.a,) if isinstance(self.b, Generated) else (self.a, self.b)
         return *operands, *self.epilogue.inputs, *indices
 
     @property
@@ -82,7 +82,8 @@ class Work(Job):
         """The dtypes that a and b are multiplied in. Wide integers need only as many bits as their result keeps."""
         if self.precision != "float64" and (types := promoted(self.a.dtype, self.b.dtype)):
             return types
-        common = self.out.dtype.sum if self.out.dtype.is_integer and self.precision != "float64" else float64
+        is_integer = self.out.dtype.is_integer and self.precision != "float64"
+        common = self.out.dtype.sum if is_integer else narrowest_holding(float64, self.a.dtype, self.b.dtype)
         return common, common
 
     @property

@@ -5,9 +5,29 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from ..problems.convolution import Convolution, Role, Window, spatial
+from ..problems.convolution import FIRST_SPATIAL, Border, Convolution, Role, Window, spatial
 
 Slices = tuple[slice, ...]
+
+
+def pixels_for(positions: np.ndarray, size: int, border: Border) -> np.ndarray:
+    """The pixel that stands for each position on an axis, or -1 for the constant."""
+    if border is Border.CONSTANT:
+        return np.where((positions >= 0) & (positions < size), positions, -1)
+    if border is Border.NEAREST or size == 1:
+        return positions.clip(0, size - 1)
+    period = size if border is Border.WRAP else 2 * (size - (border is Border.MIRROR))
+    phases = positions % period
+    return np.where(phases < size, phases, period - phases - (border is Border.REFLECT))
+
+
+def padded(job: Convolution, image: np.ndarray, constant: complex = 0) -> np.ndarray:
+    """An image with its border, as far as the windows reach."""
+    for axis, (side, window) in enumerate(zip(job.padded_sides, job.windows, strict=True), FIRST_SPATIAL):
+        pixels = pixels_for(np.arange(side) - window.padding, image.shape[axis], job.border)
+        image = image.take(pixels, axis)
+        np.moveaxis(image, axis, 0)[pixels < 0] = constant
+    return image
 
 
 def _meeting(window: Window, tap: int, size: int, outputs: int) -> tuple[slice, slice]:

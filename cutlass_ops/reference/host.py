@@ -13,12 +13,13 @@ from ..problems.arrays import Ones, Operand, Picks
 from ..problems.blocks import BlockUpdate
 from ..problems.convolution import Convolution
 from ..problems.dtypes import DType
+from ..problems.filters import CONSTANT_SLOT, Filter, GaussianTaps
 from ..problems.groups import ProblemList, RaggedProblem
 from ..problems.jobs import Job, Work
 from ..problems.pooling import Pooling
 from ..problems.reductions import ReducedProblem, compared_as
 from ..problems.sparse_maps import SparseConvProblem
-from . import convolution, pooling, sparse
+from . import convolution, filters, pooling, sparse
 from .epilogue import finish, saturated
 from .reductions import reduced
 
@@ -43,6 +44,8 @@ def _picked(picks: Picks, addresses: Sequence[int]) -> tuple[np.ndarray, np.ndar
 def _read(operand: Operand, addresses: Sequence[int], dtype: DType) -> np.ndarray:
     if isinstance(operand, Ones):
         return np.broadcast_to(np.ones((), dtype.numpy), operand.shape)
+    if isinstance(operand, GaussianTaps):
+        return filters.gaussian_taps(operand).astype(dtype.numpy)
     if operand.is_conjugated:
         return _read(replace(operand, is_conjugated=False), addresses, dtype).conj()
     if operand.folds:
@@ -69,7 +72,9 @@ def _finished(part: Work, addresses: Sequence[int], scalars: Sequence[complex]) 
     # float64 is exact for int8 operands, and unlike integers has a fast product.
     read_as = dtypes.float64 if part.operand_types[0] is dtypes.int8 else accumulator_type
     a, b = _read(part.a, addresses, read_as), _read(part.b, addresses, read_as)
-    if isinstance(part, SparseConvProblem):
+    if isinstance(part, Filter):
+        product = filters.product(part, a, b, scalars[CONSTANT_SLOT])
+    elif isinstance(part, SparseConvProblem):
         product = sparse.product(part, a, b, _view(part.links, addresses)[0])
     else:
         product = convolution.product(part, a, b) if isinstance(part, Convolution) else a @ b
