@@ -1,13 +1,13 @@
 """A bank of Gabor filters on one CuPy stream, and Richardson-Lucy deconvolution on another. It needs a GPU."""
 
 import sys
-from collections.abc import Callable
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import cupy as cp
+import cupyx.scipy.ndimage
 import numpy as np
-from cupyx.scipy import ndimage
 from matplotlib.figure import Figure
 from timing import compare, parser
 
@@ -15,18 +15,11 @@ import cutlass_ops as co
 
 RADIUS, ANGLES, WAVELENGTHS, STEPS = 7, 8, (4, 6, 9, 13), 30
 
-Convolve = Callable[[cp.ndarray, cp.ndarray], cp.ndarray]
-"""An image and [count, height, width] filters give [count, *image.shape]."""
 
-
-def with_cutlass_ops(image: cp.ndarray, filters: cp.ndarray) -> cp.ndarray:
-    return co.conv2d(image[None], filters[:, None], padding="same", flip=True)
-
-
-def with_ndimage(image: cp.ndarray, filters: cp.ndarray) -> cp.ndarray:
+def filter_bank(ndimage: ModuleType, image: cp.ndarray, filters: cp.ndarray) -> cp.ndarray:
     result = cp.empty((len(filters), *image.shape), image.dtype)
     for plane, weights in zip(result, filters, strict=True):
-        ndimage.convolve(image, weights, plane, mode="constant")
+        ndimage.convolve(image, weights, plane)
     return result
 
 
@@ -47,13 +40,13 @@ def gabor_filters() -> np.ndarray:
 def smear() -> np.ndarray:
     y, x = np.mgrid[-RADIUS : RADIUS + 1, -RADIUS : RADIUS + 1]
     weights = np.exp(-((x + y) ** 2) / 30 - (x - y) ** 2 / 8)
-    return weights[None] / weights.sum()
+    return weights / weights.sum()
 
 
-def deconvolved(blurred: cp.ndarray, blur: cp.ndarray, convolve: Convolve) -> cp.ndarray:
-    estimate, mirrored = blurred.copy(), blur[:, ::-1, ::-1]
+def deconvolved(ndimage: ModuleType, blurred: cp.ndarray, blur: cp.ndarray) -> cp.ndarray:
+    estimate = blurred.copy()
     for _ in range(STEPS):
-        estimate *= convolve(blurred / convolve(estimate, blur)[0], mirrored)[0]
+        estimate *= ndimage.correlate(blurred / ndimage.convolve(estimate, blur), blur)
     return estimate
 
 
@@ -77,24 +70,24 @@ def main() -> None:
     sharp, bank, blur = (
         cp.asarray(x, cp.float32) for x in (scene(256 if options.small else 2048), gabor_filters(), smear())
     )
-    blurred = with_cutlass_ops(sharp, blur)[0]
+    blurred = co.ndimage.convolve(sharp, blur)
     first, second = cp.cuda.Stream(), cp.cuda.Stream()
 
-    def pipeline(convolve: Convolve) -> tuple[cp.ndarray, cp.ndarray]:
+    def pipeline(ndimage: ModuleType) -> tuple[cp.ndarray, cp.ndarray]:
         with first:
-            responses = convolve(blurred, bank)
+            responses = filter_bank(ndimage, blurred, bank)
         with second:
-            restored = deconvolved(blurred, blur, convolve)
+            restored = deconvolved(ndimage, blurred, blur)
         first.synchronize()
         second.synchronize()
         return responses, restored
 
-    ours, theirs = pipeline(with_cutlass_ops), pipeline(with_ndimage)
+    ours, theirs = pipeline(co.ndimage), pipeline(cupyx.scipy.ndimage)
     apart = max(float(abs(own - other).max() / abs(other).max()) for own, other in zip(ours, theirs, strict=True))
     print(f"the two ways differ by {apart:.1e} of the largest value")
     candidates = {
-        "cutlass_ops": lambda: pipeline(with_cutlass_ops),
-        "cupyx.scipy.ndimage": lambda: pipeline(with_ndimage),
+        "cutlass_ops": lambda: pipeline(co.ndimage),
+        "cupyx.scipy.ndimage": lambda: pipeline(cupyx.scipy.ndimage),
     }
     compare("filter bank and deconvolution", candidates, rounds=5)
     save(options.picture, {"blurred": blurred, "deconvolved": ours[1], "strongest filter": abs(ours[0]).max(axis=0)})

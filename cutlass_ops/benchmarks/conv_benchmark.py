@@ -9,6 +9,7 @@ import torch
 from torch.nn import functional
 
 from .. import conv2d, conv_grad_input, conv_grad_weight, explain
+from ..ops import conv
 from ..problems import dtypes
 from ..tuning.hints import Hint
 from .gemm_benchmark import failures_explained
@@ -30,11 +31,11 @@ class ConvComparison:
         if name not in _DTYPES:
             raise ValueError(f"convolutions are compared only in {', '.join(_DTYPES)}, tf32 and fma")
         self._layer, self._hint, self.item_size = layer, hint, dtypes.BY_NAME[name].size
-        memory = torch.channels_last if layer.memory == "channels_last" else torch.contiguous_format
+        self._forward, self._theirs = (getattr(own, f"conv{len(layer.sides)}d") for own in (conv, functional))
         unread = {"grad_input": 0, "grad_weight": 1}.get(layer.which_pass, 2)
 
         def random(shape: tuple[int, ...]) -> Any:
-            return torch.empty(shape, dtype=getattr(torch, name), device="cuda", memory_format=memory).normal_()
+            return torch.empty_permuted(shape, layer.order, dtype=getattr(torch, name), device="cuda").normal_()
 
         read_bytes = self.item_size * sum(math.prod(shape) for i, shape in enumerate(layer.shapes) if i != unread)
         placeholder = random(layer.shapes[unread])
@@ -58,17 +59,17 @@ class ConvComparison:
         if layer.which_pass == "grad_weight":
             return run(conv_grad_weight, x, w.shape, y, *layer.geometry, **keywords)
         if layer.which_pass == "fused":
-            return run(conv2d, x, w, self._bias, *layer.geometry, activation="relu", **keywords)
-        return run(conv2d, x, w, None, *layer.geometry, **keywords)
+            return run(self._forward, x, w, self._bias, *layer.geometry, activation="relu", **keywords)
+        return run(self._forward, x, w, None, *layer.geometry, **keywords)
 
     def peer(self, x: Any, w: Any, y: Any) -> Any:
         which, (*steps, groups) = self._layer.which_pass, self._layer.geometry
         if which == "forward":
-            return functional.conv2d(x, w, None, *steps, groups)
+            return self._theirs(x, w, None, *steps, groups)
         if which == "fused":
-            return functional.conv2d(x, w, self._bias.to(x.dtype), *steps, groups).relu_()
+            return self._theirs(x, w, self._bias.to(x.dtype), *steps, groups).relu_()
         wanted = [which == "grad_input", which == "grad_weight", False]
-        return torch.ops.aten.convolution_backward(y, x, w, None, *steps, False, (0, 0), groups, wanted)[
+        return torch.ops.aten.convolution_backward(y, x, w, None, *steps, False, [0] * (x.ndim - 2), groups, wanted)[
             wanted.index(True)
         ]
 

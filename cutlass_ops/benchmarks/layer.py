@@ -1,4 +1,4 @@
-"""A 2-D convolution described by its sizes alone."""
+"""A convolution described by its sizes alone."""
 
 import math
 from dataclasses import dataclass
@@ -16,25 +16,24 @@ PASSES = ("forward", "fused", "grad_input", "grad_weight")
 """The choices of `--pass`. `fused` is the forward pass with a bias and ReLU."""
 MEMORY_ORDERS = ("channels_last", "channels_first")
 
-Pair = tuple[int, int]
 _Shape = tuple[int, ...]
 
 
 @dataclass(frozen=True)
 class Layer:
-    """One pass of a 2-D convolution. Pairs give the height first. The fields are keys of the released JSON."""
+    """One pass of a convolution. Tuples give the outermost axis first. The fields are keys of the released JSON."""
 
     peer: ClassVar[str] = "cuDNN"
     heading: ClassVar[str] = "batch x height x width, channels, taps / stride"
 
     batch: int
-    sides: Pair
+    sides: _Shape
     inputs: int
     outputs: int
-    taps: Pair
-    stride: Pair = (1, 1)
-    padding: Pair = (0, 0)
-    dilation: Pair = (1, 1)
+    taps: _Shape
+    stride: _Shape = (1, 1)
+    padding: _Shape = (0, 0)
+    dilation: _Shape = (1, 1)
     groups: int = 1
     which_pass: str = PASSES[0]
     memory: str = MEMORY_ORDERS[0]
@@ -55,9 +54,15 @@ class Layer:
         return f"{sides} {self.inputs}>{self.outputs}{groups} {taps}/{stride} {self.which_pass}"
 
     @property
-    def geometry(self) -> tuple[Pair, Pair, Pair, int]:
+    def geometry(self) -> tuple[_Shape, _Shape, _Shape, int]:
         """The stride, padding, dilation and groups, in the order that `conv2d` takes them."""
         return self.stride, self.padding, self.dilation, self.groups
+
+    @property
+    def order(self) -> _Shape:
+        """The axes of its arrays, from the outermost in memory."""
+        sides = range(2, 2 + len(self.sides))
+        return (0, *sides, 1) if self.memory == "channels_last" else (0, 1, *sides)
 
     @property
     def shapes(self) -> tuple[_Shape, _Shape, _Shape]:
@@ -83,8 +88,7 @@ class Layer:
     ) -> Lowered:
         """Lowers the layer as its op would, with no array allocated."""
         dtype, precision = dtype_and_precision(dtype)
-        order = (0, 2, 3, 1) if self.memory == "channels_last" else None
-        x, w, y = (ArraySpec.dense(shape, dtypes.BY_NAME[dtype], order) for shape in self.shapes)
+        x, w, y = (ArraySpec.dense(shape, dtypes.BY_NAME[dtype], self.order) for shape in self.shapes)
         options: dict[str, Any] = dict(zip(("stride", "padding", "dilation", "groups"), self.geometry, strict=True))
         options |= {"precision": precision, "hint": hint, "tile": tile, "split_k": split_k}
         if self.which_pass == "grad_input":
@@ -94,4 +98,4 @@ class Layer:
         bias = None
         if self.which_pass == "fused":
             bias, options["activation"] = ArraySpec.dense((self.outputs,), dtypes.BY_NAME[dtype]), "relu"
-        return conv_lowering.forward((x, w, None, bias, None), axes=2, **options)
+        return conv_lowering.forward((x, w, None, bias, None), axes=len(self.sides), **options)

@@ -81,5 +81,7 @@ def chosen(options: argparse.Namespace) -> tuple[str, Workload, WorkloadInputs] 
             layers = _read_layers(options.shapes, name) if options.shapes else []
             return name, workload, WorkloadInputs(dtype, options.tune, voxels, layers, **of_tiles)
     if of_tiles:
-        raise ValueError(f"--{next(iter(of_tiles)).replace('_', '-')} is for --suite tiles, random-tiles or random")
+        raise ValueError(
+            f"--{next(iter(of_tiles)).replace('_', '-')} is for --suite tiles, random-tiles, random or random-layers"
+        )
     return None

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .. import sparse
+from .. import ndimage, signal, sparse
 from ..ops.block_update import block_update
-from ..ops.conv import conv2d, conv_grad_input, conv_grad_weight
+from ..ops.conv import conv1d, conv2d, conv_grad_input, conv_grad_weight, conv_transpose1d
 from ..ops.einsum import einsum
 from ..ops.epilogues.reductions import TopK
 from ..ops.gather_gemm import gather_gemm
@@ -127,6 +127,32 @@ def _convolutions(draw: _Integers) -> Iterator[ExactCase]:
         yield ExactCase(f"{title}, weight gradient", conv_grad_weight, (x, w.shape, dy), keywords, dw)
 
 
+def _long_strides_and_padding(draw: _Integers) -> Iterator[ExactCase]:
+    x, w = draw("float16", 1, 64, 50), draw("float16", 64, 1, 128)
+    exact = (_wide(x[0]).T @ _wide(w[:, 0])).reshape(1, 1, -1)
+    yield ExactCase("transposed layer with a long stride", conv_transpose1d, (x, w), {"stride": 128}, exact)
+    x, w, keywords = draw("float16", 1, 1, 99), draw("float16", 1, 1, 3), {"padding": 1, "padding_mode": "circular"}
+    exact = sum(np.roll(_wide(x), 1 - tap) * own for tap, own in enumerate(w.flat))
+    yield ExactCase("circular padding, forward", conv1d, (x, w), keywords, np.asarray(exact))
+    yield ExactCase(
+        "circular padding, input gradient", conv_grad_input, (x.shape, w[..., ::-1], x), keywords, np.asarray(exact)
+    )
+
+
+def _filters(draw: _Integers) -> Iterator[ExactCase]:
+    for dtype, taps in ("float32", 5), ("float32", 700), ("float64", 5), ("complex64", 5), ("int32", 5):
+        x, w = draw(dtype, 20000), draw(dtype, taps)
+        yield ExactCase(
+            f"filter of {taps} taps, {dtype}", signal.convolve, (x, w), {"method": "direct"}, np.convolve(_wide(x), w)
+        )
+    x, w = draw("float32", 300), draw("float32", 20)
+    yield ExactCase(
+        "resampling", signal.upfirdn, (w, x, 3, 2), {}, np.convolve(np.kron(_wide(x), [1, 0, 0])[:-2], w)[::2]
+    )
+    x = np.tile(x, (40, 1))
+    yield ExactCase("Gaussian along constant columns", ndimage.gaussian_filter1d, (x, 1, 0), {}, _wide(x))
+
+
 def _indexed(draw: _Integers) -> Iterator[ExactCase]:
     rows, ends = draw.random.integers(300, size=500), np.array([90, 90, 300])
     for dtype in ("float16", "float32"):
@@ -184,5 +210,15 @@ def _sparse_pooling(draw: _Integers) -> Iterator[ExactCase]:
 def exact_cases() -> list[ExactCase]:
     """The same cases on every run. It builds the sparse layers' maps, on the GPU if there is one."""
     draw = _Integers()
-    kinds = _products, _contractions, _fused, _convolutions, _indexed, _sparse_layers, _sparse_pooling
+    kinds = (
+        _products,
+        _contractions,
+        _fused,
+        _convolutions,
+        _long_strides_and_padding,
+        _filters,
+        _indexed,
+        _sparse_layers,
+        _sparse_pooling,
+    )
     return [case for kind in kinds for case in kind(draw)]

@@ -54,7 +54,12 @@ def _third(name: str, x: Array, w: Array, y: Array, call: Arguments, keywords: A
     The convolution and its two gradients each do that, so the gradient for an operand of any is another of the three.
     """
     geometry = call["stride"], call["padding"], call["dilation"], call["groups"]
-    keywords = {**keywords, "layout": call["layout"], "flip": call["flip"]}
+    keywords = {
+        **keywords,
+        "layout": call["layout"],
+        "flip": call["flip"],
+        "padding_mode": call.get("padding_mode", "zeros"),
+    }
     if name == "x":
         return conv_grad_input(x.shape, w, y, *geometry, hint=Hint.BACKWARD_INPUT, **keywords)
     if name == "w":
@@ -126,6 +131,7 @@ def _convolution(axes: int) -> Callable[..., Any]:
         hint: Hint | None = None,
         tile: str | None = None,
         split_k: int | None = None,
+        padding_mode: str = "zeros",
         epilogue: Callable[..., Any] | None = None,
         epilogue_args: Sequence[Any] | None = None,
         stream: Any = None,
@@ -139,6 +145,7 @@ def _convolution(axes: int) -> Callable[..., Any]:
             bias: one number for each output channel.
             stride, dilation: a number, or one for each spatial axis.
             padding: a number; a number or a pair (before, after) for each axis; "valid", "same" or "full".
+            padding_mode: "zeros", or as in torch's modules "reflect", "replicate" or "circular".
             groups: into how many parts the channels divide, which do not mix.
             layout: "NWC", "NHWC" or "NDHWC" puts the channel axis last in x, w and the result.
             flip: reverse the taps, for a true convolution rather than a cross-correlation.
@@ -149,7 +156,7 @@ def _convolution(axes: int) -> Callable[..., Any]:
             `out`, or a new array whose channels are last in memory if those of x are.
         """
         scalars, reads_c, kind = classified(alpha, beta, c)
-        geometry = stride, padding, dilation, groups, layout, flip
+        geometry = stride, padding, dilation, groups, layout, flip, padding_mode
         options = *geometry, activation, out_dtype, precision, hint, tile, split_k, reads_c, kind
         if epilogue is epilogue_args is None:
             return dispatcher.call(op, (x, w, c, bias, out), options, scalars, stream)
@@ -194,7 +201,7 @@ def _transposed_convolution(axes: int) -> Callable[..., Any]:
         `output_padding` lengthens its far ends. The rest is as for the convolution.
         """
         scalars, reads_c, kind = classified(alpha, beta, c)
-        geometry = output_padding, stride, padding, dilation, groups, layout, flip
+        geometry = output_padding, stride, padding, dilation, groups, layout, flip, "zeros"
         options = *geometry, activation, out_dtype, precision, hint, tile, split_k, reads_c, kind
         if epilogue is epilogue_args is None:
             return dispatcher.call(op, (x, w, c, bias, out), options, scalars, stream)
@@ -232,6 +239,7 @@ def conv_grad_input(
     hint: Hint | None = None,
     tile: str | None = None,
     split_k: int | None = None,
+    padding_mode: str = "zeros",
     stream: Any = None,
 ) -> Any:
     """The gradient for x of the convolution with these arguments, given the gradient for its result.
@@ -239,7 +247,7 @@ def conv_grad_input(
     A complex w is conjugated, as in torch. The result's channels are last in memory if those of grad_out are.
     """
     scalars, reads_c, kind = classified(alpha, beta, c)
-    geometry = x_shape, stride, padding, dilation, groups, layout, flip
+    geometry = x_shape, stride, padding, dilation, groups, layout, flip, padding_mode
     options = *geometry, activation, out_dtype, precision, hint, tile, split_k, reads_c, kind
     return dispatcher.call(_GRAD_INPUT, (w, grad_out, c, out), options, scalars, stream)
 
@@ -265,6 +273,7 @@ def conv_grad_weight(
     hint: Hint | None = None,
     tile: str | None = None,
     split_k: int | None = None,
+    padding_mode: str = "zeros",
     stream: Any = None,
 ) -> Any:
     """The gradient for w of the convolution with these arguments, given the gradient for its result.
@@ -272,7 +281,7 @@ def conv_grad_weight(
     A complex x is conjugated, as in torch. The result's channels are last in memory if those of x are.
     """
     scalars, reads_c, kind = classified(alpha, beta, c)
-    geometry = w_shape, stride, padding, dilation, groups, layout, flip
+    geometry = w_shape, stride, padding, dilation, groups, layout, flip, padding_mode
     options = *geometry, activation, out_dtype, precision, hint, tile, split_k, reads_c, kind
     return dispatcher.call(_GRAD_WEIGHT, (x, grad_out, c, out), options, scalars, stream)
 

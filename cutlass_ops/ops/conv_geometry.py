@@ -9,9 +9,15 @@ from typing import Any
 import numpy as np
 
 from ..dispatch.call_keys import plain
-from ..problems.convolution import Window
+from ..problems.convolution import Border, Window
 
 LAYOUTS = {1: ("NCW", "NWC"), 2: ("NCHW", "NHWC"), 3: ("NCDHW", "NDHWC")}
+_PADDING_MODES = {
+    "zeros": Border.CONSTANT,
+    "reflect": Border.MIRROR,
+    "replicate": Border.NEAREST,
+    "circular": Border.WRAP,
+}
 _LARGEST_STEP = 1 << 24
 _MOST_PIXELS, _MOST_PER_FILTER = 1 << 30, 1 << 27
 
@@ -90,9 +96,12 @@ class ConvGeometry:
     strides: tuple[int, ...]
     dilations: tuple[int, ...]
     paddings: tuple[tuple[int, int], ...]
+    padding_mode: str = "zeros"
 
     @classmethod
-    def of(cls, name: str, weights: tuple[int, ...], stride: Any, padding: Any, dilation: Any) -> "ConvGeometry":
+    def of(
+        cls, name: str, weights: tuple[int, ...], stride: Any, padding: Any, dilation: Any, padding_mode: Any = "zeros"
+    ) -> "ConvGeometry":
         """`weights` is the filter's shape, with its channels first and last."""
         taps = weights[1:-1]
         strides, dilations = (
@@ -105,7 +114,15 @@ class ConvGeometry:
                 f"{name} has the taps {taps} and {weights[-1]} channels, at dilation {dilations}; a filter "
                 "needs a tap, and may neither hold nor span more than 2^27 elements for a channel"
             )
-        return cls(taps, strides, dilations, tuple(_paddings(padding, strides, reaches)))
+        if not (isinstance(padding_mode, str) and padding_mode in _PADDING_MODES):
+            raise ValueError(
+                f"padding_mode is {padding_mode!r}, and must be one of {', '.join(map(repr, _PADDING_MODES))}"
+            )
+        return cls(taps, strides, dilations, tuple(_paddings(padding, strides, reaches)), padding_mode)
+
+    @property
+    def border(self) -> Border:
+        return _PADDING_MODES[self.padding_mode] if any(map(any, self.paddings)) else Border.CONSTANT
 
     @property
     def reaches(self) -> tuple[int, ...]:
@@ -121,6 +138,13 @@ class ConvGeometry:
 
     def outputs(self, name: str, sides: tuple[int, ...]) -> tuple[int, ...]:
         check_image(name, sides)
+        if self.border in (Border.MIRROR, Border.WRAP):
+            limits = tuple(size - (self.border is Border.MIRROR) for size in sides)
+            if any(max(padding) > limit for padding, limit in zip(self.paddings, limits, strict=True)):
+                raise ValueError(
+                    f"padding is {self.paddings}, but {name} has the spatial size {sides}, so with "
+                    f"padding_mode={self.padding_mode!r} it may be at most {limits}"
+                )
         padded = tuple(size + sum(padding) for size, padding in zip(sides, self.paddings, strict=True))
         if any(size < reach for size, reach in zip(padded, self.reaches, strict=True)):
             raise ValueError(

@@ -25,6 +25,7 @@ class Options(NamedTuple):
     groups: Any = 1
     layout: Any = None
     flip: Any = False
+    padding_mode: Any = "zeros"
     activation: Any = None
     out_dtype: Any = None
     precision: Any = "full"
@@ -110,7 +111,9 @@ class _ConvChecks:
             raise ValueError(f"{self._filter}, and must have two channel axes and {axes or '1, 2 or 3'} spatial ones")
         self.axes = _Axes(len(shape) - 2, conv_geometry.is_channels_last(options.layout, len(shape) - 2))
         weights, self._groups = self.axes.ours(shape), conv_geometry.group_count(options.groups)
-        self.geometry = ConvGeometry.of(filter_name, weights, options.stride, options.padding, options.dilation)
+        self.geometry = ConvGeometry.of(
+            filter_name, weights, options.stride, options.padding, options.dilation, options.padding_mode
+        )
         self.outputs, self.inputs = weights[0], weights[-1] * self._groups
         if self.outputs % self._groups:
             raise ValueError(f"{self._filter}, whose first axis does not divide into groups={self._groups}")
@@ -186,6 +189,7 @@ class _ConvChecks:
             role=role,
             windows=self.geometry.windows,
             flips=checks.flag("flip", options.flip) and math.prod(self.geometry.taps) > 1,
+            border=self.geometry.border,
             conjugates_b=is_gradient and b.dtype.is_complex,
         )
         convolution = _without_idle_axes(convolution)

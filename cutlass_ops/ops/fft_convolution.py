@@ -41,7 +41,8 @@ def _transform_type(result: DType) -> DType:
 
 
 def _lengths(*shapes: tuple[int, ...]) -> tuple[int, ...]:
-    next_fast_len = importlib.import_module("scipy.fft").next_fast_len
+    from scipy.fft import next_fast_len  # only now, which keeps importing quick
+
     return tuple(next_fast_len(n + m - 1, real=True) for n, m in zip(*shapes, strict=True))
 
 

@@ -10,8 +10,7 @@ from ..problems.gpu import Gpu
 from ..problems.jobs import Job
 from ..tuning.choice import Choice, GeneralChoice
 from ..tuning.selector import Selection
-from .conv.direct import DirectPlanner
-from .conv.filters import FilterPlanner
+from .conv.rivals import method_of
 from .plan import Plan
 from .planners import planner_for
 from .reduction.planner import ReducingPlanner
@@ -31,9 +30,9 @@ class Equivalents:
 
         Nor do they for a reduction, whose general kernel would have to store the product.
         """
+        tile = self._selection.choice.tile
         return not (
-            isinstance(self._planner, DirectPlanner | FilterPlanner | ReducingPlanner)
-            or is_thin(self._selection.choice.tile)
+            method_of(tile) in ("direct", "filter") or is_thin(tile) or isinstance(self._planner, ReducingPlanner)
         )
 
     def _plan(self, choice: Choice) -> Plan:
@@ -48,7 +47,8 @@ class Equivalents:
         """The general plan, and the plans of the most promising among these tiles."""
         selected, choices = self._selection.choice, []
         for tile in tiles:
-            if tile != selected.tile and not is_thin(tile) and suffix_in(tile) == suffix_in(selected.tile):
+            is_alike = all(fact(tile) == fact(selected.tile) for fact in (suffix_in, method_of))
+            if tile != selected.tile and not is_thin(tile) and is_alike:
                 with contextlib.suppress(ValueError):
                     choices.append(self._planner.checked(selected._replace(tile=tile)))
         own, *times = self._planner.estimate([selected, *choices], self._planner.sizes) if choices else [0]

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from .. import settings
 from ..errors import OutOfMemoryError
 from ..kernels.program import Planner, Program
+from ..problems.convolution import Border, Convolution
 from ..problems.filters import Filter
 from ..problems.gpu import Gpu
 from ..problems.jobs import Job, Problem, Work
@@ -51,7 +52,9 @@ def _measure(problem: Job, planner: Planner, device: Device, hint: Hint | None) 
 
 
 def _can_be_tuned(job: Job) -> bool:
-    """Tuning checks each candidate's result, and no tolerance is known for a user's function or for an index."""
+    """Tuning checks each candidate's result, and cannot for a user's function, an index, a border or a filter."""
+    if isinstance(job, Convolution) and job.border is not Border.CONSTANT:
+        return False
     return not (isinstance(job, ReducedProblem | Filter) or (isinstance(job, Work) and job.epilogue.has_user_function))
 
 

@@ -19,9 +19,8 @@ from ..problems.sparse_maps import SparseConvProblem
 from ..tuning.choice import Choice
 from . import sparse_conv as sparse
 from .conv import preparation
-from .conv.direct import DirectPlanner
 from .conv.filters import FilterPlanner
-from .conv.implicit import ImplicitGemmPlanner
+from .conv.rivals import layer_planner
 from .grouped import listed, ragged
 from .planner import add_epilogue_alone
 from .reduction.planner import ReducingPlanner
@@ -60,7 +59,7 @@ def planner_for(job: Job, gpu: Gpu) -> Planner:
         case Filter():
             return FilterPlanner(job, gpu)
         case Convolution():
-            return DirectPlanner(job, gpu) if job.has_thin_groups else ImplicitGemmPlanner(job, gpu)
+            return layer_planner(job, gpu)
         case SparseConvProblem():
             return sparse.sparse_planner(job, gpu)
         case RaggedProblem():

@@ -1,6 +1,7 @@
 """A convolution or one of its gradients as plain data, and its division into simpler ones."""
 
 import enum
+import functools
 import itertools
 import math
 import operator
@@ -91,6 +92,13 @@ def _sliced(tensor: Operand, ranges: list[range]) -> Operand:
     return tensor
 
 
+def reversed_taps(tensor: Operand, axes: int) -> Operand:
+    """With so many axes before its last one reversed."""
+    for axis in range(-1 - axes, -1):
+        tensor = tensor.sliced(axis, range(tensor.shape[axis])[::-1])
+    return tensor
+
+
 @dataclass(frozen=True, kw_only=True)
 class Convolution(Work):
     role: Role
@@ -113,6 +121,11 @@ class Convolution(Work):
         return tuple((outputs - 1) * own.stride + (taps - 1) * own.dilation + 1 for outputs, taps, own in axes)
 
     @property
+    def on_padded_image(self) -> "Convolution":
+        """This convolution for an image that has its padding already. The caller replaces the image."""
+        return replace(self, windows=tuple(own._replace(padding=0) for own in self.windows), border=Border.CONSTANT)
+
+    @property
     def groups(self) -> int:
         return self.out.shape[0]
 
@@ -132,9 +145,7 @@ class Convolution(Work):
         return Sizes(self.groups, pixel_count(self.out), self.out.positions, math.prod(taps) * self.a.positions)
 
     def without_flip(self) -> "Convolution":
-        def flipped(weights: Operand) -> Operand:
-            return _sliced(weights, [range(taps)[::-1] for taps in spatial(weights)])
-
+        flipped = functools.partial(reversed_taps, axes=len(self.windows))
         if not self.flips:
             return self
         if self.role is Role.GRAD_WEIGHT:
@@ -158,10 +169,11 @@ class Convolution(Work):
     def phases(self) -> list["Convolution"]:
         """An input gradient as forward convolutions into parts of it, none of which multiplies a zero between outputs.
 
-        Those with the most taps come first. The last may have none. Any other role is its own only phase.
+        Those with the most taps come first. The last may have none. Any other role is its own only phase,
+        and so is a convolution with a border.
         """
         whole = self.without_flip()
-        if self.role is not Role.GRAD_INPUT:
+        if self.role is not Role.GRAD_INPUT or self.border is not Border.CONSTANT:
             return [whole]
         axes = self._axes_in_phases()
         reached = [[phase for phase in axis if phase.taps] for axis in axes]

@@ -50,8 +50,27 @@ def _as_matrices(tensor: np.ndarray) -> np.ndarray:
     return tensor.reshape(len(tensor), np.prod(tensor.shape[1:-1]), tensor.shape[-1])
 
 
+def _input_gradient_with_border(job: Convolution, a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    total = np.zeros((*a.shape[:2], *job.padded_sides, job.out.positions), a.dtype)
+    for tap, outputs, pixels in _taps(job.on_padded_image, total, spatial(job.a)):
+        total[pixels] += (_as_matrices(a[outputs]) @ _as_matrices(b[tap].swapaxes(1, -1)).swapaxes(1, 2)).reshape(
+            total[pixels].shape
+        )
+    for axis, (size, window) in enumerate(zip(spatial(job.out), job.windows, strict=True), FIRST_SPATIAL):
+        whole = np.moveaxis(total, axis, 0)
+        folded = np.zeros((size, *whole.shape[1:]), a.dtype)
+        np.add.at(folded, pixels_for(np.arange(len(whole)) - window.padding, size, job.border), whole)
+        total = np.moveaxis(folded, 0, axis)
+    return total
+
+
 def product(phase: Convolution, a: np.ndarray, b: np.ndarray) -> np.ndarray:
     total, b = np.zeros(phase.out.shape, a.dtype), b.conj() if phase.conjugates_b else b
+    if phase.role is Role.GRAD_INPUT:
+        return _input_gradient_with_border(phase, a, b)
+    if phase.border is not Border.CONSTANT:
+        a, b = (padded(phase, a), b) if phase.role is Role.FORWARD else (a, padded(phase, b))
+        phase = phase.on_padded_image
     if phase.role is Role.GRAD_WEIGHT:
         for tap, outputs, pixels in _taps(phase, b, spatial(phase.a)):
             product = _as_matrices(a[outputs]).swapaxes(1, 2) @ _as_matrices(b[pixels])

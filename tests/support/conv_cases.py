@@ -39,12 +39,14 @@ class Case:
     named_last: bool = False
     epilogue: tuple = ()
     keywords: dict = field(default_factory=dict)
+    padding_mode: str = "zeros"
 
     @property
     def geometry(self):
         stride, padding, dilation = (_per_axis(v, len(self.sides)) for v in (self.stride, self.padding, self.dilation))
         pairs = tuple(_per_axis(sides, 2) for sides in padding)
-        return {"stride": stride, "padding": pairs, "dilation": dilation, "groups": self.groups, "flip": self.flip}
+        geometry = {"stride": stride, "padding": pairs, "dilation": dilation, "groups": self.groups, "flip": self.flip}
+        return geometry | {"padding_mode": self.padding_mode} if self.padding_mode != "zeros" else geometry
 
     @property
     def shapes(self):

@@ -6,10 +6,11 @@ import sys
 from dataclasses import replace
 
 import numpy as np
+import scipy.ndimage
 
 import cutlass_ops as co
 from cutlass_ops.planning import gram
-from support import sparse_cases
+from support import filter_cases, sparse_cases
 from support.conv_cases import Case
 from support.epilogue_cases import reduced
 from support.families import own_tile
@@ -199,6 +200,23 @@ def reductions(library):
         )
 
 
+def filters(library):
+    for case in map(filter_cases.random_case, range(25)):
+        function = getattr(getattr(co, case.module), case.name)
+        yield library.get(function(*map(library.put, case.arrays), **case.keywords)), case.expected()
+    x, w = (integers(np.random.default_rng(0), own, F32) for own in ((70, 301), (19, 23)))
+    x[5, 5] = 2.0**-130  # which tensor cores leave to their fallback
+    for tile in "64x128_toeplitz", "1x8192_toeplitz":
+        with filter_cases.pinned(tile):
+            found = co.ndimage.convolve(library.put(x), library.put(w), output=F16)
+        yield library.get(found), scipy.ndimage.convolve(wide(x), w)
+    long_stride = Case((5, 70), (3, 19), 3, 40, stride=(2, 16), padding=(1, 7), band=0)
+    for case in long_stride, *(replace(long_stride, padding_mode=own) for own in ("reflect", "replicate", "circular")):
+        for role in "forward", "grad_input":
+            op, arguments, keywords, _, expected = case.call(role, library)
+            yield library.get(op(*arguments, **keywords)), expected
+
+
 def main():
     import cupy
 
@@ -215,7 +233,7 @@ def main():
 
 CALLERS = {
     caller.__name__: caller
-    for caller in (products, contractions, reductions, convolutions, indexed, sparse, voxels_and_pooling)
+    for caller in (products, contractions, reductions, convolutions, filters, indexed, sparse, voxels_and_pooling)
 }
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """Each workload suite of `bench`, from the command line to its JSON, at small sizes."""
 
+import itertools
 import json
 import os
 import sys
@@ -24,8 +25,10 @@ from cutlass_ops.benchmarks import (
     conv_suite,
     dtype_suite,
     epilogue_suite,
+    filter_suite,
     host_suite,
     indexed_suite,
+    random_layer_suite,
     random_products,
     random_tile_suite,
     reduction_suite,
@@ -92,6 +95,22 @@ def scale_results(monkeypatch, module, name, factor=1.1):
     """Makes the op that a suite calls return wrong values."""
     op = getattr(module, name)
     monkeypatch.setattr(module, name, lambda *arrays, **keywords: op(*arrays, **keywords) * factor)
+
+
+def test_the_filters_suite_checks_each_job_and_finds_a_wrong_one(bench, monkeypatch):
+    for name, value in {"SIDE": 40, "SAMPLES": 5000, "installed_cupy": lambda: None}.items():
+        monkeypatch.setattr(filter_suite, name, value)
+    monkeypatch.setattr(filter_suite, "jobs", lambda jobs=filter_suite.jobs: list(jobs())[::4])
+    assert [row["is_right"] for row in bench("filters")] == [True] * 5
+    scale_results(monkeypatch, filter_suite.signal, "convolve", 1.001)
+    assert [row["is_right"] for row in bench("filters", status=1)] == [False, False, False, True, True]
+
+
+def test_random_layers_have_one_to_three_axes_and_are_checked(bench, monkeypatch):
+    monkeypatch.setattr(random_layer_suite, "_ELEMENTS", range(1 << 13))
+    rows = bench("random-layers", "--problems", 8)
+    assert [row["is_right"] for row in rows] == [True] * 8
+    assert {len(layer.sides) for layer, _ in itertools.islice(random_layer_suite.drawn(0), 99)} == {1, 2, 3}
 
 
 class TestEpilogues:

@@ -77,7 +77,7 @@ SCHEMA_TYPES = {
     "padding": SchemaType("str", _literal, functools.lru_cache(256)(ast.literal_eval)),
     "groups": SchemaType("int"),
     "split_k": SchemaType("int?"),
-    **dict.fromkeys(("precision", "reduce", "subscripts"), SchemaType("str")),
+    **dict.fromkeys(("padding_mode", "precision", "reduce", "subscripts"), SchemaType("str")),
     "out_dtype": SchemaType("ScalarType?", _torch_dtype),
     "hint": SchemaType("int?", lambda hint: None if hint is None else hint.value, lambda value: value and Hint(value)),
     "kmap": SchemaType("int[]", _map_as_numbers),

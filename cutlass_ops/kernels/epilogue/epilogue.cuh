@@ -159,6 +159,14 @@ struct Epilogue {
     finish(params, place, params.out.at(place) + split * params.split_stride, terms, scaled);
   }
 
+  // The whole epilogue, for a kernel that has one vector at a time.
+  template <class Accumulator>
+  static CUTLASS_OPS_INLINE void store_sums(Params const& params, Place place, Vector<Accumulator, kWidth> sums) {
+    Vector<Value, kWidth> scaled;
+    static_for<kWidth>([&](auto i) { scaled[i] = times_alpha(params, sums[i]); });
+    store(params, place, scaled, fetch(params, place));
+  }
+
  private:
   static CUTLASS_OPS_INLINE auto applied(Params const& params, Terms const& terms, Value value, int i) {
     if constexpr (ScaleA::kPresent) value = cast<Value>(terms.scale_a[i]) * value;

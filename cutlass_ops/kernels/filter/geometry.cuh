@@ -65,12 +65,4 @@ template <class Weight, class Value> CUTLASS_OPS_INLINE void add_product(Value& 
   }
 }
 
-template <class Epilogue, class Accumulator>
-CUTLASS_OPS_INLINE void store(typename Epilogue::Params const& epilogue, Place place,
-                              Vector<Accumulator, Epilogue::kWidth> sums) {
-  Vector<typename Epilogue::Value, Epilogue::kWidth> scaled;
-  static_for<Epilogue::kWidth>([&](auto i) { scaled[i] = Epilogue::times_alpha(epilogue, sums[i]); });
-  Epilogue::store(epilogue, place, scaled, Epilogue::fetch(epilogue, place));
-}
-
 }  // namespace cutlass_ops::filter

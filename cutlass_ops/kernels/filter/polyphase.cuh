@@ -51,7 +51,7 @@ CUTLASS_OPS_INLINE void polyphase(FilterParams const& params, PolyphaseParams co
     }
     static_for<kOutputs>([&](auto i) {
       if (int const along = first + i * own.spacing.value; along < axis.outputs)
-        store<Epilogue>(epilogue, plane.place<kTransposed>(along, line), sums[i]);
+        Epilogue::store_sums(epilogue, plane.place<kTransposed>(along, line), sums[i]);
     });
   }
   params.pdl.end();

@@ -75,7 +75,7 @@ template <class Pixels, class Weights, bool kTransposed, class Epilogue> class T
       int const at[2] = {region.first[kAlong] + along, region.first[kAcross] + across};
       if (at[kAlong] >= region.end[kAlong] || at[kAcross] >= region.end[kAcross]) continue;
       auto const* sums = reinterpret_cast<typename Multiplier::Accumulator*>(shared) + across * tiling.result_pitch;
-      store<Epilogue>(epilogue, plane.place<kTransposed>(at[kAlong], at[kAcross]),
+      Epilogue::store_sums(epilogue, plane.place<kTransposed>(at[kAlong], at[kAcross]),
                       *reinterpret_cast<Sums const*>(sums + along));
     }
     return true;

@@ -138,13 +138,15 @@ class DirectPlanner:
         return iter(sorted(timings, key=operator.itemgetter(1)))
 
     def build(self, choice: Choice) -> Program:
-        program = Program(self._gpu)
+        self.add(program := Program(self._gpu), choice)
+        return program
+
+    def add(self, program: Program, choice: Choice) -> None:
         convolution = readable(program, self._convolution)
         channels = convolution.groups * max(convolution.weights.shape[1], convolution.weights.positions)
         count = images_at_once(convolution, MOST_ELEMENTS // channels)
         add = self._add_weight_gradient if convolution.role is Role.GRAD_WEIGHT else self._add_phases
         add(program, convolution, count, choice)
-        return program
 
     def _add_phases(self, program: Program, convolution: Convolution, count: int, choice: Choice) -> None:
         counts = self._strips[choice.tile]

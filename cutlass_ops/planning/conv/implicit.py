@@ -23,6 +23,8 @@ class ImplicitGemmPlanner(ProductPlanner):
         super().__init__(Families(batch, gpu), f"{description(convolution)} ")
 
     def build(self, choice: Choice) -> Program:
-        program = Program(self._gpu)
-        self._add_products(program, products(program, self._convolution), choice)
+        self.add(program := Program(self._gpu), choice)
         return program
+
+    def add(self, program: Program, choice: Choice) -> None:
+        self._add_products(program, products(program, self._convolution), choice)

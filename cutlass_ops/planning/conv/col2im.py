@@ -1,0 +1,105 @@
+"""Rewrites a transposed convolution into one plain product of pixels by taps, whose columns are then summed.
+
+That takes two launches whatever the stride, and reads the image once however few channels the result has.
+"""
+
+import functools
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+
+from ...kernels.common.primitives import ceil_div
+from ...kernels.conv.pixelwise import add_col2im
+from ...kernels.program import Program
+from ...kernels.transform.permute import copy_into, in_scratch
+from ...kernels.transform.reduce import LARGEST_WORKSPACE
+from ...kernels.transform.repack import reserve_copy
+from ...problems import batching
+from ...problems.arrays import Operand, dense_strides
+from ...problems.convolution import FIRST_SPATIAL, Convolution, Role, Window, reversed_taps, spatial
+from ...problems.epilogue import Epilogue, Scalars
+from ...problems.gpu import Gpu
+from ...problems.jobs import Problem
+from .preparation import readable_tensor
+
+_MOST_PHASES, _MOST_CHANNELS = 4, 4
+"""Up to so many phases are always better launched one by one, unless the result has only so many channels."""
+_LAUNCH_MICROSECONDS, _BANDWIDTH, _CYCLES_PER_VALUE = 2.0, 0.7, 0.15
+
+
+def _as_transposed(job: Convolution) -> Convolution:
+    if job.role is Role.GRAD_INPUT:
+        return job
+    windows = tuple(
+        Window(padding=taps - 1 - own.padding) for taps, own in zip(spatial(job.b), job.windows, strict=True)
+    )
+    return replace(job, b=job.b.swapped(1, -1), role=Role.GRAD_INPUT, windows=windows, flips=not job.flips)
+
+
+def _bytes_per_image(job: Convolution) -> int:
+    return job.groups * math.prod((*spatial(job.a), *spatial(job.b), job.out.positions)) * job.accumulator_type.size
+
+
+def phase_count(job: Convolution) -> int:
+    sides = zip(job.windows, spatial(job.out), strict=True)
+    return math.prod(min(own.stride, size) for own, size in sides) if job.role is Role.GRAD_INPUT else 1
+
+
+def may_gain(job: Convolution) -> bool:
+    if job.role is Role.GRAD_WEIGHT or any(own.dilation > 1 for own in job.windows):
+        return False
+    if job.role is Role.FORWARD and any(own.stride > 1 for own in job.windows):
+        return False
+    is_narrow = job.groups == 1 and job.out.positions <= _MOST_CHANNELS < job.a.positions
+    is_plain = not job.a.merged(FIRST_SPATIAL, -2).folds and _bytes_per_image(job) <= LARGEST_WORKSPACE
+    return is_plain and (is_narrow or phase_count(job) > _MOST_PHASES)
+
+
+def batch_count(job: Convolution) -> int:
+    return ceil_div(job.a.shape[1], LARGEST_WORKSPACE // _bytes_per_image(job))
+
+
+def summing_microseconds(job: Convolution, gpu: Gpu) -> float:
+    columns = job.a.shape[1] * _bytes_per_image(job)
+    memory = (columns + job.out.distinct_bytes) / (_BANDWIDTH * gpu.bytes_per_second)
+    issue = (
+        (columns / job.accumulator_type.size + 4 * math.prod(job.out.shape))
+        * _CYCLES_PER_VALUE
+        / (gpu.sm_count * gpu.clock_hz)
+    )
+    return _LAUNCH_MICROSECONDS * batch_count(job) + 1e6 * max(memory, issue)
+
+
+def _filter_matrix(program: Program, weights: Operand) -> tuple[Operand, list[int]]:
+    """A filter as matrices [group, 1, k, column], and the order of its taps and channels in a row, outermost first."""
+    order = sorted(range(FIRST_SPATIAL, len(weights.shape)), key=lambda axis: -abs(weights.strides[axis]))
+    weights = weights.with_axes([0, 1, *order])
+    if weights.merged(FIRST_SPATIAL, -1).folds:
+        dense = (
+            s * (n > 1) for n, s in zip(weights.shape, dense_strides(weights.shape, weights.dtype.size), strict=True)
+        )
+        weights = copy_into(
+            program, weights, in_scratch(program, weights, dense), "its taps and channels must lie evenly"
+        )
+    return weights.merged(FIRST_SPATIAL, -1).part().swapped(0, 1), [axis - FIRST_SPATIAL for axis in order]
+
+
+def products(convolution: Convolution, program: Program) -> Iterator[Problem]:
+    whole = _as_transposed(convolution.map(functools.partial(readable_tensor, program)))
+    weights, order = _filter_matrix(program, replace(whole.b, is_conjugated=whole.conjugates_b))
+    for job in whole.batches(ceil_div(whole.a.shape[1], batch_count(convolution))):
+        with program.scratch_scope():
+            pixels = job.a.merged(FIRST_SPATIAL, -2)
+            rows = reserve_copy(program, "workspace", job.accumulator_type, (*pixels.shape[:-1], weights.positions))
+            b = replace(weights, shape=(*pixels.shape[:2], *weights.shape[2:]))
+            out = replace(rows, strides=tuple(s * (n > 1) for n, s in zip(rows.shape, rows.strides, strict=True)))
+            yield batching.simplify(Problem(pixels, b, Epilogue(out, scalars=Scalars.ONES), job.precision))
+
+            of_pixels = dense_strides(spatial(job.a), rows.strides[2])
+            of_taps = dense_strides(job.b.shape[FIRST_SPATIAL:], rows.dtype.size, order)
+            shape = (*job.a.shape[:-1], *job.b.shape[FIRST_SPATIAL:])
+            strides = (s * (n > 1) for n, s in zip(shape, (*rows.strides[:2], *of_pixels, *of_taps), strict=True))
+            columns = replace(rows, shape=shape, strides=tuple(strides))
+            add_col2im(
+                program, reversed_taps(columns, len(job.windows)) if job.flips else columns, job.windows, job.epilogue
+            )

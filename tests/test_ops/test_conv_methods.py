@@ -1,0 +1,131 @@
+"""Layers that are no plain implicit GEMM: padding that repeats pixels, col2im, and long depthwise filters."""
+
+from dataclasses import replace
+
+import jax
+import numpy as np
+import pytest
+import torch
+from support.conv_cases import Case, random_case
+from support.libraries import LIBRARIES
+from support.oracle import BF16, C64, F16, F32, I8
+from support.tensors import DEVICES, assert_same_gradients, leaves
+from torch.nn import functional
+
+import cutlass_ops as co
+from cutlass_ops.dispatch import dispatcher
+from cutlass_ops.planning.conv import col2im
+from cutlass_ops.planning.conv.rivals import method_of
+from cutlass_ops.planning.planners import planner_for
+from cutlass_ops.problems.gpu import H100
+
+MODES = "reflect", "replicate", "circular"
+
+
+def pinned(case, role, method):
+    """The case on the best tile of a method."""
+    op, arguments, keywords, *_ = case.call(role, LIBRARIES["numpy"])
+    ranked = planner_for(dispatcher.intercept(op, *arguments, **keywords).lower().problem, H100).ranked()
+    tile = next(choice.tile for choice, _ in ranked if method_of(choice.tile) == method)
+    return replace(case, keywords=case.keywords | {"tile": tile})
+
+
+@pytest.mark.parametrize("seed", range(45))
+def test_random_layers_with_a_padding_mode(seed, strided_library):
+    case = random_case(1000 + seed)
+    case = replace(case, sides=tuple(max(4, own) for own in case.sides), padding_mode=MODES[seed % 3])
+    for role in ("forward", "grad_input", "grad_weight")[: 2 if case.dtype == I8 else 3]:
+        case.run_and_check(role, strided_library)
+
+
+@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize("device", DEVICES)
+def test_a_padding_mode_has_torch_s_first_and_second_derivatives(device, mode):
+    def theirs(x, w, bias):
+        return functional.conv2d(functional.pad(x, (3, 3, 1, 1), mode), w, bias, (2, 1), groups=2)
+
+    def ours(x, w, bias):
+        return co.conv2d(x, w, bias, (2, 1), (1, 3), groups=2, padding_mode=mode)
+
+    assert_same_gradients(ours, theirs, leaves(device, (2, 4, 5, 4), (6, 2, 3, 2), (6,)), order=2)
+
+
+def test_a_padding_mode_under_torch_compile_and_jax():
+    def loss(x, w):
+        return (co.conv1d(x, w, padding=2, padding_mode="circular") ** 2).sum()
+
+    x, w = leaves("cpu", (2, 3, 5), (4, 3, 3), dtype=torch.float32)
+    (expected,) = torch.autograd.grad(functional.conv1d(functional.pad(x, (2, 2), "circular"), w).square().sum(), x)
+    torch.testing.assert_close(
+        *torch.autograd.grad(torch.compile(loss, backend="aot_eager", fullgraph=True)(x, w), x), expected
+    )
+    np.testing.assert_allclose(jax.jit(jax.grad(loss))(x.detach().numpy(), w.detach().numpy()), expected, 1e-4, 1e-4)
+
+
+@pytest.mark.parametrize(
+    ("mode", "padding", "message"),
+    [("edge", 1, "padding_mode is 'edge'"), ("reflect", 4, r"at most \(3,\)"), ("circular", 5, r"at most \(4,\)")],
+)
+def test_a_bad_padding_mode_is_named(mode, padding, message):
+    with pytest.raises(ValueError, match=message):
+        co.conv1d(np.ones((1, 4)), np.ones((1, 1, 3)), padding=padding, padding_mode=mode)
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_random_layers_by_col2im(seed, strided_library):
+    case, random = random_case(2000 + seed), np.random.default_rng(seed)
+    stride = (*random.integers(1, 4, len(case.sides) - 1).tolist(), int(random.integers(5, 9)))
+    taps, sides = (
+        (*case.taps[:-1], int(random.integers(1, 20))),
+        (*(own + 3 for own in case.sides[:-1]), case.sides[-1] + 20),
+    )
+    case = replace(case, taps=taps, sides=sides, stride=stride, dilation=1, gaps=case.gaps * (len(sides) == 1))
+    for role in "transposed", "grad_input":
+        pinned(case, role, "col2im").run_and_check(role, strided_library)
+
+
+@pytest.mark.parametrize("memory", ["last", "first"])
+@pytest.mark.parametrize(("outputs", "dtype", "flip"), [(1, BF16, False), (3, F32, True), (4, C64, False)])
+def test_few_output_channels_by_col2im_in_several_batches(outputs, dtype, flip, memory, strided_library, monkeypatch):
+    monkeypatch.setattr(col2im, "LARGEST_WORKSPACE", 2 * 11 * 13 * 6 * outputs * 8)
+    case = Case(
+        (11, 13),
+        (3, 2),
+        24,
+        outputs,
+        5,
+        padding=((0, 4), (3, 1)),
+        dtype=dtype,
+        flip=flip,
+        memory=memory,
+        epilogue=("bias", "c"),
+    )
+    pinned(case, "forward", "col2im").run_and_check("forward", strided_library)
+
+
+def test_an_inverse_stft_takes_one_product_and_one_sum():
+    x, w = np.empty((8, 1026, 400), "f2"), np.empty((1026, 1, 1024), "f2")
+    assert len(co.explain(co.conv_transpose1d, x, w, stride=256).launches) == 2
+
+
+def test_col2im_keeps_a_nan_under_its_own_taps():
+    x = np.ones((1, 8, 30), "f4")
+    x[0, 3, 10] = np.nan
+    assert "col2im" in co.explain(co.conv_transpose1d, x, w := np.ones((8, 1, 70), "f4"), stride=64).tile
+    assert np.flatnonzero(np.isnan(co.conv_transpose1d(x, w, stride=64))).tolist() == list(range(640, 710))
+
+
+@pytest.mark.parametrize(
+    "case",
+    [
+        Case((700,), (31,), 1, 1, 3, 5, padding=15, dtype=BF16, epilogue=("bias", "relu")),
+        Case((40, 52), (7, 7), 1, 1, 2, 3, padding=3, dtype=F32, flip=True, epilogue=("c",), gaps=1),
+        Case((6, 9, 30), (3, 3, 5), 1, 1, 2, 2, padding=((1, 0), (4, 2), (0, 6)), dtype=C64, epilogue=("bias", "c")),
+        Case((33, 61), (5, 9), 1, 1, 2, 4, (2, 3), 2, dtype=F16),
+    ],
+    ids=lambda case: str(case.taps),
+)
+def test_long_depthwise_filters(case, strided_library):
+    case = replace(case, memory="first")
+    for role in ("forward", "grad_input")[: 2 if case.stride == 1 else 1]:
+        pinned(case, role, "filter").run_and_check(role, strided_library)
