@@ -14,6 +14,7 @@ from ..problems import dtypes
 from ..tuning.hints import Hint
 from .gemm_benchmark import failures_explained
 from .layer import Layer
+from .measurements import Measurement
 from .results import ShapeResult
 from .shape import dtype_and_precision
 from .timing import Candidate, gpu_microseconds, host_microseconds, set_count
@@ -100,6 +101,11 @@ def benchmark(layer: Layer, dtype: str, hint: Hint | None) -> ShapeResult:
     plan = comparison.ours(x, w, y, run=explain)
     aligned = layer.is_aligned(comparison.item_size)
     return ShapeResult(layer, aligned, ours, peer, is_right, str(plan.tile), plan.split_k, str(plan.chosen_by))
+
+
+def measured(layer: Layer, dtype: str) -> Measurement:
+    title = f"{layer}, dilation {layer.dilation[0]}, {layer.memory}, {dtype}"
+    return Measurement.of_shape(benchmark(layer, dtype, None), title, "layers")
 
 
 def warm_call_microseconds(dtype: str) -> dict[str, float]:

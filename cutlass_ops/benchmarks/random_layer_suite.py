@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from .conv_benchmark import benchmark
+from .conv_benchmark import measured
 from .layer import MEMORY_ORDERS, Layer
 from .measurements import Measurement
 from .workload import WorkloadInputs
@@ -48,11 +48,6 @@ def drawn(seed: int) -> Iterator[tuple[Layer, str]]:
         layer = _layer(random)
         if max(map(math.prod, layer.shapes)) in _ELEMENTS and layer.flops <= _MOST_FLOPS:
             yield layer, _DTYPES[random.integers(len(_DTYPES))]
-
-
-def measured(layer: Layer, dtype: str) -> Measurement:
-    title = f"{layer}, dilation {layer.dilation[0]}, {layer.memory}, {dtype}"
-    return Measurement.of_shape(benchmark(layer, dtype, None), title, "random")
 
 
 def measure(inputs: WorkloadInputs) -> Iterator[Measurement]:

@@ -2,9 +2,8 @@
 
 import itertools
 from collections.abc import Sequence
-from dataclasses import replace
 
-from .layer import MEMORY_ORDERS, Layer
+from .layer import Layer
 from .shape import Shape
 from .workload import Workload
 
@@ -27,34 +26,6 @@ def _resnet50(batch: int) -> list[Layer]:
 
 _MOBILENET = ((112, 32, 1), (112, 96, 2), (56, 144, 1), (28, 192, 1), (28, 192, 2), (14, 384, 1), (7, 960, 1))
 """Side, channels and stride of depthwise layers."""
-
-
-def _line(batch: int, length: int, inputs: int, outputs: int, taps: int, stride: int = 1, groups: int = 1) -> Layer:
-    return Layer(batch, (length,), inputs, outputs, (taps,), (stride,), ((taps - stride) // 2,), (1,), groups)
-
-
-_LAST, _FIRST = MEMORY_ORDERS
-_TRANSPOSED, _FORWARD, _TRAINED = ("grad_input",), ("forward",), ("forward", "grad_input", "grad_weight")
-_SPECIALISED = (
-    # Vocoders: an inverse STFT, two layers that upsample, and the last one.
-    (_line(8, 102400, 1, 1026, 1024, 256), _FIRST, _TRANSPOSED),
-    (_line(16, 2048, 256, 512, 16, 8), _FIRST, _TRANSPOSED),
-    (_line(16, 16384, 128, 256, 16, 8), _FIRST, _TRANSPOSED),
-    (_line(16, 65536, 32, 1, 7), _FIRST, _TRAINED),
-    # Super-resolution: the first layer, and two kinds of last one.
-    (Layer.square(16, 128, 3, 64, 3), _LAST, _FORWARD),
-    (Layer.square(4, 512, 64, 3, 3), _LAST, _TRAINED),
-    (Layer.square(16, 384, 1, 56, 9, 3), _FIRST, _TRANSPOSED),
-    # Segmentation: two heads, and upsampling by 8.
-    (Layer.square(8, 256, 64, 1, 3), _LAST, _FORWARD),
-    (Layer.square(8, 128, 256, 21, 1), _LAST, _FORWARD),
-    (Layer.square(8, 512, 21, 21, 16, 8), _LAST, _TRANSPOSED),
-    # RegNet's groups, and the Conformer's depthwise filters.
-    (Layer.square(64, 56, 48, 48, 3, groups=6), _LAST, _TRAINED),
-    (Layer.square(64, 14, 336, 336, 3, groups=14), _LAST, _TRAINED),
-    (_line(32, 1000, 512, 512, 31, groups=512), _FIRST, _TRAINED),
-    (_line(32, 1000, 512, 512, 31, groups=512), _LAST, _FORWARD),
-)
 
 SUITES: dict[str, Sequence[Shape | Layer] | Workload] = {
     "quick": [
@@ -102,9 +73,6 @@ SUITES: dict[str, Sequence[Shape | Layer] | Workload] = {
         Layer.square(32, 14, 512, 512, 3, groups=32),
         Layer.square(32, 28, 256, 256, 3, groups=4),
     ],
-    "specialised": [
-        replace(layer, which_pass=which, memory=memory) for layer, memory, passes in _SPECIALISED for which in passes
-    ],
     "host": Workload("host_suite", "host time of a warm call", ("float16",)),
     "sparse": Workload(
         "sparse_suite",
@@ -124,6 +92,7 @@ SUITES: dict[str, Sequence[Shape | Layer] | Workload] = {
     "contractions": Workload("contraction_suite", "whole calls"),
     "reductions": Workload("reduction_suite", "whole calls"),
     "random": Workload("random_suite", "whole calls, the worst first", options=("--seed", "--problems")),
+    "specialised-layers": Workload("specialised_layer_suite", "layers", ("bfloat16", "float16", "float32")),
     "random-layers": Workload("random_layer_suite", "layers, the worst first", options=("--seed", "--problems")),
     "filters": Workload("filter_suite", "whole calls", ("float32", "float64"), without_peers=_WITHOUT_CUPY),
     "indexed": Workload("indexed_suite", "gathers, groups and blocks"),

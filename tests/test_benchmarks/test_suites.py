@@ -34,6 +34,7 @@ from cutlass_ops.benchmarks import (
     reduction_suite,
     scaling_suite,
     sparse_scaling_suite,
+    specialised_layer_suite,
     startup_suite,
     tile_suite,
     tile_trials,
@@ -104,6 +105,13 @@ def test_the_filters_suite_checks_each_job_and_finds_a_wrong_one(bench, monkeypa
     assert [row["is_right"] for row in bench("filters")] == [True] * 5
     scale_results(monkeypatch, filter_suite.signal, "convolve", 1.001)
     assert [row["is_right"] for row in bench("filters", status=1)] == [False, False, False, True, True]
+
+
+def test_specialised_layers_are_checked_in_their_own_passes(bench, monkeypatch):
+    small = [replace(own, batch=1, sides=own.taps) for own in specialised_layer_suite.LAYERS[3:6]]
+    monkeypatch.setattr(specialised_layer_suite, "LAYERS", small)
+    titles = [row["title"] for row in bench("specialised-layers", "--dtype", "float32") if row["is_right"]]
+    assert [title.split()[3] for title in titles] == ["forward,", "grad_input,", "grad_weight,"]
 
 
 def test_random_layers_have_one_to_three_axes_and_are_checked(bench, monkeypatch):
