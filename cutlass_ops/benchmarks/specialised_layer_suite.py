@@ -29,6 +29,12 @@ _SPECIALISED = (
     (Layer.square(8, 256, 64, 1, 3), _LAST, _FORWARD),
     (Layer.square(8, 128, 256, 21, 1), _LAST, _FORWARD),
     (Layer.square(8, 512, 21, 21, 16, 8), _LAST, _TRANSPOSED),
+    # Patch embeddings.
+    *(
+        (Layer(64, (224, 224), 3, width, (side, side), (side, side)), memory, _FORWARD)
+        for width, side in ((768, 16), (96, 4))
+        for memory in MEMORY_ORDERS
+    ),
     # RegNet's groups, and the Conformer's depthwise filters.
     (Layer.square(64, 56, 48, 48, 3, groups=6), _LAST, _TRAINED),
     (Layer.square(64, 14, 336, 336, 3, groups=14), _LAST, _TRAINED),

@@ -25,6 +25,10 @@ from .panels import Extents
 _COPY_MICROSECONDS, _COPY_BANDWIDTH = 2.0, 0.75
 
 
+def copy_microseconds(launches: int, bytes_moved: float, gpu: Gpu) -> float:
+    return _COPY_MICROSECONDS * launches + 1e6 * bytes_moved / (gpu.bytes_per_second * _COPY_BANDWIDTH)
+
+
 class _Copies(NamedTuple):
     """What rewriting moves for each element of a, b and the result, which the families' own models leave out."""
 
@@ -43,8 +47,7 @@ class _Copies(NamedTuple):
         batch, m, n, k = sizes
         arrays = zip((m * k, k * n, m * n), self.bytes_moved, self.are_batched, strict=True)
         moved = sum(count * size * (batch if is_batched else 1) for count, size, is_batched in arrays)
-        launches = sum(map(bool, self.bytes_moved))
-        return _COPY_MICROSECONDS * launches + 1e6 * moved / (gpu.bytes_per_second * _COPY_BANDWIDTH)
+        return copy_microseconds(sum(map(bool, self.bytes_moved)), moved, gpu)
 
 
 class GemmPlanner(ProductPlanner):

@@ -1,4 +1,4 @@
-"""Layers that are no plain implicit GEMM: padding that repeats pixels, col2im, and long depthwise filters."""
+"""Layers that are no plain implicit GEMM: padding that repeats pixels, col2im, patches, and long depthwise filters."""
 
 from dataclasses import replace
 
@@ -101,6 +101,33 @@ def test_few_output_channels_by_col2im_in_several_batches(outputs, dtype, flip, 
         epilogue=("bias", "c"),
     )
     pinned(case, "forward", "col2im").run_and_check("forward", strided_library)
+
+
+@pytest.mark.parametrize("memory", ["last", "first"])
+@pytest.mark.parametrize(
+    "case",
+    [
+        Case((32, 50), (16, 16), 3, 72, 3, stride=16, epilogue=("bias", "c")),
+        Case((13, 24), (3, 4), 3, 96, 2, 2, (2, 4), (1, 0), dtype=F32, flip=True),
+        Case((90,), (4,), 2, 70, stride=4, dtype=C64, named_last=True),
+    ],
+    ids=lambda case: str(case.taps),
+)
+def test_patch_embeddings(case, memory, strided_library):
+    case = replace(
+        case, memory=memory, groups=case.groups if memory == "first" else 1, flip=case.flip and memory == "first"
+    )
+    for role in "forward", "grad_weight":
+        pinned(case, role, "patches").run_and_check(role, strided_library)
+
+
+@pytest.mark.parametrize("order", [(0, 1, 2, 3), (0, 2, 3, 1)])
+def test_a_vision_transformer_s_images_are_read_in_place(order):
+    x, w = (
+        np.empty(np.take(own, order), "f2").transpose(np.argsort(order))
+        for own in ((64, 3, 224, 224), (768, 3, 16, 16))
+    )
+    assert co.explain(co.conv2d, x, w, stride=16, arch="sm_90").copies == ()
 
 
 def test_an_inverse_stft_takes_one_product_and_one_sum():

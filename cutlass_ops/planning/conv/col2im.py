@@ -20,11 +20,12 @@ from ...problems.convolution import FIRST_SPATIAL, Convolution, Role, Window, re
 from ...problems.epilogue import Epilogue, Scalars
 from ...problems.gpu import Gpu
 from ...problems.jobs import Problem
+from ..planner import copy_microseconds
 from .preparation import readable_tensor
 
 _MOST_PHASES, _MOST_CHANNELS = 4, 4
 """Up to so many phases are always better launched one by one, unless the result has only so many channels."""
-_LAUNCH_MICROSECONDS, _BANDWIDTH, _CYCLES_PER_VALUE = 2.0, 0.7, 0.15
+_CYCLES_PER_VALUE = 0.15
 
 
 def _as_transposed(job: Convolution) -> Convolution:
@@ -61,13 +62,13 @@ def batch_count(job: Convolution) -> int:
 
 def summing_microseconds(job: Convolution, gpu: Gpu) -> float:
     columns = job.a.shape[1] * _bytes_per_image(job)
-    memory = (columns + job.out.distinct_bytes) / (_BANDWIDTH * gpu.bytes_per_second)
+    memory = copy_microseconds(batch_count(job), columns + job.out.distinct_bytes, gpu)
     issue = (
         (columns / job.accumulator_type.size + 4 * math.prod(job.out.shape))
         * _CYCLES_PER_VALUE
         / (gpu.sm_count * gpu.clock_hz)
     )
-    return _LAUNCH_MICROSECONDS * batch_count(job) + 1e6 * max(memory, issue)
+    return max(memory, 1e6 * issue)
 
 
 def _filter_matrix(program: Program, weights: Operand) -> tuple[Operand, list[int]]:

@@ -7,6 +7,7 @@ from ...problems.convolution import Convolution
 from ...problems.gpu import Gpu
 from ...tuning.choice import Choice
 from ..families import Families, ProductPlanner
+from ..planner import copy_microseconds
 from .preparation import description
 from .products import products
 
@@ -16,7 +17,10 @@ class ImplicitGemmPlanner(ProductPlanner):
 
     def __init__(self, convolution: Convolution, gpu: Gpu) -> None:
         self._convolution, self._gpu = convolution, gpu
-        first = next(products(Program(gpu), convolution))
+        first = next(products(rehearsal := Program(gpu), convolution))
+        moved = sum(launch.bytes_moved for launch in rehearsal.launches)
+        self.copy_microseconds = copy_microseconds(len(rehearsal.launches), moved, gpu)
+        """Of the copies before the first product, which its model leaves out."""
         depths = [phase.sizes.k for phase in convolution.phases()]
         like_the_first = round(sum(depths) / depths[0])
         batch = first.map(lambda part: replace(part, shape=(like_the_first, *part.shape[1:])))

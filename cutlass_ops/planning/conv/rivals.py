@@ -1,4 +1,4 @@
-"""Plans a layer on whichever is fastest: its usual kernels, a product with col2im, or the kernels of filters."""
+"""Plans a layer on whichever is fastest: its usual kernels, col2im, rows of patches, or the kernels of filters."""
 
 import functools
 import heapq
@@ -17,21 +17,22 @@ from ...problems.jobs import Sizes
 from ...tuning.choice import Choice
 from ...tuning.fine_buckets import FineBuckets
 from ..rivals import product_planner
-from . import borders, col2im
+from . import borders, col2im, patches
 from .direct import DirectPlanner
 from .filters import FilterPlanner
 from .implicit import ImplicitGemmPlanner
 from .steps import StepsPlanner
 
-_COL2IM = "col2im_"
+_PREFIXES = "col2im", "patches"
 _ENDINGS = {"_direct": "direct", "_filter": "filter", "_toeplitz": "filter", "polyphase": "filter"}
 _PHASE_MICROSECONDS = 2.0
 _FEWEST_FILTER_TAPS = 13
 
 
 def method_of(tile: str) -> str:
-    """One of "direct", "filter" and "col2im", or "" for a product's own tile."""
-    return "col2im" if tile.startswith(_COL2IM) else next((_ENDINGS[end] for end in _ENDINGS if tile.endswith(end)), "")
+    """One of "direct", "filter", "col2im" and "patches", or "" for a product's own tile."""
+    start = tile.partition("_")[0]
+    return start if start in _PREFIXES else next((_ENDINGS[end] for end in _ENDINGS if tile.endswith(end)), "")
 
 
 class _Rival(NamedTuple):
@@ -110,9 +111,15 @@ def layer_planner(job: Convolution, gpu: Gpu) -> Any:
     usual, others = DirectPlanner(job, gpu) if job.has_thin_groups else ImplicitGemmPlanner(job, gpu), {}
     if col2im.may_gain(job):
         planner = StepsPlanner(functools.partial(col2im.products, job), product_planner, gpu)
-        others["col2im"] = _Rival(planner, _COL2IM, col2im.batch_count(job), col2im.summing_microseconds(job, gpu))
+        others["col2im"] = _Rival(planner, "col2im_", col2im.batch_count(job), col2im.summing_microseconds(job, gpu))
+    if rows := patches.as_rows(job):
+        on_rows = ImplicitGemmPlanner(rows, gpu)
+        others["patches"] = _Rival(on_rows, "patches_", microseconds=on_rows.copy_microseconds)
     if _is_long_filter(job):
         others["filter"] = _Rival(FilterPlanner(job, gpu))
     if not others:
         return usual
-    return LayerPlanner(_Rival(usual, microseconds=_PHASE_MICROSECONDS * (col2im.phase_count(job) - 1)), others, gpu)
+    copies = usual.copy_microseconds if isinstance(usual, ImplicitGemmPlanner) else 0
+    return LayerPlanner(
+        _Rival(usual, microseconds=copies + _PHASE_MICROSECONDS * (col2im.phase_count(job) - 1)), others, gpu
+    )
