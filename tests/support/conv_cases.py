@@ -1,14 +1,19 @@
 """One convolution on small integers between guard bands, in any role, checked against the oracle."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 import cutlass_ops as co
+from cutlass_ops.dispatch import dispatcher
 from cutlass_ops.ops.conv_geometry import LAYOUTS
+from cutlass_ops.planning.conv.rivals import method_of
+from cutlass_ops.planning.planners import planner_for
+from cutlass_ops.problems.gpu import H100
 
 from . import conv_oracle
 from .guarded import BAND, Guarded, poisoned
+from .libraries import LIBRARIES
 from .oracle import ACTIVATIONS, BF16, C64, C128, E4M3, F16, F32, F64, I8, assert_exact, integers, wide
 
 ROLES = ("forward", "transposed", "grad_input", "grad_weight")
@@ -117,6 +122,13 @@ class Case:
         if "relu" in self.epilogue and not np.iscomplexobj(expected):
             expected, keywords["activation"] = ACTIVATIONS["relu"](expected), "relu"
         return op, arguments, keywords, guarded, self._as_named(expected)
+
+    def pinned_to(self, method, role):
+        """This case on the best tile of a method, such as "direct"."""
+        op, arguments, keywords, *_ = self.call(role, LIBRARIES["numpy"])
+        ranked = planner_for(dispatcher.intercept(op, *arguments, **keywords).lower().problem, H100).ranked()
+        tile = next(choice.tile for choice, _ in ranked if method_of(choice.tile) == method)
+        return replace(self, keywords=self.keywords | {"tile": tile})
 
     def run_and_check(self, role, library):
         op, arguments, keywords, guarded, expected = self.call(role, library)

@@ -68,15 +68,19 @@ def test_other_dtypes_with_scratch_memory(dtype, put):
     assert jax.jit(co.gemm)(a[:0], b.T).shape == (0, 300)
 
 
-@pytest.mark.parametrize("k", [9, 4096])
-def test_xla_s_next_kernel_reads_a_finished_result(k, put):
-    def chain(a, b):
-        return co.gemm(co.gemm(a, b, split_k=1) + 1, b[:5]) * 2
+def test_xla_s_next_kernel_reads_a_finished_result(put):
+    """Behind other work the kernels are all queued in time to overlap."""
 
-    jitted, random = jax.jit(chain), np.random.default_rng(0)
-    for _ in range(30):
-        a, b = (random.integers(-3, 4, own).astype(float) for own in ((14, k), (k, 5)))
-        np.testing.assert_array_equal(jitted(*put([a, b])), (a @ b + 1) @ b[:5] * 2)
+    def squares(a, b):
+        return (co.gemm(a, b, reduce=co.TopK(3))[0] ** 2).sum()
+
+    gradient, random = jax.jit(jax.grad(squares)), np.random.default_rng(0)
+    (large,) = put([np.ones((1024, 1024) if jax.default_backend() == "gpu" else (1, 1))])
+    for _ in range(40):
+        a, b = random.standard_normal((14, 5)), random.standard_normal((5, 9))
+        arrays, whole = put([a, b]), a @ b
+        large @ large @ large
+        np.testing.assert_allclose(gradient(*arrays), 2 * whole * (whole >= np.sort(whole)[:, -3:-2]) @ b.T, 0, 1e-9)
 
 
 @pytest.mark.parametrize(

@@ -7,27 +7,14 @@ import numpy as np
 import pytest
 import torch
 from support.conv_cases import Case, random_case
-from support.libraries import LIBRARIES
 from support.oracle import BF16, C64, F16, F32, I8
 from support.tensors import DEVICES, assert_same_gradients, leaves
 from torch.nn import functional
 
 import cutlass_ops as co
-from cutlass_ops.dispatch import dispatcher
 from cutlass_ops.planning.conv import col2im
-from cutlass_ops.planning.conv.rivals import method_of
-from cutlass_ops.planning.planners import planner_for
-from cutlass_ops.problems.gpu import H100
 
 MODES = "reflect", "replicate", "circular"
-
-
-def pinned(case, role, method):
-    """The case on the best tile of a method."""
-    op, arguments, keywords, *_ = case.call(role, LIBRARIES["numpy"])
-    ranked = planner_for(dispatcher.intercept(op, *arguments, **keywords).lower().problem, H100).ranked()
-    tile = next(choice.tile for choice, _ in ranked if method_of(choice.tile) == method)
-    return replace(case, keywords=case.keywords | {"tile": tile})
 
 
 @pytest.mark.parametrize("seed", range(45))
@@ -81,7 +68,7 @@ def test_random_layers_by_col2im(seed, strided_library):
     )
     case = replace(case, taps=taps, sides=sides, stride=stride, dilation=1, gaps=case.gaps * (len(sides) == 1))
     for role in "transposed", "grad_input":
-        pinned(case, role, "col2im").run_and_check(role, strided_library)
+        case.pinned_to("col2im", role).run_and_check(role, strided_library)
 
 
 @pytest.mark.parametrize("memory", ["last", "first"])
@@ -100,7 +87,7 @@ def test_few_output_channels_by_col2im_in_several_batches(outputs, dtype, flip, 
         memory=memory,
         epilogue=("bias", "c"),
     )
-    pinned(case, "forward", "col2im").run_and_check("forward", strided_library)
+    case.pinned_to("col2im", "forward").run_and_check("forward", strided_library)
 
 
 @pytest.mark.parametrize("memory", ["last", "first"])
@@ -118,7 +105,7 @@ def test_patch_embeddings(case, memory, strided_library):
         case, memory=memory, groups=case.groups if memory == "first" else 1, flip=case.flip and memory == "first"
     )
     for role in "forward", "grad_weight":
-        pinned(case, role, "patches").run_and_check(role, strided_library)
+        case.pinned_to("patches", role).run_and_check(role, strided_library)
 
 
 @pytest.mark.parametrize("order", [(0, 1, 2, 3), (0, 2, 3, 1)])
@@ -155,4 +142,4 @@ def test_col2im_keeps_a_nan_under_its_own_taps():
 def test_long_depthwise_filters(case, strided_library):
     case = replace(case, memory="first")
     for role in ("forward", "grad_input")[: 2 if case.stride == 1 else 1]:
-        pinned(case, role, "filter").run_and_check(role, strided_library)
+        case.pinned_to("filter", role).run_and_check(role, strided_library)

@@ -152,15 +152,14 @@ def test_depthwise(memory, tile, taps, stride):
 def test_thin_groups(inputs, outputs, groups, memory):
     case = Case((11, 27), (2, 3), inputs, outputs, 3, groups, (2, 1), 1, memory=memory, epilogue=("bias", "c"))
     for role in PASSES:
-        assert plan_of(case, role).tile.endswith("_direct")
-        case.run_and_check(role, LIBRARIES["numpy"])
+        case.pinned_to("direct", role).run_and_check(role, LIBRARIES["numpy"])
 
 
 @pytest.mark.parametrize(("channels", "dtype"), [(32, BF16), (48, F16), (64, F32), (6, F64)])
 def test_long_filters_with_one_channel_on_one_side(channels, dtype):
     for role, inputs, outputs in (("forward", channels, 1), ("grad_input", 1, channels)):
         case = Case((9, 53), (3, 20), inputs, outputs, stride=2, padding=(1, 7), dtype=dtype)
-        case.run_and_check(role, LIBRARIES["numpy"])
+        case.pinned_to("direct", role).run_and_check(role, LIBRARIES["numpy"])
 
 
 @pytest.mark.parametrize(("stride", "groups"), [(1, 1), (2, 1), (1, 2)])
