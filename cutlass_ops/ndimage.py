@@ -40,7 +40,7 @@ def _border(mode: Any) -> Border:
 
 
 def _per_axis(name: str, given: Any, count: int) -> tuple[Any, ...]:
-    if not isinstance(given := plain(given), tuple):
+    if not isinstance(given := plain(given.tolist() if isinstance(given, np.ndarray) else given), tuple):
         return (given,) * count
     if len(given) != count:
         raise RuntimeError(f"{name} is {given!r}; pass one value, or one for each of the {count} filtered axes")
@@ -74,6 +74,12 @@ def _output(output: Any, shape: tuple[int, ...], *operands: DType) -> tuple[Any,
 def _constant(cval: Any, dtype: DType) -> complex:
     if isinstance(value := checks.number("cval", cval), complex) and not dtype.is_complex:
         raise ValueError(f"cval is {cval}, which is complex, but input is {dtype}")
+    return value
+
+
+def _real(name: str, given: Any) -> float:
+    if isinstance(value := checks.number(name, given), complex):
+        raise TypeError(f"{name} is {given}, and must be a real number")
     return value
 
 
@@ -183,10 +189,10 @@ def convolve1d(
 def _gaussian(
     axis: int, size: int, operand: DType, result: DType, truncate: Any, sigma: Any, order: Any, mode: Any, radius: Any
 ) -> Filtering:
-    if not 0 < (sigma := checks.number("sigma", sigma).real) < math.inf:
+    if not 0 < (sigma := _real("sigma", sigma)) < math.inf:
         raise ValueError(f"sigma is {sigma}, and must be positive and finite")
     if radius is None:
-        radius = checks.number("truncate", truncate).real * sigma + 0.5
+        radius = _real("truncate", truncate) * sigma + 0.5
         radius = int(radius) if math.isfinite(radius) else radius
     if not (isinstance(radius, numbers.Integral) and 0 <= int(radius) < MOST_TAPS // 2):
         raise ValueError(f"the radius is {radius!r}, and must be a whole number from 0 to 2^26")
@@ -247,7 +253,7 @@ def gaussian_filter(
     given = {"sigma": sigma, "order": order, "mode": mode, "radius": radius}
     passes: list[Filtering] = []
     for axis, own, *others in zip(axes, *(_per_axis(*item, len(axes)) for item in given.items()), strict=True):
-        if not checks.number("sigma", own).real <= _SMALLEST_SIGMA:
+        if not _real("sigma", own) <= _SMALLEST_SIGMA:
             passes.append(_gaussian(axis, shape[axis], dtype if passes else operand, dtype, truncate, own, *others))
     if len(passes) > 1 and type(stream) is dispatcher.Interceptor:
         raise TypeError(f"this gaussian_filter takes {len(passes)} passes; pass gaussian_filter1d and one axis")

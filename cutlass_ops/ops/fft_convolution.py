@@ -3,12 +3,13 @@
 import functools
 import importlib
 import math
+from collections.abc import Sequence
 from types import ModuleType
 from typing import Any
 
 import numpy as np
 
-from ..dispatch import dispatcher
+from ..dispatch import backend, dispatcher
 from ..frontends import transfers
 from ..frontends.base import DeviceBuffer
 from ..frontends.device_array import DeviceArray
@@ -18,8 +19,7 @@ from ..problems.arrays import ArraySpec
 from ..problems.dtypes import DType
 from ..problems.gpu import H100
 from ..runtime import device as devices
-from ..runtime import driver
-from .arguments import dtype_of, shape_of
+from .arguments import dtype_of
 from .filters import Filtering, scipy_filter
 
 _NAMESPACES = {"numpy": "numpy", "cupy": "cupy", "torch": "torch", "jax": "jax.numpy", "jaxlib": "jax.numpy"}
@@ -40,10 +40,12 @@ def _transform_type(result: DType) -> DType:
     return dtypes.float64 if result.is_integer else dtypes.narrowest_holding(result, dtypes.float32)
 
 
-def _lengths(*shapes: tuple[int, ...]) -> tuple[int, ...]:
+def _lengths(first: Sequence[int], second: Sequence[int]) -> dict[int, int]:
+    """That of the transform along each axis. An axis on which one array has a single element only broadcasts."""
     from scipy.fft import next_fast_len  # only now, which keeps importing quick
 
-    return tuple(next_fast_len(n + m - 1, real=True) for n, m in zip(*shapes, strict=True))
+    axes = [axis for axis, sides in enumerate(zip(first, second, strict=True)) if min(sides) > 1] or [0]
+    return {axis: next_fast_len(first[axis] + second[axis] - 1, real=True) for axis in axes}
 
 
 @functools.lru_cache(1024)
@@ -51,12 +53,11 @@ def _gains(specs: tuple[ArraySpec, ArraySpec], filtering: Filtering) -> tuple[bo
     """Whether an FFT on the host is quicker than our kernels, and whether one on the GPU is."""
     from ..planning.planners import planner_for  # only now, which keeps importing quick
 
-    gpu = H100 if driver.why_absent() else devices.current_device().gpu
+    gpu = H100 if backend.uses_reference() else devices.current_device().gpu
     call = dispatcher.intercept(scipy_filter, *specs, filtering=filtering)
     _, ours = next(planner_for(call.lower(call.arrays).problem, gpu).ranked())
-    size = _transform_type(filtering.result).size * math.prod(
-        map(sum, zip(specs[0].shape, specs[1].shape, strict=True))
-    )
+    sides = (n + m - 1 for n, m in zip(specs[0].shape, specs[1].shape, strict=True))
+    size = _transform_type(filtering.result).size * math.prod(sides)
     on_gpu = _LAUNCHES_MICROSECONDS + 1e6 * _PASSES_OVER_MEMORY * size / gpu.bytes_per_second
     return _LAUNCHES_MICROSECONDS + _HOST_MICROSECONDS_PER_BYTE * size < ours, on_gpu < ours
 
@@ -77,13 +78,13 @@ def _in_one_library(in1: Any, in2: Any) -> tuple[ModuleType, Any, Any]:
     lead = in2 if places == (False, True) else in1
     if not (xp := _namespace(lead)):
         raise TypeError(f"method is 'fft', but a {type(lead).__name__} has no FFT; pass method='direct'")
-    moved = (
-        own
-        if _namespace(own) is xp and place == any(places)
-        else transfers.like(np.array(transfers.to_host(own, "an array"), order="C"), lead)
-        for own, place in zip((in1, in2), places, strict=True)
-    )
-    return xp, *moved  # type: ignore[return-value]
+
+    def moved(array: Any, on_gpu: bool) -> Any:
+        if _namespace(array) is xp and on_gpu == any(places):
+            return array
+        return transfers.like(np.array(transfers.to_host(array, "an array"), order="C"), lead)
+
+    return xp, moved(in1, places[0]), moved(in2, places[1])
 
 
 def _astype(xp: ModuleType, array: Any, dtype: DType) -> Any:
@@ -94,13 +95,15 @@ def _astype(xp: ModuleType, array: Any, dtype: DType) -> Any:
 
 def by_fft(in1: Any, in2: Any, filtering: Filtering) -> Any:
     xp, in1, in2 = _in_one_library(in1, in2)
-    dtype, lengths = _transform_type(filtering.result), _lengths(*(tuple(shape_of(own, "")) for own in (in1, in2)))
-    axes, in1, in2 = tuple(range(len(lengths))), _astype(xp, in1, dtype), _astype(xp, in2, dtype)
+    dtype, (axes, lengths) = (
+        _transform_type(filtering.result),
+        zip(*_lengths(in1.shape, in2.shape).items(), strict=True),
+    )
+    in1, in2 = _astype(xp, in1, dtype), _astype(xp, in2, dtype)
     if not filtering.is_convolution:
-        in2 = xp.conj(xp.flip(in2, axes))
+        in2 = xp.conj(xp.flip(in2, tuple(range(in2.ndim))))
     forward, inverse = (xp.fft.fftn, xp.fft.ifftn) if dtype.is_complex else (xp.fft.rfftn, xp.fft.irfftn)
-    spectrum = forward(in1, lengths, axes)
-    spectrum *= forward(in2, lengths, axes)
+    spectrum = forward(in1, lengths, axes) * forward(in2, lengths, axes)
     starts = [(sweep.taps - 1 - sweep.padding, sweep.outputs) for sweep in filtering.sweeps]
     result = inverse(spectrum, lengths, axes)[tuple(slice(start, start + count) for start, count in starts)]
     if filtering.result.is_integer:

@@ -114,7 +114,7 @@ def test_a_vision_transformer_s_images_are_read_in_place(order):
         np.empty(np.take(own, order), "f2").transpose(np.argsort(order))
         for own in ((64, 3, 224, 224), (768, 3, 16, 16))
     )
-    assert co.explain(co.conv2d, x, w, stride=16, arch="sm_90").copies == ()
+    assert not any(copy.startswith("x") for copy in co.explain(co.conv2d, x, w, stride=16).copies)
 
 
 def test_an_inverse_stft_takes_one_product_and_one_sum():

@@ -144,7 +144,7 @@ def test_arrays_without_axes_or_elements():
 @pytest.mark.parametrize("dtype", ["f4", "c16", "i2"])
 @pytest.mark.parametrize("mode", ["full", "same", "valid"])
 def test_the_library_s_fft_gives_the_same(mode, dtype, library):
-    arrays = [whole_numbers(np.random.default_rng(0), own, dtype) for own in ((20, 31), (6, 7))]
+    arrays = [whole_numbers(np.random.default_rng(0), own, dtype) for own in ((20, 3, 31), (6, 1, 7))]
     for name, (a, b) in ("convolve", arrays), ("correlate", arrays), ("correlate", arrays[::-1]):
         found, expected = (
             getattr(signal, name)(library.put(a), b, mode, "fft"),
@@ -224,6 +224,7 @@ def test_bad_arguments_get_scipy_s_type_of_error_and_are_named(module, name, arg
         (lambda: ndimage.convolve(IMAGE.astype("u8"), CROSS), TypeError, "uint64"),
         (lambda: ndimage.gaussian_filter(IMAGE, 1e12), ValueError, "from 0 to 2"),
         (lambda: ndimage.gaussian_filter(IMAGE, np.nan), ValueError, "sigma is nan"),
+        (lambda: ndimage.gaussian_filter(IMAGE, 1j), TypeError, "sigma is 1j"),
         (lambda: signal.upfirdn([1], np.ones(999), 2**24), ValueError, "at most 2"),
         (lambda: signal.convolve(IMAGE, CROSS, method="fft", stream=0), ValueError, "takes no stream"),
         (lambda: ndimage.convolve(torch.ones(3, 3, requires_grad=True), CROSS), ValueError, "not differentiable"),

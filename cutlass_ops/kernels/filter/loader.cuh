@@ -54,9 +54,8 @@ template <class Pixels, class Weights, bool kTransposed> class Loader {
   // Calls put(along, across, value) for this thread's share of the patch.
   template <class Put> CUTLASS_OPS_INLINE void load_pixels(Put put) const {
     bool is_inside = plane_;
-    static_for<2>([&](auto i) {
-      is_inside &= origin_[i] >= 0 && position(i, tiling_.patch[i] - 1) < params_.axes[i].size;
-    });
+    static_for<2>(
+        [&](auto i) { is_inside &= origin_[i] >= 0 && position(i, tiling_.patch[i] - 1) < params_.axes[i].size; });
     constexpr int kBatch = lesser(8, 32 / sizeof(typename Pixels::Stored));
     if (is_inside) load_pixels<kBatch, false>(put);
     else load_pixels<kBatch / 2, true>(put);

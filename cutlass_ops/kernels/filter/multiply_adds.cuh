@@ -18,7 +18,8 @@ template <class Accumulator_, class Weight> class MultiplyAdds {
         weights_(reinterpret_cast<Weight*>(shared + tiling.weights_offset)) {}
 
   template <class Loader> CUTLASS_OPS_INLINE void load(Loader const& loader) {
-    loader.load_pixels([&](int along, int across, Accumulator value) { pixels_[across * tiling_.pitch + along] = value; });
+    loader.load_pixels(
+        [&](int along, int across, Accumulator value) { pixels_[across * tiling_.pitch + along] = value; });
     for (uint32_t index = threadIdx.x; index < loader.taps[kAcross] * tiling_.tap_pitch.value; index += kThreads) {
       uint32_t across = index;
       int const along = tiling_.tap_pitch.split(across);
@@ -70,7 +71,8 @@ template <class Accumulator_, class Weight> class MultiplyAdds {
         int const tap = word * kPerWord + in_word;
         if (skips_zeros_ ? is_zero(own[in_word]) : tap >= taps) return;
         static_for<kStrip>([&](auto i) {
-          add_product(sums_[i / kPerWord][i % kPerWord], own[in_word], window[(tap + i) / kPerWord][(tap + i) % kPerWord]);
+          add_product(sums_[i / kPerWord][i % kPerWord], own[in_word],
+                      window[(tap + i) / kPerWord][(tap + i) % kPerWord]);
         });
       });
     });

@@ -9,7 +9,7 @@ namespace cutlass_ops::filter {
 
 struct PolyphaseParams {
   int upsampling;
-  Divisor spacing;    // between a thread's outputs
+  Divisor spacing;     // between a thread's outputs
   int64_t pixel_step;  // and between their pixels
   Divisor threads_along, lines;
   uint32_t threads;

@@ -76,7 +76,7 @@ template <class Pixels, class Weights, bool kTransposed, class Epilogue> class T
       if (at[kAlong] >= region.end[kAlong] || at[kAcross] >= region.end[kAcross]) continue;
       auto const* sums = reinterpret_cast<typename Multiplier::Accumulator*>(shared) + across * tiling.result_pitch;
       Epilogue::store_sums(epilogue, plane.place<kTransposed>(at[kAlong], at[kAcross]),
-                      *reinterpret_cast<Sums const*>(sums + along));
+                           *reinterpret_cast<Sums const*>(sums + along));
     }
     return true;
   }

@@ -92,7 +92,9 @@ class Toeplitz {
   CUTLASS_OPS_INLINE Ranges* ranges() const { return reinterpret_cast<Ranges*>(shared_ + tiling_.weights_offset); }
 
   // Each weight with the next one.
-  CUTLASS_OPS_INLINE bf16x3::SplitPair* pairs() const { return reinterpret_cast<bf16x3::SplitPair*>(ranges() + kWarps); }
+  CUTLASS_OPS_INLINE bf16x3::SplitPair* pairs() const {
+    return reinterpret_cast<bf16x3::SplitPair*>(ranges() + kWarps);
+  }
 
   // A gap of 16 bytes after each piece of a line puts the pieces in different banks.
   CUTLASS_OPS_INLINE uint16_t* pixel(int part, int along, int across) const {
