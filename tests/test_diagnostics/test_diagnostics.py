@@ -21,7 +21,7 @@ def empty(*shape):
 
 def test_explain_names_the_kernel_and_writes_nothing():
     a, out = np.ones((16, 4096), F16), empty(16, 4096)
-    explanation = co.explain(co.gemm, a, empty(4096, 4096), bias=a[0], out=out, activation="relu", arch="sm_90")
+    explanation = co.explain(co.gemm, a, empty(4096, 4096), bias=a[0], out=out, activation="relu", split_k=1)
     assert explanation.kernel in explanation.source
     assert explanation.tile in explanation.kernel
     assert "ufunc::maximum" in explanation.source

@@ -43,7 +43,7 @@ def test_the_self_test_passes():
 
 @pytest.mark.gpu
 def test_a_fault_in_a_kernel_fails_it(tmp_path):
-    header = shutil.copytree(ROOT / "cutlass_ops", tmp_path / "cutlass_ops") / "kernels/epilogue/activations.cuh"
+    header = shutil.copytree(ROOT / "cutlass_ops", tmp_path / "cutlass_ops") / "kernels/epilogue/ufuncs.cuh"
     assert "max.NaN.f32" in header.read_text()
     header.write_text(header.read_text().replace("max.NaN.f32", "min.NaN.f32"))
     script = """if True:

@@ -188,6 +188,20 @@ def test_jax_s_gradients(reduce, axis):
         np.testing.assert_allclose(own, expected.conj().resolve_conj(), 1e-9, 1e-9)
 
 
+@pytest.mark.gpu
+def test_xla_s_next_kernel_reads_a_finished_result():
+    expected = torch_gradients(plain(co.TopK(3), -1), values())[1]
+    with jax.enable_x64():
+        arrays, large = list(map(jnp.asarray, values())), jnp.ones((2048, 2048))
+        gradient, stall = (
+            jax.jit(jax.grad(loss(ours(co.TopK(3), -1)), range(len(arrays)))),
+            jax.jit(lambda x: x @ x @ x),
+        )
+        for _ in range(50):
+            stall(large)  # behind which all kernels are queued in time to overlap
+            torch.testing.assert_close(tuple(map(torch.tensor, jax.device_get(gradient(*arrays)))), expected)
+
+
 @pytest.mark.usefixtures("on_jax_device")
 def test_jax_gets_int32_indices_unless_it_has_64_bits():
     a, b = (jnp.asarray(integers(np.random.default_rng(0), own, "f4")) for own in SHAPES[:2])

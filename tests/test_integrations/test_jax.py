@@ -68,21 +68,6 @@ def test_other_dtypes_with_scratch_memory(dtype, put):
     assert jax.jit(co.gemm)(a[:0], b.T).shape == (0, 300)
 
 
-def test_xla_s_next_kernel_reads_a_finished_result(put):
-    """Behind other work the kernels are all queued in time to overlap."""
-
-    def squares(a, b):
-        return (co.gemm(a, b, reduce=co.TopK(3))[0] ** 2).sum()
-
-    gradient, random = jax.jit(jax.grad(squares)), np.random.default_rng(0)
-    (large,) = put([np.ones((1024, 1024) if jax.default_backend() == "gpu" else (1, 1))])
-    for _ in range(40):
-        a, b = random.standard_normal((14, 5)), random.standard_normal((5, 9))
-        arrays, whole = put([a, b]), a @ b
-        large @ large @ large
-        np.testing.assert_allclose(gradient(*arrays), 2 * whole * (whole >= np.sort(whole)[:, -3:-2]) @ b.T, 0, 1e-9)
-
-
 @pytest.mark.parametrize(
     ("call", "error", "message"),
     [

@@ -117,6 +117,14 @@ def test_a_vision_transformer_s_images_are_read_in_place(order):
     assert not any(copy.startswith("x") for copy in co.explain(co.conv2d, x, w, stride=16).copies)
 
 
+@pytest.mark.parametrize("memory", ["last", "first"])
+@pytest.mark.parametrize("method", ["direct", ""])
+def test_groups_of_eight_channels_either_way(method, memory, strided_library):
+    case = Case((11, 14), (3, 3), 8, 8, 3, 5, (2, 1), 1, dtype=BF16, memory=memory, epilogue=("bias",))
+    for role in "forward", "grad_input", "grad_weight":
+        case.pinned_to(method, role).run_and_check(role, strided_library)
+
+
 def test_an_inverse_stft_takes_one_product_and_one_sum():
     x, w = np.empty((8, 1026, 400), "f2"), np.empty((1026, 1, 1024), "f2")
     assert len(co.explain(co.conv_transpose1d, x, w, stride=256).launches) == 2

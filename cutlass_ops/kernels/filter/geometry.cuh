@@ -49,6 +49,7 @@ struct Plane {
 template <class Stored_, class Value_, bool kConjugate> struct Elements {
   using Stored = Stored_;
   using Value = Value_;
+  static constexpr bool kAreUnchanged = kSame<Stored, Value> && !kConjugate;
 
   static CUTLASS_OPS_INLINE Stored load(char const* address) { return *reinterpret_cast<Stored const*>(address); }
   static CUTLASS_OPS_INLINE Value widened(Stored stored) { return conjugated_if<kConjugate>(cast<Value>(stored)); }

@@ -53,13 +53,34 @@ template <class Pixels, class Weights, bool kTransposed> class Loader {
 
   // Calls put(along, across, value) for this thread's share of the patch.
   template <class Put> CUTLASS_OPS_INLINE void load_pixels(Put put) const {
-    bool is_inside = plane_;
-    static_for<2>(
-        [&](auto i) { is_inside &= origin_[i] >= 0 && position(i, tiling_.patch[i] - 1) < params_.axes[i].size; });
-    constexpr int kBatch = lesser(8, 32 / sizeof(typename Pixels::Stored));
-    if (is_inside) load_pixels<kBatch, false>(put);
-    else load_pixels<kBatch / 2, true>(put);
+    if (is_inside()) load_pixels<kLongestBatch, false>(put);
+    else load_pixels<kLongestBatch / 2, true>(put);
   }
+
+  // The same into lines of shared memory. Pixels that need no change are all in flight until `wait_for_copies`.
+  CUTLASS_OPS_INLINE void copy_pixels(typename Pixels::Value* lines) const {
+    auto put = [&](int along, int across, Value value) { lines[across * tiling_.pitch + along] = value; };
+    if constexpr (!Pixels::kAreUnchanged) {
+      load_pixels(put);
+    } else if (!is_inside()) {
+      load_pixels<kLongestBatch / 2, true>(put);
+    } else {
+      int64_t const steps[2] = {step(kAlong), step(kAcross)};
+      char const* first =
+          plane_ + origin_[kAlong] * params_.axes[kAlong].pitch + origin_[kAcross] * params_.axes[kAcross].pitch;
+#pragma unroll 4
+      for (uint32_t index = threadIdx.x; index < pixel_count(); index += kThreads) {
+        uint32_t outer = index;
+        uint32_t const inner = tiling_.patch_inner.split(outer);
+        uint32_t const along = kTransposed ? outer : inner, across = kTransposed ? inner : outer;
+        uint32_t const target = __cvta_generic_to_shared(lines + across * tiling_.pitch + along);
+        char const* source = first + along * steps[kAlong] + across * steps[kAcross];
+        asm volatile("cp.async.ca.shared.global [%0], [%1], %2;" ::"r"(target), "l"(source), "n"(sizeof(Value)));
+      }
+    }
+  }
+
+  static CUTLASS_OPS_INLINE void wait_for_copies() { asm volatile("cp.async.wait_all;" ::: "memory"); }
 
   // It is zero outside the chunk.
   CUTLASS_OPS_INLINE typename Weights::Value weight(int along, int across) const {
@@ -73,6 +94,15 @@ template <class Pixels, class Weights, bool kTransposed> class Loader {
 
  private:
   using Value = typename Pixels::Value;
+  static constexpr int kLongestBatch = lesser(8, 32 / sizeof(typename Pixels::Stored));
+
+  CUTLASS_OPS_INLINE uint32_t pixel_count() const { return tiling_.patch[kAlong] * tiling_.patch[kAcross]; }
+  CUTLASS_OPS_INLINE int64_t step(int axis) const { return params_.axes[axis].stride * params_.axes[axis].pitch; }
+
+  CUTLASS_OPS_INLINE bool is_inside() const {
+    auto fits = [&](int i) { return origin_[i] >= 0 && position(i, tiling_.patch[i] - 1) < params_.axes[i].size; };
+    return plane_ && fits(kAlong) && fits(kAcross);
+  }
 
   CUTLASS_OPS_INLINE int position(int axis, int index) const {
     return origin_[axis] + index * params_.axes[axis].stride;
@@ -85,7 +115,7 @@ template <class Pixels, class Weights, bool kTransposed> class Loader {
 
   // A thread starts kBatch loads before it uses any.
   template <int kBatch, bool kHasBorder, class Put> CUTLASS_OPS_INLINE void load_pixels(Put put) const {
-    uint32_t const count = tiling_.patch[kAlong] * tiling_.patch[kAcross];
+    uint32_t const count = pixel_count();
 #pragma unroll 1
     for (uint32_t first = threadIdx.x; first < count; first += kBatch * kThreads) {
       typename Pixels::Stored stored[kBatch] = {};

@@ -18,13 +18,13 @@ template <class Accumulator_, class Weight> class MultiplyAdds {
         weights_(reinterpret_cast<Weight*>(shared + tiling.weights_offset)) {}
 
   template <class Loader> CUTLASS_OPS_INLINE void load(Loader const& loader) {
-    loader.load_pixels(
-        [&](int along, int across, Accumulator value) { pixels_[across * tiling_.pitch + along] = value; });
+    loader.copy_pixels(pixels_);
     for (uint32_t index = threadIdx.x; index < loader.taps[kAcross] * tiling_.tap_pitch.value; index += kThreads) {
       uint32_t across = index;
       int const along = tiling_.tap_pitch.split(across);
       weights_[index] = loader.weight(along, across);
     }
+    loader.wait_for_copies();
   }
 
   CUTLASS_OPS_INLINE bool can_multiply() const { return true; }

@@ -8,14 +8,15 @@
 namespace cutlass_ops::filter {
 
 struct PolyphaseParams {
-  int upsampling;
-  Divisor spacing;     // between a thread's outputs
-  int64_t pixel_step;  // and between their pixels
+  int upsampling, most_taps;  // of one phase
+  Divisor spacing;            // between a thread's outputs
+  int64_t pixel_step;         // and between their pixels
   Divisor threads_along, lines;
   uint32_t threads;
 };
 
-template <int kOutputs, class Pixels, class Weights, bool kTransposed, class Epilogue>
+// kContiguous says that the pixels of a line are neighbours in memory.
+template <int kOutputs, class Pixels, class Weights, bool kTransposed, bool kContiguous, class Epilogue>
 CUTLASS_OPS_INLINE void polyphase(FilterParams const& params, PolyphaseParams const& own,
                                   typename Epilogue::Params const& epilogue) {
   FilterAxis const& axis = params.axes[kAlong];
@@ -30,25 +31,30 @@ CUTLASS_OPS_INLINE void polyphase(FilterParams const& params, PolyphaseParams co
   // The first tap that meets a pixel. The padding is made whole pixels, which keeps the dividend positive.
   int const padding_pixels = ceil_div(axis.padding, own.upsampling);
   int64_t const start = int64_t(first) * axis.stride + (padding_pixels * own.upsampling - axis.padding);
-  int64_t const first_pixel = (start + own.upsampling - 1) / own.upsampling;
-  int tap = first_pixel * own.upsampling - start;
-  uint32_t at[kOutputs];  // unsigned, so that one comparison checks both edges
-  static_for<kOutputs>(
-      [&](auto i) { at[i] = min(first_pixel + i * own.pixel_step - padding_pixels, int64_t(axis.size)); });
+  int64_t const reached = (start + own.upsampling - 1) / own.upsampling, first_pixel = reached - padding_pixels;
+  int const first_tap = reached * own.upsampling - start;
+  int64_t const pitch = kContiguous ? sizeof(typename Pixels::Stored) : axis.pitch;
   params.pdl.begin();
 
   if (thread < own.threads) {
     Vector<typename Pixels::Value, 1> sums[kOutputs] = {};
-#pragma unroll 2
-    for (; tap < axis.taps; tap += own.upsampling) {
-      auto const weight = Weights::widened(Weights::load(plane.weights + tap * axis.tap_pitch));
-      static_for<kOutputs>([&](auto i) {
-        typename Pixels::Stored pixel = {};
-        if (at[i] < axis.size) pixel = Pixels::load(pixels + at[i] * axis.pitch);
-        add_product(sums[i][0], weight, Pixels::widened(pixel));
-        ++at[i];
-      });
-    }
+    auto add_taps = [&](auto checks_edges) {
+      char const *weight = plane.weights + first_tap * axis.tap_pitch, *sources[kOutputs];
+      static_for<kOutputs>([&](auto i) { sources[i] = pixels + (first_pixel + i * own.pixel_step) * pitch; });
+      int const count = first_tap < axis.taps ? ceil_div(axis.taps - first_tap, own.upsampling) : 0;
+      constexpr int kUnrolled = decltype(checks_edges){} || sizeof(sums) > 32 ? 1 : 4;
+#pragma unroll kUnrolled
+      for (int n = 0; n < count; ++n, weight += own.upsampling * axis.tap_pitch) {
+        auto const tap = Weights::widened(Weights::load(weight));
+        static_for<kOutputs>([&](auto i) {
+          if (!checks_edges || uint64_t(first_pixel + i * own.pixel_step + n) < uint64_t(axis.size))
+            add_product(sums[i][0], tap, Pixels::widened(Pixels::load(sources[i] + n * pitch)));
+        });
+      }
+    };
+    int64_t const end = first_pixel + (kOutputs - 1) * own.pixel_step + own.most_taps;
+    if (first_pixel >= 0 && end <= axis.size) add_taps(Constant<false>{});
+    else add_taps(Constant<true>{});
     static_for<kOutputs>([&](auto i) {
       if (int const along = first + i * own.spacing.value; along < axis.outputs)
         Epilogue::store_sums(epilogue, plane.place<kTransposed>(along, line), sums[i]);

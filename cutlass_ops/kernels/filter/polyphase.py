@@ -13,14 +13,14 @@ from ..common.primitives import Divisor, ceil_div, divisor, round_up
 from ..program import Program
 from .geometry import THREADS, Geometry, KernelTypes
 
-_OUTPUTS, _LANES = 4, 32
+_OUTPUTS, _LANES = 8, 32
 _CYCLES_PER_LOAD, _LATENCY_CYCLES = 2, 40
 
 
 class PolyphaseParams(Struct):
     cpp_name = "cutlass_ops::filter::PolyphaseParams"
     _fields_ = (
-        ("upsampling", c_int),
+        *((name, c_int) for name in ("upsampling", "most_taps")),
         ("spacing", Divisor),
         ("pixel_step", c_int64),
         *((name, Divisor) for name in ("threads_along", "lines")),
@@ -29,9 +29,16 @@ class PolyphaseParams(Struct):
 
 
 @functools.cache
-def _kernel(types: KernelTypes, gpu: Gpu) -> Kernel:
-    call = f"polyphase<{_OUTPUTS}, Pixels, Weights, {types.is_transposed:d}, Finish>"
-    return types.kernel("polyphase", gpu, header="polyphase", own="PolyphaseParams", call=call, blocks_per_sm=2)
+def _kernel(types: KernelTypes, is_contiguous: bool, gpu: Gpu) -> Kernel:
+    call = f"polyphase<{_OUTPUTS}, Pixels, Weights, {types.is_transposed:d}, {is_contiguous:d}, Finish>"
+    return types.kernel(
+        "polyphase",
+        gpu,
+        header="polyphase",
+        own="PolyphaseParams",
+        call=call,
+        blocks_per_sm=3 if types.finish.value.size == 4 else 2,
+    )
 
 
 @dataclass(frozen=True)
@@ -41,6 +48,10 @@ class Polyphase:
     geometry: Geometry
     gpu: Gpu
     name = "polyphase"
+
+    @property
+    def _most_taps(self) -> int:
+        return ceil_div(self.geometry.along.taps, self.geometry.upsampling)
 
     @property
     def _spacing(self) -> int:
@@ -61,10 +72,9 @@ class Polyphase:
     @property
     def seconds(self) -> float:
         geometry, gpu = self.geometry, self.gpu
-        taps = ceil_div(self.geometry.along.taps, self.geometry.upsampling)
         scatter = 1 if geometry.is_transposed else min(_LANES, geometry.along.stride / geometry.upsampling)
         per_tap = _OUTPUTS * (_CYCLES_PER_LOAD * max(1, scatter) / _LANES + geometry.cycles_per_product(gpu))
-        cycles = taps * slowest(2, self._threads / gpu.sm_count * per_tap, _LATENCY_CYCLES)
+        cycles = self._most_taps * slowest(2, self._threads / gpu.sm_count * per_tap, _LATENCY_CYCLES)
         return slowest(2, cycles / gpu.clock_hz, geometry.bytes_moved / gpu.bytes_per_second)
 
     def add(self, program: Program) -> None:
@@ -74,11 +84,13 @@ class Polyphase:
         own = pack(
             PolyphaseParams,
             upsampling=geometry.upsampling,
+            most_taps=self._most_taps,
             spacing=divisor(self._spacing),
             pixel_step=self._spacing * geometry.along.stride // geometry.upsampling,
             threads_along=divisor(self._threads_along),
             lines=divisor(geometry.across.outputs),
             threads=self._threads,
         )
-        kernel, blocks = _kernel(geometry.kernel_types(1), gpu), ceil_div(self._threads, THREADS)
+        kernel = _kernel(geometry.kernel_types(1), geometry.along.pitch == geometry.convolution.a.dtype.size, gpu)
+        blocks = ceil_div(self._threads, THREADS)
         geometry.add_launch(program, kernel, blocks, own, geometry.cycles_per_product(gpu))

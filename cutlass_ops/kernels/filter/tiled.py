@@ -21,6 +21,8 @@ from .geometry import THREADS, Geometry, KernelTypes
 LONGEST_STRIDE = 64
 _WORD_BYTES, _SECTOR_BYTES = 16, 32
 _CHUNK_LATENCY_CYCLES, _PER_OUTPUT = 3000, 12
+_ISSUE_SHARE = 0.7
+"""Of an SM's cycles at its highest clock, that the tiles were measured to use on an H200."""
 
 Pair = tuple[int, int]
 """Along a line, and across the lines."""
@@ -172,7 +174,7 @@ class Tile:
         waits = ceil_div(turns, min(self.blocks_per_sm, fitting)) * (
             math.prod(self._counts(self.chunk)) * geometry.deep.taps + 1
         )
-        cycles = slowest(2, turns * self._cycles(self.chunk), waits * _CHUNK_LATENCY_CYCLES)
+        cycles = slowest(2, turns * self._cycles(self.chunk) / _ISSUE_SHARE, waits * _CHUNK_LATENCY_CYCLES)
         return slowest(
             2, cycles / gpu.clock_hz, geometry.bytes_moved * self._scatter(self.chunk) / gpu.bytes_per_second
         )

@@ -1,4 +1,4 @@
-"""Plans a layer on whichever is fastest: its usual kernels, col2im, rows of patches, or the kernels of filters."""
+"""Plans a layer by whichever method is fastest."""
 
 import functools
 import heapq
@@ -26,7 +26,9 @@ from .steps import StepsPlanner
 _PREFIXES = "col2im", "patches"
 _ENDINGS = {"_direct": "direct", "_filter": "filter", "_toeplitz": "filter", "polyphase": "filter"}
 _PHASE_MICROSECONDS = 2.0
-_FEWEST_FILTER_TAPS = 13
+_DIRECT_SHORTFALL, _SCATTERED_SHORTFALL = 1.4, 3.3
+"""Measured over predicted times on an H200: of the direct kernels, and of phases that each store scattered pixels."""
+_FEWEST_FILTER_TAPS, _WORD_CHANNELS = 13, 8
 
 
 def method_of(tile: str) -> str:
@@ -38,8 +40,8 @@ def method_of(tile: str) -> str:
 class _Rival(NamedTuple):
     planner: Any
     prefix: str = ""
-    calls: int = 1
-    """How many jobs like the one that the planner has."""
+    factor: float = 1
+    """For its predicted times: how many such jobs there are, or by how much its model is known to fall short."""
     microseconds: float = 0
     """What the planner's own model leaves out."""
 
@@ -51,7 +53,7 @@ class _Rival(NamedTuple):
 
     def ranked(self, tile: str | None, split_k: int | None) -> Iterator[tuple[Choice, float]]:
         for choice, time in self.planner.ranked(tile and tile.removeprefix(self.prefix), split_k):
-            yield self.named(choice), self.calls * time + self.microseconds
+            yield self.named(choice), self.factor * time + self.microseconds
 
 
 class LayerPlanner:
@@ -80,8 +82,8 @@ class LayerPlanner:
     def estimate(self, choices: Sequence[Choice], sizes: Sizes) -> np.ndarray:
         def time(choice: Choice) -> float:
             if (own := self._owner(choice.tile)) is self._usual:
-                return own.planner.estimate([choice], sizes)[0] + own.microseconds
-            whole = own.calls * own.planner.estimate([own.own(choice)], own.planner.sizes)[0] + own.microseconds
+                return own.factor * own.planner.estimate([choice], sizes)[0] + own.microseconds
+            whole = own.factor * own.planner.estimate([own.own(choice)], own.planner.sizes)[0] + own.microseconds
             return whole * math.prod(sizes) / math.prod(self.sizes)
 
         return np.array(list(map(time, choices)))
@@ -105,21 +107,35 @@ def _is_long_filter(job: Convolution) -> bool:
     )
 
 
+def _in_phases(job: Convolution, planner: Any, factor: float, copies: float) -> _Rival:
+    phases, has_pixels_inside = col2im.phase_count(job), job.out.dtype.size in job.out.strides[2:-1]
+    factor = _SCATTERED_SHORTFALL if phases > 1 and has_pixels_inside else factor
+    return _Rival(planner, "", factor, copies + _PHASE_MICROSECONDS * (phases - 1))
+
+
+def _direct(job: Convolution, gpu: Gpu) -> _Rival:
+    return _in_phases(job, DirectPlanner(job, gpu), _DIRECT_SHORTFALL, 0)
+
+
+def _implicit(job: Convolution, gpu: Gpu) -> _Rival:
+    return _in_phases(job, planner := ImplicitGemmPlanner(job, gpu), 1, planner.copy_microseconds)
+
+
 def layer_planner(job: Convolution, gpu: Gpu) -> Any:
     if job.border is not Border.CONSTANT:
         return StepsPlanner(functools.partial(borders.without_border, job), layer_planner, gpu)
-    usual, others = DirectPlanner(job, gpu) if job.has_thin_groups else ImplicitGemmPlanner(job, gpu), {}
+    usual, others = (_direct if job.has_thin_groups else _implicit)(job, gpu), {}
     if col2im.may_gain(job):
         planner = StepsPlanner(functools.partial(col2im.products, job), product_planner, gpu)
         others["col2im"] = _Rival(planner, "col2im_", col2im.batch_count(job), col2im.summing_microseconds(job, gpu))
     if rows := patches.as_rows(job):
-        on_rows = ImplicitGemmPlanner(rows, gpu)
-        others["patches"] = _Rival(on_rows, "patches_", microseconds=on_rows.copy_microseconds)
+        others["patches"] = _implicit(rows, gpu)._replace(prefix="patches_")
+    if (
+        job.has_thin_groups
+        and job.a.dtype.size == 2
+        and min(job.weights.shape[1], job.weights.positions) == _WORD_CHANNELS
+    ):
+        others[""] = _implicit(job, gpu)
     if _is_long_filter(job):
         others["filter"] = _Rival(FilterPlanner(job, gpu))
-    if not others:
-        return usual
-    copies = usual.copy_microseconds if isinstance(usual, ImplicitGemmPlanner) else 0
-    return LayerPlanner(
-        _Rival(usual, microseconds=copies + _PHASE_MICROSECONDS * (col2im.phase_count(job) - 1)), others, gpu
-    )
+    return LayerPlanner(usual, others, gpu) if others else usual.planner
