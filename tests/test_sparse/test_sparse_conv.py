@@ -50,6 +50,7 @@ def test_any_strides(strided_library, order, layout):
         (F16, {"out_dtype": "float64", "split_k": 1}),
     ],
 )
+@pytest.mark.gpu
 def test_tiles_over_many_waves(dtype, keywords):
     keywords = {**keywords, "tile": own_tile(keywords.get("tile"))}
     Case((200, 330), 64, 40, density=0.3, dtype=dtype, keywords=keywords).run_and_check(NUMPY)

@@ -18,13 +18,16 @@ class ImplicitGemmPlanner(ProductPlanner):
     def __init__(self, convolution: Convolution, gpu: Gpu) -> None:
         self._convolution, self._gpu = convolution, gpu
         first = next(products(rehearsal := Program(gpu), convolution))
-        moved = sum(launch.bytes_moved for launch in rehearsal.launches)
-        self.copy_microseconds = copy_microseconds(len(rehearsal.launches), moved, gpu)
-        """Of the copies before the first product, which its model leaves out."""
+        self._copies = rehearsal.launches
         depths = [phase.sizes.k for phase in convolution.phases()]
         like_the_first = round(sum(depths) / depths[0])
         batch = first.map(lambda part: replace(part, shape=(like_the_first, *part.shape[1:])))
         super().__init__(Families(batch, gpu), f"{description(convolution)} ")
+
+    @property
+    def copy_microseconds(self) -> float:
+        """Of the copies before the first product, which its model leaves out."""
+        return copy_microseconds(len(self._copies), sum(launch.bytes_moved for launch in self._copies), self._gpu)
 
     def build(self, choice: Choice) -> Program:
         self.add(program := Program(self._gpu), choice)

@@ -124,7 +124,7 @@ def _implicit(job: Convolution, gpu: Gpu) -> _Rival:
 def layer_planner(job: Convolution, gpu: Gpu) -> Any:
     if job.border is not Border.CONSTANT:
         return StepsPlanner(functools.partial(borders.without_border, job), layer_planner, gpu)
-    usual, others = (_direct if job.has_thin_groups else _implicit)(job, gpu), {}
+    others = {}
     if col2im.may_gain(job):
         planner = StepsPlanner(functools.partial(col2im.products, job), product_planner, gpu)
         others["col2im"] = _Rival(planner, "col2im_", col2im.batch_count(job), col2im.summing_microseconds(job, gpu))
@@ -138,4 +138,6 @@ def layer_planner(job: Convolution, gpu: Gpu) -> Any:
         others[""] = _implicit(job, gpu)
     if _is_long_filter(job):
         others["filter"] = _Rival(FilterPlanner(job, gpu))
-    return LayerPlanner(usual, others, gpu) if others else usual.planner
+    if not others:
+        return DirectPlanner(job, gpu) if job.has_thin_groups else ImplicitGemmPlanner(job, gpu)
+    return LayerPlanner((_direct if job.has_thin_groups else _implicit)(job, gpu), others, gpu)
