@@ -165,6 +165,7 @@ def test_the_selector_takes_multiply_adds_then_tensor_cores_then_the_fft(monkeyp
 
     image = np.empty((4096, 4096), "f4")
     monkeypatch.setattr(signal.fft_convolution, "_is_on_gpu", lambda *_: True)
+    monkeypatch.setattr(signal.fft_convolution.backend, "uses_reference", lambda: True)  # which decides for an H100
     assert [route(taps) for taps in (3, 31, 127)] == ["filter", "toeplitz", "FFT"]
     image = image.view("i4")
     assert route(127, "i4") == "filter"
