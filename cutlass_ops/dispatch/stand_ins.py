@@ -9,14 +9,16 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from .. import settings
+from ..planning.conv.successors import likely_successors
 from ..planning.equivalents import Equivalents
-from ..planning.plan import Plan
+from ..planning.plan import Plan, make_plan
 from ..problems.jobs import Job
 from ..runtime import launch
 from ..runtime.device import Device
 from ..runtime.jit import compile_queue
 from ..runtime.jit.compile_queue import Compiles, Priority
 from ..runtime.jit.compiler import KernelSource
+from ..tuning.selector import Request
 from . import backend
 
 OUT_OF_MEMORY = MemoryError, RuntimeError
@@ -132,12 +134,22 @@ def prefetch(job: Job, best: Plan, device: Device) -> None:
     _start_compiles(job, best, device, Priority.EXPECTED)
 
 
+def _prefetch_general(job: Job, device: Device) -> None:
+    """For a job that may never come, whose best kernels are therefore not worth compiling."""
+    selection = make_plan(job, device.gpu, Request()).selection
+    if selection and (equivalents := Equivalents(job, device.gpu, selection)).exist:
+        compile_queue.submit(_missing(equivalents.general, device), Priority.EXPECTED)
+
+
 @functools.lru_cache(_MOST_STAND_INS)
 def _stand_in(job: Job, best: Plan, device: Device) -> StandIn | None:
     plan, own_compiles, compiles = _start_compiles(job, best, device, Priority.AWAITED)
     if plan is best:
         _note_ready(best, device)
         return None
+    for successor in likely_successors(job) if own_compiles else ():
+        with contextlib.suppress(ValueError):  # a guess may be past a limit that the real job is within
+            _prefetch_general(successor, device)
     compile_queue.wait(own_compiles, instead=compiles)
     return StandIn(plan, best, device, compiles) if compile_queue.has_succeeded(own_compiles) else None
 

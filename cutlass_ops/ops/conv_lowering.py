@@ -6,10 +6,11 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from ..dispatch.op import ArrayRole, Lowered
+from ..problems import pointwise
 from ..problems.arrays import ArraySpec, Operand
 from ..problems.convolution import FIRST_SPATIAL, Convolution, Role, spatial
 from ..problems.epilogue import Epilogue, Scalars
-from . import checks, conv_geometry, pointwise
+from . import checks, conv_geometry
 from .conv_geometry import LAYOUTS, ConvGeometry
 from .epilogues.function import NO_FUNCTION, UserFunction
 

@@ -163,3 +163,19 @@ def test_the_gradients_kernels_compile_before_the_backward_pass_and_nothing_runs
     y.backward(torch.zeros_like(y))
     assert len(gpu.launches) > len(forward)
     assert compiler.awaited == []
+
+
+@pytest.mark.parametrize("layout", ["NHWC", "NCHW"])
+def test_the_layers_after_a_stem_compile_while_it_waits(compiler, layout):
+    def layer(inputs, outputs, taps, side, stride=1):
+        shapes = (32, inputs, side, side), (outputs, inputs, taps, taps)
+        x, w = (ndarray((n, *sides, c) if layout == "NHWC" else (n, c, *sides), F16) for n, c, *sides in shapes)
+        co.conv2d(x, w, None, stride, taps // 2, layout=layout)
+
+    layer(3, 64, 7, 224, stride=2)
+    pending = compile_queue._queues[0]._pending
+    wait_until(lambda: all(task.priority is Priority.BACKGROUND for task in list(pending.values())))
+    compiler.awaited.clear()
+    layer(64, 256, 1, 56)
+    layer(128, 128, 3, 28)
+    assert [source.name for sources in compiler.awaited for source in sources if source.includes_cutlass] == []

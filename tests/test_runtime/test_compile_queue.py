@@ -153,6 +153,17 @@ def test_an_awaited_kernel_passes_those_in_the_background():
     wait_until(lambda: not members_of_session(process))
 
 
+def test_expected_kernels_take_the_workers_that_background_ones_leave_but_one():
+    script = """
+        compile_queue._most_workers = lambda: 4
+        compile_queue._Queue._serve = lambda self, slot: None
+        compile_queue.submit([small_kernel(number) for number in range(4)], Priority.BACKGROUND)
+        compile_queue.submit([small_kernel(number) for number in range(4, 8)], Priority.EXPECTED)
+        print(*(slot.task.priority.name for slot in compile_queue._queues[0].slots))
+    """
+    assert run_script(PREAMBLE, script) == ("BACKGROUND BACKGROUND EXPECTED\n", "")
+
+
 @pytest.mark.parametrize("before", ["", "cubin(small_kernel(1))"], ids=["the first", "a later one"])
 def test_a_kernel_compiles_while_the_interpreter_shuts_down(before):
     script = "import atexit; atexit.register(lambda: print(len(cubin(small_kernel(2))) > 0))"

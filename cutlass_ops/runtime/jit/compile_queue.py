@@ -110,19 +110,24 @@ class _Queue:
         return task
 
     def _start_tasks(self) -> None:
-        """Tasks that nobody awaits get half of the workers, which leaves cores for the job and for an urgent kernel."""
+        """Tasks that nobody awaits leave a worker for an urgent kernel, and background ones leave half to the job."""
         running = [slot.task for slot in self.slots if slot.task]
-        most_unawaited = 0 if self._is_closed else max(1, _most_workers() // 2)
         for task in sorted(self._pending.values(), key=lambda task: task.priority):
             if task in running:
                 continue
-            unawaited = sum(own.priority is not Priority.AWAITED for own in running)
-            is_crowded = task.priority is not Priority.AWAITED and unawaited >= most_unawaited
-            if is_crowded or len(running) >= _most_workers() or not (slot := self._free_slot()):
+            if not self._has_room(task.priority, running) or not (slot := self._free_slot()):
                 return
             running.append(task)
             slot.task = task
             slot.inbox.put(task)
+
+    def _has_room(self, priority: Priority, running: Sequence[_Task]) -> bool:
+        workers = _most_workers()
+        if len(running) >= workers or priority is Priority.AWAITED:
+            return len(running) < workers
+        unawaited = [own.priority for own in running if own.priority is not Priority.AWAITED]
+        most = workers - 1 if priority is Priority.EXPECTED else workers // 2
+        return not self._is_closed and len(unawaited) < max(1, most)
 
     def _free_slot(self) -> _Slot | None:
         if idle := [slot for slot in self.slots if not slot.task]:

@@ -2,10 +2,10 @@
 
 from dataclasses import replace
 
-from ..problems import batching
-from ..problems.arrays import Operand
-from ..problems.convolution import FIRST_SPATIAL, Convolution, Role, Window, as_rows_of_pixels, as_rows_of_taps, spatial
-from ..problems.jobs import Problem
+from . import batching
+from .arrays import Operand
+from .convolution import FIRST_SPATIAL, Convolution, Role, Window, as_rows_of_pixels, as_rows_of_taps, spatial
+from .jobs import Problem
 
 _FEWEST_PIXELS = 192
 """Images smaller than this leave tiles part empty, unless a tile can span several."""
