@@ -1,4 +1,4 @@
-"""Layers that are no plain implicit GEMM: padding that repeats pixels, col2im, patches, and long depthwise filters."""
+"""Layers that are no plain implicit GEMM: each method that competes with it, and padding that repeats pixels."""
 
 from dataclasses import replace
 
@@ -12,7 +12,7 @@ from support.tensors import DEVICES, assert_same_gradients, leaves
 from torch.nn import functional
 
 import cutlass_ops as co
-from cutlass_ops.planning.conv import col2im
+from cutlass_ops.planning.conv import col2im, subpixel
 
 MODES = "reflect", "replicate", "circular"
 
@@ -69,6 +69,73 @@ def test_random_layers_by_col2im(seed, strided_library):
     case = replace(case, taps=taps, sides=sides, stride=stride, dilation=1, gaps=case.gaps * (len(sides) == 1))
     for role in "transposed", "grad_input":
         case.pinned_to("col2im", role).run_and_check(role, strided_library)
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_random_layers_as_sub_pixel_ones(seed, strided_library):
+    case, random = random_case(3000 + seed), np.random.default_rng(seed)
+    stride = (*random.integers(1, 4, len(case.sides) - 1).tolist(), int(random.choice([2, 3, 4, 8])))
+    taps = tuple(own * int(random.integers(1, 4)) for own in stride)
+    sides = tuple(own + 4 * int(random.integers(1, 4)) + -own % 4 for own in taps)
+    channels = {"inputs": max(9, case.inputs), "outputs": max(2, case.outputs)}
+    case = replace(case, taps=taps, sides=sides, stride=stride, dilation=1, **channels)
+    for role in "transposed", "grad_input":
+        case.pinned_to("subpixel", role).run_and_check(role, strided_library)
+
+
+@pytest.mark.parametrize("method", ["subpixel", "col2im"])
+@pytest.mark.parametrize(("padding", "epilogue"), [(4, ()), (8, ()), (2, ("bias", "relu")), (12, ("c",))])
+def test_a_vocoder_s_upsampling_in_several_batches(method, padding, epilogue, strided_library, monkeypatch):
+    monkeypatch.setattr(subpixel, "LARGEST_WORKSPACE", 2 * 24 * 184 * 4)
+    case = Case((168,), (16,), 24, 64, 5, 1, 8, padding, dtype=BF16, memory="first", epilogue=epilogue)
+    case.pinned_to(method, "transposed").run_and_check("transposed", strided_library)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_random_gradients_staged_with_their_channels_last(seed, strided_library):
+    case = random_case(4000 + seed)
+    case = replace(case, memory="first", stride=2, dilation=1, inputs=max(9, case.inputs), outputs=max(2, case.outputs))
+    case = replace(case, taps=(*case.taps[:-1], 3), sides=(*case.sides[:-1], 21))
+    for role in ("transposed", "grad_weight")[: 1 if case.dtype == I8 else 2]:
+        case.pinned_to("staged", role).run_and_check(role, strided_library)
+
+
+@pytest.mark.parametrize("memory", ["last", "first"])
+@pytest.mark.parametrize(
+    "case",
+    [
+        Case((11, 14), (3, 3), 8, 8, 3, 6, padding=1, dtype=BF16),
+        Case((50,), (5,), 4, 6, 2, 30, 2, dtype=F32, flip=True, epilogue=("c",)),
+        Case((5, 6, 7), (1, 2, 3), 24, 3, 2, 4, dilation=2, gaps=1),
+    ],
+    ids=lambda case: str(case.taps),
+)
+def test_weight_gradients_of_merged_groups(case, memory, strided_library):
+    replace(case, memory=memory).pinned_to("merged", "grad_weight").run_and_check("grad_weight", strided_library)
+
+
+@pytest.mark.parametrize("memory", ["last", "first"])
+@pytest.mark.parametrize(
+    ("case", "tile"),
+    [
+        (Case((14, 14), (7, 7), 1, 1, 3, 40, padding=3, dtype=BF16), "1x7x7"),
+        (Case((9, 13), (7, 7), 1, 1, 2, 12, padding=3, gaps=2), "2x4x4"),
+        (Case((23, 30), (11, 3), 1, 1, 2, 8, (1, 2), ((2, 7), (1, 0)), dtype=F32, flip=True), "4x4x2"),
+        (Case((4, 7, 10), (2, 3, 3), 4, 4, 2, 3, padding=1, dtype=C64, epilogue=("c",)), "1x8x2"),
+    ],
+    ids=lambda own: own if isinstance(own, str) else "",
+)
+def test_weight_gradients_by_strips_of_several_rows(case, tile, memory, strided_library):
+    tile = tile if memory == "last" else f"1{tile[1:]}"
+    replace(case, memory=memory, keywords={"tile": f"{tile}_direct"}).run_and_check("grad_weight", strided_library)
+
+
+@pytest.mark.parametrize("memory", ["last", "first"])
+@pytest.mark.parametrize("method", ["direct", ""])
+def test_few_float32_channels_on_one_side_either_way(method, memory, strided_library):
+    case = Case((9, 12), (3, 3), 2, 72, 3, padding=1, dtype=F32, memory=memory, epilogue=("bias", "c"))
+    for role in "forward", "grad_input", "grad_weight":
+        case.pinned_to(method, role).run_and_check(role, strided_library)
 
 
 @pytest.mark.parametrize("memory", ["last", "first"])

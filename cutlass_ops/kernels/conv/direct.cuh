@@ -1,7 +1,8 @@
 // Convolutions whose groups are too thin for tensor cores, such as depthwise ones, with plain multiply-adds.
 //
 // A thread takes a strip: kChannels neighbouring channels of kOutputs neighbouring outputs in a row. It reads
-// the pixels under kTaps taps of a filter row once, and uses each for every output that it reaches.
+// the pixels under kTaps taps of a filter row once, and uses each for every output that it reaches. In a weight
+// gradient a strip may have several rows, which share the rows of pixels in the same way.
 #pragma once
 
 #include "epilogue/epilogue.cuh"
@@ -10,8 +11,8 @@
 namespace cutlass_ops::direct {
 
 struct DirectParams {
-  WindowAxis axes[3];  // innermost first. Along that one, `outputs` counts strips and `taps` runs of kTaps
-  int row_outputs, row_taps;
+  WindowAxis axes[3];  // innermost first. Their `outputs` count strips, and their `taps` runs
+  int row_outputs, row_taps, column_outputs, column_taps;
   // Between the pixels that a strip reads. Strips with one tap at a time read only those that they use.
   int pixel_step;
   int group_inputs, channels;
@@ -45,12 +46,12 @@ CUTLASS_OPS_INLINE void load(Accumulator (&values)[kCount], char const* source, 
 // kStride is the convolution's, or 1 if kTaps is 1. A strip's channels lie in one group, and read kInputs
 // of its input channels at a time. With kDepthwise, each reads only its own.
 template <class Accumulator_, class Pixel, int kChannels_, int kOutputs_, int kTaps_, int kStride_, int kInputs_,
-          bool kDepthwise>
+          bool kDepthwise, int kRows_, int kTapRows_>
 class Strip {
  public:
   using Accumulator = Accumulator_;
   static constexpr int kChannels = kChannels_, kOutputs = kOutputs_, kTaps = kTaps_, kStride = kStride_,
-                       kInputs = kInputs_;
+                       kInputs = kInputs_, kRows = kRows_, kTapRows = kTapRows_;
   using Values = Accumulator[kChannels];
 
   struct Pixels {
@@ -65,8 +66,10 @@ class Strip {
   // Strips are numbered along the row first, and by image last.
   CUTLASS_OPS_INLINE Strip(DirectParams const& params, uint32_t index, Channel channel) : params_(params) {
     uint32_t const x = params.axes[0].outputs.split(index) * kOutputs;
-    first_pixel = index * params.row_outputs + x, outputs = params.row_outputs - x;
-    uint32_t const y = params.axes[1].outputs.split(index), z = params.axes[2].outputs.split(index);
+    uint32_t const y = params.axes[1].outputs.split(index) * kRows;
+    first_pixel = (index * params.column_outputs + y) * params.row_outputs + x;
+    outputs = params.row_outputs - x, rows = params.column_outputs - y;
+    uint32_t const z = params.axes[2].outputs.split(index);
     uint32_t const at[3] = {x, y, z};
     static_for<3>([&](auto i) { origin_[i] = at[i] * params.axes[i].stride - params.axes[i].padding; });
     image_ = params.image + index * params.image_stride + channel.group * params.group_stride +
@@ -90,7 +93,7 @@ class Strip {
   }
 
   int first_pixel;
-  int outputs;  // that are left in its row
+  int outputs, rows;  // that are left in its row, and in its image
 
  private:
   DirectParams const& params_;
@@ -109,8 +112,8 @@ struct ForwardParams {
 };
 
 // A strip of one channel reads the filter along its inputs instead. A team of neighbouring lanes shares those out,
-// so that it reads whole pixels.
-template <class Strip, class Weight, bool kConjugate, class Epilogue>
+// so that it reads whole pixels. kByPixel says that the result's positions are pixels, and not channels.
+template <class Strip, class Weight, bool kConjugate, bool kByPixel, class Epilogue>
 CUTLASS_OPS_INLINE void forward(DirectParams const& params, ForwardParams const& own,
                                 typename Epilogue::Params const& epilogue) {
   constexpr int kChannels = Strip::kChannels, kOutputs = Strip::kOutputs, kTaps = Strip::kTaps,
@@ -167,13 +170,13 @@ CUTLASS_OPS_INLINE void forward(DirectParams const& params, ForwardParams const&
 
   if (thread < own.threads && member == 0) {
     constexpr int kWidth = Epilogue::kWidth;
-    for_each_pair<kOutputs, kChannels / kWidth>([&](auto o, auto vector) {
+    constexpr int kOutputStep = kByPixel ? kWidth : 1, kChannelStep = kByPixel ? 1 : kWidth;
+    for_each_pair<kOutputs / kOutputStep, kChannels / kChannelStep>([&](auto i, auto j) {
+      int const o = i * kOutputStep, c = j * kChannelStep, pixel = strip.first_pixel + o, own = channel.in_group + c;
       if (o >= strip.outputs) return;
-      Place const place = {0, channel.group, strip.first_pixel + o, channel.in_group + vector * kWidth};
-      Vector<typename Epilogue::Value, kWidth> scaled;
-      static_for<kWidth>(
-          [&](auto c) { scaled[c] = Epilogue::times_alpha(epilogue, accumulators[o][vector * kWidth + c]); });
-      Epilogue::store(epilogue, place, scaled, Epilogue::fetch(epilogue, place));
+      Vector<typename Strip::Accumulator, kWidth> sums;
+      static_for<kWidth>([&](auto k) { sums[k] = kByPixel ? accumulators[o + k][c] : accumulators[o][c + k]; });
+      Epilogue::store_sums(epilogue, {0, channel.group, kByPixel ? own : pixel, kByPixel ? pixel : own}, sums);
     });
   }
   params.pdl.end();
@@ -182,6 +185,7 @@ CUTLASS_OPS_INLINE void forward(DirectParams const& params, ForwardParams const&
 struct WeightGradientParams {
   Strided gradient;  // [group, pixel, channel]
   Folds gradient_folds;
+  int64_t row_pitch;
   Strided partials;  // [split, group, output channel, tap x input channel]
   uint32_t strips, warps, splits;
   Divisor inputs, channel_bands;
@@ -192,11 +196,11 @@ struct WeightGradientParams {
 template <class Strip, class Gradient, bool kConjugate>
 CUTLASS_OPS_INLINE void weight_gradient(DirectParams const& params, WeightGradientParams const& own) {
   constexpr int kChannels = Strip::kChannels, kOutputs = Strip::kOutputs, kTaps = Strip::kTaps,
-                kInputs = Strip::kInputs;
+                kInputs = Strip::kInputs, kRows = Strip::kRows, kTapRows = Strip::kTapRows;
   uint32_t const warp = (blockIdx.x * blockDim.x + threadIdx.x) / 32, lane = threadIdx.x % 32;
   uint32_t split = warp;
   int tap[3];
-  static_for<3>([&](auto i) { tap[i] = params.axes[i].taps.split(split) * (i == 0 ? kTaps : 1); });
+  static_for<3>([&](auto i) { tap[i] = params.axes[i].taps.split(split) * (i == 0 ? kTaps : i == 1 ? kTapRows : 1); });
   int const input = own.inputs.split(split) * kInputs, member = lane >> own.log2_lanes, members = 32 >> own.log2_lanes;
   int const index =
       ((own.channel_bands.split(split) << own.log2_lanes) + lane - (member << own.log2_lanes)) * kChannels;
@@ -204,41 +208,47 @@ CUTLASS_OPS_INLINE void weight_gradient(DirectParams const& params, WeightGradie
   Channel const channel(params, index);
   params.pdl.begin();
 
-  typename Strip::Values accumulators[kTaps][kInputs] = {};
+  typename Strip::Values accumulators[kTapRows][kTaps][kInputs] = {};
 #pragma unroll 1
   for (uint32_t next = split * members + member; works && next < own.strips; next += own.splits * members) {
     Strip const strip(params, next, channel);
-    typename Strip::Pixels pixels;
-    typename Strip::Values gradients[kOutputs];
-    if (!strip.read(pixels, input, tap)) continue;
+    typename Strip::Values gradients[kRows][kOutputs];
     char const* first = own.gradient.at({0, channel.group, strip.first_pixel, channel.in_group}) +
                         own.gradient_folds.jumps<3>(strip.first_pixel);
-    static_for<kOutputs>(
-        [&](auto o) { load<Gradient>(gradients[o], first + o * own.gradient.line_stride, o < strip.outputs); });
-    static_for<kOutputs>([&](auto o) {
-      if (o >= strip.outputs) return;
-      for_each_pair<kTaps, kInputs>([&](auto t, auto i) {
-        static_for<kChannels>([&](auto c) {
-          auto& sum = accumulators[t][i][c];
-          sum = multiply_add(gradients[o][c], conjugated_if<kConjugate>(pixels.at(o, t, i, c)), sum);
-        });
+    for_each_pair<kRows, kOutputs>([&](auto r, auto o) {
+      load<Gradient>(gradients[r][o], first + r * own.row_pitch + o * own.gradient.line_stride,
+                     o < strip.outputs && (r == 0 || r < strip.rows));
+    });
+    static_for<kRows + kTapRows - 1>([&](auto y) {
+      typename Strip::Pixels pixels;
+      if (!strip.read(pixels, input, {tap[0], tap[1] + y, tap[2]})) return;
+      static_for<kRows>([&](auto r) {
+        if constexpr (constexpr int kTapRow = decltype(y){} - r; kTapRow >= 0 && kTapRow < kTapRows) {
+          if (r > 0 && r >= strip.rows) return;
+          for_each_pair<kOutputs, kTaps>([&](auto o, auto t) {
+            if (o >= strip.outputs) return;
+            for_each_pair<kInputs, kChannels>([&](auto i, auto c) {
+              auto& sum = accumulators[kTapRow][t][i][c];
+              sum = multiply_add(gradients[r][o][c], conjugated_if<kConjugate>(pixels.at(o, t, i, c)), sum);
+            });
+          });
+        }
       });
     });
   }
 
-  int const first_tap = (tap[2] * params.axes[1].taps.value + tap[1]) * params.row_taps + tap[0];
-  for (int distance = 1 << own.log2_lanes; distance < 32; distance *= 2) {
-    for_each_pair<kTaps, kInputs>([&](auto t, auto i) {
-      static_for<kChannels>([&](auto c) { accumulators[t][i][c] += from_lane_at(distance, accumulators[t][i][c]); });
+  auto const for_each_sum = [&](auto body) {
+    for_each_pair<kTapRows, kTaps>([&](auto y, auto x) {
+      for_each_pair<kInputs, kChannels>([&](auto i, auto c) { body(accumulators[y][x][i][c], y, x, i, c); });
     });
-  }
-  for_each_pair<kTaps, kInputs>([&](auto t, auto i) {
-    if (!works || member > 0 || tap[0] + t >= params.row_taps) return;
-    static_for<kChannels>([&](auto c) {
-      Place const place = {int(split), channel.group, channel.in_group + c,
-                           (first_tap + t) * params.group_inputs + input + i};
-      *reinterpret_cast<typename Strip::Accumulator*>(own.partials.at(place)) = accumulators[t][i][c];
-    });
+  };
+  for (int distance = 1 << own.log2_lanes; distance < 32; distance *= 2)
+    for_each_sum([&](auto& sum, auto...) { sum += from_lane_at(distance, sum); });
+  for_each_sum([&](auto sum, int y, int x, int i, int c) {
+    if (!works || member > 0 || tap[0] + x >= params.row_taps || tap[1] + y >= params.column_taps) return;
+    int const own_tap = (tap[2] * params.column_taps + tap[1] + y) * params.row_taps + tap[0] + x;
+    Place const place = {int(split), channel.group, channel.in_group + c, own_tap * params.group_inputs + input + i};
+    *reinterpret_cast<typename Strip::Accumulator*>(own.partials.at(place)) = sum;
   });
   params.pdl.end();
 }

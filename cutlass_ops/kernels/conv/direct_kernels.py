@@ -38,7 +38,7 @@ using namespace cutlass_ops;
 using namespace cutlass_ops::direct;
 
 using Own = Strip<{accumulator}, {pixel}, {strip.channels}, {strip.outputs}, {strip.taps}, {strip.stride},
-                  {strip.inputs}, {strip.is_depthwise:d}>;
+                  {strip.inputs}, {strip.is_depthwise:d}, {strip.rows}, {strip.tap_rows}>;
 {definitions}
 extern "C" __global__ __launch_bounds__({threads}, 1) void {name}(
     __grid_constant__ DirectParams const params, {parameters}) {{
@@ -53,7 +53,8 @@ class DirectParams(Struct):
     cpp_name = "cutlass_ops::direct::DirectParams"
     _fields_ = (
         ("axes", WindowAxis * 3),
-        *((name, c_int) for name in ("row_outputs", "row_taps", "pixel_step", "group_inputs", "channels")),
+        *((name, c_int) for name in ("row_outputs", "row_taps", "column_outputs", "column_taps")),
+        *((name, c_int) for name in ("pixel_step", "group_inputs", "channels")),
         ("group_outputs", Divisor),
         ("image", c_void_p),
         *((name, c_int64) for name in ("image_stride", "group_stride", "input_stride", "own_channel_stride")),
@@ -78,12 +79,22 @@ class WeightGradientParams(Struct):
     _fields_ = (
         ("gradient", Strided),
         ("gradient_folds", Folds),
+        ("row_pitch", c_int64),
         ("partials", Strided),
         *((name, c_uint32) for name in ("strips", "warps", "splits")),
         ("inputs", Divisor),
         ("channel_bands", Divisor),
         ("log2_lanes", c_int),
     )
+
+
+def _run_length(axis: Axis) -> int:
+    return ceil_div(axis.taps, ceil_div(axis.taps, _LONGEST_RUN))
+
+
+def can_share_rows(axes: list[Axis]) -> bool:
+    """Whether a strip gains from having several rows."""
+    return len(axes) > 1 and axes[1].taps > 1 and axes[1].window.stride == axes[1].window.dilation == 1
 
 
 @dataclass(frozen=True)
@@ -94,13 +105,18 @@ class Strip:
     stride: int
     inputs: int
     is_depthwise: bool
+    rows: int
+    tap_rows: int
 
     @classmethod
-    def along(cls, row: Axis, channels: int, outputs: int, inputs: int, is_depthwise: bool) -> "Strip":
-        taps, stride = ceil_div(row.taps, ceil_div(row.taps, _LONGEST_RUN)), row.window.stride
+    def along(
+        cls, axes: list[Axis], channels: int, outputs: int, rows: int, inputs: int, is_depthwise: bool
+    ) -> "Strip":
+        row = axes[0]
+        taps, stride = _run_length(row), row.window.stride
         if taps == 1 or row.window.dilation > 1 or stride > _LARGEST_SHARED_STRIDE:
             taps = stride = 1
-        return cls(channels, outputs, taps, stride, inputs, is_depthwise)
+        return cls(channels, outputs, taps, stride, inputs, is_depthwise, rows, _run_length(axes[1]) if rows > 1 else 1)
 
     @property
     def reads_filter_along_inputs(self) -> bool:
@@ -115,7 +131,7 @@ class Strip:
     def values(self) -> int:
         """How many values a thread holds at once: of pixels, of the filter and of outputs."""
         of_pixels = self.span * (self.channels if self.is_depthwise else self.inputs)
-        return of_pixels + (self.taps * self.inputs + self.outputs) * self.channels
+        return of_pixels + (self.tap_rows * self.taps * self.inputs + self.rows * self.outputs) * self.channels
 
 
 @functools.cache
@@ -129,7 +145,8 @@ def _kernel(
     gpu: Gpu,
     definitions: str = "",
 ) -> Kernel:
-    name = f"direct_{role}_{pixel}_{strip.channels}x{strip.outputs}_by{strip.taps}x{strip.inputs}"
+    rows = f"x{strip.rows}" * (strip.rows > 1)
+    name = f"direct_{role}_{pixel}_{strip.channels}x{strip.outputs}{rows}_by{strip.taps}x{strip.inputs}"
     text = _SOURCE.format(
         name=name,
         threads=_THREADS,
@@ -164,10 +181,14 @@ class DirectWork:
         return 1 if self.strip.is_depthwise else self.image.positions
 
     @property
+    def _three_axes(self) -> list[Axis]:
+        return [*self.axes, *[Axis(1, 0, 1, 1, Window())] * (3 - len(self.axes))]
+
+    @property
     def _in_strips(self) -> list[Axis]:
-        row, *others = [*self.axes, *[Axis(1, 0, 1, 1, Window())] * (3 - len(self.axes))]
-        outputs, taps = ceil_div(row.outputs, self.strip.outputs), ceil_div(row.taps, self.strip.taps)
-        return [replace(row, outputs=outputs, taps=taps), *others]
+        strip = self.strip
+        steps = zip(self._three_axes, (strip.outputs, strip.rows, 1), (strip.taps, strip.tap_rows, 1), strict=True)
+        return [replace(own, outputs=ceil_div(own.outputs, n), taps=ceil_div(own.taps, t)) for own, n, t in steps]
 
     @property
     def strips_per_image(self) -> int:
@@ -206,12 +227,14 @@ class DirectWork:
     def _launch(self, program: Program, kernel: Kernel, threads: int, own: tuple[Argument, ...], moved: int) -> None:
         if threads >= 2**31:
             raise ValueError(f"the problem is too large: one image needs {threads} threads, and the limit is 2^31")
-        image, row, gpu = self.image, self.axes[0], program.gpu
+        image, (row, column, _), gpu = self.image, self._three_axes, program.gpu
         params = pack(
             DirectParams,
             axes=joined(axis.pack() for axis in self._in_strips),
             row_outputs=row.outputs,
             row_taps=row.taps,
+            column_outputs=column.outputs,
+            column_taps=column.taps,
             pixel_step=row.window.stride,
             group_inputs=self.group_inputs,
             channels=self.channels,
@@ -229,8 +252,11 @@ class DirectWork:
 
     def add_forward(self, program: Program, weights: Operand, epilogue: Epilogue) -> None:
         """Adds the launch of a forward pass or an input gradient, whose epilogue is over rows of pixels."""
-        finish = EpilogueType.of(epilogue, self.accumulator_type, self.strip.channels)
-        call = f"forward<Own, {weights.dtype.cpp}, {self.conjugates:d}, Finish>(params, own, epilogue)"
+        by_pixel = epilogue.out.is_column_major or epilogue.out.positions == 1
+        widest = math.gcd(self.strip.outputs, self.axes[0].outputs) if by_pixel else self.strip.channels
+        epilogue = epilogue.transposed if by_pixel else epilogue
+        finish = EpilogueType.of(epilogue, self.accumulator_type, widest)
+        call = f"forward<Own, {weights.dtype.cpp}, {self.conjugates:d}, {by_pixel:d}, Finish>(params, own, epilogue)"
         types = f"{finish.function.definition}using Finish = {finish.cpp};\n"
         kernel = _kernel(
             "conv", self.accumulator_type, self.image.dtype, self.strip, _FORWARD_PARAMETERS, call, program.gpu, types
@@ -270,6 +296,7 @@ class DirectWork:
             WeightGradientParams,
             gradient=strided(pixels),
             gradient_folds=pack_folds(pixels.folds),
+            row_pitch=gradient.strides[-3],
             partials=strided(partials),
             strips=self.image.shape[1] * self.strips_per_image,
             warps=splits * self.warps_per_split,

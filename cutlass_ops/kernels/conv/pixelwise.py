@@ -1,6 +1,7 @@
 """Launches that add a border to an image, and that sum a gradient from its columns. See pixelwise.cuh."""
 
 import functools
+import math
 from collections.abc import Sequence
 from ctypes import c_int, c_int64, c_void_p
 from dataclasses import replace
@@ -81,6 +82,14 @@ def _with_one_tap(image: Operand) -> Operand:
     return replace(image, shape=(*shape, *[1] * axes, channels), strides=(*strides, *[0] * axes, stride))
 
 
+def _adjacent_pixels(source: Operand, window: Window, out: Operand) -> int:
+    """How many neighbouring pixels always come from the same windows, by taps that make an aligned vector."""
+    taps = source.swapped(-2, -1)
+    return math.gcd(
+        taps.vector_bytes // taps.dtype.size, taps.positions, window.stride, window.padding, spatial(out)[-1]
+    )
+
+
 def _add(
     program: Program, gather: str, source: Operand, windows: Sequence[Window], border: Border, target: Epilogue
 ) -> None:
@@ -88,7 +97,7 @@ def _add(
     part = part.transposed if (by_pixel := part.out.is_column_major) else part
     if not (whole := _without_groups(source)).folds:
         source = replace(whole, shape=(1, *whole.shape), strides=(0, *whole.strides))
-    widest = 1 if by_pixel else source.vector_bytes // source.dtype.size
+    widest = _adjacent_pixels(source, windows[-1], target.out) if by_pixel else source.vector_bytes // source.dtype.size
     finish = EpilogueType.of(part, source.dtype.sum, min(8, widest))
     sides = list(zip(source.shape, source.strides, strict=True))[FIRST_SPATIAL:-1]
     of_windows, of_taps = sides[:count], sides[count:]

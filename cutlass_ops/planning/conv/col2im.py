@@ -17,15 +17,18 @@ from ...kernels.transform.repack import reserve_copy
 from ...problems import batching
 from ...problems.arrays import Operand, dense_strides
 from ...problems.convolution import FIRST_SPATIAL, Convolution, Role, Window, reversed_taps, spatial
+from ...problems.dtypes import DType
 from ...problems.epilogue import Epilogue, Scalars
 from ...problems.gpu import Gpu
 from ...problems.jobs import Problem
 from ..planner import copy_microseconds
-from .preparation import readable_tensor
+from .preparation import has_pixels_inside, readable_tensor
+
+Shape = tuple[int, ...]
 
 _MOST_PHASES, _MOST_CHANNELS = 4, 4
 """Up to so many phases are always better launched one by one, unless the result has only so many channels."""
-_CYCLES_PER_VALUE = 0.15
+_CYCLES_PER_ACCESS = 0.15
 
 
 def _as_transposed(job: Convolution) -> Convolution:
@@ -46,29 +49,35 @@ def phase_count(job: Convolution) -> int:
     return math.prod(min(own.stride, size) for own, size in sides) if job.role is Role.GRAD_INPUT else 1
 
 
+def is_narrow(job: Convolution) -> bool:
+    return job.groups == 1 and job.out.positions <= _MOST_CHANNELS < job.a.positions
+
+
 def may_gain(job: Convolution) -> bool:
     if job.role is Role.GRAD_WEIGHT or any(own.dilation > 1 for own in job.windows):
         return False
     if job.role is Role.FORWARD and any(own.stride > 1 for own in job.windows):
         return False
-    is_narrow = job.groups == 1 and job.out.positions <= _MOST_CHANNELS < job.a.positions
     is_plain = not job.a.merged(FIRST_SPATIAL, -2).folds and _bytes_per_image(job) <= LARGEST_WORKSPACE
-    return is_plain and (is_narrow or phase_count(job) > _MOST_PHASES)
+    return is_plain and (is_narrow(job) or phase_count(job) > _MOST_PHASES)
 
 
 def batch_count(job: Convolution) -> int:
     return ceil_div(job.a.shape[1], LARGEST_WORKSPACE // _bytes_per_image(job))
 
 
+def pixelwise_microseconds(job: Convolution, bytes_per_image: int, dtype: DType, launches: int, gpu: Gpu) -> float:
+    """The time to make a result from columns of this size and dtype."""
+    columns = job.a.shape[1] * bytes_per_image
+    memory = copy_microseconds(launches, columns + job.out.distinct_bytes, gpu)
+    neighbours = [job.windows[-1].stride, job.windows[-1].padding, spatial(job.out)[-1]]
+    width = math.gcd(16 // dtype.size, *(neighbours if has_pixels_inside(job.out) else [job.out.positions]))
+    cycles = (columns / dtype.size + 4 * math.prod(job.out.shape)) * _CYCLES_PER_ACCESS / width
+    return max(memory, 1e6 * cycles / (gpu.sm_count * gpu.clock_hz))
+
+
 def summing_microseconds(job: Convolution, gpu: Gpu) -> float:
-    columns = job.a.shape[1] * _bytes_per_image(job)
-    memory = copy_microseconds(batch_count(job), columns + job.out.distinct_bytes, gpu)
-    issue = (
-        (columns / job.accumulator_type.size + 4 * math.prod(job.out.shape))
-        * _CYCLES_PER_VALUE
-        / (gpu.sm_count * gpu.clock_hz)
-    )
-    return max(memory, 1e6 * issue)
+    return pixelwise_microseconds(job, _bytes_per_image(job), job.accumulator_type, batch_count(job), gpu)
 
 
 def _filter_matrix(program: Program, weights: Operand) -> tuple[Operand, list[int]]:
@@ -85,6 +94,16 @@ def _filter_matrix(program: Program, weights: Operand) -> tuple[Operand, list[in
     return weights.merged(FIRST_SPATIAL, -1).part().swapped(0, 1), [axis - FIRST_SPATIAL for axis in order]
 
 
+def add_sum(program: Program, job: Convolution, rows: Operand, sides: Shape, taps: Shape, order: list[int]) -> None:
+    """Sums rows [group, batch, window, column] into the result. `order` is that of a row's taps and channels."""
+    columns = (*taps, job.out.positions)
+    shape = (*job.out.shape[:2], *sides, *columns)
+    inner = (*dense_strides(sides, rows.strides[2]), *dense_strides(columns, rows.dtype.size, order))
+    strides = (s * (n > 1) for n, s in zip(shape, (*rows.strides[:2], *inner), strict=True))
+    source = replace(rows, shape=shape, strides=tuple(strides))
+    add_col2im(program, reversed_taps(source, len(taps)) if job.flips else source, job.windows, job.epilogue)
+
+
 def products(convolution: Convolution, program: Program) -> Iterator[Problem]:
     whole = _as_transposed(convolution.map(functools.partial(readable_tensor, program)))
     weights, order = _filter_matrix(program, replace(whole.b, is_conjugated=whole.conjugates_b))
@@ -95,12 +114,4 @@ def products(convolution: Convolution, program: Program) -> Iterator[Problem]:
             b = replace(weights, shape=(*pixels.shape[:2], *weights.shape[2:]))
             out = replace(rows, strides=tuple(s * (n > 1) for n, s in zip(rows.shape, rows.strides, strict=True)))
             yield batching.simplify(Problem(pixels, b, Epilogue(out, scalars=Scalars.ONES), job.precision))
-
-            of_pixels = dense_strides(spatial(job.a), rows.strides[2])
-            of_taps = dense_strides(job.b.shape[FIRST_SPATIAL:], rows.dtype.size, order)
-            shape = (*job.a.shape[:-1], *job.b.shape[FIRST_SPATIAL:])
-            strides = (s * (n > 1) for n, s in zip(shape, (*rows.strides[:2], *of_pixels, *of_taps), strict=True))
-            columns = replace(rows, shape=shape, strides=tuple(strides))
-            add_col2im(
-                program, reversed_taps(columns, len(job.windows)) if job.flips else columns, job.windows, job.epilogue
-            )
+            add_sum(program, job, rows, spatial(job.a), spatial(job.b), order)

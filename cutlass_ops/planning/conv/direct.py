@@ -12,7 +12,7 @@ import numpy as np
 from ...kernels.architectures import architecture_of
 from ...kernels.common.overlap import slowest
 from ...kernels.common.primitives import ceil_div, is_vectorised
-from ...kernels.conv.direct_kernels import DirectWork, Strip
+from ...kernels.conv.direct_kernels import DirectWork, Strip, can_share_rows
 from ...kernels.gather.im2col import axes_of
 from ...kernels.program import Program
 from ...kernels.transform.reduce import Workspace, add_reduction
@@ -26,6 +26,8 @@ from ...tuning.fine_buckets import FineBuckets
 from .preparation import description, epilogue_of_matrices, images_at_once, phases_side_by_side, readable
 
 _COUNTS = (1, 2, 4, 8)
+_BLOCKS = tuple(itertools.product((4, 7, 8), (2, 4, 7)))
+"""The outputs and rows of strips with several rows. Many networks' images have sides of 7 times a power of two."""
 _MOST_REGISTERS = 160
 """The most registers for a strip's pixels, taps and outputs."""
 MOST_ELEMENTS = 1 << 30
@@ -48,7 +50,8 @@ def _has_vectors(tensor: Operand, width: int) -> bool:
 class DirectPlanner:
     """Plans a convolution on the direct kernels.
 
-    A tile such as `4x8_direct` is a thread's strip of 4 channels and 8 outputs. Only a weight gradient splits.
+    A tile such as `4x8_direct` is a thread's strip of 4 channels and 8 outputs, and `4x8x2_direct` has two such rows.
+    Only a weight gradient has those, and only it splits.
     """
 
     buckets: FineBuckets | None = None
@@ -58,36 +61,36 @@ class DirectPlanner:
         self._is_depthwise = convolution.weights.shape[1] == convolution.weights.positions == 1
         self._first = readable(Program(gpu), convolution).phases()[0]
         self._strips = dict(self._legal_strips())
-        order = "channels" if self._work(self._first, 1, 1, 1).has_channels_inside else "pixels"
-        widest, _, most_inputs = map(max, zip(*self._strips.values(), strict=True))
+        order = "channels" if self._work(self._first, 1, 1, 1, 1).has_channels_inside else "pixels"
+        widest, _, _, most_inputs = map(max, zip(*self._strips.values(), strict=True))
         arrays = f"{convolution.a.dtype} {order}/{most_inputs}/{widest} out={convolution.out.dtype}"
         self.kind = f"{description(convolution)} direct {arrays}"
 
     def _grouped(self, tensor: Operand, channel_axis: int = -1) -> Operand:
         return tensor.swapped(0, channel_axis) if self._is_depthwise else tensor
 
-    def _work(self, part: Convolution, channels: int, outputs: int, inputs: int) -> DirectWork:
+    def _work(self, part: Convolution, channels: int, outputs: int, rows: int, inputs: int) -> DirectWork:
         image, response = map(self._grouped, _image_and_outputs(part))
         axes = axes_of(image, spatial(response), spatial(part.weights), part.windows)
-        strip = Strip.along(axes[0], channels, outputs, inputs, self._is_depthwise)
+        strip = Strip.along(axes, channels, outputs, rows, inputs, self._is_depthwise)
         return DirectWork(image, response, axes, strip, part.accumulator_type, part.conjugates_b)
 
-    def _legal_strips(self) -> Iterator[tuple[str, tuple[int, int, int]]]:
+    def _legal_strips(self) -> Iterator[tuple[str, tuple[int, int, int, int]]]:
         """The strips that can be built, each with as many input channels at a time as fit."""
         first = self._first
         image, response = map(self._grouped, _image_and_outputs(first))
         read_by_channel = [image] * self._is_depthwise + [response] * (first.role is Role.GRAD_WEIGHT)
-        for channels, outputs in itertools.product(_COUNTS, _COUNTS):
+        has_rows = first.role is Role.GRAD_WEIGHT and can_share_rows(self._work(first, 1, 1, 1, 1).axes)
+        shapes = [(count, 1) for count in _COUNTS] + list(_BLOCKS) * has_rows
+        for channels, (outputs, rows) in itertools.product(_COUNTS, shapes):
             if response.positions % channels or not all(_has_vectors(part, channels) for part in read_by_channel):
                 continue
             for inputs in (
                 [1] if self._is_depthwise else (count for count in _COUNTS[::-1] if _has_vectors(image, count))
             ):
-                if (
-                    self._work(first, channels, outputs, inputs).strip.values * first.accumulator_type.size
-                    <= 4 * _MOST_REGISTERS
-                ):
-                    yield f"{channels}x{outputs}_direct", (channels, outputs, inputs)
+                counts = channels, outputs, rows, inputs
+                if self._work(first, *counts).strip.values * first.accumulator_type.size <= 4 * _MOST_REGISTERS:
+                    yield "x".join(map(str, counts[: 2 + (rows > 1)])) + "_direct", counts
                     break
 
     def _most_splits(self, work: DirectWork) -> int:
@@ -113,9 +116,11 @@ class DirectPlanner:
         threads = growth * work.image.shape[1] * work.strips_per_image * work.channels / strip.channels
         is_gradient = self._first.role is Role.GRAD_WEIGHT
         team, per_tap = (1, 0) if is_gradient else (work.team, 1 if strip.reads_filter_along_inputs else strip.inputs)
-        accesses = strip.span + strip.outputs * is_gradient + strip.taps * per_tap
-        run = _PER_RUN + _PER_STRIP * is_gradient + _PER_ACCESS * accesses + strip.values
-        run += strip.taps * strip.inputs * strip.outputs * strip.channels
+        reads, outputs = strip.rows + strip.tap_rows - 1, strip.rows * strip.outputs
+        accesses = reads * strip.span + outputs * is_gradient + strip.taps * per_tap
+        conversions = strip.values + (reads - 1) * strip.span * (strip.channels if strip.is_depthwise else strip.inputs)
+        run = _PER_RUN * reads + _PER_STRIP * is_gradient + _PER_ACCESS * accesses + conversions
+        run += strip.tap_rows * strip.taps * strip.inputs * outputs * strip.channels
         stores = 0 if is_gradient else _PER_STORE * strip.outputs * (1 if work.has_channels_inside else strip.channels)
         issue = (
             threads * (_PER_STRIP * team + stores + work.runs * run) / architecture_of(gpu).float32_rate / gpu.sm_count
@@ -153,7 +158,7 @@ class DirectPlanner:
         outputs_axis = 0 if self._is_depthwise else 1 if convolution.role is Role.FORWARD else -1
         axis, width = outputs_axis, counts[0]
         if self._work(self._first, *counts).strip.reads_filter_along_inputs:
-            axis, width = -outputs_axis, counts[2]
+            axis, width = -outputs_axis, counts[-1]
         weights = convolution.b.swapped(axis, -1)
         if width > 1 and not is_vectorised(weights, width):
             reason = "the channels that a thread reads together are not contiguous"

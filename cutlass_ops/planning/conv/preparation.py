@@ -9,7 +9,7 @@ from ...kernels.program import Program
 from ...kernels.transform.reduce import add_reduction
 from ...kernels.transform.repack import readable_input
 from ...problems.arrays import Operand
-from ...problems.convolution import Convolution, Role, as_rows_of_pixels, as_rows_of_taps, spatial
+from ...problems.convolution import FIRST_SPATIAL, Convolution, Role, as_rows_of_pixels, as_rows_of_taps, spatial
 from ...problems.epilogue import Epilogue
 
 _MOST_BATCHES = _MOST_PHASES = 1 << 13
@@ -65,6 +65,18 @@ def phases_side_by_side(program: Program, convolution: Convolution) -> Iterator[
                 yield phase
             else:
                 add_epilogue_alone(program, phase)
+
+
+def has_pixels_inside(tensor: Operand) -> bool:
+    """Whether an image's pixels, or a filter's taps, are neighbours in memory."""
+    return tensor.dtype.size in tensor.strides[FIRST_SPATIAL:-1]
+
+
+def stores_singly(convolution: Convolution) -> bool:
+    """Whether the neighbours in a product's result are apart in memory, because it has its channels first."""
+    is_strided = convolution.role is Role.GRAD_INPUT and any(own.stride > 1 for own in convolution.windows)
+    has_taps_inside = convolution.role is Role.GRAD_WEIGHT and convolution.out.positions > 1
+    return (is_strided or has_taps_inside) and has_pixels_inside(convolution.out)
 
 
 def epilogue_of_matrices(convolution: Convolution) -> Epilogue:

@@ -16,23 +16,26 @@ from ...problems.gpu import Gpu
 from ...problems.jobs import Sizes
 from ...tuning.choice import Choice
 from ...tuning.fine_buckets import FineBuckets
+from ..planner import copy_microseconds
 from ..rivals import product_planner
-from . import borders, col2im, patches
+from . import borders, col2im, merged_groups, patches, staged, subpixel
 from .direct import DirectPlanner
 from .filters import FilterPlanner
 from .implicit import ImplicitGemmPlanner
+from .preparation import has_pixels_inside, stores_singly
 from .steps import StepsPlanner
 
-_PREFIXES = "col2im", "patches"
+_PREFIXES = "col2im", "subpixel", "staged", "merged", "patches"
 _ENDINGS = {"_direct": "direct", "_filter": "filter", "_toeplitz": "filter", "polyphase": "filter"}
 _PHASE_MICROSECONDS = 2.0
 _DIRECT_SHORTFALL, _SCATTERED_SHORTFALL = 1.4, 3.3
 """Measured over predicted times on an H200: of the direct kernels, and of phases that each store scattered pixels."""
+_CYCLES_PER_SINGLE_STORE = 2.5
 _FEWEST_FILTER_TAPS, _WORD_CHANNELS = 13, 8
 
 
 def method_of(tile: str) -> str:
-    """One of "direct", "filter", "col2im" and "patches", or "" for a product's own tile."""
+    """The method that a tile's name starts or ends with, or "" for a product's own tile."""
     start = tile.partition("_")[0]
     return start if start in _PREFIXES else next((_ENDINGS[end] for end in _ENDINGS if tile.endswith(end)), "")
 
@@ -103,41 +106,69 @@ def _is_long_filter(job: Convolution) -> bool:
         job.weights.shape[1] == job.weights.positions == 1
         and all(own.dilation == 1 and own.stride <= longest_stride for own in job.windows)
         and math.prod(spatial(job.weights)) >= _FEWEST_FILTER_TAPS
-        and job.a.dtype.size in job.a.strides[2:-1]
+        and has_pixels_inside(job.a)
     )
 
 
-def _in_phases(job: Convolution, planner: Any, factor: float, copies: float) -> _Rival:
-    phases, has_pixels_inside = col2im.phase_count(job), job.out.dtype.size in job.out.strides[2:-1]
-    factor = _SCATTERED_SHORTFALL if phases > 1 and has_pixels_inside else factor
-    return _Rival(planner, "", factor, copies + _PHASE_MICROSECONDS * (phases - 1))
+def _launching_microseconds(job: Convolution) -> float:
+    return _PHASE_MICROSECONDS * (col2im.phase_count(job) - 1)
 
 
 def _direct(job: Convolution, gpu: Gpu) -> _Rival:
-    return _in_phases(job, DirectPlanner(job, gpu), _DIRECT_SHORTFALL, 0)
+    is_scattered = job.role is Role.GRAD_INPUT and stores_singly(job)
+    factor = _SCATTERED_SHORTFALL if is_scattered else _DIRECT_SHORTFALL
+    return _Rival(DirectPlanner(job, gpu), "", factor, _launching_microseconds(job))
 
 
 def _implicit(job: Convolution, gpu: Gpu) -> _Rival:
-    return _in_phases(job, planner := ImplicitGemmPlanner(job, gpu), 1, planner.copy_microseconds)
+    planner = ImplicitGemmPlanner(job, gpu)
+    stores = (
+        math.prod(job.out.shape) * _CYCLES_PER_SINGLE_STORE / (gpu.sm_count * gpu.clock_hz) if stores_singly(job) else 0
+    )
+    return _Rival(planner, "", 1, planner.copy_microseconds + _launching_microseconds(job) + 1e6 * stores)
+
+
+def _rewritten(name: str, layers: Any, job: Convolution, gpu: Gpu, microseconds: float, count: int = 1) -> _Rival:
+    """A method that runs `count` like implicit GEMMs, and launches that take so long around them."""
+    first = _implicit(next(layers(job, Program(gpu))), gpu)
+    planner = StepsPlanner(functools.partial(layers, job), ImplicitGemmPlanner, gpu)
+    return _Rival(planner, f"{name}_", count, count * first.microseconds + microseconds)
+
+
+def _may_gain_from_direct_kernels(job: Convolution) -> bool:
+    """They copy no image, and tensor cores do little for a few channels of a wide type."""
+    fewer = min(job.weights.shape[1], job.weights.positions)
+    return fewer <= _WORD_CHANNELS and job.a.dtype.size >= 4
+
+
+def _other_methods(job: Convolution, gpu: Gpu) -> Iterator[tuple[str, _Rival]]:
+    if col2im.may_gain(job):
+        planner = StepsPlanner(functools.partial(col2im.products, job), product_planner, gpu)
+        yield "col2im", _Rival(planner, "col2im_", col2im.batch_count(job), col2im.summing_microseconds(job, gpu))
+    if subpixel.may_gain(job):
+        around = subpixel.shuffling_microseconds(job, gpu) + copy_microseconds(1, 2 * job.b.distinct_bytes, gpu)
+        yield "subpixel", _rewritten("subpixel", subpixel.layers, job, gpu, around, subpixel.batch_count(job))
+    if staged.may_gain(job):
+        yield (
+            "staged",
+            _rewritten("staged", staged.layers, job, gpu, copy_microseconds(1, 2 * job.out.distinct_bytes, gpu)),
+        )
+    if merged_groups.may_gain(job):
+        yield "merged", _rewritten("merged", merged_groups.layers, job, gpu, copy_microseconds(1, 0, gpu))
+    if rows := patches.as_rows(job):
+        yield "patches", _implicit(rows, gpu)._replace(prefix="patches_")
+    if _is_long_filter(job):
+        yield "filter", _Rival(FilterPlanner(job, gpu))
+    fewer = min(job.weights.shape[1], job.weights.positions)
+    if job.has_thin_groups and job.a.dtype.size == 2 and fewer == _WORD_CHANNELS:
+        yield "", _implicit(job, gpu)
+    if not job.has_thin_groups and _may_gain_from_direct_kernels(job):
+        yield "direct", _direct(job, gpu)
 
 
 def layer_planner(job: Convolution, gpu: Gpu) -> Any:
     if job.border is not Border.CONSTANT:
         return StepsPlanner(functools.partial(borders.without_border, job), layer_planner, gpu)
-    others = {}
-    if col2im.may_gain(job):
-        planner = StepsPlanner(functools.partial(col2im.products, job), product_planner, gpu)
-        others["col2im"] = _Rival(planner, "col2im_", col2im.batch_count(job), col2im.summing_microseconds(job, gpu))
-    if rows := patches.as_rows(job):
-        others["patches"] = _implicit(rows, gpu)._replace(prefix="patches_")
-    if (
-        job.has_thin_groups
-        and job.a.dtype.size == 2
-        and min(job.weights.shape[1], job.weights.positions) == _WORD_CHANNELS
-    ):
-        others[""] = _implicit(job, gpu)
-    if _is_long_filter(job):
-        others["filter"] = _Rival(FilterPlanner(job, gpu))
-    if not others:
+    if not (others := dict(_other_methods(job, gpu))):
         return DirectPlanner(job, gpu) if job.has_thin_groups else ImplicitGemmPlanner(job, gpu)
     return LayerPlanner((_direct if job.has_thin_groups else _implicit)(job, gpu), others, gpu)
