@@ -88,6 +88,7 @@ SUITES: dict[str, Sequence[Shape | Layer] | Workload] = {
     "epilogues": Workload("epilogue_suite", "m x n x k, epilogue", ("bfloat16", "float16")),
     "dtypes": Workload("dtype_suite", "dtype, m x n x k"),
     "accuracy": Workload("accuracy_suite", "m x n x k, inputs, precision", ("float32",)),
+    "data": Workload("data_suite", "kind of data", ("float64", "complex128", "float32")),
     "convolutions": Workload("conv_suite", f"layers, {Layer.heading}", options=("--shapes", "--tune")),
     "contractions": Workload("contraction_suite", "whole calls"),
     "reductions": Workload("reduction_suite", "whole calls"),

@@ -9,9 +9,8 @@ import numpy as np
 from ..problems.arrays import Operand
 from ..problems.epilogue import Epilogue
 from ..problems.jobs import Problem, Sizes
-from ..runtime.arguments import Argument
 from ..tuning.choice import Choice
-from .arithmetic import Arithmetic
+from .gate import Gate, GateType
 from .gather.im2col import Taps
 from .gather.indices import NOT_GATHERABLE
 from .program import Program
@@ -27,8 +26,7 @@ class Target:
     """The epilogue to apply, in memory order."""
     splits: int = 1
     split_stride: int = 0
-    gate: Argument | None = None
-    """The packed BF16x3 gate, if any, by which the GPU decides whether the kernel works at all."""
+    gate: Gate | None = None
     is_triangle: bool = False
     """Whether the kernel may leave out what lies above the diagonal."""
 
@@ -36,9 +34,14 @@ class Target:
     def is_workspace(self) -> bool:
         return self.split_stride != 0
 
-    def stands_by(self, arithmetic: Arithmetic) -> bool:
-        """Whether a kernel is the fallback for data that BF16x3 cannot take, and so as a rule does nothing."""
-        return self.gate is not None and not arithmetic.is_bf16x3
+    @property
+    def gate_type(self) -> GateType:
+        return self.gate.type if self.gate else GateType()
+
+    @property
+    def stands_by(self) -> bool:
+        """Whether the kernel is the fallback for data that a faster one cannot take, and so as a rule does nothing."""
+        return self.gate_type.stands_by
 
 
 class KernelFamily(Protocol):

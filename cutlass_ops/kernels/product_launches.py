@@ -73,8 +73,8 @@ def _launch(
     arithmetic, gpu = tiling.arithmetic, program.gpu
     loaders = (side.pack(side.operand) for side in (tiling.rows, tiling.columns))
     epilogue = pack_epilogue(target.epilogue, arithmetic.accumulator, target.split_stride, target.splits)
-    arguments = (*loaders, order, epilogue, *filter(None, [target.gate]))
-    if target.stands_by(arithmetic):
+    arguments = (*loaders, order, epilogue, *([target.gate.argument] if target.gate else []))
+    if target.stands_by:
         return Launch(kernel, blocks, arguments)
     parts = (1 + arithmetic.a.is_complex) * (1 + arithmetic.b.is_complex)
     moved = (
@@ -129,7 +129,7 @@ def _of_one_size(program: Program, tiling: Tiling, target: Target, steps: int) -
         blocks, order = walk((tiles[0], ceil_div(columns.lines, partials.segment_length)), resident, tiling.across)
         kernel = tiling.kernel(Order("_segments", "SegmentSchedule", is_persistent=True))
         return blocks, pack_segments(order, partials.segment_length, columns.lines), kernel
-    if target.is_triangle and not target.stands_by(tiling.arithmetic):
+    if target.is_triangle and not target.stands_by:
         sides = (m, cluster.rows), (columns.lines, cluster.columns)
         (lines, tile_lines), (positions, tile_positions) = sides[:: -1 if tiling.is_transposed else 1]
         strips = Strips.of(lines, positions, tile_lines, tile_positions)
@@ -137,12 +137,17 @@ def _of_one_size(program: Program, tiling: Tiling, target: Target, steps: int) -
             blocks, order = walk(strips.rectangle, resident, tiling.across)
             kernel = tiling.kernel(Order("_triangle", f"TriangleSchedule<{tiling.is_transposed:d}>"))
             return blocks, strips.pack(order), kernel
+    if target.stands_by and resident and not isinstance(rows, MappedRows):
+        # With a prime number of blocks, the few tiles of a band that falls back go to different ones.
+        blocks, order = walk(tiles, None, tiling.across)
+        prime = next(count for count in range(resident, 0, -1) if all(count % own for own in range(2, count)))
+        return min(blocks, prime), order, tiling.kernel(Order())
     if not isinstance(rows, MappedRows):
         return *walk(tiles, resident, tiling.across), tiling.kernel(Order())
     is_paired = isinstance(rows, Paired)
     assert not isinstance(rows, Paired) or rows.counts.positions == target.splits, "each slice of the pairs is a split"
     blocks, order = walk(tiles, None, across=not is_paired)
-    if resident and (target.stands_by(tiling.arithmetic) or not is_paired):
+    if resident and (target.stands_by or not is_paired):
         blocks = min(blocks, resident)  # slices of pairs differ too widely, so the GPU hands those out as blocks finish
     struct, order = rows.pack_schedule(order, tiling.arithmetic)
     return (

@@ -36,6 +36,10 @@ class Program:
     _in_use: int = 0
     _independent: int | None = None
 
+    @property
+    def bytes_in_use(self) -> int:
+        return self._in_use
+
     def reserve(self, size: int) -> int:
         """Returns the offset of `size` fresh bytes of scratch memory."""
         offset = self._in_use

@@ -11,12 +11,13 @@ from ..kernels.family import KernelFamily, Target
 from ..kernels.gather.im2col import Im2col
 from ..kernels.gather.mapped_rows import MappedRows
 from ..kernels.program import Program
+from ..kernels.scheduler.groups import is_grouped
 from ..kernels.sm80.family import PortableFamily
 from ..kernels.transform import bf16x3
 from ..problems.arrays import Operand
+from ..problems.epilogue import Epilogue
 from ..problems.gpu import Gpu
 from ..problems.jobs import Problem, Sizes
-from ..runtime.arguments import Argument
 from ..tuning.choice import Choice
 
 FamilyType = Callable[[Problem, Arithmetic, Gpu], KernelFamily]
@@ -38,13 +39,23 @@ class Bf16x3Family:
     def __init__(self, problem: Problem, family: FamilyType, gpu: Gpu) -> None:
         self._problem, self._family, self._gpu = problem, family, gpu
         self._is_gram = problem.is_gram
-        self._products, _ = self._on_components(Program(gpu))
+        self._products = self._on_components(*bf16x3.split(Program(gpu), problem.a, problem.b.transposed))
         self.kind, self.suffix = self._products.kind, self._products.suffix
         self.general_tiles = self._products.general_tiles
 
-    def _on_components(self, program: Program) -> tuple[KernelFamily, Argument]:
-        a, b, gate = bf16x3.split(program, self._problem.a, self._problem.b.transposed)
-        return self._family(replace(self._problem, a=a, b=b.transposed), BF16X3, self._gpu), gate
+    def _on_components(self, a: bf16x3.SplitOperand, b: bf16x3.SplitOperand) -> KernelFamily:
+        return self._family(replace(self._problem, a=a.operand, b=b.operand.transposed), BF16X3, self._gpu)
+
+    def _falls_back_by_bands(self, epilogue: Epilogue) -> bool:
+        """Whether a tile's lines are the operands' own, and it can be stored twice. Any matrix may be the output."""
+        problem = self._problem
+        has_own_lines = type(problem.a) is type(problem.b) is Operand and not is_grouped(problem)
+        overwrites = not (epilogue.adds or epilogue.partials or epilogue.out.picks)
+        return (
+            has_own_lines
+            and overwrites
+            and all(own.distinct_bytes < epilogue.out.distinct_bytes for own in epilogue.inputs)
+        )
 
     def _bf16x3_split_microseconds(self, sizes: Sizes) -> float:
         lines = sizes.m * _share_to_split(self._problem.a)
@@ -74,10 +85,11 @@ class Bf16x3Family:
         bf16x3.split(program, self._problem.a, self._problem.b.transposed)
 
     def add(self, program: Program, choice: Choice, target: Target) -> None:
-        products, gate = self._on_components(program)
-        target = replace(target, gate=gate)
-        products.add(program, choice, target)
+        a, b = bf16x3.split(program, self._problem.a, self._problem.b.transposed)
+        lines, positions = (b, a) if self._problem.out.is_column_major else (a, b)
+        gate = bf16x3.gate(lines, positions, self._falls_back_by_bands(target.epilogue))
+        self._on_components(a, b).add(program, choice, replace(target, gate=gate))
         # It fills the same workspace, so the reduction need not know which of the two ran.
         standby = PortableFamily(self._problem, MULTIPLY_ADDS, self._gpu)
         tile = _REDUCING_STANDBY_TILE if target.epilogue.partials else _STANDBY_TILE
-        standby.add(program, Choice(tile, choice.split_k), target)
+        standby.add(program, Choice(tile, choice.split_k), replace(target, gate=gate.for_standby))

@@ -10,6 +10,7 @@ from ..problems.gpu import Gpu
 from ..problems.jobs import Job
 from ..tuning.choice import Choice, GeneralChoice
 from ..tuning.selector import Selection
+from . import residue_family
 from .conv.rivals import method_of
 from .plan import Plan
 from .planners import planner_for
@@ -28,12 +29,11 @@ class Equivalents:
     def exist(self) -> bool:
         """They do not for direct convolutions, filters and thin products, whose tiles decide the order of addition.
 
-        Nor do they for a reduction, whose general kernel would have to store the product.
+        Nor do they for a reduction, whose general kernel would have to store the product, nor for residues.
         """
         tile = self._selection.choice.tile
-        return not (
-            method_of(tile) in ("direct", "filter") or is_thin(tile) or isinstance(self._planner, ReducingPlanner)
-        )
+        is_unique = method_of(tile) in ("direct", "filter") or is_thin(tile) or tile.endswith(residue_family.TILE)
+        return not (is_unique or isinstance(self._planner, ReducingPlanner))
 
     def _plan(self, choice: Choice) -> Plan:
         return Plan.of(self._planner.build(choice), self._selection._replace(choice=choice), self._planner)

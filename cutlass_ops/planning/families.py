@@ -29,6 +29,7 @@ from ..tuning.choice import Choice, ChoiceSpace, GeneralChoice
 from ..tuning.fine_buckets import FineBuckets
 from ..tuning.selector import rounded
 from .bf16x3_family import Bf16x3Family, FamilyType
+from .residue_family import ResidueFamily
 
 _SHORTEST_K_FOR_BF16X3 = 128
 """The shortest K at which BF16x3 is chosen. Its error hardly shrinks with K, and that of multiply-adds does."""
@@ -75,29 +76,30 @@ class Families:
 
     def __init__(self, problem: Problem, gpu: Gpu, converts: bool = False) -> None:
         self.problem, self._gpu, self.sizes = problem, gpu, problem.sizes
-        types, is_float32 = [] if converts else _family_types(problem, gpu), problem.a.dtype is float32
-        self._pinnable: Sequence[KernelFamily]
-        self._unasked: Sequence[KernelFamily]
-        if converts:
-            self._pinnable = self._unasked = [
-                PortableFamily(problem, own, gpu) for own in _converting_arithmetics(problem)
-            ]
-        elif not is_float32 or problem.precision == "tf32":
-            self._pinnable = [new_family(problem, Arithmetic(*problem.operand_types), gpu) for new_family in types]
-            self._unasked = self._pinnable[:1]
-        else:
-            plain = PortableFamily(problem, MULTIPLY_ADDS, gpu)
-            may_split = problem.precision == "full" and can_split(problem.a) and can_split(problem.b)
-            bf16x3_families = [Bf16x3Family(problem, new_family, gpu) for new_family in types if may_split]
-            self._pinnable = [*bf16x3_families, plain]
-            is_fused_on_hopper = problem.epilogue.has_user_function and gpu.capability == HOPPER
-            shortest = _SHORTEST_FUSED_K_ON_HOPPER if is_fused_on_hopper else _SHORTEST_K_FOR_BF16X3
-            self._unasked = [*bf16x3_families[: self.sizes.k >= shortest], plain]
+        self._pinnable, self._unasked = self._offered(converts)
         self._is_triangle = isinstance(problem, TriangularProblem)
         self.kind = "triangle " * self._is_triangle + " or ".join(family.kind for family in self._unasked)
         a_by_rows, b_by_rows, out_by_rows = (not own.is_column_major for own in (problem.a, problem.b, problem.out))
         pitches = not (a_by_rows and out_by_rows), b_by_rows or out_by_rows, a_by_rows or not b_by_rows
         self.buckets: FineBuckets | None = FineBuckets(pitches, STAGE_BYTES // problem.operand_types[0].size)
+
+    def _offered(self, converts: bool) -> tuple[Sequence[KernelFamily], Sequence[KernelFamily]]:
+        """The families whose tiles can be pinned, and those that are chosen from unasked."""
+        problem, gpu = self.problem, self._gpu
+        if converts:
+            return (
+                families := [PortableFamily(problem, own, gpu) for own in _converting_arithmetics(problem)]
+            ), families
+        types = _family_types(problem, gpu)
+        if problem.a.dtype is not float32 or problem.precision == "tf32":
+            pinnable = [new_family(problem, Arithmetic(*problem.operand_types), gpu) for new_family in types]
+            return pinnable, pinnable[:1]
+        plain = PortableFamily(problem, MULTIPLY_ADDS, gpu)
+        may_split = problem.precision == "full" and can_split(problem.a) and can_split(problem.b)
+        bf16x3_families = [Bf16x3Family(problem, new_family, gpu) for new_family in types if may_split]
+        is_fused_on_hopper = problem.epilogue.has_user_function and gpu.capability == HOPPER
+        shortest = _SHORTEST_FUSED_K_ON_HOPPER if is_fused_on_hopper else _SHORTEST_K_FOR_BF16X3
+        return [*bf16x3_families, plain], [*bf16x3_families[: self.sizes.k >= shortest], plain]
 
     def _owner(self, tile: str) -> KernelFamily:
         for family in self._pinnable:
@@ -167,10 +169,18 @@ class Families:
         add_reduction(program, epilogue, accumulator_type, workspace)
 
 
+class ResidueFamilies(Families):
+    def _offered(self, converts: bool) -> tuple[Sequence[KernelFamily], Sequence[KernelFamily]]:
+        has_wgmma = self._gpu.capability == HOPPER and not settings.forces_portable_family()
+        return (
+            families := [ResidueFamily(self.problem, HopperFamily if has_wgmma else PortableFamily, self._gpu)]
+        ), families
+
+
 class ProductPlanner:
     """A planner whose choices are those of one product."""
 
-    _converts = False
+    _converts, _families_type = False, Families
 
     def __init__(self, families: ChoiceSpace, prefix: str = "") -> None:
         self._families, self.kind, self.sizes = families, prefix + families.kind, families.sizes
@@ -181,7 +191,7 @@ class ProductPlanner:
         for product in products:
             families = self._families
             if not (isinstance(families, Families) and families.problem == product):
-                families = Families(product, program.gpu, self._converts)
+                families = self._families_type(product, program.gpu, self._converts)
             families.add(program, choice)
 
     def ranked(self, tile: str | None = None, split_k: int | None = None) -> Iterator[tuple[Choice, float]]:

@@ -19,7 +19,7 @@ from ..runtime.launch import Launch
 from ..tuning.choice import Choice
 from ..tuning.selector import rounded
 from . import panels, rewriting
-from .families import Families, ProductPlanner
+from .families import Families, ProductPlanner, ResidueFamilies
 from .panels import Extents
 
 _COPY_MICROSECONDS, _COPY_BANDWIDTH = 2.0, 0.75
@@ -75,7 +75,7 @@ class GemmPlanner(ProductPlanner):
         """The scratch memory that panels of these extents need besides split-K, and the first one's families."""
         program = Program(self._gpu)
         products = rewriting.products(program, panels.block_at(part, extents), extents.k, self._converts)
-        families = Families(next(products), self._gpu, self._converts)
+        families = self._families_type(next(products), self._gpu, self._converts)
         families.add_most_copies(program)
         return program.scratch_bytes, families
 
@@ -120,6 +120,16 @@ class GemmPlanner(ProductPlanner):
             products = rewriting.products(program, block, self._extents.k, self._converts)
             self._add_products(program, products, choice)
         return program.launches[first:]
+
+
+class ResiduePlanner(GemmPlanner):
+    """Like a converting tile, its kernels read the operands as they are stored."""
+
+    _families_type = ResidueFamilies
+
+    def __init__(self, problem: Problem, gpu: Gpu) -> None:
+        super().__init__(problem, gpu, converts=True)
+        self.is_one_product = False
 
 
 def add_epilogue_alone(program: Program, problem: Problem) -> None:

@@ -1,4 +1,4 @@
-"""Plans a matrix product on whichever is fastest: tensor-core tiles, converting tiles or thin kernels."""
+"""Plans a matrix product on whichever is fastest: tensor-core tiles, converting tiles, thin kernels or residues."""
 
 import heapq
 import itertools
@@ -19,7 +19,9 @@ from ..tuning.choice import Choice
 from ..tuning.selector import rounded
 from .families import can_convert
 from .permuting import PermutingPlanner, may_need_permuting, tiled_planner
-from .planner import GemmPlanner
+from .planner import GemmPlanner, ResiduePlanner
+from .residue_family import TILE as RESIDUES
+from .residue_family import may_gain_from_residues
 from .thin import ThinPlanner, may_gain_from_thin_kernels
 
 Rival = GemmPlanner | PermutingPlanner | ThinPlanner
@@ -29,6 +31,8 @@ MARGIN = 1.2
 
 
 def _family_of(tile: str) -> str:
+    if tile == RESIDUES:
+        return tile
     return "thin" if is_thin(tile) else "converting" if is_converting(tile) else "tiled"
 
 
@@ -98,4 +102,6 @@ def product_planner(problem: Problem, gpu: Gpu) -> RivalsPlanner | Rival:
         rivals["converting"] = GemmPlanner(problem, gpu, converts=True)
     if may_gain_from_thin_kernels(problem) or not has_tensor_cores:
         rivals["thin"] = ThinPlanner(problem, gpu)
+    if may_gain_from_residues(problem, gpu) and not may_need_permuting(problem):
+        rivals[RESIDUES] = ResiduePlanner(problem, gpu)
     return RivalsPlanner(problem, rivals) if len(rivals) > 1 else rivals.popitem()[1]

@@ -9,7 +9,7 @@ import numpy as np
 import scipy.ndimage
 
 import cutlass_ops as co
-from cutlass_ops.planning import gram
+from cutlass_ops.planning import gram, residue_family
 from support import filter_cases, sparse_cases
 from support.conv_cases import Case
 from support.epilogue_cases import reduced
@@ -179,6 +179,14 @@ def contractions(library):
         yield library.get(co.gemm(x.T, x, conj_a=True, tile=own_tile(tile))), product(given.T.conj(), given)
 
 
+def residues(library):
+    residue_family._SHORTEST_SIDE_PER_RATE, random = 0, np.random.default_rng(0)
+    for dtype in F64, C128:
+        a, b = integers(random, (645, 131), dtype), integers(random, (131, 259), dtype)
+        a[-1], a[-1, :2], b[0] = 0, (2.0**100, 1), 0  # which the guard leaves to the native kernel
+        yield library.get(co.gemm(library.put(a), library.put(b), tile="residues")), product(a, b)
+
+
 def reductions(library):
     random = np.random.default_rng(0)
     for dtype, tile, reduce in REDUCTIONS:
@@ -233,7 +241,17 @@ def main():
 
 CALLERS = {
     caller.__name__: caller
-    for caller in (products, contractions, reductions, convolutions, filters, indexed, sparse, voxels_and_pooling)
+    for caller in (
+        products,
+        contractions,
+        residues,
+        reductions,
+        convolutions,
+        filters,
+        indexed,
+        sparse,
+        voxels_and_pooling,
+    )
 }
 
 if __name__ == "__main__":

@@ -40,7 +40,7 @@ def test_a_product_across_tiles_and_families(data, epilogue):
     a, b, precision = fractions(dtype, 150, 5200), fractions(dtype, 136, 5200).T, "tf32" if data == "tf32" else "full"
     a[3], b[:, 5] = 0, -abs(b[:, 5])  # whose products are all -0
     if "falls back" in data:
-        a[0, 0] = 1e-40
+        a[0, 0] = 1e33
     keywords = {"out_dtype": F32, "precision": precision, "alpha": 0.013}
     if epilogue != "bare":
         keywords |= {"bias": fractions(F32, 136), "scale_a": fractions(F32, 150), "scale_b": fractions(F32, 1, 136)}

@@ -8,6 +8,7 @@ from support.libraries import LIBRARIES
 from support.oracle import F32, integers, product
 
 import cutlass_ops as co
+from cutlass_ops.benchmarks.matrices import KINDS, matrices, sampled_errors
 
 OF_PLANES = [pytest.param("128x64", marks=pytest.mark.hopper), "64x64_portable"]
 HUGE, TINY = np.finfo(F32).max, np.finfo(F32).smallest_subnormal
@@ -79,7 +80,11 @@ AWKWARD = {
     "subnormal factor": ([3 * TINY], [2**100], 3 * 2.0**-49),
     "subnormal product": ([2**-70 + 2**-78], [2**-70], 2.0**-140 + 2.0**-148),
     "subnormal low plane": ([2**-120 + 2**-143], [2**60], 2.0**-60 + 2.0**-83),
-    "huge terms cancel": ([2**70, -(2**70), 1], [1, 1, 1], 1),
+    "huge terms cancel": ([2**80, -(2**80), 1], [1, 1, 1], 1),
+    "inf times inf": ([-np.inf, 5], [-np.inf, 1], np.inf),
+    "inf times a subnormal": ([1, np.inf], [1, -TINY], -np.inf),
+    "inf times three components": ([1 + 2**-9 - 2**-20], [np.inf], np.inf),
+    "the largest on tensor cores": ([2**104 - 2**80], [2**-31], 2.0**73 - 2.0**49),
 }
 
 
@@ -104,8 +109,46 @@ def test_awkward_values(library, tile, split_k, row, column, expected):
 def test_the_kernel_that_stands_by_covers_more_tiles_than_it_has_blocks(tile):
     random = np.random.default_rng(0)
     a, b = integers(random, (1100, 130), F32), integers(random, (130, 1100), F32)
-    a[0], a[0, 0] = 0, TINY
-    np.testing.assert_array_equal(co.gemm(a, b, tile=tile), product(a, b).astype(F32))
+    np.testing.assert_array_equal(co.gemm(a * 2.0**110, b, tile=tile), product(a, b) * 2.0**110)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("tile", OF_PLANES)
+@pytest.mark.parametrize("order", "CF")
+@pytest.mark.parametrize("value", [np.nan, np.inf, TINY, 1e35])
+def test_only_a_huge_number_s_own_bands_fall_back(tile, order, value):
+    a, b = np.random.default_rng(0).standard_normal((2, 300, 300), F32)
+    out, others = np.empty((300, 300), F32, order), np.arange(300) // 64
+    on_tensor_cores = co.gemm(a, b, tile=tile, split_k=1)
+    a[70, 3], b[9, 200] = value, value
+    expected, same = co.gemm(a, b, tile="64x32_fma", split_k=1), np.outer(others != 1, others != 3)
+    co.gemm(a, b, tile=tile, split_k=1, out=out)
+    np.testing.assert_array_equal(out[same], on_tensor_cores[same])
+    np.testing.assert_array_equal(np.where(np.isfinite(out), 0, out), np.where(np.isfinite(expected), 0, expected))
+    assert np.array_equal(out[~same], expected[~same], equal_nan=True) == (value == 1e35)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("tile", OF_PLANES)
+def test_a_result_that_is_added_to_in_place_is_stored_once(tile, device_library):
+    random = np.random.default_rng(0)
+    a, b, c = (integers(random, (200, 200), F32) for _ in range(3))
+    a[5, 5], b[5] = 2.0**110, 0
+    out = device_library.put(c)
+    co.gemm(device_library.put(a), device_library.put(b), c=out, out=out, tile=tile, split_k=1)
+    np.testing.assert_array_equal(device_library.get(out), product(a, b) + c)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("tile", OF_PLANES)
+@pytest.mark.parametrize("kind", KINDS)
+def test_every_kind_of_data_keeps_the_rule(tile, kind):
+    torch = LIBRARIES["torch"].loaded().module
+    a, b = matrices(kind, 2048, torch.float32, "cuda")
+    for first, second in (a, b), (a, a.nan_to_num(0).clamp(-9, 9)):
+        results = co.gemm(first, second, tile=tile, split_k=1), first @ second
+        ours, vendor = sampled_errors(first, second, *results, count=16)
+        assert ours <= max(4, vendor)
 
 
 @pytest.mark.gpu
@@ -115,7 +158,7 @@ def test_a_captured_graph_follows_the_data_from_planes_to_multiply_adds_and_back
     tile = tile_of_planes(a, b)
     with library.capture() as replay:
         result = co.gemm(a, b, tile=tile)
-    for corner in (2, np.inf, 3):
+    for corner in (2, 2.0**120, np.inf, 3):
         a[-1, -1] = corner
         replay()
         assert (result[0, 0].item(), result[-1, 0].item()) == (2048, 2047 + corner)

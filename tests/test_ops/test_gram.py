@@ -104,7 +104,7 @@ def test_an_epilogue_that_is_not_symmetric(dtype, library):
 def test_panels_and_data_that_the_split_cannot_take(cupy, monkeypatch):
     monkeypatch.setattr(panels, "LARGEST_COPIES", 3 << 20)
     x = integers(np.random.default_rng(0), (4000, 300), F32)
-    x[:, 7], x[5, 7] = 0, 2.0**-130
+    x[:, 7], x[5, 7] = 0, 2.0**110
     own, tile = cupy.put(x), own_tile("128x128")
     assert sum(name.startswith("mirror") for name in co.explain(co.gemm, own.T, own, tile=tile).launches) > 1
     assert_exact(cupy.get(co.gemm(own.T, own, tile=tile)), product(x.T, x))

@@ -2,7 +2,8 @@
 //
 // A thread takes a strip: kChannels neighbouring channels of kOutputs neighbouring outputs in a row. It reads
 // the pixels under kTaps taps of a filter row once, and uses each for every output that it reaches. In a weight
-// gradient a strip may have several rows, which share the rows of pixels in the same way.
+// gradient a strip may have several rows, which share the rows of pixels in the same way. Such strips tile the image
+// exactly, and so need no branches.
 #pragma once
 
 #include "epilogue/epilogue.cuh"
@@ -23,8 +24,12 @@ struct DirectParams {
   Pdl pdl;
 };
 
+// Unlike static_for, it instantiates its body once. Nested as they are here, that would take many seconds.
 template <int kOuter, int kInner, class Body> CUTLASS_OPS_INLINE void for_each_pair(Body body) {
-  static_for<kOuter>([&](auto i) { static_for<kInner>([&](auto j) { body(i, j); }); });
+#pragma unroll
+  for (int i = 0; i < kOuter; ++i)
+#pragma unroll
+    for (int j = 0; j < kInner; ++j) body(i, j);
 }
 
 // An output channel, or the first of a strip's.
@@ -68,7 +73,7 @@ class Strip {
     uint32_t const x = params.axes[0].outputs.split(index) * kOutputs;
     uint32_t const y = params.axes[1].outputs.split(index) * kRows;
     first_pixel = (index * params.column_outputs + y) * params.row_outputs + x;
-    outputs = params.row_outputs - x, rows = params.column_outputs - y;
+    outputs = kRows > 1 ? kOutputs : params.row_outputs - x;
     uint32_t const z = params.axes[2].outputs.split(index);
     uint32_t const at[3] = {x, y, z};
     static_for<3>([&](auto i) { origin_[i] = at[i] * params.axes[i].stride - params.axes[i].padding; });
@@ -76,7 +81,7 @@ class Strip {
              channel.in_group * params.own_channel_stride;
   }
 
-  // Reads the pixels under taps `tap` and following. Returns false, having read nothing, if their row is padding.
+  // Reads the pixels under taps `tap` and following. May return false, having read nothing, if all are padding.
   CUTLASS_OPS_INLINE bool read(Pixels& pixels, int input, int const (&tap)[3]) const {
     uint32_t at[3];
     char const* source = image_ + input * params_.input_stride;
@@ -84,16 +89,18 @@ class Strip {
       at[i] = origin_[i] + tap[i] * params_.axes[i].dilation;
       source += int(at[i]) * params_.axes[i].pitch;
     });
-    if (at[1] >= params_.axes[1].size || at[2] >= params_.axes[2].size) return false;
+    bool const has_row = at[1] < params_.axes[1].size && at[2] < params_.axes[2].size;
+    if (kRows == 1 && (!has_row || (Pixels::kSpan == 1 && at[0] >= params_.axes[0].size))) return false;
     int const step = kTaps > 1 ? 1 : params_.pixel_step;
     static_for<Pixels::kSpan>([&](auto i) {
-      load<Pixel>(pixels.values[i], source + i * step * params_.axes[0].pitch, at[0] + i * step < params_.axes[0].size);
+      load<Pixel>(pixels.values[i], source + i * step * params_.axes[0].pitch,
+                  has_row && at[0] + i * step < params_.axes[0].size);
     });
     return true;
   }
 
   int first_pixel;
-  int outputs, rows;  // that are left in its row, and in its image
+  int outputs;  // that are left in its row
 
  private:
   DirectParams const& params_;
@@ -216,23 +223,18 @@ CUTLASS_OPS_INLINE void weight_gradient(DirectParams const& params, WeightGradie
     char const* first = own.gradient.at({0, channel.group, strip.first_pixel, channel.in_group}) +
                         own.gradient_folds.jumps<3>(strip.first_pixel);
     for_each_pair<kRows, kOutputs>([&](auto r, auto o) {
-      load<Gradient>(gradients[r][o], first + r * own.row_pitch + o * own.gradient.line_stride,
-                     o < strip.outputs && (r == 0 || r < strip.rows));
+      load<Gradient>(gradients[r][o], first + r * own.row_pitch + o * own.gradient.line_stride, o < strip.outputs);
     });
     static_for<kRows + kTapRows - 1>([&](auto y) {
       typename Strip::Pixels pixels;
       if (!strip.read(pixels, input, {tap[0], tap[1] + y, tap[2]})) return;
-      static_for<kRows>([&](auto r) {
-        if constexpr (constexpr int kTapRow = decltype(y){} - r; kTapRow >= 0 && kTapRow < kTapRows) {
-          if (r > 0 && r >= strip.rows) return;
-          for_each_pair<kOutputs, kTaps>([&](auto o, auto t) {
-            if (o >= strip.outputs) return;
-            for_each_pair<kInputs, kChannels>([&](auto i, auto c) {
-              auto& sum = accumulators[kTapRow][t][i][c];
-              sum = multiply_add(gradients[r][o][c], conjugated_if<kConjugate>(pixels.at(o, t, i, c)), sum);
-            });
-          });
-        }
+      for_each_pair<kRows, kOutputs>([&](int r, int o) {
+        if (y < r || y - r >= kTapRows || o >= strip.outputs) return;
+        for_each_pair<kTaps * kInputs, kChannels>([&](int j, int c) {
+          int const t = j / kInputs, i = j % kInputs;
+          auto& sum = accumulators[y - r][t][i][c];
+          sum = multiply_add(gradients[r][o][c], conjugated_if<kConjugate>(pixels.at(o, t, i, c)), sum);
+        });
       });
     });
   }
@@ -244,12 +246,18 @@ CUTLASS_OPS_INLINE void weight_gradient(DirectParams const& params, WeightGradie
   };
   for (int distance = 1 << own.log2_lanes; distance < 32; distance *= 2)
     for_each_sum([&](auto& sum, auto...) { sum += from_lane_at(distance, sum); });
-  for_each_sum([&](auto sum, int y, int x, int i, int c) {
-    if (!works || member > 0 || tap[0] + x >= params.row_taps || tap[1] + y >= params.column_taps) return;
-    int const own_tap = (tap[2] * params.column_taps + tap[1] + y) * params.row_taps + tap[0] + x;
-    Place const place = {int(split), channel.group, channel.in_group + c, own_tap * params.group_inputs + input + i};
-    *reinterpret_cast<typename Strip::Accumulator*>(own.partials.at(place)) = sum;
-  });
+  if (works && member == 0) {
+    int const first_tap = (tap[2] * params.column_taps + tap[1]) * params.row_taps + tap[0];
+    char* first =
+        own.partials.at({int(split), channel.group, channel.in_group, first_tap * params.group_inputs + input});
+    int64_t const tap_pitch = params.group_inputs * own.partials.position_stride;
+    for_each_sum([&](auto sum, int y, int x, int i, int c) {
+      char* target = first + (y * params.row_taps + x) * tap_pitch + i * own.partials.position_stride +
+                     c * own.partials.line_stride;
+      if (tap[0] + x < params.row_taps && tap[1] + y < params.column_taps)
+        *reinterpret_cast<decltype(sum)*>(target) = sum;
+    });
+  }
   params.pdl.end();
 }
 

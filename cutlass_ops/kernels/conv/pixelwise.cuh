@@ -60,40 +60,54 @@ template <bool kHasBorder> struct Col2im {
   }
 };
 
-// kByPixel says that the result's positions are pixels, and not channels.
-template <class Gather, class Source, class Accumulator, int kAxes, bool kByPixel, class Epilogue> class Pixelwise {
+// kByPixel says that the result's positions are pixels, and not channels. A thread takes kVectors vectors of
+// neighbouring channels, so that it finds their sources once and has several loads in flight.
+template <class Gather, class Source, class Accumulator, int kAxes, bool kByPixel, int kVectors, class Epilogue>
+class Pixelwise {
  public:
   static CUTLASS_OPS_INLINE void run(PixelwiseParams const& params, typename Epilogue::Params const& epilogue) {
     uint64_t const index = uint64_t(blockIdx.x) * blockDim.x + threadIdx.x;
-    Place const place = params.grid.place(index, kWidth);
-    uint32_t pixel = kByPixel ? place.position : place.line, group = kByPixel ? place.line : place.position;
-    int const channel = params.group_channels.split(group);
+    Place place = params.grid.place(index, kWidth);
+    int& channel = kByPixel ? place.line : place.position;
+    channel *= kVectors;
+    int const channels_left = (kByPixel ? epilogue.lines : epilogue.positions) - channel;
+    uint32_t pixel = kByPixel ? place.position : place.line;
     int at[kAxes];
     static_for<kAxes>([&](auto i) { at[i] = params.axes[i].pixels.split(pixel); });
+    char const* sources[kVectors];
+    static_for<kVectors>([&](auto v) {
+      uint32_t group = channel + (v * kStep < channels_left ? v * kStep : 0);
+      int const in_group = params.group_channels.split(group);
+      sources[v] = params.source + place.inner_batch * params.image_stride + group * params.group_stride +
+                   in_group * params.channel_stride;
+    });
     params.pdl.begin();
     if (index < params.grid.count) {
-      Vector<Accumulator, kWidth> sums = {};
-      add<kAxes - 1>(sums, params, at,
-                     params.source + place.inner_batch * params.image_stride + group * params.group_stride +
-                         channel * params.channel_stride);
-      Epilogue::store_sums(epilogue, place, sums);
+      Vector<Accumulator, kWidth> sums[kVectors] = {};
+      for_each_source<kAxes - 1>(params, at, 0, [&](int64_t offset) {
+        static_for<kVectors>([&](auto v) {
+          auto const values = *reinterpret_cast<Vector<Source, kWidth> const*>(sources[v] + offset);
+          static_for<kWidth>([&](auto i) { sums[v][i] += cast<Accumulator>(values[i]); });
+        });
+      });
+      static_for<kVectors>([&](auto v) {
+        if (v * kStep < channels_left) Epilogue::store_sums(epilogue, place, sums[v]);
+        channel += kStep;
+      });
     }
     params.pdl.end();
   }
 
  private:
-  static constexpr int kWidth = Epilogue::kWidth;
+  static constexpr int kWidth = Epilogue::kWidth, kStep = kByPixel ? 1 : kWidth;
 
-  template <int kAxis>
-  static CUTLASS_OPS_INLINE void add(Vector<Accumulator, kWidth>& sums, PixelwiseParams const& params,
-                                     int const (&at)[kAxes], char const* source) {
-    if constexpr (kAxis < 0) {
-      auto const values = *reinterpret_cast<Vector<Source, kWidth> const*>(source);
-      static_for<kWidth>([&](auto i) { sums[i] += cast<Accumulator>(values[i]); });
-    } else {
+  template <int kAxis, class Body>
+  static CUTLASS_OPS_INLINE void for_each_source(PixelwiseParams const& params, int const (&at)[kAxes], int64_t outer,
+                                                 Body body) {
+    if constexpr (kAxis < 0) body(outer);
+    else
       Gather::for_each_source(params.axes[kAxis], params.border, at[kAxis],
-                              [&](int64_t offset) { add<kAxis - 1>(sums, params, at, source + offset); });
-    }
+                              [&](int64_t own) { for_each_source<kAxis - 1>(params, at, outer + own, body); });
   }
 };
 

@@ -21,13 +21,14 @@ from ..common.primitives import (
     ceil_div,
     divisor,
     pack_pdl,
+    round_up,
     vector_count,
     vector_grid,
 )
 from ..epilogue.epilogue import EpilogueType, bytes_moved, pack_epilogue
 from ..program import Program, kernel_source
 
-_THREADS = 256
+_THREADS, _MOST_VECTORS = 256, 4
 
 _SOURCE = """#include "conv/pixelwise.cuh"
 using namespace cutlass_ops;
@@ -37,7 +38,7 @@ using namespace cutlass_ops::pixelwise;
 
 extern "C" __global__ __launch_bounds__({threads}, 1) void {name}(
     __grid_constant__ PixelwiseParams const params, __grid_constant__ Finish::Params const epilogue) {{
-  Pixelwise<{gather}, {source.cpp}, {source.sum.cpp}, {axes}, {by_pixel:d}, Finish>::run(params, epilogue);
+  Pixelwise<{gather}, {source.cpp}, {source.sum.cpp}, {axes}, {by_pixel:d}, {vectors}, Finish>::run(params, epilogue);
 }}
 """
 
@@ -65,10 +66,20 @@ class PixelwiseParams(Struct):
 
 
 @functools.cache
-def _kernel(gather: str, source: DType, axes: int, by_pixel: bool, finish: EpilogueType, gpu: Gpu) -> Kernel:
+def _kernel(
+    gather: str, source: DType, axes: int, by_pixel: bool, vectors: int, finish: EpilogueType, gpu: Gpu
+) -> Kernel:
     name = f"{gather.partition('<')[0].lower()}{axes}d_{source}_to_{finish.label}"
-    parts = {"gather": gather, "source": source, "axes": axes, "by_pixel": by_pixel, "finish": finish}
-    return Kernel(kernel_source(name, _SOURCE.format(name=name, threads=_THREADS, **parts), gpu), _THREADS)
+    parts = {"gather": gather, "source": source, "axes": axes, "by_pixel": by_pixel, "vectors": vectors}
+    text = _SOURCE.format(name=name, threads=_THREADS, finish=finish, **parts)
+    return Kernel(kernel_source(name, text, gpu), _THREADS)
+
+
+def vectors_per_thread(channels: int, vector_bytes: int, by_pixel: bool) -> int:
+    """Along the channels. Side by side in memory, more than 16 bytes would leave each store half a sector."""
+    return (
+        1 if channels < _MOST_VECTORS else _MOST_VECTORS if by_pixel else min(_MOST_VECTORS, max(1, 16 // vector_bytes))
+    )
 
 
 def _without_groups(tensor: Operand) -> Operand:
@@ -99,6 +110,9 @@ def _add(
         source = replace(whole, shape=(1, *whole.shape), strides=(0, *whole.strides))
     widest = _adjacent_pixels(source, windows[-1], target.out) if by_pixel else source.vector_bytes // source.dtype.size
     finish = EpilogueType.of(part, source.dtype.sum, min(8, widest))
+    axis = -2 if by_pixel else -1
+    vectors = vectors_per_thread(channels := part.out.shape[axis], finish.width * part.out.dtype.size, by_pixel)
+    units = part.out.cut(axis, 0, round_up(ceil_div(channels, vectors), 1 if by_pixel else finish.width))
     sides = list(zip(source.shape, source.strides, strict=True))[FIRST_SPATIAL:-1]
     of_windows, of_taps = sides[:count], sides[count:]
     axes = [
@@ -124,13 +138,13 @@ def _add(
         group_stride=source.strides[0],
         channel_stride=source.strides[-1],
         group_channels=divisor(source.positions),
-        grid=vector_grid(part.out, finish.width),
+        grid=vector_grid(units, finish.width),
         border=border,
         pdl=pack_pdl(program),
     )
-    kernel = _kernel(gather, source.dtype, count, by_pixel, finish, program.gpu)
+    kernel = _kernel(gather, source.dtype, count, by_pixel, vectors, finish, program.gpu)
     blocks, arguments = (
-        ceil_div(vector_count(part.out, finish.width), _THREADS),
+        ceil_div(vector_count(units, finish.width), _THREADS),
         (params, pack_epilogue(part, source.dtype.sum)),
     )
     program.launches.append(Launch(kernel, blocks, arguments, bytes_moved=source.distinct_bytes + bytes_moved(part)))

@@ -40,7 +40,7 @@ SINGLE_INSTRUCTIONS = {
     "minimum": "ufunc::minimum({}, {})",
     "fma": "::fma({}, {}, {})",
 }
-_OUR_OWN = "divide", "sqrt", "expit", "remainder", "logaddexp"
+_OUR_OWN = "divide", "sqrt", "expit", "remainder", "logaddexp", "residue"
 
 _SOURCE = """struct Expression {{
   template <class Params> static CUTLASS_OPS_INLINE {result} apply({parameters}) {{

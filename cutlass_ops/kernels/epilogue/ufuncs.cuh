@@ -52,4 +52,15 @@ template <class Real> CUTLASS_OPS_INLINE Real logaddexp(Real x, Real y) {
   return maximum(x, y) + log1p(exp(x == y ? Real(0) : -abs(x - y)));  // equal infinities have no difference
 }
 
+// A signed fraction of 2^32 times a whole number, rounded. If the fraction is near x / p, that is x's residue by p.
+// Half of its bits are enough for that.
+CUTLASS_OPS_INLINE int rounded_multiple(int fraction, int whole) {
+  return ((fraction >> 16) * whole + (1 << 15)) >> 16;
+}
+
+// A fixed multiple of an int32's residue. The reducer's halves are a multiplier and a modulus: see moduli.py.
+CUTLASS_OPS_INLINE int residue(int64_t x, int64_t reducer) {
+  return rounded_multiple(uint32_t(x) * uint32_t(reducer), reducer >> 32);
+}
+
 }  // namespace cutlass_ops::ufunc

@@ -24,7 +24,7 @@ from ..scheduler.schedule import Cluster
 from ..transform.reduce import LARGEST_WORKSPACE
 from . import cost
 from .loader import Loader
-from .source import kernel
+from .source import has_few_blocks, kernel
 from .tile import CATALOGUE, Resources, Tile, resources, suffix_of
 
 
@@ -106,10 +106,10 @@ class PortableFamily:
         rows, columns = operands[:: -1 if self._swapped else 1]
         a, b = Loader.of(rows, arithmetic), Loader.of(columns, arithmetic)
         epilogue = EpilogueType.of(target.epilogue, arithmetic.accumulator)
-        # A kernel that stands by has few blocks, which each take many tiles, so that it is quick to leave.
-        stands_by, needs = target.stands_by(arithmetic), self._resources(tile)
-        resident = gpu.sm_count * needs.blocks_per_sm if stands_by or is_grouped(self._problem) else None
-        source = functools.partial(kernel, tile, arithmetic, a, b, epilogue, needs, self._swapped, stands_by, gpu)
+        gate, needs = target.gate_type, self._resources(tile)
+        is_persistent = has_few_blocks(gate, arithmetic) or is_grouped(self._problem)
+        resident = gpu.sm_count * needs.blocks_per_sm if is_persistent else None
+        source = functools.partial(kernel, tile, arithmetic, a, b, epilogue, needs, self._swapped, gate, gpu)
         cluster = Cluster(tile.m, tile.n, slices=choice.split_k // target.splits)
         tiling = Tiling(source, arithmetic, Side(rows, a.pack), Side(columns, b.pack), cluster, resident, False)
         add_product(program, self._problem, tiling, target)

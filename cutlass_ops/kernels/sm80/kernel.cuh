@@ -3,11 +3,16 @@
 
 #include "common/split_sum.cuh"
 #include "reduction/fused.cuh"
+#include "residues/common.cuh"
 #include "sm80/collective_epilogue.cuh"
 #include "sm80/main_loop.cuh"
 #include "sm80/split_multiplier.cuh"
 
 namespace cutlass_ops::sm80 {
+
+struct EveryTile {
+  static constexpr bool falls_back(int, int) { return true; }
+};
 
 template <class Loop, class Epilogue> class Kernel {
   using Tile = typename Loop::Tile;
@@ -27,14 +32,16 @@ template <class Loop, class Epilogue> class Kernel {
 
   // As a rule a block takes one tile: around a loop over tiles, the compiler keeps too much in registers.
   // With kSerialSlices it also takes, one after the other, the slices of K that a Hopper cluster would share out.
-  template <bool kPersistent, bool kSerialSlices, class Schedule>
+  // A kernel that stands by takes only the tiles that its gate's verdict leaves to it.
+  template <bool kPersistent, bool kSerialSlices, class Schedule, class Verdict = EveryTile>
   static CUTLASS_OPS_INLINE void run(typename LoaderA::Params const& a, typename LoaderB::Params const& b,
-                                     Schedule const& schedule, Params const& epilogue) {
+                                     Schedule const& schedule, Params const& epilogue, Verdict verdict = {}) {
     typename Schedule::template Scheduler<Tile> scheduler(schedule);
     schedule.pdl.begin();
     for (bool has_work = scheduler.has_work(); has_work; has_work = kPersistent && scheduler.advance()) {
       Accumulators accumulators = {};
       Work const work = scheduler.work();
+      if (!verdict.falls_back(work.row, work.column)) continue;
       auto multiply = [&](Accumulators& sum, Work const& slice) {
         NoGuard none;
         Loop::sum_along_k(sum, LoaderA(schedule.a(work, a), work, work.row),

@@ -5,7 +5,7 @@
 #include "scheduler/groups.cuh"
 #include "scheduler/triangle.cuh"
 #include "sm80/loader.cuh"
-#include "transform/bf16x3.cuh"
+#include "transform/bf16x3_copy.cuh"
 
 namespace cutlass_ops::sm80 {
 
@@ -103,8 +103,10 @@ class MainLoop {
   static CUTLASS_OPS_INLINE void move(Accumulators& partial, Accumulators& accumulators) {
     Tile::for_each_square([&](auto i, auto j) {
       static_for<8>([&](auto n) {
-        accumulators[i][j][n / 4][n % 4] += partial[i][j][n / 4][n % 4];
-        partial[i][j][n / 4][n % 4] = {};
+        auto &total = accumulators[i][j][n / 4][n % 4], &own = partial[i][j][n / 4][n % 4];
+        if constexpr (kBf16x3) total = fma(own, bf16x3::kUnscale, total);
+        else total += own;
+        own = {};
       });
     });
   }

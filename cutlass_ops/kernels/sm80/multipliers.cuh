@@ -80,12 +80,12 @@ template <class Atom, class Accumulator_> struct TensorCores : LanesOfMma {
 };
 
 // For float64, and for complex128 as two or four real products.
-template <class Accumulator_, int kStageDepth> struct DoubleTensorCores : LanesOfMma {
+template <class Accumulator_, int kStageDepth, int kDepth> struct DoubleTensorCores : LanesOfMma {
   using Accumulator = Accumulator_;
-  static constexpr int kSlices = kStageDepth / 4;
+  static constexpr int kSlices = kStageDepth / kDepth, kSteps = kDepth / 4;
 
   template <class Value> struct Fragment {
-    Value rows[2][1];
+    Value rows[kSteps][2][1];
   };
 
   template <class Operand, bool kIsB> static CUTLASS_OPS_INLINE int lane_offset() {
@@ -94,8 +94,9 @@ template <class Accumulator_, int kStageDepth> struct DoubleTensorCores : LanesO
 
   template <class Operand, bool kIsB> static CUTLASS_OPS_INLINE auto read(char const* own, int first, int slice) {
     Fragment<typename Operand::Value> fragment;
-    static_for<2>(
-        [&](auto half) { Operand::template read<1>(fragment.rows + half, own, first + 8 * half, 4 * slice); });
+    static_for<2 * kSteps>([&](auto i) {
+      Operand::template read<1>(fragment.rows[i / 2] + i % 2, own, first + i % 2 * 8, kDepth * slice + i / 2 * 4);
+    });
     return fragment;
   }
 
@@ -104,23 +105,37 @@ template <class Accumulator_, int kStageDepth> struct DoubleTensorCores : LanesO
     static_for<kPartsOf<A> * kPartsOf<B> * 2>([&](auto index) {
       constexpr int kGroup = index % 2, kOfB = index / 2 % kPartsOf<B>, kOfA = index / 2 / kPartsOf<B>;
       auto sum = [&](int i) -> double& { return part_of<kOfA ^ kOfB>(square[kGroup][i]); };
-      double const of_b = part_of<kOfB>(b.rows[kGroup][0]);
-      add_product(sum(0), sum(1), sum(2), sum(3), part_of<kOfA>(a.rows[0][0]), part_of<kOfA>(a.rows[1][0]),
-                  kOfA && kOfB ? -of_b : of_b);
+      double of_a[kSteps][2], of_b[kSteps];
+      static_for<kSteps>([&](auto step) {
+        static_for<2>([&](auto half) { of_a[step][half] = part_of<kOfA>(a.rows[step][half][0]); });
+        double const own = part_of<kOfB>(b.rows[step][kGroup][0]);
+        of_b[step] = kOfA && kOfB ? -own : own;
+      });
+      add_product(sum(0), sum(1), sum(2), sum(3), of_a, of_b);
     });
   }
 
  private:
-  static CUTLASS_OPS_INLINE void add_product(double& d0, double& d1, double& d2, double& d3, double a0, double a1,
-                                             double b) {
+  static CUTLASS_OPS_INLINE void add_product(double& d0, double& d1, double& d2, double& d3,
+                                             double const (&a)[kSteps][2], double const (&b)[kSteps]) {
 #if __CUDA_ARCH__ >= 900
-    // Twice the rate of 8 x 8. CuTe has this atom only in a header that brings all of wgmma with it.
-    asm volatile("mma.sync.aligned.m16n8k4.row.col.f64.f64.f64.f64 {%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};"
-                 : "+d"(d0), "+d"(d1), "+d"(d2), "+d"(d3)
-                 : "d"(a0), "d"(a1), "d"(b));
+    // Twice the rate of 8 x 8. CuTe has these atoms only in a header that brings all of wgmma with it.
+    if constexpr (kSteps == 1)
+      asm volatile(
+          "mma.sync.aligned.m16n8k4.row.col.f64.f64.f64.f64 {%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};"
+          : "+d"(d0), "+d"(d1), "+d"(d2), "+d"(d3)
+          : "d"(a[0][0]), "d"(a[0][1]), "d"(b[0]));
+    else
+      asm volatile(
+          "mma.sync.aligned.m16n8k8.row.col.f64.f64.f64.f64 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, "
+          "{%0, %1, %2, %3};"
+          : "+d"(d0), "+d"(d1), "+d"(d2), "+d"(d3)
+          : "d"(a[0][0]), "d"(a[0][1]), "d"(a[1][0]), "d"(a[1][1]), "d"(b[0]), "d"(b[1]));
 #else
-    cute::SM80_8x8x4_F64F64F64F64_TN::fma(d0, d1, a0, b, d0, d1);
-    cute::SM80_8x8x4_F64F64F64F64_TN::fma(d2, d3, a1, b, d2, d3);
+    static_for<kSteps>([&](auto step) {
+      cute::SM80_8x8x4_F64F64F64F64_TN::fma(d0, d1, a[step][0], b[step], d0, d1);
+      cute::SM80_8x8x4_F64F64F64F64_TN::fma(d2, d3, a[step][1], b[step], d2, d3);
+    });
 #endif
   }
 };

@@ -7,9 +7,9 @@ from ...problems.gpu import Gpu
 from ...runtime.launch import Kernel
 from ..arithmetic import Arithmetic
 from ..epilogue.epilogue import EpilogueType
+from ..gate import GateType
 from ..product_launches import Order
 from ..program import kernel_source
-from ..transform.bf16x3 import gate_source
 from .loader import Loader, values_per_word
 from .tile import Resources, Tile, slice_depth, slices_at_once, suffix_of
 
@@ -35,9 +35,14 @@ void {name}(
     __grid_constant__ A::Params const a, __grid_constant__ B::Params const b,
     __grid_constant__ Order const schedule,
     __grid_constant__ {epilogue.params_cpp} const epilogue{gate.parameter}) {{{gate.check}
-  Gemm::{run}(a, b, schedule, epilogue);
+  Gemm::{run}(a, b, schedule, epilogue{verdict});
 }}
 """
+
+
+def has_few_blocks(gate: GateType, arithmetic: Arithmetic) -> bool:
+    """A kernel that stands by leaves sooner if each block takes many tiles, but tensor cores would lose speed."""
+    return gate.stands_by and not arithmetic.on_tensor_cores
 
 
 def _multiply_adds(arithmetic: Arithmetic, depth: int) -> str:
@@ -50,7 +55,7 @@ def _multiplier(arithmetic: Arithmetic, tile: Tile, a: Loader, b: Loader) -> str
     if arithmetic.splits_in_registers:
         return f"SplitTensorCores<{arithmetic.accumulator.cpp}, {values_per_word(arithmetic)}>"
     if arithmetic.a.real is float64:
-        return f"DoubleTensorCores<{arithmetic.accumulator.cpp}, {arithmetic.depth}>"
+        return f"DoubleTensorCores<{arithmetic.accumulator.cpp}, {arithmetic.depth}, {slice_depth(tile, arithmetic)}>"
     first, second = (arithmetic.a, arithmetic.b) if arithmetic.converts else (a.dtype, b.dtype)
     types = f"{arithmetic.accumulator_atom}{first.atom}{second.atom}{arithmetic.accumulator_atom}"
     atom = f"SM{89 if first.is_float8 else 80}_16x8x{32 // first.size}_{types}_TN"
@@ -66,18 +71,22 @@ def kernel(
     epilogue: EpilogueType,
     needs: Resources,
     swapped: bool,
-    stands_by: bool,
+    gate: GateType,
     gpu: Gpu,
     order: Order,
 ) -> Kernel:
     name = f"sm80_gemm{order.label}_{arithmetic}_{tile}{suffix_of(arithmetic)}_{a.label}_{b.label}_to_{epilogue.label}"
-    name += "_standby" * stands_by
+    name += "_standby" * gate.stands_by
     # Which stages are neighbours depends on the tile, where it skips some.
     plain_sum = 1 if order.skips_steps else _STAGES_PER_PLAIN_SUM
     stages_per_sum = arithmetic.products_per_step if arithmetic.on_tensor_cores else plain_sum
-    run = f"run<{stands_by or order.is_persistent:d}, {stands_by and order == Order():d}>"
+    is_few = has_few_blocks(gate, arithmetic)
+    run, verdict = (
+        f"run<{is_few or order.is_persistent:d}, {is_few and order == Order():d}>",
+        ", verdict" * gate.stands_by,
+    )
     if epilogue.partials:
-        run = f"run_reducing<{epilogue.partials.cpp}>"
+        run, verdict = f"run_reducing<{epilogue.partials.cpp}>", ""
     elif arithmetic.splits_in_registers:
         fallback = _multiply_adds(arithmetic, 8 // arithmetic.accumulator.size)  # shallow, to save registers
         run = f"run_guarded<MainLoop<Shape, {needs.stages}, A, B, {fallback}, 2, {plain_sum}>>"
@@ -95,6 +104,7 @@ def kernel(
         run=run,
         slices_at_once=slices_at_once(tile, arithmetic),
         swapped=swapped and arithmetic.is_bf16x3,
-        gate=gate_source(stands_by or arithmetic.is_bf16x3, arithmetic),
+        gate=gate,
+        verdict=verdict,
     )
     return Kernel(kernel_source(name, text, gpu, includes_cutlass=True), tile.threads, needs.shared_bytes)

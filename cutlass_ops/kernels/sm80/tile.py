@@ -4,6 +4,7 @@ import functools
 import re
 from dataclasses import dataclass
 
+from ...problems.dtypes import float64
 from ...problems.gpu import Gpu
 from ..architectures import SHARED_BYTES_RESERVED_PER_BLOCK, architecture_of
 from ..arithmetic import Arithmetic
@@ -103,6 +104,8 @@ def slice_depth(tile: Tile, arithmetic: Arithmetic) -> int:
     """The elements of k that a multiplier takes at a time."""
     if not arithmetic.on_tensor_cores:
         return 4 if arithmetic.accumulator.size == 4 else 2 if tile.short else 1
+    if arithmetic.a is float64 and not arithmetic.converts and not tile.short and tile.m * tile.n < 128 * 128:
+        return 8  # a deeper instruction takes less power, where there are registers for it
     return arithmetic.depth // 2 if arithmetic.splits_in_registers else 32 // arithmetic.a.real.size
 
 

@@ -21,7 +21,7 @@ template <class Tile, class Schedule_, class Epilogue, class TermVectors, bool k
 class CollectiveEpilogue {
   using Accumulators = typename Tile::Accumulators;
   using Output = typename Epilogue::Output;
-  using Staged = cute::conditional_t<kEarly, Output, float>;
+  using Staged = cute::conditional_t<kEarly, cute::conditional_t<kSame<Output, int8_t>, int16_t, Output>, float>;
   using EarlyFunction = cute::conditional_t<kEarly, typename Epilogue::Function, Function<Identity>>;
   static constexpr bool kRounded = sizeof(Staged) == 2;
   static constexpr int kLines = kTransposed ? kPieceColumns : kSlabRows;
@@ -133,7 +133,7 @@ class CollectiveEpilogue {
       constexpr int kSlab = Pieces::slab(kPiece), kGroup = Pieces::first_group(kPiece) + offset;
       typename Epilogue::Value values[4];
       static_for<4>([&](auto i) { values[i] = Epilogue::times_alpha(shared_, accumulators[kSlab][kGroup * 4 + i]); });
-      if constexpr (!kSame<Output, int>) vectors.terms.apply(values, kSlab, kGroup);
+      if constexpr (!kIsInteger<Output>) vectors.terms.apply(values, kSlab, kGroup);
       static_for<2>([&](auto i) {
         vectors.arguments.select(shared_, Place{}, kGroup / 4, 8 * kGroup + threadIdx.x % 4 * 2 + i);  // no matrices
         static_for<2>([&](auto row) {
@@ -141,16 +141,28 @@ class CollectiveEpilogue {
         });
       });
       static_for<kWordsPerGroup>([&](auto i) {
-        if constexpr (kRounded) piece.words[offset][i] = rounded({values[2 * i], values[2 * i + 1]});
+        if constexpr (kRounded) piece.words[offset][i] = rounded(values[2 * i], values[2 * i + 1]);
         else piece.words[offset][i] = as_word(values[i]);
       });
     });
     return piece;
   }
 
-  static CUTLASS_OPS_INLINE uint32_t rounded(float2 pair) {
-    if constexpr (kSame<Staged, __half>) return as_word(__float22half2_rn(pair));
-    else return as_word(__float22bfloat162_rn(pair));
+  static CUTLASS_OPS_INLINE uint32_t rounded(typename Epilogue::Value first, typename Epilogue::Value second) {
+    if constexpr (kSame<Staged, int16_t>) return __byte_perm(first, second, 0x5410);
+    else if constexpr (kSame<Staged, __half>) return as_word(__floats2half2_rn(first, second));
+    else return as_word(__floats2bfloat162_rn(first, second));
+  }
+
+  // Bytes are staged in 16 bits, which stmatrix can move.
+  template <int kWidth> static CUTLASS_OPS_INLINE auto as_output(Vector<Staged, kWidth> staged) {
+    if constexpr (kSame<Staged, Output>) {
+      return staged;
+    } else {
+      Vector<Output, kWidth> results;
+      static_for<kWidth>([&](auto i) { results[i] = staged[i]; });
+      return results;
+    }
   }
 
   template <class FourBytes> static CUTLASS_OPS_INLINE uint32_t as_word(FourBytes value) {
@@ -235,7 +247,7 @@ class CollectiveEpilogue {
       });
       for_each_line([&](auto pass, int offset) {
         char* evenly = out + offset * params.out.line_stride;
-        if constexpr (kEarly) Epilogue::deliver(params, below(offset), evenly, terms[pass], values[pass]);
+        if constexpr (kEarly) Epilogue::deliver(params, below(offset), evenly, terms[pass], as_output(values[pass]));
         else Epilogue::finish(params, below(offset), evenly, terms[pass], values[pass]);
       });
     }

@@ -9,7 +9,7 @@ from ..epilogue.epilogue import EpilogueType
 from .demand import is_unrolled
 from .resources import Resources
 
-_CHEAP_ACTIVATIONS = ("relu", "leaky_relu")
+_CHEAP_ACTIVATIONS = ("relu", "leaky_relu", "residue")
 """The activations that are unrolled over a thread's accumulators. Any other would double the code and compile time."""
 
 _IN_REGISTERS = ("bias", "scale_a", "scale_b")

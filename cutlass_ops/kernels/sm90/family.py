@@ -84,7 +84,9 @@ class HopperFamily:
         needs = layout.resources(tile, target.is_workspace)
         cluster = Cluster(tile.m * tile.cluster_m, tile.n * tile.cluster_n, tile.cluster_size, tile.cluster_k)
         resident = gpu.sm_count * (1 + tile.half) if tile.is_persistent else None
-        source = functools.partial(kernel, replace(tile, across=False), layout.arithmetic, a, b, collective, needs, gpu)
+        source = functools.partial(
+            kernel, replace(tile, across=False), layout.arithmetic, a, b, collective, needs, target.gate_type, gpu
+        )
         sides = Side(rows, a.pack), Side(columns, b.pack)
         tiling = Tiling(source, layout.arithmetic, *sides, cluster, resident, collective.transposed, tile.across)
         add_product(program, self._problem, tiling, target)

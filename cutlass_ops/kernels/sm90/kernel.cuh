@@ -14,6 +14,7 @@
 //   finish(age, stage)       only with spare bytes: called once the copies of `age` loads ago have landed
 #pragma once
 
+#include "residues/common.cuh"
 #include "scheduler/groups.cuh"
 #include "scheduler/triangle.cuh"
 #include "sm90/cluster_sum.cuh"

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "sm90/mma.cuh"
-#include "transform/bf16x3.cuh"
+#include "transform/bf16x3_copy.cuh"
 
 namespace cutlass_ops::sm90 {
 
@@ -74,7 +74,9 @@ template <bool kBf16x3, bool kSwapped> struct StepwiseSum {
           if (slab == Mma::kSlabs - 1) pipeline.release(kStagesPerStep - component);
         });
         fence(partial);
-        static_for<Mma::kAccumulatorsPerSlab>([&](auto i) { accumulators[slab][i] += partial[i]; });
+        static_for<Mma::kAccumulatorsPerSlab>([&](auto i) {
+          accumulators[slab][i] = fma(partial[i], kBf16x3 ? bf16x3::kUnscale : 1.f, accumulators[slab][i]);
+        });
         // Without this the additions sink below the next slab's product, which then needs more registers.
         fence(accumulators[slab]);
       });

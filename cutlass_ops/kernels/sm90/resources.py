@@ -52,7 +52,7 @@ class Traits:
     @property
     def rounds_early(self) -> bool:
         """Whether the epilogue stages its pieces of the tile in 16 bits."""
-        return self.finishes_early and self.output_bytes == 2
+        return self.finishes_early and self.output_bytes <= 2
 
 
 @dataclass(frozen=True)

@@ -5,9 +5,9 @@ import functools
 from ...problems.gpu import Gpu
 from ...runtime.launch import Kernel
 from ..arithmetic import Arithmetic
+from ..gate import GateType
 from ..product_launches import Order
 from ..program import kernel_source
-from ..transform.bf16x3 import gate_source
 from .collective_epilogue import CollectiveEpilogue
 from .loaders import Loader
 from .resources import Resources
@@ -52,6 +52,7 @@ def kernel(
     b: Loader,
     collective: CollectiveEpilogue,
     needs: Resources,
+    gate: GateType,
     gpu: Gpu,
     order: Order,
 ) -> Kernel:
@@ -63,7 +64,7 @@ def kernel(
         arithmetic=arithmetic,
         atom=_atom(tile, arithmetic, a, b),
         main_loop=stepwise if arithmetic.accumulates_stepwise else "RunningSum",
-        gate=gate_source(arithmetic.is_bf16x3, arithmetic),
+        gate=gate,
         a=a,
         b=b,
         collective=collective,

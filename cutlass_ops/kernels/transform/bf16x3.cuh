@@ -2,7 +2,7 @@
 // components. Of their nine products, the three smallest lie below float32's last bit and are left out.
 #pragma once
 
-#include "transform/convert.cuh"
+#include "common/numbers.cuh"
 
 namespace cutlass_ops::bf16x3 {
 
@@ -25,8 +25,6 @@ template <bool kSwapped> struct Products {
   static constexpr int kOfFirst = 0x221120, kOfSecond = 0x212102;
 };
 
-constexpr int kMostSummaries = 256;
-
 // The biased exponents between which an operand's numbers lie, zeros aside.
 // Both halves of the word grow as the range widens, so ranges are joined by a maximum.
 struct ExponentRange {
@@ -38,16 +36,6 @@ struct ExponentRange {
 
   CUTLASS_OPS_INLINE void join_across_warp() {
     word = __reduce_max_sync(~0u, word & 0xFFFF0000) | __reduce_max_sync(~0u, word & 0xFFFF);
-  }
-
-  // The whole warp must call it.
-  static CUTLASS_OPS_INLINE ExponentRange of(uint32_t const* summaries, int count) {
-    ExponentRange range;
-    static_for<kMostSummaries / 32>([&](auto i) {
-      if (int const index = 32 * i + threadIdx.x % 32; index < count) range.join(__ldcg(summaries + index));
-    });
-    range.join_across_warp();
-    return range;
   }
 };
 
@@ -78,7 +66,7 @@ CUTLASS_OPS_INLINE bool stays_finite(ExponentRange a, ExponentRange b) {
   return a.highest() < 254 && b.highest() < 254 && a.highest() + b.highest() - 2 * kBias <= 90;
 }
 
-// Whether the split is as good as multiply-adds on any operands with these ranges.
+// Whether a split in registers, which is not scaled, is as good as multiply-adds on any operands with these ranges.
 CUTLASS_OPS_INLINE bool suffices(ExponentRange a, ExponentRange b) {
   auto fits = [](ExponentRange range) {
     bool const low_component_is_normal = range.lowest() >= 24;
@@ -102,50 +90,6 @@ struct SplitPair {
       first -= __uint_as_float(word << 16), second -= __uint_as_float(word & 0xFFFF0000);
     });
     return split;
-  }
-};
-
-// See convert.cuh for what a sink is. Each block's summary is an ExponentRange.
-class Sink {
- public:
-  using Value = float;
-  static constexpr int kWidth = 8;
-
-  CUTLASS_OPS_INLINE void put(Strided const& target, Place place, Vector<float, kWidth> values) {
-    static_for<kWidth>([&](auto i) { magnitudes_.add(values[i]); });
-    Vector<uint32_t, kWidth / 2> components[kCount];
-    static_for<kWidth / 2>([&](auto i) {
-      SplitPair const pair = SplitPair::of(values[2 * i], values[2 * i + 1]);
-      static_for<kCount>([&](auto component) { components[component][i] = pair.words[component]; });
-    });
-    place.position = first_position(place.position);
-    auto* first = reinterpret_cast<Vector<uint32_t, kWidth / 2>*>(target.at(place));
-    static_for<kCount>([&](auto component) { first[component * kDepth / kWidth] = components[component]; });
-  }
-
-  CUTLASS_OPS_INLINE void finish(ConvertParams const& params) {
-    __shared__ uint32_t of_warps[32];
-    ExponentRange range = magnitudes_.of_warp();
-    if (threadIdx.x % 32 == 0) of_warps[threadIdx.x / 32] = range.word;
-    __syncthreads();
-    range = {threadIdx.x < blockDim.x / 32 ? of_warps[threadIdx.x] : 0};
-    range.join_across_warp();
-    if (threadIdx.x == 0) params.summaries[blockIdx.x] = range.word;
-  }
-
- private:
-  Magnitudes magnitudes_;
-};
-
-// Two kernels are launched for one product, one on the components and one on the operands themselves.
-// Both ask this which of them is to work, so the host never waits for the answer.
-struct Gate {
-  uint32_t const *a_summaries, *b_summaries;
-  int a_count, b_count;
-
-  CUTLASS_OPS_INLINE bool split_suffices() const {
-    wait_for_previous_kernel();
-    return suffices(ExponentRange::of(a_summaries, a_count), ExponentRange::of(b_summaries, b_count));
   }
 };
 

@@ -1,4 +1,4 @@
-"""Splits float32 operands into three bfloat16 components each (BF16x3). See bf16x3.cuh."""
+"""Splits float32 operands into three bfloat16 components each (BF16x3). See bf16x3_copy.cuh."""
 
 from ctypes import c_int, c_void_p
 from dataclasses import replace
@@ -7,9 +7,10 @@ from typing import NamedTuple
 from ...problems.arrays import SCRATCH_SLOT, Operand
 from ...problems.convolution import as_rows_of_pixels
 from ...problems.dtypes import bfloat16
-from ...runtime.arguments import Address, Argument, Struct, pack
-from ..arithmetic import BF16X3_COMPONENTS, Arithmetic
+from ...runtime.arguments import Address, Struct, pack
+from ..arithmetic import BF16X3_COMPONENTS
 from ..common.primitives import round_up
+from ..gate import Gate, GateType
 from ..gather.im2col import Im2col
 from ..gather.mapped_rows import MappedRows, Neighbours
 from ..program import Program
@@ -18,56 +19,47 @@ from .repack import reserve_copy, without_broadcast_batches
 from .tensors import with_pitch
 
 DEPTH = 64
-_MOST_SUMMARIES, _SUMMARY_BYTES = 256, 4
+_MOST_BANDS = 16
+"""Of 32 in each operand. With more to compute again, tensor cores would save nothing."""
+_MOST_SUMMARIES, _SUMMARY_BYTES = 256, 8
 _SINK = Sink("planes", "bf16x3::Sink", width=8, threads=512, most_blocks=_MOST_SUMMARIES)  # the label names kernels
 
 
-class Gate(Struct):
+class GateParams(Struct):
     cpp_name = "cutlass_ops::bf16x3::Gate"
-    _fields_ = (("a_summaries", c_void_p), ("b_summaries", c_void_p), ("a_count", c_int), ("b_count", c_int))
-
-
-class GateSource(NamedTuple):
-    """The parameter and the early return that a gated kernel's source adds."""
-
-    parameter: str = ""
-    check: str = ""
-
-
-def gate_source(is_gated: bool, arithmetic: Arithmetic) -> GateSource:
-    if not is_gated:
-        return GateSource()
-    check = f"\n  if ({'!' * arithmetic.is_bf16x3}gate.split_suffices()) return;"
-    return GateSource(",\n    __grid_constant__ bf16x3::Gate const gate", check)
+    _fields_ = (
+        *((name, c_void_p) for name in ("of_lines", "of_positions")),
+        *((name, c_int) for name in ("line_count", "position_count", "most_bands")),
+    )
 
 
 def split_depth(k: int) -> int:
     return BF16X3_COMPONENTS * round_up(k, DEPTH)
 
 
-class _SplitOperand(NamedTuple):
+class SplitOperand(NamedTuple):
     operand: Operand
     summaries: Address
     summary_count: int
 
 
-def _of_matrix(program: Program, operand: Operand) -> _SplitOperand:
+def _of_matrix(program: Program, operand: Operand) -> SplitOperand:
     source = without_broadcast_batches(operand)
     target = reserve_copy(program, operand.name, bfloat16, (*source.shape[:-1], split_depth(operand.positions)))
     summaries = Address(SCRATCH_SLOT, program.reserve(_MOST_SUMMARIES * _SUMMARY_BYTES))
     count = add_conversion(program, source, target, _SINK, target.positions // BF16X3_COMPONENTS, summaries)
     program.copies.append(f"{operand.name}: it is cut into three bfloat16 planes")
-    return _SplitOperand(with_batches_of(operand, target), summaries, count)
+    return SplitOperand(with_batches_of(operand, target), summaries, count)
 
 
-def _shared(program: Program, matrix: Operand) -> _SplitOperand:
+def _shared(program: Program, matrix: Operand) -> SplitOperand:
     """A matrix is split once for all the products that read it: a convolution's phases, or its groups of taps."""
     if (_SINK, matrix) not in program.made:
         program.made[_SINK, matrix] = _of_matrix(program, matrix)
     return program.made[_SINK, matrix]
 
 
-def _of_im2col(program: Program, im2col: Im2col) -> _SplitOperand:
+def _of_im2col(program: Program, im2col: Im2col) -> SplitOperand:
     """Splits an im2col operand's image along its channels."""
     image = im2col.tensor
     split = _shared(program, as_rows_of_pixels(image))
@@ -80,12 +72,12 @@ def _of_im2col(program: Program, im2col: Im2col) -> _SplitOperand:
     return split._replace(operand=replace(along_pixels, shape=shape, channels=im2col.channels))
 
 
-def _of_mapped_rows(program: Program, rows: MappedRows) -> _SplitOperand:
+def _of_mapped_rows(program: Program, rows: MappedRows) -> SplitOperand:
     components = _shared(program, rows.features)
     return components._replace(operand=rows.with_split_features(components.operand, split_depth(rows.positions)))
 
 
-def _split(program: Program, operand: Operand) -> _SplitOperand:
+def _split(program: Program, operand: Operand) -> SplitOperand:
     if isinstance(operand, MappedRows):
         return _of_mapped_rows(program, operand)
     return _of_im2col(program, operand) if isinstance(operand, Im2col) else _of_matrix(program, operand)
@@ -97,11 +89,22 @@ def can_split(operand: Operand) -> bool:
     )
 
 
-def split(program: Program, a: Operand, b: Operand) -> tuple[Operand, Operand, Argument]:
-    """The BF16x3 splits of two operands [outer, inner, rows, k], and the gate that knows whether they suffice."""
+def split(program: Program, a: Operand, b: Operand) -> tuple[SplitOperand, SplitOperand]:
+    """The BF16x3 splits of two operands [outer, inner, rows, k]."""
     before = len(program.launches)
-    is_gram = a.has_memory_of(b)
-    a, a_summaries, a_count = first = _split(program, a)
+    first = _split(program, a)
     with program.independent(len(program.launches) > before):
-        b, b_summaries, b_count = first if is_gram else _split(program, b)
-    return a, b, pack(Gate, a_summaries=a_summaries, b_summaries=b_summaries, a_count=a_count, b_count=b_count)
+        return first, first if a.has_memory_of(b) else _split(program, b)
+
+
+def gate(lines: SplitOperand, positions: SplitOperand, by_bands: bool) -> Gate:
+    """The gate for the operands that give a result's lines and its positions."""
+    params = pack(
+        GateParams,
+        of_lines=lines.summaries,
+        of_positions=positions.summaries,
+        line_count=lines.summary_count,
+        position_count=positions.summary_count,
+        most_bands=_MOST_BANDS * by_bands,
+    )
+    return Gate(GateType("bf16x3::Gate"), params)

@@ -33,7 +33,7 @@ NOT_K_MAJOR = "tensor cores read this type only along k"
 _MOST_ELEMENTS = 64  # of a thread, as each takes a register
 _MOST_BLOCKS = 1 << 20
 
-_SOURCE = """#include "transform/bf16x3.cuh"
+_SOURCE = """#include "transform/bf16x3_copy.cuh"
 using namespace cutlass_ops;
 
 extern "C" __global__ __launch_bounds__({sink.threads}, {blocks_per_sm})

@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from ctypes import c_int, c_int64, c_uint32, c_void_p
 from dataclasses import replace
 from typing import NamedTuple
@@ -145,6 +145,12 @@ def in_scratch(program: Program, like: Operand, strides: Iterable[int]) -> Opera
     """Scratch memory for an operand's copy with these strides."""
     copy = Operand(like.name, SCRATCH_SLOT, like.dtype, like.shape, tuple(strides), is_conjugated=like.is_conjugated)
     return replace(copy, offset=program.reserve(copy.bounds[1]))
+
+
+def dense_in_scratch(program: Program, like: Operand, order: Sequence[int] | None = None) -> Operand:
+    """Scratch memory for an operand's dense copy. `order` lists its axes from the outermost."""
+    strides = zip(like.shape, dense_strides(like.shape, like.dtype.size, order), strict=True)
+    return in_scratch(program, like, (stride * (extent > 1) for extent, stride in strides))
 
 
 def safe_to_read(program: Program, operand: Operand) -> Operand:

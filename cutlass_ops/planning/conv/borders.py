@@ -5,8 +5,8 @@ from dataclasses import replace
 
 from ...kernels.conv.pixelwise import add_padding, add_unpadding
 from ...kernels.program import Program
-from ...kernels.transform.permute import in_scratch
-from ...problems.arrays import Operand, dense_strides
+from ...kernels.transform.permute import dense_in_scratch
+from ...problems.arrays import Operand
 from ...problems.convolution import Convolution, Role
 from ...problems.dtypes import DType
 from ...problems.epilogue import Epilogue, Scalars
@@ -20,10 +20,7 @@ def _padded_like(program: Program, image: Operand, sides: tuple[int, ...], dtype
         min(filter(None, map(abs, own)), default=0) for own in (image.strides[::last], image.strides[2:-1])
     )
     order = [1, *range(2, last), 0, last] if channels < pixels else [1, 0, last, *range(2, last)]
-    strides = (
-        stride * (extent > 1) for extent, stride in zip(shape, dense_strides(shape, dtype.size, order), strict=True)
-    )
-    return in_scratch(program, replace(image, shape=shape, dtype=dtype), strides)
+    return dense_in_scratch(program, replace(image, shape=shape, dtype=dtype), order)
 
 
 def without_border(convolution: Convolution, program: Program) -> Iterator[Convolution]:

@@ -9,9 +9,9 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from ...kernels.common.primitives import ceil_div
-from ...kernels.conv.pixelwise import add_col2im
+from ...kernels.conv.pixelwise import add_col2im, vectors_per_thread
 from ...kernels.program import Program
-from ...kernels.transform.permute import copy_into, in_scratch
+from ...kernels.transform.permute import copy_into, dense_in_scratch
 from ...kernels.transform.reduce import LARGEST_WORKSPACE
 from ...kernels.transform.repack import reserve_copy
 from ...problems import batching
@@ -28,7 +28,8 @@ Shape = tuple[int, ...]
 
 _MOST_PHASES, _MOST_CHANNELS = 4, 4
 """Up to so many phases are always better launched one by one, unless the result has only so many channels."""
-_CYCLES_PER_ACCESS = 0.15
+_CYCLES_PER_LOAD, _CYCLES_PER_THREAD = 0.15, 2.5
+"""Of an SM, as measured on an H200."""
 
 
 def _as_transposed(job: Convolution) -> Convolution:
@@ -72,7 +73,8 @@ def pixelwise_microseconds(job: Convolution, bytes_per_image: int, dtype: DType,
     memory = copy_microseconds(launches, columns + job.out.distinct_bytes, gpu)
     neighbours = [job.windows[-1].stride, job.windows[-1].padding, spatial(job.out)[-1]]
     width = math.gcd(16 // dtype.size, *(neighbours if has_pixels_inside(job.out) else [job.out.positions]))
-    cycles = (columns / dtype.size + 4 * math.prod(job.out.shape)) * _CYCLES_PER_ACCESS / width
+    vectors = vectors_per_thread(job.groups * job.out.positions, width * job.out.dtype.size, has_pixels_inside(job.out))
+    cycles = (columns / dtype.size * _CYCLES_PER_LOAD + math.prod(job.out.shape) * _CYCLES_PER_THREAD / vectors) / width
     return max(memory, 1e6 * cycles / (gpu.sm_count * gpu.clock_hz))
 
 
@@ -85,11 +87,8 @@ def _filter_matrix(program: Program, weights: Operand) -> tuple[Operand, list[in
     order = sorted(range(FIRST_SPATIAL, len(weights.shape)), key=lambda axis: -abs(weights.strides[axis]))
     weights = weights.with_axes([0, 1, *order])
     if weights.merged(FIRST_SPATIAL, -1).folds:
-        dense = (
-            s * (n > 1) for n, s in zip(weights.shape, dense_strides(weights.shape, weights.dtype.size), strict=True)
-        )
         weights = copy_into(
-            program, weights, in_scratch(program, weights, dense), "its taps and channels must lie evenly"
+            program, weights, dense_in_scratch(program, weights), "its taps and channels must lie evenly"
         )
     return weights.merged(FIRST_SPATIAL, -1).part().swapped(0, 1), [axis - FIRST_SPATIAL for axis in order]
 

@@ -9,12 +9,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from ...kernels.architectures import architecture_of
-from ...kernels.common.overlap import slowest
 from ...kernels.common.primitives import ceil_div, is_vectorised
+from ...kernels.conv import direct_cost
 from ...kernels.conv.direct_kernels import DirectWork, Strip, can_share_rows
 from ...kernels.gather.im2col import axes_of
 from ...kernels.program import Program
+from ...kernels.transform.permute import copy_into, dense_in_scratch
 from ...kernels.transform.reduce import Workspace, add_reduction
 from ...kernels.transform.tensors import channels_last_copy
 from ...problems.arrays import FULL_ALIGNMENT, Operand
@@ -28,14 +28,12 @@ from .preparation import description, epilogue_of_matrices, images_at_once, phas
 _COUNTS = (1, 2, 4, 8)
 _BLOCKS = tuple(itertools.product((4, 7, 8), (2, 4, 7)))
 """The outputs and rows of strips with several rows. Many networks' images have sides of 7 times a power of two."""
-_MOST_REGISTERS = 160
-"""The most registers for a strip's pixels, taps and outputs."""
+_MOST_REGISTERS, _MOST_WITH_SEVERAL_ROWS = 160, 112
+"""The most registers for a strip's pixels, taps and outputs. With several rows, more loads are in flight besides."""
 MOST_ELEMENTS = 1 << 30
 _WARPS_PER_SM, _FEWEST_STRIPS_PER_LANE = 20, 4
-
-_LAUNCH_MICROSECONDS, _LATENCY_CYCLES = 2.0, 500
-_PER_STRIP, _PER_RUN, _PER_ACCESS, _PER_STORE = 80, 30, 4, 12
-"""The cost model's instruction counts, besides conversions and multiply-adds."""
+_WITH_SEVERAL_ROWS = 8, 1
+"""The same two for strips that have more registers, and more work."""
 
 
 def _image_and_outputs(part: Convolution) -> tuple[Operand, Operand]:
@@ -59,7 +57,8 @@ class DirectPlanner:
     def __init__(self, convolution: Convolution, gpu: Gpu) -> None:
         self._convolution, self._gpu, self.sizes = convolution, gpu, convolution.sizes
         self._is_depthwise = convolution.weights.shape[1] == convolution.weights.positions == 1
-        self._first = readable(Program(gpu), convolution).phases()[0]
+        phases = readable(Program(gpu), convolution).phases()
+        self._first, self._depths = phases[0], [depth for own in phases if (depth := own.sizes.k)]
         self._strips = dict(self._legal_strips())
         order = "channels" if self._work(self._first, 1, 1, 1, 1).has_channels_inside else "pixels"
         widest, _, _, most_inputs = map(max, zip(*self._strips.values(), strict=True))
@@ -80,8 +79,11 @@ class DirectPlanner:
         first = self._first
         image, response = map(self._grouped, _image_and_outputs(first))
         read_by_channel = [image] * self._is_depthwise + [response] * (first.role is Role.GRAD_WEIGHT)
-        has_rows = first.role is Role.GRAD_WEIGHT and can_share_rows(self._work(first, 1, 1, 1, 1).axes)
-        shapes = [(count, 1) for count in _COUNTS] + list(_BLOCKS) * has_rows
+        shapes, axes = [(count, 1) for count in _COUNTS], self._work(first, 1, 1, 1, 1).axes
+        if first.role is Role.GRAD_WEIGHT and can_share_rows(axes):
+            shapes += [
+                (across, down) for across, down in _BLOCKS if axes[0].outputs % across == axes[1].outputs % down == 0
+            ]
         for channels, (outputs, rows) in itertools.product(_COUNTS, shapes):
             if response.positions % channels or not all(_has_vectors(part, channels) for part in read_by_channel):
                 continue
@@ -89,7 +91,8 @@ class DirectPlanner:
                 [1] if self._is_depthwise else (count for count in _COUNTS[::-1] if _has_vectors(image, count))
             ):
                 counts = channels, outputs, rows, inputs
-                if self._work(first, *counts).strip.values * first.accumulator_type.size <= 4 * _MOST_REGISTERS:
+                registers = self._work(first, *counts).strip.values * first.accumulator_type.size // 4
+                if registers <= (_MOST_REGISTERS if rows == 1 else _MOST_WITH_SEVERAL_ROWS):
                     yield "x".join(map(str, counts[: 2 + (rows > 1)])) + "_direct", counts
                     break
 
@@ -110,24 +113,10 @@ class DirectPlanner:
         return neighbouring_splits(self, choice)
 
     def _microseconds(self, choice: Choice, sizes: Sizes) -> float:
-        """A strip's predicted time: issue slots, or with few warps their latency. Memory is the same for all strips."""
-        work, gpu = self._work(self._first, *self._strips[choice.tile]), self._gpu
-        strip, growth = work.strip, math.prod(sizes) / math.prod(self.sizes)
-        threads = growth * work.image.shape[1] * work.strips_per_image * work.channels / strip.channels
-        is_gradient = self._first.role is Role.GRAD_WEIGHT
-        team, per_tap = (1, 0) if is_gradient else (work.team, 1 if strip.reads_filter_along_inputs else strip.inputs)
-        reads, outputs = strip.rows + strip.tap_rows - 1, strip.rows * strip.outputs
-        accesses = reads * strip.span + outputs * is_gradient + strip.taps * per_tap
-        conversions = strip.values + (reads - 1) * strip.span * (strip.channels if strip.is_depthwise else strip.inputs)
-        run = _PER_RUN * reads + _PER_STRIP * is_gradient + _PER_ACCESS * accesses + conversions
-        run += strip.tap_rows * strip.taps * strip.inputs * outputs * strip.channels
-        stores = 0 if is_gradient else _PER_STORE * strip.outputs * (1 if work.has_channels_inside else strip.channels)
-        issue = (
-            threads * (_PER_STRIP * team + stores + work.runs * run) / architecture_of(gpu).float32_rate / gpu.sm_count
-        )
-        memory = growth * 2 * work.image.distinct_bytes / gpu.bytes_per_second
-        cycles = slowest(2, issue, (1 if is_gradient else work.runs / team) * (_LATENCY_CYCLES + 4 * run))
-        return _LAUNCH_MICROSECONDS + 1e6 * slowest(2, cycles / gpu.clock_hz, memory)
+        job, work = self._convolution, self._work(self._first, *self._strips[choice.tile])
+        growth = math.prod(sizes) / math.prod(self.sizes)
+        moved = sum(own.distinct_bytes for own in (job.a, job.b, job.out))
+        return direct_cost.microseconds(work, job.role is Role.GRAD_WEIGHT, self._depths, growth, moved, self._gpu)
 
     def estimate(self, choices: Sequence[Choice], sizes: Sizes) -> np.ndarray:
         return np.array([self._microseconds(choice, sizes) for choice in choices])
@@ -136,8 +125,9 @@ class DirectPlanner:
         timings = []
         for name in self._strips.keys() & [tile] if tile else self._strips:
             work = self._work(self._first, *self._strips[name])
-            filling = ceil_div(_WARPS_PER_SM * self._gpu.sm_count, work.warps_per_split)
-            splits = split_k or min(filling, ceil_div(self._most_splits(work), _FEWEST_STRIPS_PER_LANE))
+            warps, fewest = (_WARPS_PER_SM, _FEWEST_STRIPS_PER_LANE) if work.strip.rows == 1 else _WITH_SEVERAL_ROWS
+            filling = ceil_div(warps * self._gpu.sm_count, work.warps_per_split)
+            splits = split_k or min(filling, ceil_div(self._most_splits(work), fewest))
             choice = self.checked(Choice(name, splits))
             timings.append((choice, self._microseconds(choice, self.sizes)))
         return iter(sorted(timings, key=operator.itemgetter(1)))
@@ -160,7 +150,12 @@ class DirectPlanner:
         if self._work(self._first, *counts).strip.reads_filter_along_inputs:
             axis, width = -outputs_axis, counts[-1]
         weights = convolution.b.swapped(axis, -1)
-        if width > 1 and not is_vectorised(weights, width):
+        if convolution.groups > 1 and not self._is_depthwise and self._work(self._first, *counts).has_channels_inside:
+            # Neighbouring lanes take neighbouring groups.
+            target = dense_in_scratch(program, weights, [*range(1, last := len(weights.shape) - 1), 0, last])
+            copy = copy_into(program, weights, target, "its groups must lie side by side")
+            convolution = replace(convolution, b=copy.swapped(axis, -1))
+        elif width > 1 and not is_vectorised(weights, width):
             reason = "the channels that a thread reads together are not contiguous"
             copy = channels_last_copy(program, weights, weights.dtype, weights.positions, reason)
             convolution = replace(convolution, b=copy.swapped(axis, -1))
@@ -174,6 +169,9 @@ class DirectPlanner:
         epilogue = epilogue_of_matrices(
             replace(convolution, epilogue=convolution.epilogue.map(lambda t: self._grouped(t, 1)))
         )
+        # Neighbouring lanes hold neighbouring output channels, so their partial sums are stored side by side.
+        by_channel = self._work(self._first, *self._strips[choice.tile]).log2_lanes > 0
+        epilogue = epilogue.transposed if by_channel else epilogue
         workspace = Workspace.reserve(program, epilogue.out, convolution.accumulator_type, splits * len(batches))
         for index, batch in enumerate(batches):
             first = workspace.partial(index * splits).out
@@ -181,5 +179,5 @@ class DirectPlanner:
                 first, shape=(splits, *first.shape[1:]), strides=(workspace.split_stride, *first.strides[1:])
             )
             work = self._work(batch, *self._strips[choice.tile])
-            work.add_weight_gradient(program, self._grouped(batch.a), partials)
+            work.add_weight_gradient(program, self._grouped(batch.a), partials.transposed if by_channel else partials)
         add_reduction(program, epilogue, convolution.accumulator_type, workspace)

@@ -28,9 +28,9 @@ from .steps import StepsPlanner
 _PREFIXES = "col2im", "subpixel", "staged", "merged", "patches"
 _ENDINGS = {"_direct": "direct", "_filter": "filter", "_toeplitz": "filter", "polyphase": "filter"}
 _PHASE_MICROSECONDS = 2.0
-_DIRECT_SHORTFALL, _SCATTERED_SHORTFALL = 1.4, 3.3
-"""Measured over predicted times on an H200: of the direct kernels, and of phases that each store scattered pixels."""
 _CYCLES_PER_SINGLE_STORE = 2.5
+_THIN_SHORTFALL = 1.5
+"""Measured over predicted times on an H200, of implicit GEMMs whose pixels are half a sector."""
 _FEWEST_FILTER_TAPS, _WORD_CHANNELS = 13, 8
 
 
@@ -110,14 +110,8 @@ def _is_long_filter(job: Convolution) -> bool:
     )
 
 
-def _launching_microseconds(job: Convolution) -> float:
-    return _PHASE_MICROSECONDS * (col2im.phase_count(job) - 1)
-
-
 def _direct(job: Convolution, gpu: Gpu) -> _Rival:
-    is_scattered = job.role is Role.GRAD_INPUT and stores_singly(job)
-    factor = _SCATTERED_SHORTFALL if is_scattered else _DIRECT_SHORTFALL
-    return _Rival(DirectPlanner(job, gpu), "", factor, _launching_microseconds(job))
+    return _Rival(DirectPlanner(job, gpu))
 
 
 def _implicit(job: Convolution, gpu: Gpu) -> _Rival:
@@ -125,7 +119,8 @@ def _implicit(job: Convolution, gpu: Gpu) -> _Rival:
     stores = (
         math.prod(job.out.shape) * _CYCLES_PER_SINGLE_STORE / (gpu.sm_count * gpu.clock_hz) if stores_singly(job) else 0
     )
-    return _Rival(planner, "", 1, planner.copy_microseconds + _launching_microseconds(job) + 1e6 * stores)
+    launches = _PHASE_MICROSECONDS * (col2im.phase_count(job) - 1)
+    return _Rival(planner, "", 1, planner.copy_microseconds + launches + 1e6 * stores)
 
 
 def _rewritten(name: str, layers: Any, job: Convolution, gpu: Gpu, microseconds: float, count: int = 1) -> _Rival:
@@ -136,9 +131,10 @@ def _rewritten(name: str, layers: Any, job: Convolution, gpu: Gpu, microseconds:
 
 
 def _may_gain_from_direct_kernels(job: Convolution) -> bool:
-    """They copy no image, and tensor cores do little for a few channels of a wide type."""
+    """They copy no image. Tensor cores do little for a few channels of a wide type, or under a single tap."""
     fewer = min(job.weights.shape[1], job.weights.positions)
-    return fewer <= _WORD_CHANNELS and job.a.dtype.size >= 4
+    is_copied_pointwise = max(spatial(job.weights)) == 1 and has_pixels_inside(job.a)
+    return fewer <= (4 * _WORD_CHANNELS if is_copied_pointwise else _WORD_CHANNELS * (job.a.dtype.size >= 4))
 
 
 def _other_methods(job: Convolution, gpu: Gpu) -> Iterator[tuple[str, _Rival]]:
@@ -161,7 +157,7 @@ def _other_methods(job: Convolution, gpu: Gpu) -> Iterator[tuple[str, _Rival]]:
         yield "filter", _Rival(FilterPlanner(job, gpu))
     fewer = min(job.weights.shape[1], job.weights.positions)
     if job.has_thin_groups and job.a.dtype.size == 2 and fewer == _WORD_CHANNELS:
-        yield "", _implicit(job, gpu)
+        yield "", _implicit(job, gpu)._replace(factor=_THIN_SHORTFALL)
     if not job.has_thin_groups and _may_gain_from_direct_kernels(job):
         yield "direct", _direct(job, gpu)
 

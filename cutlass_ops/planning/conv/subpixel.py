@@ -40,7 +40,12 @@ def _bytes_per_image(job: Convolution) -> int:
 
 def may_gain(job: Convolution) -> bool:
     """Every phase must have as many taps, since a zero in place of one would turn an infinite pixel into NaN."""
-    if col2im.phase_count(job) == 1 or job.has_thin_groups or col2im.is_narrow(job) or _bytes_per_image(job) > LARGEST_WORKSPACE:
+    if (
+        col2im.phase_count(job) == 1
+        or job.has_thin_groups
+        or col2im.is_narrow(job)
+        or _bytes_per_image(job) > LARGEST_WORKSPACE
+    ):
         return False
     return all(
         own.dilation == 1 and taps % own.stride == 0 for taps, own in zip(spatial(job.b), job.windows, strict=True)
