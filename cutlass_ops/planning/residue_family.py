@@ -31,7 +31,7 @@ from .bf16x3_family import FamilyType
 TILE = "residues"
 LONGEST_K = 120_000
 """Its sums leave int32 the room that their reduction needs."""
-_INT8_TILES = "128x256_m2", "128x128_portable", "64x64_portable"
+_INT8_TILES = "128x256_m2_across", "128x128_portable", "64x64_portable"
 """The first that a family has. Its products are exact and have many tiles, so one kernel serves all sizes."""
 _STANDBY_TILES = "128x64_portable", "64x64_convert"
 """For real and for complex numbers. Their sides divide a region's."""

@@ -91,6 +91,21 @@ def test_a_vocoder_s_upsampling_in_several_batches(method, padding, epilogue, st
     case.pinned_to(method, "transposed").run_and_check("transposed", strided_library)
 
 
+@pytest.mark.parametrize("method", ["subpixel", "col2im"])
+@pytest.mark.parametrize("epilogue", [(), ("c",), ("bias",)])
+@pytest.mark.parametrize("channels", [5, 21])
+def test_upsampling_of_an_odd_number_of_channels(method, epilogue, channels, strided_library):
+    case = Case((24, 40), (16, 16), channels, 21, 3, 1, 8, 4, dtype=BF16, epilogue=epilogue)
+    case.pinned_to(method, "transposed").run_and_check("transposed", strided_library)
+
+
+@pytest.mark.parametrize("sides", [(37,), (9, 14), (5, 4, 7)])
+def test_a_strided_pointwise_layer_copies_only_the_pixels_that_it_reads(sides, strided_library):
+    case = Case(sides, (1,) * len(sides), 72, 40, 3, stride=(3, 1, 2)[-len(sides) :], memory="first", epilogue=("c",))
+    for role in "forward", "grad_weight":
+        case.pinned_to("patches", role).run_and_check(role, strided_library)
+
+
 @pytest.mark.parametrize("seed", range(20))
 def test_random_gradients_staged_with_their_channels_last(seed, strided_library):
     case = random_case(4000 + seed)
@@ -120,7 +135,7 @@ def test_weight_gradients_of_merged_groups(case, memory, strided_library):
     [
         (Case((14, 14), (7, 7), 1, 1, 3, 40, padding=3, dtype=BF16), "1x7x7"),
         (Case((8, 12), (7, 7), 1, 1, 2, 12, padding=3, gaps=2), "1x4x4"),
-        (Case((23, 32), (11, 3), 1, 1, 2, 8, (1, 2), ((2, 7), (1, 0)), dtype=F32, flip=True), "2x4x2"),
+        (Case((23, 32), (11, 3), 1, 1, 2, 8, (1, 2), ((2, 7), (1, 0)), dtype=F32, flip=True), "1x4x2"),
         (Case((4, 6, 16), (2, 3, 3), 4, 4, 2, 3, padding=1, dtype=C64, epilogue=("c",)), "1x4x2"),
     ],
     ids=lambda own: own if isinstance(own, str) else "",

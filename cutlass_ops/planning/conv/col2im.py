@@ -22,12 +22,15 @@ from ...problems.epilogue import Epilogue, Scalars
 from ...problems.gpu import Gpu
 from ...problems.jobs import Problem
 from ..planner import copy_microseconds
+from .patches import in_rows
 from .preparation import has_pixels_inside, readable_tensor
 
 Shape = tuple[int, ...]
+Windows = tuple[Window, ...]
 
 _MOST_PHASES, _MOST_CHANNELS = 4, 4
 """Up to so many phases are always better launched one by one, unless the result has only so many channels."""
+_MOST_JOINED_PIXELS = 8
 _CYCLES_PER_LOAD, _CYCLES_PER_THREAD = 0.15, 2.5
 """Of an SM, as measured on an H200."""
 
@@ -93,6 +96,21 @@ def _filter_matrix(program: Program, weights: Operand) -> tuple[Operand, list[in
     return weights.merged(FIRST_SPATIAL, -1).part().swapped(0, 1), [axis - FIRST_SPATIAL for axis in order]
 
 
+def _with_wider_pixels(columns: Operand, windows: Windows, target: Epilogue) -> tuple[Operand, Windows, Epilogue]:
+    """With neighbouring pixels as one, if that lets an odd number of channels move in vectors."""
+    (*others, window), side, taps = windows, spatial(target.out)[-1], columns.shape[-2]
+    count = math.gcd(_MOST_JOINED_PIXELS, window.stride, window.padding, side, taps)
+
+    def wider(tensor: Operand) -> Operand:
+        return in_rows(tensor, tensor.shape[-2] // count, count).merged(len(tensor.shape) - 1, -1)
+
+    source, result = wider(columns), target.map(wider)
+    has_gaps = any(own.folds for own in (source, result.out, *result.inputs))
+    if has_gaps or target.out.shape[0] > 1 or target.out.positions % _MOST_JOINED_PIXELS == 0:
+        return columns, windows, target
+    return source, (*others, Window(window.stride // count, 1, window.padding // count)), result
+
+
 def add_sum(program: Program, job: Convolution, rows: Operand, sides: Shape, taps: Shape, order: list[int]) -> None:
     """Sums rows [group, batch, window, column] into the result. `order` is that of a row's taps and channels."""
     columns = (*taps, job.out.positions)
@@ -100,7 +118,8 @@ def add_sum(program: Program, job: Convolution, rows: Operand, sides: Shape, tap
     inner = (*dense_strides(sides, rows.strides[2]), *dense_strides(columns, rows.dtype.size, order))
     strides = (s * (n > 1) for n, s in zip(shape, (*rows.strides[:2], *inner), strict=True))
     source = replace(rows, shape=shape, strides=tuple(strides))
-    add_col2im(program, reversed_taps(source, len(taps)) if job.flips else source, job.windows, job.epilogue)
+    source = reversed_taps(source, len(taps)) if job.flips else source
+    add_col2im(program, *_with_wider_pixels(source, job.windows, job.epilogue))
 
 
 def products(convolution: Convolution, program: Program) -> Iterator[Problem]:

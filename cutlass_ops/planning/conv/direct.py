@@ -26,14 +26,16 @@ from ...tuning.fine_buckets import FineBuckets
 from .preparation import description, epilogue_of_matrices, images_at_once, phases_side_by_side, readable
 
 _COUNTS = (1, 2, 4, 8)
-_BLOCKS = tuple(itertools.product((4, 7, 8), (2, 4, 7)))
+_BLOCKS = tuple(itertools.product((4, 7), (2, 4, 7)))
 """The outputs and rows of strips with several rows. Many networks' images have sides of 7 times a power of two."""
+_CHANNELS_OF_BLOCKS = 1, 4
+"""Such strips of two channels measured slower than those of one row."""
 _MOST_REGISTERS, _MOST_WITH_SEVERAL_ROWS = 160, 112
 """The most registers for a strip's pixels, taps and outputs. With several rows, more loads are in flight besides."""
 MOST_ELEMENTS = 1 << 30
-_WARPS_PER_SM, _FEWEST_STRIPS_PER_LANE = 20, 4
+_WARPS_PER_SM, _WARPS_LOST_TO_WIDE_STRIPS, _FEWEST_STRIPS_PER_LANE = 20, 8, 4
 _WITH_SEVERAL_ROWS = 8, 1
-"""The same two for strips that have more registers, and more work."""
+"""The warps per SM and the fewest strips per lane, for strips that have more registers, and more work."""
 
 
 def _image_and_outputs(part: Convolution) -> tuple[Operand, Operand]:
@@ -85,6 +87,8 @@ class DirectPlanner:
                 (across, down) for across, down in _BLOCKS if axes[0].outputs % across == axes[1].outputs % down == 0
             ]
         for channels, (outputs, rows) in itertools.product(_COUNTS, shapes):
+            if rows > 1 and channels not in _CHANNELS_OF_BLOCKS:
+                continue
             if response.positions % channels or not all(_has_vectors(part, channels) for part in read_by_channel):
                 continue
             for inputs in (
@@ -126,7 +130,8 @@ class DirectPlanner:
         for name in self._strips.keys() & [tile] if tile else self._strips:
             work = self._work(self._first, *self._strips[name])
             warps, fewest = (_WARPS_PER_SM, _FEWEST_STRIPS_PER_LANE) if work.strip.rows == 1 else _WITH_SEVERAL_ROWS
-            filling = ceil_div(warps * self._gpu.sm_count, work.warps_per_split)
+            warps -= _WARPS_LOST_TO_WIDE_STRIPS * (work.strip.channels == _COUNTS[-1])
+            filling = max(1, warps * self._gpu.sm_count // work.warps_per_split)  # no more than run at once
             splits = split_k or min(filling, ceil_div(self._most_splits(work), fewest))
             choice = self.checked(Choice(name, splits))
             timings.append((choice, self._microseconds(choice, self.sizes)))

@@ -9,7 +9,7 @@ from ...problems.convolution import FIRST_SPATIAL, Convolution, Role, Window, sp
 _FEWEST_ROW_BYTES, _MOST_PIXEL_BYTES, _MOST_AXES = 8, 32, 3
 
 
-def _in_rows(tensor: Operand, count: int, taps: int) -> Operand:
+def in_rows(tensor: Operand, count: int, taps: int) -> Operand:
     """With its last spatial axis as two: so many rows, of so many taps."""
     (*shape, _, channels), (*strides, pitch, stride) = tensor.shape, tensor.strides
     return replace(
@@ -30,6 +30,21 @@ def _with_idle_axis(tensor: Operand) -> Operand:
     return replace(tensor, shape=(*shape[:2], 1, *shape[2:]), strides=(*strides[:2], 0, *strides[2:]))
 
 
+def sampled(job: Convolution) -> Convolution | None:
+    """A strided layer of one tap, on only the pixels that it reads. None unless its image has to be copied."""
+    of_filter = job.role is Role.GRAD_WEIGHT
+    image, response = (job.b, job.a) if of_filter else (job.a, job.out)
+    is_strided = any(own.stride > 1 for own in job.windows) and not any(own.padding for own in job.windows)
+    if job.role is Role.GRAD_INPUT or job.has_thin_groups or image.has_contiguous_lines or not is_strided:
+        return None
+    if max(spatial(job.weights)) > 1:
+        return None
+    for axis, (window, count) in enumerate(zip(job.windows, spatial(response), strict=True), FIRST_SPATIAL):
+        image = image.sliced(axis, range(0, image.shape[axis], window.stride)[:count])
+    job = replace(job, windows=(Window(),) * len(job.windows))
+    return replace(job, b=image) if of_filter else replace(job, a=image)
+
+
 def as_rows(convolution: Convolution) -> Convolution | None:
     """None unless the windows of the last axis lie side by side, and the image has few channels or has them first."""
     job, of_filter = convolution.without_flip(), convolution.role is Role.GRAD_WEIGHT
@@ -48,9 +63,9 @@ def as_rows(convolution: Convolution) -> Convolution | None:
         return None
 
     def of_weights(weights: Operand) -> Operand:
-        return view(_in_rows(weights, 1, taps))
+        return view(in_rows(weights, 1, taps))
 
-    image = view(_in_rows(image, count, taps))
+    image = view(in_rows(image, count, taps))
     if of_filter:
         job = replace(job, a=of_response(job.a), b=image, epilogue=job.epilogue.map(of_weights), windows=windows)
     else:

@@ -151,7 +151,7 @@ def _other_methods(job: Convolution, gpu: Gpu) -> Iterator[tuple[str, _Rival]]:
         )
     if merged_groups.may_gain(job):
         yield "merged", _rewritten("merged", merged_groups.layers, job, gpu, copy_microseconds(1, 0, gpu))
-    if rows := patches.as_rows(job):
+    if rows := patches.as_rows(job) or patches.sampled(job):
         yield "patches", _implicit(rows, gpu)._replace(prefix="patches_")
     if _is_long_filter(job):
         yield "filter", _Rival(FilterPlanner(job, gpu))
