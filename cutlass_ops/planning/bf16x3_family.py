@@ -15,7 +15,6 @@ from ..kernels.scheduler.groups import is_grouped
 from ..kernels.sm80.family import PortableFamily
 from ..kernels.transform import bf16x3
 from ..problems.arrays import Operand
-from ..problems.epilogue import Epilogue
 from ..problems.gpu import Gpu
 from ..problems.jobs import Problem, Sizes
 from ..tuning.choice import Choice
@@ -46,9 +45,9 @@ class Bf16x3Family:
     def _on_components(self, a: bf16x3.SplitOperand, b: bf16x3.SplitOperand) -> KernelFamily:
         return self._family(replace(self._problem, a=a.operand, b=b.operand.transposed), BF16X3, self._gpu)
 
-    def _falls_back_by_bands(self, epilogue: Epilogue) -> bool:
+    def _falls_back_by_bands(self) -> bool:
         """Whether a tile's lines are the operands' own, and it can be stored twice. Any matrix may be the output."""
-        problem = self._problem
+        problem, epilogue = self._problem, self._problem.epilogue  # not the target's, or bits would vary by tile
         has_own_lines = type(problem.a) is type(problem.b) is Operand and not is_grouped(problem)
         overwrites = not (epilogue.adds or epilogue.partials or epilogue.out.picks)
         return (
@@ -87,7 +86,7 @@ class Bf16x3Family:
     def add(self, program: Program, choice: Choice, target: Target) -> None:
         a, b = bf16x3.split(program, self._problem.a, self._problem.b.transposed)
         lines, positions = (b, a) if self._problem.out.is_column_major else (a, b)
-        gate = bf16x3.gate(lines, positions, self._falls_back_by_bands(target.epilogue))
+        gate = bf16x3.gate(lines, positions, self._falls_back_by_bands())
         self._on_components(a, b).add(program, choice, replace(target, gate=gate))
         # It fills the same workspace, so the reduction need not know which of the two ran.
         standby = PortableFamily(self._problem, MULTIPLY_ADDS, self._gpu)

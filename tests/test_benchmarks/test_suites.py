@@ -23,6 +23,7 @@ from cutlass_ops.benchmarks import (
     contraction_suite,
     contractions,
     conv_suite,
+    data_suite,
     dtype_suite,
     epilogue_suite,
     filter_suite,
@@ -165,6 +166,16 @@ class TestAccuracy:
     def test_allows_the_error_of_tf32_only_to_tf32(self, bench, monkeypatch):
         scale_results(monkeypatch, accuracy_suite, "gemm", 1 + 3e-4)
         assert [row["is_right"] for row in bench("accuracy", status=1)] == [False, False, True] * 4
+
+
+class TestData:
+    @pytest.mark.parametrize("dtype", ["float64", "complex128", "float32"])
+    def test_notices_an_error_of_many_units(self, bench, monkeypatch, dtype):
+        monkeypatch.setattr(data_suite, "SIDE", 64)
+        monkeypatch.setattr(data_suite, "KINDS", ["normal", "one NaN"])
+        assert [row["is_right"] for row in bench("data", "--dtype", dtype)] == [True] * 4
+        scale_results(monkeypatch, data_suite, "gemm", 1 + 1e-4)
+        assert [row["is_right"] for row in bench("data", "--dtype", dtype, status=1)] == [False] * 4
 
 
 class TestConvolutions:
