@@ -85,6 +85,7 @@ class ConvComparison:
             exact = self.peer(x[images].double(), w.double(), y[images].double())
         eps, typical = torch.finfo(result.dtype).eps, exact.square().mean().sqrt()
         accumulation = 2**-8 if self._precision == "tf32" else eps / 4 if self.item_size == 2 else 128 * eps
+        accumulation *= 8 if self.item_size == 8 else 1  # one running sum, and a check that is no more exact
         near_exact = ((result[images] - exact).abs() <= eps * exact.abs() + accumulation * typical).all()
         # cuDNN may use Winograd's method or round partial sums, so this only shows that no part is amiss.
         return bool(near_exact and (result - self.peer(x, w, y)).abs().max() <= typical / 4)

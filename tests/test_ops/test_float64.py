@@ -95,7 +95,8 @@ def test_the_constants_rebuild_a_product_and_keep_their_sums_exact(moduli):
     ],
 )
 @BOTH
-def test_residues_are_taken_where_they_win(arch, side, precision, is_taken, dtype):
+def test_residues_are_taken_where_they_win(arch, side, precision, is_taken, dtype, monkeypatch):
+    monkeypatch.delenv(settings.FAMILY, raising=False)  # without wgmma, Hopper's own float64 is quicker
     a, b = np.empty((2, side, side), dtype)
     assert (co.explain(co.gemm, a, b, precision=precision, arch=arch).tile == "residues") == is_taken
 
