@@ -62,8 +62,8 @@ KINDS: dict[str, Callable[[Draw], tuple[Any, Any]]] = {
 
 
 def matrices(kind: str, side: int, dtype: Any, device: str) -> list[Any]:
-    generator = torch.Generator(device).manual_seed(0)
-    pair = KINDS[kind](lambda: torch.randn(side, side, dtype=dtype, device=device, generator=generator))
+    torch.manual_seed(0)
+    pair = KINDS[kind](lambda: torch.randn(side, side, dtype=dtype, device=device))
     return [own.to(dtype).contiguous() for own in pair]
 
 
