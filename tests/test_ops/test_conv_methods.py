@@ -133,7 +133,7 @@ def test_weight_gradients_of_merged_groups(case, memory, strided_library):
 @pytest.mark.parametrize(
     ("case", "tile"),
     [
-        (Case((14, 14), (7, 7), 1, 1, 3, 40, padding=3, dtype=BF16), "1x7x7"),
+        (Case((14, 14), (7, 7), 1, 1, 3, 40, padding=3, dtype=BF16), "1x7x2"),
         (Case((8, 12), (7, 7), 1, 1, 2, 12, padding=3, gaps=2), "1x4x4"),
         (Case((23, 32), (11, 3), 1, 1, 2, 8, (1, 2), ((2, 7), (1, 0)), dtype=F32, flip=True), "1x4x2"),
         (Case((4, 6, 16), (2, 3, 3), 4, 4, 2, 3, padding=1, dtype=C64, epilogue=("c",)), "1x4x2"),

@@ -30,7 +30,7 @@ _BLOCKS = tuple(itertools.product((4, 7), (2, 4, 7)))
 """The outputs and rows of strips with several rows. Many networks' images have sides of 7 times a power of two."""
 _CHANNELS_OF_BLOCKS = 1, 4
 """Such strips of two channels measured slower than those of one row."""
-_MOST_REGISTERS, _MOST_WITH_SEVERAL_ROWS = 160, 112
+_MOST_REGISTERS, _MOST_WITH_SEVERAL_ROWS = 160, 100
 """The most registers for a strip's pixels, taps and outputs. With several rows, more loads are in flight besides."""
 MOST_ELEMENTS = 1 << 30
 _WARPS_PER_SM, _WARPS_LOST_TO_WIDE_STRIPS, _FEWEST_STRIPS_PER_LANE = 20, 8, 4
