@@ -87,9 +87,8 @@ class Families:
         """The families whose tiles can be pinned, and those that are chosen from unasked."""
         problem, gpu = self.problem, self._gpu
         if converts:
-            return (
-                families := [PortableFamily(problem, own, gpu) for own in _converting_arithmetics(problem)]
-            ), families
+            families = [PortableFamily(problem, own, gpu) for own in _converting_arithmetics(problem)]
+            return families, families
         types = _family_types(problem, gpu)
         if problem.a.dtype is not float32 or problem.precision == "tf32":
             pinnable = [new_family(problem, Arithmetic(*problem.operand_types), gpu) for new_family in types]
@@ -172,9 +171,8 @@ class Families:
 class ResidueFamilies(Families):
     def _offered(self, converts: bool) -> tuple[Sequence[KernelFamily], Sequence[KernelFamily]]:
         has_wgmma = self._gpu.capability == HOPPER and not settings.forces_portable_family()
-        return (
-            families := [ResidueFamily(self.problem, HopperFamily if has_wgmma else PortableFamily, self._gpu)]
-        ), families
+        families = [ResidueFamily(self.problem, HopperFamily if has_wgmma else PortableFamily, self._gpu)]
+        return families, families
 
 
 class ProductPlanner:

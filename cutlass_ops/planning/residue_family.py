@@ -112,7 +112,7 @@ class ResidueFamily:
 
     def ranked(self, sizes: Sizes, tile: str | None, split_k: int | None) -> Iterator[tuple[Choice, float]]:
         if tile or split_k in (None, 1):
-            yield (choice := self.checked(Choice(tile or TILE, 1))), self.estimate([choice], sizes)[0]
+            yield (choice := Choice(TILE, 1)), self.estimate([choice], sizes)[0]
 
     def checked(self, choice: Choice) -> Choice:
         return Choice(TILE, 1)

@@ -10,6 +10,7 @@ from ...problems.dtypes import DType
 from ...problems.gpu import Gpu
 from ...runtime.arguments import Address, Struct
 from ...runtime.launch import Kernel
+from ..common.primitives import round_up
 from ..program import Program, kernel_source
 from .moduli import COMPLEX, REAL, Moduli
 
@@ -45,7 +46,7 @@ class Facts(NamedTuple):
 
     @classmethod
     def reserve(cls, program: Program, lines: int) -> "Facts":
-        lines += -lines % REGION
+        lines = round_up(lines, REGION)
         return cls(program.reserve(lines * ctypes.sizeof(Line)), lines)
 
     def address(self, first: int = 0) -> Address:

@@ -81,12 +81,9 @@ def kernel(
     plain_sum = 1 if order.skips_steps else _STAGES_PER_PLAIN_SUM
     stages_per_sum = arithmetic.products_per_step if arithmetic.on_tensor_cores else plain_sum
     is_few = has_few_blocks(gate, arithmetic)
-    run, verdict = (
-        f"run<{is_few or order.is_persistent:d}, {is_few and order == Order():d}>",
-        ", verdict" * gate.stands_by,
-    )
+    run = f"run<{is_few or order.is_persistent:d}, {is_few and order == Order():d}>"
     if epilogue.partials:
-        run, verdict = f"run_reducing<{epilogue.partials.cpp}>", ""
+        run = f"run_reducing<{epilogue.partials.cpp}>"
     elif arithmetic.splits_in_registers:
         fallback = _multiply_adds(arithmetic, 8 // arithmetic.accumulator.size)  # shallow, to save registers
         run = f"run_guarded<MainLoop<Shape, {needs.stages}, A, B, {fallback}, 2, {plain_sum}>>"
@@ -105,6 +102,6 @@ def kernel(
         slices_at_once=slices_at_once(tile, arithmetic),
         swapped=swapped and arithmetic.is_bf16x3,
         gate=gate,
-        verdict=verdict,
+        verdict=", verdict" * (gate.stands_by and not epilogue.partials),
     )
     return Kernel(kernel_source(name, text, gpu, includes_cutlass=True), tile.threads, needs.shared_bytes)

@@ -99,8 +99,7 @@ struct PoolParams {
 template <class Element, class Score, class Value, int kWidth, int kTallyBytes> class Pooling {
  public:
   CUTLASS_OPS_INLINE Pooling(PoolParams const& params)
-      : params_(params),
-        index_(uint64_t(blockIdx.x) * blockDim.x + threadIdx.x),
+      : params_(params), index_(uint64_t(blockIdx.x) * blockDim.x + threadIdx.x),
         place_(params.grid.place(index_, kWidth)) {}
 
   template <class Map> CUTLASS_OPS_INLINE void pool(Map const& map) const {

@@ -23,7 +23,14 @@ from ...problems.gpu import Gpu
 from ...problems.jobs import Sizes
 from ...tuning.choice import Choice, neighbouring_splits
 from ...tuning.fine_buckets import FineBuckets
-from .preparation import description, epilogue_of_matrices, images_at_once, phases_side_by_side, readable
+from .preparation import (
+    description,
+    epilogue_of_matrices,
+    image_and_response,
+    images_at_once,
+    phases_side_by_side,
+    readable,
+)
 
 _COUNTS = (1, 2, 4, 8)
 _BLOCKS = tuple(itertools.product((4, 7), (2, 4, 7)))
@@ -38,10 +45,6 @@ _WITH_SEVERAL_ROWS = 8, 1
 """The warps per SM and the fewest strips per lane, for strips that have more registers, and more work."""
 
 
-def _image_and_outputs(part: Convolution) -> tuple[Operand, Operand]:
-    return (part.b, part.a) if part.role is Role.GRAD_WEIGHT else (part.a, part.out)
-
-
 def _has_vectors(tensor: Operand, width: int) -> bool:
     fits = tensor.positions % width == 0 and width * tensor.dtype.size <= FULL_ALIGNMENT
     return width == 1 or (fits and is_vectorised(tensor, width))
@@ -50,7 +53,7 @@ def _has_vectors(tensor: Operand, width: int) -> bool:
 class DirectPlanner:
     """Plans a convolution on the direct kernels.
 
-    A tile such as `4x8_direct` is a thread's strip of 4 channels and 8 outputs, and `4x8x2_direct` has two such rows.
+    A tile such as `4x8_direct` is a thread's strip of 4 channels and 8 outputs, and `4x4x2_direct` has 2 rows of 4.
     Only a weight gradient has those, and only it splits.
     """
 
@@ -71,7 +74,7 @@ class DirectPlanner:
         return tensor.swapped(0, channel_axis) if self._is_depthwise else tensor
 
     def _work(self, part: Convolution, channels: int, outputs: int, rows: int, inputs: int) -> DirectWork:
-        image, response = map(self._grouped, _image_and_outputs(part))
+        image, response = map(self._grouped, image_and_response(part))
         axes = axes_of(image, spatial(response), spatial(part.weights), part.windows)
         strip = Strip.along(axes, channels, outputs, rows, inputs, self._is_depthwise)
         return DirectWork(image, response, axes, strip, part.accumulator_type, part.conjugates_b)
@@ -79,7 +82,7 @@ class DirectPlanner:
     def _legal_strips(self) -> Iterator[tuple[str, tuple[int, int, int, int]]]:
         """The strips that can be built, each with as many input channels at a time as fit."""
         first = self._first
-        image, response = map(self._grouped, _image_and_outputs(first))
+        image, response = map(self._grouped, image_and_response(first))
         read_by_channel = [image] * self._is_depthwise + [response] * (first.role is Role.GRAD_WEIGHT)
         shapes, axes = [(count, 1) for count in _COUNTS], self._work(first, 1, 1, 1, 1).axes
         if first.role is Role.GRAD_WEIGHT and can_share_rows(axes):

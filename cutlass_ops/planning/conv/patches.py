@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from ...problems.arrays import Operand
 from ...problems.convolution import FIRST_SPATIAL, Convolution, Role, Window, spatial
+from .preparation import image_and_response
 
 _FEWEST_ROW_BYTES, _MOST_PIXEL_BYTES, _MOST_AXES = 8, 32, 3
 
@@ -33,7 +34,7 @@ def _with_idle_axis(tensor: Operand) -> Operand:
 def sampled(job: Convolution) -> Convolution | None:
     """A strided layer of one tap, on only the pixels that it reads. None unless its image has to be copied."""
     of_filter = job.role is Role.GRAD_WEIGHT
-    image, response = (job.b, job.a) if of_filter else (job.a, job.out)
+    image, response = image_and_response(job)
     is_strided = any(own.stride > 1 for own in job.windows) and not any(own.padding for own in job.windows)
     if job.role is Role.GRAD_INPUT or job.has_thin_groups or image.has_contiguous_lines or not is_strided:
         return None
@@ -48,7 +49,7 @@ def sampled(job: Convolution) -> Convolution | None:
 def as_rows(convolution: Convolution) -> Convolution | None:
     """None unless the windows of the last axis lie side by side, and the image has few channels or has them first."""
     job, of_filter = convolution.without_flip(), convolution.role is Role.GRAD_WEIGHT
-    image, response = (job.b, job.a) if of_filter else (job.a, job.out)
+    image, response = image_and_response(job)
     taps, count, size = spatial(job.weights)[-1], spatial(response)[-1], image.dtype.size
     are_adjacent = taps > 1 and job.windows[-1] == Window(taps) and count * taps <= spatial(image)[-1]
     if job.role is Role.GRAD_INPUT or job.has_thin_groups or not are_adjacent:

@@ -67,6 +67,13 @@ def phases_side_by_side(program: Program, convolution: Convolution) -> Iterator[
                 add_epilogue_alone(program, phase)
 
 
+def image_and_response(convolution: Convolution) -> tuple[Operand, Operand]:
+    """Of a forward pass or a weight gradient. The response is the layer's result, or the gradient of that."""
+    if convolution.role is Role.GRAD_WEIGHT:
+        return convolution.b, convolution.a
+    return convolution.a, convolution.out
+
+
 def has_pixels_inside(tensor: Operand) -> bool:
     """Whether an image's pixels, or a filter's taps, are neighbours in memory."""
     return tensor.dtype.size in tensor.strides[FIRST_SPATIAL:-1]

@@ -125,9 +125,9 @@ class _Queue:
         workers = _most_workers()
         if len(running) >= workers or priority is Priority.AWAITED:
             return len(running) < workers
-        unawaited = [own.priority for own in running if own.priority is not Priority.AWAITED]
+        unawaited = sum(own.priority is not Priority.AWAITED for own in running)
         most = workers - 1 if priority is Priority.EXPECTED else workers // 2
-        return not self._is_closed and len(unawaited) < max(1, most)
+        return not self._is_closed and unawaited < max(1, most)
 
     def _free_slot(self) -> _Slot | None:
         if idle := [slot for slot in self.slots if not slot.task]:
