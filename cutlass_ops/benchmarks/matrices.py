@@ -51,10 +51,12 @@ KINDS: dict[str, Callable[[Draw], tuple[Any, Any]]] = {
     "graded rows and columns": lambda normal: _graded(normal, False),
     "graded along k": lambda normal: _graded(normal, True),
     "sparse": lambda normal: (normal() * (normal().real > 2), normal() * (normal().real > 2)),
+    "very sparse": lambda normal: (normal() * (normal().real > 3), normal()),
     "cancelling": _cancelling,
     "triangular": lambda normal: (normal().tril(), normal().triu()),
     "ill-conditioned": _with_its_inverse,
     "softmax": lambda normal: (torch.softmax(20 * normal().real, 1), normal()),
+    "sharp softmax": lambda normal: (torch.softmax(100 * normal().real, 1), normal()),
     "Gaussian kernel": _gaussian_kernel,
     "one NaN": lambda normal: _with_one(normal, np.nan),
     "one number of 1e37": lambda normal: _with_one(normal, 1e37),
@@ -97,3 +99,11 @@ def sampled_errors(a: Any, b: Any, *results: Any, count: int = 32) -> list[float
     return largest_errors(
         *(own.cpu().numpy() for own in (a[rows], b[:, columns], *(r[rows][:, columns] for r in results)))
     )
+
+
+def float32_errors(a: Any, b: Any, *results: Any) -> list[float]:
+    """The same for all results of float32 tensors, against float64. A sample would miss a sum's worst case."""
+    rows, limits = a.isfinite().all(1), torch.finfo(torch.float32)
+    a, b = a[rows].double(), b.double()
+    exact, units = a @ b, (a.abs() @ b.abs()).clamp(min=limits.smallest_normal) * (limits.eps / 2)
+    return [float(((own[rows] - exact).abs() / units).max()) for own in results]

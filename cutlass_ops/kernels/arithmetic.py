@@ -81,4 +81,5 @@ class Arithmetic:
 
 
 MULTIPLY_ADDS = Arithmetic(float32, float32, on_tensor_cores=False)
+FLOAT64 = Arithmetic(float64, float64)
 BF16X3 = Arithmetic(bfloat16, bfloat16, is_bf16x3=True)

@@ -20,6 +20,7 @@ from .scheduler import groups
 from .scheduler.groups import ListedProblem, MemberPacker
 from .scheduler.schedule import Cluster, schedule
 from .scheduler.segments import pack_segments
+from .scheduler.stream_k import add_flags, pack_stream_k
 from .scheduler.triangle import Strips
 
 SCHEDULE_ARGUMENT = 2
@@ -56,6 +57,7 @@ class Tiling:
     is_transposed: bool
     """Whether the tile's rows, and not its columns, are adjacent in the result."""
     across: bool = False
+    stream_k: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -125,6 +127,15 @@ def _of_one_size(program: Program, tiling: Tiling, target: Target, steps: int) -
     def walk(tiles: tuple[int, int], resident: int | None, across: bool) -> tuple[int, Argument]:
         return schedule(program, (outer, inner, *tiles), cluster, steps, target.splits, resident, across)
 
+    if tiling.stream_k:
+        count, tile_bytes = (
+            outer * inner * math.prod(tiles),
+            cluster.rows * cluster.columns * tiling.arithmetic.accumulator.size,
+        )
+        blocks = min(count, program.gpu.sm_count)
+        flags, accumulators = add_flags(program, blocks), program.reserve_address(blocks * tile_bytes)
+        order = pack_stream_k(walk(tiles, None, tiling.across)[1], count, steps, blocks, flags, accumulators)
+        return blocks, order, tiling.kernel(Order("", "StreamKSchedule", is_persistent=True))
     if partials := target.epilogue.partials:
         blocks, order = walk((tiles[0], ceil_div(columns.lines, partials.segment_length)), resident, tiling.across)
         kernel = tiling.kernel(Order("_segments", "SegmentSchedule", is_persistent=True))

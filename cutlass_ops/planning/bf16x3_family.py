@@ -86,7 +86,7 @@ class Bf16x3Family:
     def add(self, program: Program, choice: Choice, target: Target) -> None:
         a, b = bf16x3.split(program, self._problem.a, self._problem.b.transposed)
         lines, positions = (b, a) if self._problem.out.is_column_major else (a, b)
-        gate = bf16x3.gate(lines, positions, self._falls_back_by_bands())
+        gate = bf16x3.gate(lines, positions, self._problem.sizes.k, self._falls_back_by_bands())
         self._on_components(a, b).add(program, choice, replace(target, gate=gate))
         # It fills the same workspace, so the reduction need not know which of the two ran.
         standby = PortableFamily(self._problem, MULTIPLY_ADDS, self._gpu)

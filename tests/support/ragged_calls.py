@@ -187,6 +187,12 @@ def residues(library):
         yield library.get(co.gemm(library.put(a), library.put(b), tile="residues")), product(a, b)
 
 
+def stream_k(library):
+    random = np.random.default_rng(0)
+    a, b = integers(random, (901, 37), F64), integers(random, (37, 1003), F64)
+    yield library.get(co.gemm(library.put(a), library.put(b), tile="64x64_streamk_portable")), product(a, b)
+
+
 def reductions(library):
     random = np.random.default_rng(0)
     for dtype, tile, reduce in REDUCTIONS:
@@ -245,6 +251,7 @@ CALLERS = {
         products,
         contractions,
         residues,
+        stream_k,
         reductions,
         convolutions,
         filters,

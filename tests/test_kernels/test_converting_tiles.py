@@ -19,6 +19,7 @@ from cutlass_ops.runtime.jit.compiler import compile_source
 
 I16, U64 = np.dtype("int16"), np.dtype("uint64")
 ON_TENSOR_CORES = (F32, F32), (C64, C64), (C128, C128), (F32, C64), (C64, F16), (C128, F32), (F16, BF16), (F16, I8)
+TILES = [tile for tile in CATALOGUE if not tile.stream_k]
 KINDS = [
     *((*pair, "convert") for pair in (*ON_TENSOR_CORES, (E4M3, BF16), (I8, F64), (C64, C128))),
     *((*pair, "convert_fma") for pair in ((C64, C64), (C64, F32), (I8, F32), (I32, I32), (I16, I32), (U64, U64))),
@@ -48,7 +49,7 @@ def fits(*arrays, **keywords):
 @pytest.mark.parametrize("kind", KINDS, ids=name_of)
 def test_every_tile(kind, cupy):
     random, ran = np.random.default_rng(0), 0
-    for turn, tile in enumerate(CATALOGUE, KINDS.index(kind)):
+    for turn, tile in enumerate(TILES, KINDS.index(kind)):
         unit = 4 if min(own.itemsize for own in kind[:2]) < 4 or turn % 3 else 1
         m, n, k = (size + -size % unit for size in (tile.m + 21, tile.n + 21, 461))
         given, orders = (values(random, (2, m, k), kind[0]), values(random, (2, k, n), kind[1])), ORDERS[turn % 8]
@@ -141,7 +142,7 @@ def test_a_softmax_stays_on_tensor_cores_and_a_nan_costs_only_its_own_squares(cu
 
 @pytest.mark.parametrize("kind", KINDS, ids=name_of)
 def test_tiles_compile_cleanly(kind, request):
-    cases, sources = list(itertools.product(CATALOGUE, "CF", "CF", [(9, 0), (8, 0)])), set()
+    cases, sources = list(itertools.product(TILES, "CF", "CF", [(9, 0), (8, 0)])), set()
     every = 1 if request.config.getoption("--every-kernel") else 47
     for tile, a_order, b_order, capability in cases[2 * KINDS.index(kind) % every :: every]:
         arrays = np.empty((256, 256), kind[0], a_order), np.empty((256, 256), kind[1], b_order)

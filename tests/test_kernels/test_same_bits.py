@@ -17,6 +17,7 @@ pytestmark = pytest.mark.gpu
 HOPPER_TILES = "64x64", "128x96_m2_swap", "64x16_k8_half_swap", "64x48_k6", "128x32_k4", "64x32_k3", "64x64_k2_half"
 TILES = *HOPPER_TILES, "64x24_k7", "64x32_portable", "128x128_portable"
 SPLITS = 1, 2, 3, 4, 5, 6, 7, 8, 12, 18, 24, 40
+TERMS = {"float32 of few terms": 50, "float32 of very few terms": 4}
 
 
 def fractions(dtype, *shape):
@@ -34,13 +35,17 @@ def assert_same_bits(results):
 
 @pytest.mark.hopper
 @pytest.mark.parametrize("epilogue", ["bare", "light", "full"])
-@pytest.mark.parametrize("data", ["float16", "bfloat16", "float32", "float32 that falls back", "tf32", "float8"])
+@pytest.mark.parametrize(
+    "data", ["float16", "bfloat16", "float32", "float32 that falls back", *TERMS, "tf32", "float8"]
+)
 def test_a_product_across_tiles_and_families(data, epilogue):
     dtype = {"float16": F16, "bfloat16": BF16, "float8": E4M3}.get(data, F32)
     a, b, precision = fractions(dtype, 150, 5200), fractions(dtype, 136, 5200).T, "tf32" if data == "tf32" else "full"
     a[3], b[:, 5] = 0, -abs(b[:, 5])  # whose products are all -0
     if "falls back" in data:
         a[0, 0] = 1e33
+    if data in TERMS:
+        a *= np.random.default_rng(0).random(a.shape) < TERMS[data] / 5200
     keywords = {"out_dtype": F32, "precision": precision, "alpha": 0.013}
     if epilogue != "bare":
         keywords |= {"bias": fractions(F32, 136), "scale_a": fractions(F32, 150), "scale_b": fractions(F32, 1, 136)}
@@ -135,6 +140,23 @@ def test_every_op_on_its_stand_ins(name, dtype, monkeypatch):
         results[tile] = result(**epilogue)
     assert len(kernels) > 1
     assert_same_bits(results)
+
+
+@pytest.mark.hopper
+@pytest.mark.parametrize("share", [0.003, 0.02])
+def test_compensated_sums_of_a_sparse_layer_whose_tiles_skip_different_taps(share):
+    kmap = sparse_map()
+    x, w = fractions(F32, kmap.in_count, 64), fractions(F32, 256, 3, 3, 3, 64)
+    x *= np.random.default_rng(0).random(x.shape) < share
+    tiles = "64x64", "128x64", "32x32_portable", "128x64_portable"
+    assert_same_bits({tile: co.sparse.conv(x, w, kmap, tile=tile, split_k=1) for tile in tiles})
+
+
+@pytest.mark.parametrize("k", [40, 72, 300])
+def test_converting_tiles_of_which_some_skip_a_last_slice(k):
+    a, b = fractions(F32, 600, k) ** 3, fractions(F32, k, 600) ** 3
+    tiles = "32x32_convert", "32x32_short_convert", "128x128_convert"
+    assert_same_bits({tile: co.gemm(a, b, tile=tile, split_k=1) for tile in tiles})
 
 
 def test_in_a_new_process_before_and_after_the_best_kernels_arrive_and_in_a_graph(tmp_path):

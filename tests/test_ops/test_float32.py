@@ -8,7 +8,7 @@ from support.libraries import LIBRARIES
 from support.oracle import F32, integers, product
 
 import cutlass_ops as co
-from cutlass_ops.benchmarks.matrices import KINDS, matrices, sampled_errors
+from cutlass_ops.benchmarks.matrices import KINDS, float32_errors, matrices
 
 OF_PLANES = [pytest.param("128x64", marks=pytest.mark.hopper), "64x64_portable"]
 HUGE, TINY = np.finfo(F32).max, np.finfo(F32).smallest_subnormal
@@ -125,7 +125,7 @@ def test_only_a_huge_number_s_own_bands_fall_back(tile, order, value):
     co.gemm(a, b, tile=tile, split_k=1, out=out)
     np.testing.assert_array_equal(out[same], on_tensor_cores[same])
     np.testing.assert_array_equal(np.where(np.isfinite(out), 0, out), np.where(np.isfinite(expected), 0, expected))
-    assert np.array_equal(out[~same], expected[~same], equal_nan=True) == (value == 1e35)
+    assert np.array_equal(out[~same], expected[~same], equal_nan=True) == (value >= 1e35)
 
 
 @pytest.mark.gpu
@@ -140,15 +140,55 @@ def test_a_result_that_is_added_to_in_place_is_stored_once(tile, device_library)
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("tile", OF_PLANES)
+@pytest.mark.parametrize("tile", [*OF_PLANES, "64x64_convert"])
 @pytest.mark.parametrize("kind", KINDS)
 def test_every_kind_of_data_keeps_the_rule(tile, kind):
     torch = LIBRARIES["torch"].loaded().module
     a, b = matrices(kind, 2048, torch.float32, "cuda")
     for first, second in (a, b), (a, a.nan_to_num(0).clamp(-9, 9)):
         results = co.gemm(first, second, tile=tile, split_k=1), first @ second
-        ours, vendor = sampled_errors(first, second, *results, count=16)
+        ours, vendor = float32_errors(first, second, *results)
         assert ours <= max(4, vendor)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("tile", [*OF_PLANES, "64x64_convert"])
+@pytest.mark.parametrize("k", [48, 128, 256, 1024])
+@pytest.mark.parametrize("is_positive", [False, True])
+def test_sums_of_few_terms_keep_the_rule(tile, k, is_positive):
+    torch = LIBRARIES["torch"].loaded().module
+    torch.manual_seed(0)
+    x, b = (torch.randn(shape, device="cuda") for shape in ((2048, k), (k, 2048)))
+    x, b = (x.abs(), b.abs()) if is_positive else (x, b)
+    kinds = {f"softmax of {scale} times": torch.softmax(scale * x, 1) for scale in (3, 8, 20, 50, 100, 300)}
+    kinds |= {f"{terms} terms": x * (torch.rand_like(x) < terms / k) for terms in (2, 8, 32)}
+    for kind, a in kinds.items():
+        for first, second in (a, b), (b.T, a.T):
+            ours, vendor = float32_errors(first, second, co.gemm(first, second, tile=tile, split_k=1), first @ second)
+            assert ours <= max(4, vendor), kind
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("tile", [*OF_PLANES, "64x64_convert"])
+@pytest.mark.parametrize("apart", [16, 64])
+def test_small_terms_add_up_beside_a_large_one(tile, apart):
+    a = np.zeros((64, 1024), F32)
+    a[:, 0], a[:, apart : 9 * apart : apart] = 1, 2.0**-25  # multiply-adds would round each of them away
+    assert np.all(co.gemm(a, np.ones((1024, 64), F32), tile=tile, split_k=1) == F32.type(1 + 2**-22))
+
+
+@pytest.mark.gpu
+@pytest.mark.hopper
+@pytest.mark.parametrize("tile", ["128x64", "128x192_m2", "192x96_n2", "256x64", "64x64_half", "128x32_k2"])
+@pytest.mark.parametrize(("k", "terms"), [(100, 3), (700, 3), (700, 20)])
+def test_compensated_sums_in_blocks_that_take_many_tiles(tile, k, terms):
+    random = np.random.default_rng(0)
+    a, b = integers(random, (2100, k), F32) * (random.random((2100, k)) < terms / k), integers(random, (k, 2100), F32)
+    expected = product(a, b)
+    np.testing.assert_array_equal(co.gemm(a, b, tile=tile), expected)
+    np.testing.assert_array_equal(co.gemm(a, b, tile=tile, epilogue=lambda x: x * x + 1), expected**2 + 1)
+    if tile == "128x64":
+        np.testing.assert_array_equal(co.gemm(a, b, tile="128x64_reduce", reduce="max"), expected.max(1))
 
 
 @pytest.mark.gpu

@@ -13,6 +13,7 @@ from ..architectures import architecture_of
 from ..arithmetic import STAGE_BYTES, Arithmetic
 from ..common.overlap import slowest
 from ..common.primitives import ceil_div, round_up
+from ..scheduler.stream_k import shared_tiles
 from ..scheduler.triangle import triangle_tiles
 from ..transform.reduce import SPLITS_PER_ROUND
 from .loader import Loader
@@ -43,6 +44,8 @@ class Constants(NamedTuple):
     """Of the work of a warp that has its scheduler to itself."""
     reduce_round_microseconds: float = 1.31
     sharpness: float = 2.86
+    stream_k_microseconds: float = 0.6
+    """For the launch that clears its flags."""
 
 
 CONSTANTS = Constants()
@@ -94,9 +97,13 @@ def _busy_cycles_per_stage(traits: Traits, tile: Tile, sizes: Sizes, gpu: Gpu) -
 def microseconds(traits: Traits, tile: Tile, needs: Resources, splits: int, sizes: Sizes, gpu: Gpu) -> float:
     """The predicted time of a portable tile. `sizes.n` is the extent that the tile's columns cover."""
     (batch, m, n, k), arithmetic, c = sizes, traits.arithmetic, CONSTANTS
-    per_sm = ceil_div(tile_count(traits, tile, sizes) * splits, gpu.sm_count)
-    waves = ceil_div(per_sm, needs.blocks_per_sm)
+    tiles = tile_count(traits, tile, sizes) * splits
+    per_sm: float = ceil_div(tiles, gpu.sm_count)
+    waves: float = math.ceil(per_sm / needs.blocks_per_sm)
     stages = ceil_div(arithmetic.steps(k), splits) * arithmetic.products_per_step
+    hands_over = tile.stream_k and shared_tiles(tiles, stages, gpu.sm_count) > 0
+    if hands_over:
+        per_sm = waves = tiles / gpu.sm_count
     result_size = arithmetic.accumulator.size if splits > 1 else traits.out_size
 
     busy = _busy_cycles_per_stage(traits, tile, sizes, gpu)
@@ -106,10 +113,11 @@ def microseconds(traits: Traits, tile: Tile, needs: Resources, splits: int, size
     warps = min(per_sm, needs.blocks_per_sm) * tile.threads / _WARP / _SCHEDULERS
     throughput = per_sm * (stages * busy * (1 + c.stalled_share / warps**2) + store)
     waits = waves * (c.fill_and_drain_cycles + (stages - 1) * c.load_latency_cycles / (needs.stages - 1))
-    on_the_sms = (throughput + waits) / (gpu.clock_hz * _SUSTAINED_CLOCK)
+    on_the_sms = (throughput + waits + hands_over * c.fill_and_drain_cycles) / (gpu.clock_hz * _SUSTAINED_CLOCK)
 
     bandwidth, written = gpu.bytes_per_second * c.sustained_bandwidth, math.prod(sizes[:3]) * result_size * splits
     read = batch * k * (m * traits.rows.dtype.size + n * traits.columns.dtype.size * (not traits.is_triangle))
     reduction = (splits > 1) * (c.reduce_microseconds + 1e6 * written / bandwidth)
     reduction += c.reduce_round_microseconds * (splits // SPLITS_PER_ROUND)
-    return c.launch_microseconds + 1e6 * slowest(c.sharpness, on_the_sms, (read + written) / bandwidth) + reduction
+    launch = c.launch_microseconds + c.stream_k_microseconds * tile.stream_k
+    return launch + 1e6 * slowest(c.sharpness, on_the_sms, (read + written) / bandwidth) + reduction

@@ -56,6 +56,8 @@ class PortableFamily:
             raise ValueError("a list's operands are read where they lie, and these do not start and end on 4 bytes")
         if self._reduces and (tile.n % CHUNK or SEGMENT_GRAIN % tile.n or tile.m * QUAD < tile.threads):
             raise ValueError("a tile that reduces has at least 32 rows and 64 columns")
+        if tile.stream_k and self._traits.is_triangle:
+            raise ValueError("stream-K takes no triangle")
         return resources(tile, self._arithmetic, *self._loaders, self._is_crowded, self._gpu)
 
     def _as_tiled(self, sizes: Sizes) -> Sizes:
@@ -67,7 +69,11 @@ class PortableFamily:
             self._resources(tile)
         except ValueError as error:
             raise ValueError(f"tile {choice.tile!r} cannot compute this problem: {error}") from None
-        return Choice(f"{tile}{self.suffix}", min(choice.split_k, self._most_splits))
+        return self._choice(tile, choice.split_k)
+
+    def _choice(self, tile: Tile, split_k: int) -> Choice:
+        splits = min(split_k, self._most_splits)
+        return Choice(f"{tile.for_split(splits)}{self.suffix}", splits)
 
     def variants(self, choice: Choice) -> list[Choice]:
         return []
@@ -83,16 +89,17 @@ class PortableFamily:
         slots = self._gpu.sm_count * self._resources(tile).blocks_per_sm
         filling = slots / cost.tile_count(self._traits, tile, self._as_tiled(sizes))
         most = min(self._most_splits, LARGEST_WORKSPACE // (math.prod(sizes[:3]) * self._arithmetic.accumulator.size))
-        wanted = (filling / 4, filling / 2, filling, 2 * filling, 2, 3) if filling > 0.3 else ()
+        wanted = (filling / 4, filling / 2, filling, 2 * filling, 2, 3) if filling > 0.3 and not tile.stream_k else ()
         return {1, *(max(1, min(int(splits), most)) for splits in wanted)}
 
     def ranked(self, sizes: Sizes, tile: str | None, split_k: int | None) -> Iterator[tuple[Choice, float]]:
-        timings = []
+        timings = {}
         for own in CATALOGUE if tile is None else [Tile.parse(tile)]:
             with contextlib.suppress(ValueError):
-                for splits in [min(split_k, self._most_splits)] if split_k else sorted(self._splits(own, sizes)):
-                    timings.append((Choice(f"{own}{self.suffix}", splits), self._microseconds(own, splits, sizes)))
-        return iter(sorted(timings, key=operator.itemgetter(1)))
+                for splits in [split_k] if split_k else sorted(self._splits(own, sizes)):
+                    choice = self._choice(own, splits)
+                    timings[choice] = self._microseconds(own.for_split(choice.split_k), choice.split_k, sizes)
+        return iter(sorted(timings.items(), key=operator.itemgetter(1)))
 
     def workspace_splits(self, choice: Choice) -> int:
         return choice.split_k
@@ -111,5 +118,14 @@ class PortableFamily:
         resident = gpu.sm_count * needs.blocks_per_sm if is_persistent else None
         source = functools.partial(kernel, tile, arithmetic, a, b, epilogue, needs, self._swapped, gate, gpu)
         cluster = Cluster(tile.m, tile.n, slices=choice.split_k // target.splits)
-        tiling = Tiling(source, arithmetic, Side(rows, a.pack), Side(columns, b.pack), cluster, resident, False)
+        tiling = Tiling(
+            source,
+            arithmetic,
+            Side(rows, a.pack),
+            Side(columns, b.pack),
+            cluster,
+            resident,
+            False,
+            stream_k=tile.stream_k,
+        )
         add_product(program, self._problem, tiling, target)

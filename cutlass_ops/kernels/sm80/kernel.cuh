@@ -5,6 +5,7 @@
 #include "reduction/fused.cuh"
 #include "residues/common.cuh"
 #include "sm80/collective_epilogue.cuh"
+#include "sm80/handover.cuh"
 #include "sm80/main_loop.cuh"
 #include "sm80/split_multiplier.cuh"
 
@@ -35,7 +36,9 @@ template <class Loop, class Epilogue> class Kernel {
   // A kernel that stands by takes only the tiles that its gate's verdict leaves to it.
   template <bool kPersistent, bool kSerialSlices, class Schedule, class Verdict = EveryTile>
   static CUTLASS_OPS_INLINE void run(typename LoaderA::Params const& a, typename LoaderB::Params const& b,
-                                     Schedule const& schedule, Params const& epilogue, Verdict verdict = {}) {
+                                     Schedule const& schedule, Params const& epilogue, Compensation compensation,
+                                     Verdict verdict = {}) {
+    constexpr bool kIsStreamK = kSame<Schedule, StreamKSchedule>;
     typename Schedule::template Scheduler<Tile> scheduler(schedule);
     schedule.pdl.begin();
     for (bool has_work = scheduler.has_work(); has_work; has_work = kPersistent && scheduler.advance()) {
@@ -45,13 +48,21 @@ template <class Loop, class Epilogue> class Kernel {
       auto multiply = [&](Accumulators& sum, Work const& slice) {
         NoGuard none;
         Loop::sum_along_k(sum, LoaderA(schedule.a(work, a), work, work.row),
-                          LoaderB(schedule.b(work, b), work, work.column), schedule, slice, shared().stages, none);
+                          LoaderB(schedule.b(work, b), work, work.column), schedule, slice, shared().stages, none,
+                          compensation);
       };
+      if constexpr (kIsStreamK)
+        if (work.first_step > 0) Handover<Tile>{schedule}.take(accumulators, reinterpret_cast<double2*>(&shared()));
       if constexpr (kSerialSlices) sum_of_slices(accumulators, schedule, work, multiply);
       else multiply(accumulators, work);
+      Work const done = scheduler.work();  // again, rather than held in registers through the loop
+      if constexpr (kIsStreamK)
+        if (done.first_step + done.steps < schedule.steps_per_slice) {
+          Handover<Tile>{schedule}.give(accumulators);
+          continue;
+        }
       CollectiveEpilogue::template stage<typename Loop::Multiplier>(accumulators, shared().buffer);
       __syncthreads();
-      Work const done = scheduler.work();  // again, rather than held in registers through the loop
       CollectiveEpilogue::template store<false>(shared().buffer, schedule.epilogue(done, epilogue), done);
       if constexpr (kPersistent) __syncthreads();
     }
@@ -62,7 +73,8 @@ template <class Loop, class Epilogue> class Kernel {
   template <class Partials>
   static CUTLASS_OPS_INLINE void run_reducing(typename LoaderA::Params const& a, typename LoaderB::Params const& b,
                                               SegmentSchedule const& schedule,
-                                              reduction::FusedParams<Params> const& epilogue) {
+                                              reduction::FusedParams<Params> const& epilogue,
+                                              Compensation compensation) {
     constexpr int kRows = Tile::kM * reduction::kQuad / Tile::kThreads;
     int const first_row = threadIdx.x / 32 * 8 * kRows + threadIdx.x % 32 / reduction::kQuad;
     reduction::TileReduction<Epilogue, Partials, kRows, Tile::kN> rows(epilogue, first_row);
@@ -73,7 +85,7 @@ template <class Loop, class Epilogue> class Kernel {
       Work const work = scheduler.work();
       NoGuard none;
       Loop::sum_along_k(accumulators, LoaderA(a, work, work.row), LoaderB(b, work, work.column), schedule, work,
-                        shared().stages, none);
+                        shared().stages, none, compensation);
       auto const vectors = rows.fetch_vectors(work);
       CollectiveEpilogue::template stage<typename Loop::Multiplier>(accumulators, shared().buffer);
       __syncthreads();
@@ -104,9 +116,11 @@ template <class Loop, class Epilogue> class Kernel {
     typename Schedule::template Scheduler<Tile> const scheduler(schedule);
     Accumulators accumulators = {};
     Guard guard;
+    // Nothing has seen the data yet, so the split takes every sum for one of few terms.
+    auto const compensation = kSame<OwnLoop, Loop> ? Compensation::kEachInstruction : Compensation::kNone;
     Work work = scheduler.work();
     OwnLoop::sum_along_k(accumulators, LoaderA(a, work, work.row), LoaderB(b, work, work.column), schedule, work,
-                         shared().stages, guard);
+                         shared().stages, guard, compensation);
     work = scheduler.work();
     uint32_t const failed =
         guard.failed_squares(accumulators, LoaderA::rows(a) - work.row, LoaderB::rows(b) - work.column);

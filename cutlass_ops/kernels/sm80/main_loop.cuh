@@ -13,6 +13,8 @@ template <class LoaderA, class LoaderB> struct alignas(16) StageOf {
   char a[LoaderA::Operand::kBytes], b[LoaderB::Operand::kBytes];
 };
 
+using bf16x3::Compensation;
+
 struct NoGuard {
   template <class Fragments> CUTLASS_OPS_INLINE void observe(Fragments const&) {}
   template <class Accumulators> CUTLASS_OPS_INLINE uint32_t failed_squares(Accumulators const&, int, int) { return 0; }
@@ -23,8 +25,9 @@ struct NoGuard {
 // Unless kSlicesAtOnce is 0, only so many slices are unrolled, and none is read ahead. That saves registers and code,
 // and the slices past the end of K are skipped.
 // With kBf16x3, a step of the schedule is one stage for each product of components.
+// Only BF16x3, in copies or in registers, has a compensation.
 template <class Tile_, int kStages_, class LoaderA_, class LoaderB_, class Multiplier_, int kSlicesAtOnce,
-          int kStagesPerSum, bool kBf16x3 = false, bool kSwapped = false>
+          int kStagesPerSum, bool kBf16x3 = false, bool kSwapped = false, bool kSkipsSteps = false>
 class MainLoop {
  public:
   using Tile = Tile_;
@@ -38,13 +41,18 @@ class MainLoop {
   // It ends with no copy in flight and the stages free. The guard sees every fragment that is multiplied.
   template <class Schedule, class Guard>
   static CUTLASS_OPS_INLINE void sum_along_k(Accumulators& accumulators, LoaderA const a, LoaderB const b,
-                                             Schedule const& schedule, Work const& work, Stage* stages, Guard& guard) {
+                                             Schedule const& schedule, Work const& work, Stage* stages, Guard& guard,
+                                             Compensation compensation) {
     constexpr int kLoadsPerStep = kBf16x3 ? bf16x3::kProducts : 1, kSlices = Multiplier::kSlices;
     constexpr bool kReadsAhead = kSlicesAtOnce == 0;
     int const loads = work.steps * kLoadsPerStep;
     // Issued all at once, the copies would hold up the warps, and with them the tensor cores. So they
     // are spread over the slices, unless there are so few stages that every cycle of their flight counts.
-    constexpr int kParts = kReadsAhead && kStages > 2 && LoaderA::kMaySpread && LoaderB::kMaySpread ? kSlices - 1 : 1;
+    constexpr bool kSpreads = kReadsAhead && kStages > 2 && LoaderA::kMaySpread && LoaderB::kMaySpread;
+    // Shared memory sets the pace of small float64 tiles, so their slice after the barrier takes a part too.
+    constexpr bool kLoadsEarly =
+        kSpreads && kSlices == 2 && Tile::kThreads < 256 && kSame<typename Multiplier::Accumulator, double>;
+    constexpr int kParts = kSpreads ? kSlices - 1 + kLoadsEarly : 1;
     auto load = [&](int index, auto part, Stage& stage) {
       int const step = stage_along_k(schedule, work, work.first_step + index / kLoadsPerStep, 1);
       int const product = index % kLoadsPerStep;
@@ -64,16 +72,23 @@ class MainLoop {
     Offsets const own;
     Fragments fragments[2];
     if constexpr (kReadsAhead) fragments[0].read(stages[0], own, 0);
+    if constexpr (kLoadsEarly) load(kStages - 1, Constant<0>{}, stages[kStages - 1]);
 
     Accumulators partial = {};
     Accumulators& running = kStagesPerSum ? partial : accumulators;
 #pragma unroll 1
     for (int index = 0, current = 0, spent = kStages - 1; index < loads; ++index) {
+      bool const ends_sum = kStagesPerSum > 0 && ((index + 1) % max(kStagesPerSum, 1) == 0 || index + 1 == loads);
+      bool const adds_each_slice = ends_sum && compensation == Compensation::kEachInstruction;
+      auto multiply = [&](Fragments const& slice) {
+        slice.multiply(running, guard);
+        if (adds_each_slice) move_compensated(partial, accumulators);
+      };
       if constexpr (kReadsAhead) {
         static_for<kSlices - 1>([&](auto slice) {
           fragments[(slice + 1) % 2].read(stages[current], own, slice + 1);
-          if constexpr (slice < kParts) load(index + kStages - 1, slice, stages[spent]);
-          fragments[slice % 2].multiply(running, guard);
+          if constexpr (slice < kParts) load(index + kStages - 1, Constant<slice + kLoadsEarly>{}, stages[spent]);
+          multiply(fragments[slice % 2]);
         });
       } else {
         if (index + kStages - 1 < loads) load(index + kStages - 1, Constant<0>{}, stages[spent]);
@@ -82,7 +97,7 @@ class MainLoop {
         for (int slice = 0; slice < kSlices; ++slice) {
           if (slice % kSlicesAtOnce == 0 && slice * (OperandA::kDepth / kSlices) >= k_left) break;
           fragments[0].read(stages[current], own, slice);
-          fragments[0].multiply(running, guard);
+          multiply(fragments[0]);
         }
       }
       cute::cp_async_fence();
@@ -92,11 +107,15 @@ class MainLoop {
       // hides the wait for the next stage's first fragments.
       if constexpr (kReadsAhead) {
         fragments[0].read(stages[current], own, 0);
-        fragments[1].multiply(running, guard);
+        if constexpr (kLoadsEarly) load(index + kStages, Constant<0>{}, stages[spent]);
+        multiply(fragments[1]);
       }
-      if constexpr (kStagesPerSum > 0)
-        if ((index + 1) % kStagesPerSum == 0 || index + 1 == loads) move(partial, accumulators);
+      if (ends_sum && compensation == Compensation::kNone) move(partial, accumulators);
+      if (ends_sum && compensation == Compensation::kEachStep) move_compensated(partial, accumulators);
     }
+    // Only some tiles skip a last slice of zeros, whose addition would take what is left.
+    if (!kBf16x3 && compensation != Compensation::kNone) move(partial, accumulators);
+    if constexpr (kLoadsEarly) cute::cp_async_fence();
     wait_until_in_flight<0>();
   }
 
@@ -115,6 +134,18 @@ class MainLoop {
   using Products = bf16x3::Products<kSwapped>;
   using OperandA = typename LoaderA::Operand;
   using OperandB = typename LoaderB::Operand;
+
+  static CUTLASS_OPS_INLINE void move_compensated(Accumulators& partial, Accumulators& accumulators) {
+    using Accumulator = typename Multiplier::Accumulator;
+    if constexpr (kSame<Accumulator, float> || kSame<Accumulator, Complex<float>>)
+      Tile::for_each_square([&](auto i, auto j) {
+        static_for<8 * kPartsOf<Accumulator>>([&](auto index) {
+          constexpr int kPart = index / 8, kN = index % 8;
+          bf16x3::add_compensated<kBf16x3, kSkipsSteps>(part_of<kPart>(accumulators[i][j][kN / 4][kN % 4]),
+                                                        part_of<kPart>(partial[i][j][kN / 4][kN % 4]));
+        });
+      });
+  }
 
   // Where in a stage this thread's fragments start.
   struct Offsets {

@@ -26,7 +26,7 @@ using B = {b};
 {epilogue.function.definition}using Finish = {epilogue.cpp};
 using Order = {order.cpp};
 using Loop = MainLoop<Shape, {needs.stages}, A, B, Multiplier, {slices_at_once}, {stages_per_sum},
-                      {arithmetic.is_bf16x3:d}, {swapped:d}>;
+                      {arithmetic.is_bf16x3:d}, {swapped:d}, {order.skips_steps:d}>;
 using Gemm = Kernel<Loop, Finish>;
 static_assert(Gemm::kSharedBytes <= {needs.shared_bytes});
 
@@ -35,7 +35,7 @@ void {name}(
     __grid_constant__ A::Params const a, __grid_constant__ B::Params const b,
     __grid_constant__ Order const schedule,
     __grid_constant__ {epilogue.params_cpp} const epilogue{gate.parameter}) {{{gate.check}
-  Gemm::{run}(a, b, schedule, epilogue{verdict});
+  Gemm::{run}(a, b, schedule, epilogue{arguments});
 }}
 """
 
@@ -82,17 +82,21 @@ def kernel(
     stages_per_sum = arithmetic.products_per_step if arithmetic.on_tensor_cores else plain_sum
     is_few = has_few_blocks(gate, arithmetic)
     run = f"run<{is_few or order.is_persistent:d}, {is_few and order == Order():d}>"
+    arguments = ", verdict.compensation" if arithmetic.is_bf16x3 else ", Compensation::kNone"
     if epilogue.partials:
         run = f"run_reducing<{epilogue.partials.cpp}>"
     elif arithmetic.splits_in_registers:
         fallback = _multiply_adds(arithmetic, 8 // arithmetic.accumulator.size)  # shallow, to save registers
         run = f"run_guarded<MainLoop<Shape, {needs.stages}, A, B, {fallback}, 2, {plain_sum}>>"
+        arguments = ""
+    elif gate.stands_by:
+        arguments += ", verdict"
     text = _SOURCE.format(
         name=name,
         tile=tile,
         arithmetic=arithmetic,
         multiplier=_multiplier(arithmetic, tile, a, b),
-        stages_per_sum=stages_per_sum * arithmetic.accumulates_stepwise,
+        stages_per_sum=stages_per_sum * (arithmetic.accumulates_stepwise or arithmetic.splits_in_registers),
         a=a.cpp(tile.m, arithmetic),
         b=b.cpp(tile.n, arithmetic),
         epilogue=epilogue,
@@ -102,6 +106,6 @@ def kernel(
         slices_at_once=slices_at_once(tile, arithmetic),
         swapped=swapped and arithmetic.is_bf16x3,
         gate=gate,
-        verdict=", verdict" * (gate.stands_by and not epilogue.partials),
+        arguments=arguments,
     )
     return Kernel(kernel_source(name, text, gpu, includes_cutlass=True), tile.threads, needs.shared_bytes)

@@ -36,8 +36,6 @@ template <class Accumulator_, int kRun> struct SplitTensorCores : LanesOfMma {
   }
 
   // The compiler splits each fragment once, however many squares ask for it.
-  // Tensor cores truncate as they add, so each slice is summed by itself. Its products of high components are kept
-  // apart from the others: they have only 16 bits, and so lose little or nothing.
   template <class A, class B>
   static CUTLASS_OPS_INLINE void multiply(Square<Accumulator>& square, Fragment<A> const& a, Fragment<B> const& b) {
     static_for<kPartsOf<Accumulator>>([&](auto part) {
@@ -45,14 +43,12 @@ template <class Accumulator_, int kRun> struct SplitTensorCores : LanesOfMma {
       bf16x3::SplitPair of_a[4], of_b[4];
       static_for<4>(
           [&](auto i) { of_a[i] = split<kPart, false>(a.words[i]), of_b[i] = split<kPart, true>(b.words[i]); });
-      Square<float> small = {}, large = {};
       static_for<bf16x3::kProducts * 2>([&](auto index) {
         constexpr int kGroup = index % 2, kOfA = Products::of_a(index / 2), kOfB = Products::of_b(index / 2);
-        auto& d = (kOfA == bf16x3::kHigh && kOfB == bf16x3::kHigh ? large : small)[kGroup];
-        Atom::fma(d[0], d[1], d[2], d[3], of_a[0].words[kOfA], of_a[1].words[kOfA], of_a[2].words[kOfA],
-                  of_a[3].words[kOfA], of_b[kGroup].words[kOfB], of_b[kGroup + 2].words[kOfB], d[0], d[1], d[2], d[3]);
+        auto d = [&](int i) -> float& { return part_of<kPart>(square[kGroup][i]); };
+        Atom::fma(d(0), d(1), d(2), d(3), of_a[0].words[kOfA], of_a[1].words[kOfA], of_a[2].words[kOfA],
+                  of_a[3].words[kOfA], of_b[kGroup].words[kOfB], of_b[kGroup + 2].words[kOfB], d(0), d(1), d(2), d(3));
       });
-      static_for<8>([&](auto i) { part_of<kPart>(square[i / 4][i % 4]) += large[i / 4][i % 4] + small[i / 4][i % 4]; });
     });
   }
 

@@ -2,12 +2,11 @@
 
 import functools
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from ...problems.dtypes import float64
 from ...problems.gpu import Gpu
 from ..architectures import SHARED_BYTES_RESERVED_PER_BLOCK, architecture_of
-from ..arithmetic import Arithmetic
+from ..arithmetic import FLOAT64, Arithmetic
 from ..common.primitives import round_up
 from .loader import Loader
 
@@ -43,6 +42,7 @@ _WARPS_OF_SHORT = {
     (64, 32): (2, 2),
     (32, 64): (2, 2),
 }
+_SIDES_OF_STREAM_K = (64, 64), (128, 64), (128, 128)
 _MOST_STAGES = 6
 _THREADS_PER_SM = 256  # which leaves each of them all 255 registers
 
@@ -68,17 +68,23 @@ class Tile:
     n: int
     short: bool = False
     """Whether it has half the stages and registers, so that twice as many blocks fit an SM. That suits a short k."""
+    stream_k: bool = False
+    """Whether the blocks share the steps of the last tiles evenly. Each then has an SM to itself."""
 
     @staticmethod
     @functools.lru_cache(256)
     def parse(name: str) -> "Tile":
-        match = re.fullmatch(rf"(\d{{1,3}})x(\d{{1,3}})(_short)?{suffix_in(name)}", name, re.ASCII)
-        if not match or (tile := Tile(int(match[1]), int(match[2]), bool(match[3]))) not in CATALOGUE:
+        match = re.fullmatch(rf"(\d{{1,3}})x(\d{{1,3}})(_short)?(_streamk)?{suffix_in(name)}", name, re.ASCII)
+        if not match or (tile := Tile(int(match[1]), int(match[2]), *map(bool, match.group(3, 4)))) not in CATALOGUE:
             raise ValueError(f"tile {name!r} is none of the portable sizes, {', '.join(map(str, CATALOGUE))}")
         return tile
 
     def __str__(self) -> str:
-        return f"{self.m}x{self.n}" + "_short" * self.short
+        return f"{self.m}x{self.n}" + "_short" * self.short + "_streamk" * self.stream_k
+
+    def for_split(self, split_k: int) -> "Tile":
+        """Split-K evens out the waves by itself."""
+        return replace(self, stream_k=False) if split_k > 1 else self
 
     @property
     def warps(self) -> tuple[int, int]:
@@ -90,7 +96,11 @@ class Tile:
         return 32 * self.warps[0] * self.warps[1]
 
 
-CATALOGUE = (*(Tile(m, n) for m, n in _WARPS), *(Tile(m, n, short=True) for m, n in _WARPS_OF_SHORT))
+CATALOGUE = (
+    *(Tile(m, n) for m, n in _WARPS),
+    *(Tile(m, n, short=True) for m, n in _WARPS_OF_SHORT),
+    *(Tile(m, n, stream_k=True) for m, n in _SIDES_OF_STREAM_K),
+)
 
 
 @dataclass(frozen=True)
@@ -104,7 +114,7 @@ def slice_depth(tile: Tile, arithmetic: Arithmetic) -> int:
     """The elements of k that a multiplier takes at a time."""
     if not arithmetic.on_tensor_cores:
         return 4 if arithmetic.accumulator.size == 4 else 2 if tile.short else 1
-    if arithmetic.a is float64 and not arithmetic.converts and not tile.short and tile.m * tile.n < 128 * 128:
+    if arithmetic == FLOAT64 and not tile.short and tile.m * tile.n < 128 * 128:
         return 8  # a deeper instruction takes less power, where there are registers for it
     return arithmetic.depth // 2 if arithmetic.splits_in_registers else 32 // arithmetic.a.real.size
 
@@ -135,13 +145,15 @@ def resources(tile: Tile, arithmetic: Arithmetic, a: Loader, b: Loader, is_crowd
 
     `a` loads its rows, and `b` its columns. Gathers and groups crowd the registers.
     """
+    if tile.stream_k and (arithmetic != FLOAT64 or is_crowded):
+        raise ValueError("stream-K serves only products of float64 matrices")
     sets = 1 + (arithmetic.accumulates_stepwise or arithmetic.splits_in_registers)  # whose fallback is stepwise
     accumulator_registers = tile.m * tile.n // tile.threads * arithmetic.accumulator.size // 4 * sets
     if accumulator_registers > _most_accumulator_registers(tile, arithmetic, is_crowded):
         raise ValueError("its accumulators do not fit in the registers")
     stage = a.stage_bytes(tile.m, arithmetic) + b.stage_bytes(tile.n, arithmetic)
     staged_accumulators = tile.m * (tile.n + 8) * arithmetic.accumulator.size + round_up(tile.m * tile.n // 256, 16)
-    for blocks in range(_THREADS_PER_SM * (1 + tile.short) // tile.threads, 0, -1):
+    for blocks in range(1 if tile.stream_k else _THREADS_PER_SM * (1 + tile.short) // tile.threads, 0, -1):
         budget = architecture_of(gpu).shared_bytes // blocks - SHARED_BYTES_RESERVED_PER_BLOCK
         stages = min(_MOST_STAGES, budget // stage)
         if stages >= 2 and staged_accumulators <= budget:

@@ -239,8 +239,9 @@ class CollectiveEpilogue {
       auto below = [&](int offset) {
         return Place{place.outer_batch, place.inner_batch, place.line + offset, place.position};
       };
-      Vector<Staged, kWidth> values[kPassesAtOnce];
-      typename Epilogue::Terms terms[kPassesAtOnce];
+      // Left undefined where a line is skipped, these would hold their registers through the main loop.
+      Vector<Staged, kWidth> values[kPassesAtOnce] = {};
+      typename Epilogue::Terms terms[kPassesAtOnce] = {};
       for_each_line([&](auto pass, int offset) {
         values[pass] = reinterpret_cast<Vector<Staged, kWidth>&>(buffer_.at[line + offset][position]);
         terms[pass] = Epilogue::fetch(params, below(offset));

@@ -62,7 +62,7 @@ class Kernel {
 
   static constexpr bool kTakesTurns =
       CollectiveEpilogue::kIsLong && Tile::kConsumers > 1 && Cluster::kK == 1 && kSpareBytes == 0;
-  using Turns = sm90::Turns<Tile, kTakesTurns ? kStages / MainLoop::kStagesPerStep : 0>;
+  using Turns = sm90::Turns<Tile, kTakesTurns ? kStages / MainLoop::kStagesPerStep : 0, (MainLoop::kStagesPerStep > 1)>;
 
   struct NoInbox {
     CUTLASS_OPS_INLINE void init() {}
@@ -80,7 +80,7 @@ class Kernel {
   static constexpr int kSharedBytes = sizeof(Shared) + kStages * kSpareBytes;
 
   static CUTLASS_OPS_INLINE void run(typename LoaderA::Params const& a, typename LoaderB::Params const& b,
-                                     Schedule const& schedule, Params const& epilogue) {
+                                     Schedule const& schedule, Params const& epilogue, MainLoop main_loop) {
     extern __shared__ __align__(1024) char shared_bytes[];
     Shared& shared = *reinterpret_cast<Shared*>(shared_bytes);
     // The shuffle tells the compiler that a warp agrees on this.
@@ -103,7 +103,7 @@ class Kernel {
       else if (leader) produce(a, b, schedule, shared, true);
     } else {
       if constexpr (Registers::kConsumer > 0) cutlass::arch::warpgroup_reg_alloc<Registers::kConsumer>();
-      consume(schedule, epilogue, shared, warp_group - 1);
+      consume(schedule, epilogue, main_loop, shared, warp_group - 1);
     }
   }
 
@@ -168,8 +168,8 @@ class Kernel {
     schedule.pdl.end();
   }
 
-  static CUTLASS_OPS_INLINE void consume(Schedule const& schedule, Params const& epilogue, Shared& shared,
-                                         int consumer) {
+  static CUTLASS_OPS_INLINE void consume(Schedule const& schedule, Params const& epilogue, MainLoop main_loop,
+                                         Shared& shared, int consumer) {
     Scheduler scheduler(schedule);
     Pipeline pipeline(shared.barriers);
     Mma const mma(shared.a[0], shared.b[0], consumer);
@@ -183,8 +183,8 @@ class Kernel {
       typename CollectiveEpilogue::Vectors vectors;
       if constexpr (kTakesTurns) vectors = collective.fetch_vectors(scheduler.work());
       turns.wait(steps);
-      MainLoop::begin(
-          accumulators, mma, pipeline, steps, [&] { collective.prefetch(scheduler.work()); },
+      main_loop.begin(
+          accumulators, mma, pipeline, turns, steps, [&] { collective.prefetch(scheduler.work()); },
           [&](int steps_left) {
             if (steps_left == 0) turns.pass(steps);
             collective.keep_up(steps_left, steps);
@@ -192,10 +192,10 @@ class Kernel {
       Work const work = scheduler.work();  // again, rather than held in registers through the loop
       tile_follows = scheduler.advance();
       if constexpr (!kTakesTurns) vectors = collective.fetch_vectors(work);
-      MainLoop::end(accumulators, pipeline);
+      main_loop.end(accumulators, pipeline);
 
       if constexpr (Cluster::kK > 1) ClusterSum::exchange(accumulators, shared.inbox, consumer);
-      collective.take(accumulators, vectors, work, tile_follows);
+      collective.take(accumulators, vectors, work, tile_follows && main_loop.calls_each_step());
     }
     turns.close();
   }

@@ -17,7 +17,7 @@ template <class Accumulator, int kCount> CUTLASS_OPS_INLINE void fence(Accumulat
 template <class Tile, class Atom, class OperandA, class OperandB> class Mma {
  public:
   using Accumulators = typename Tile::Accumulators;
-  static constexpr int kSlabs = Tile::kSlabs, kAccumulatorsPerSlab = Tile::kGroups * 4;
+  static constexpr int kSlabs = Tile::kSlabs, kAccumulatorsPerSlab = Tile::kGroups * 4, kAtomsPerStage = kRowBytes / 32;
 
   // The tiles of successive stages follow each other from `a` and from `b`.
   CUTLASS_OPS_INLINE Mma(char const* a, char const* b, int consumer)
@@ -37,9 +37,14 @@ template <class Tile, class Atom, class OperandA, class OperandB> class Mma {
     static_for<kAtomsPerStage>([&](auto k) { issue(accumulators, slab, stage_a, stage_b, k, accumulate || k > 0); });
   }
 
- private:
-  static constexpr int kAtomsPerStage = kRowBytes / 32;
+  CUTLASS_OPS_INLINE void issue(typename Tile::Accumulator* accumulators, int slab, int stage_a, int stage_b, int k,
+                                bool accumulate) const {
+    uint32_t const a = a_ + stage_a * (OperandA::kBytes / 16), b = b_ + stage_b * (OperandB::kBytes / 16);
+    fma(describe<OperandA>(a + slab * kSlabBytes / 16, k), describe<OperandB>(b, k), accumulators, accumulate,
+        cute::make_index_sequence<kAccumulatorsPerSlab>{});
+  }
 
+ private:
   // Descriptors count shared memory in units of 16 bytes, within the block's own window.
   static CUTLASS_OPS_INLINE uint32_t descriptor_unit(char const* pointer) {
     return cute::cast_smem_ptr_to_uint(pointer) / 16 % (1 << 14);
@@ -54,13 +59,6 @@ template <class Tile, class Atom, class OperandA, class OperandB> class Mma {
     descriptor.bitfield.leading_byte_offset_ = kKMajor ? 0 : kSlabBytes / 16;
     descriptor.reg32_[0] += tile + k * kAtomBytes / 16;
     return descriptor;
-  }
-
-  CUTLASS_OPS_INLINE void issue(typename Tile::Accumulator* accumulators, int slab, int stage_a, int stage_b, int k,
-                                bool accumulate) const {
-    uint32_t const a = a_ + stage_a * (OperandA::kBytes / 16), b = b_ + stage_b * (OperandB::kBytes / 16);
-    fma(describe<OperandA>(a + slab * kSlabBytes / 16, k), describe<OperandB>(b, k), accumulators, accumulate,
-        cute::make_index_sequence<kAccumulatorsPerSlab>{});
   }
 
   template <size_t... kIndex>

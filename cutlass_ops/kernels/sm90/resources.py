@@ -138,10 +138,8 @@ def resources(tile: Tile, traits: Traits) -> Resources:
 
     producer, consumer = _register_split(tile, traits)
     available = consumer or min(248, _SM_REGISTERS // (threads * blocks_per_sm) // 8 * 8)
-    other_registers, partial_registers = (
-        available - slabs * tile.n // 2,
-        tile.n // 2 * traits.arithmetic.accumulates_stepwise,
-    )
+    other_registers = available - slabs * tile.n // 2
+    partial_registers = tile.n // 2 * (slabs if traits.arithmetic.is_bf16x3 else traits.arithmetic.accumulates_stepwise)
     working = _working_registers(tile, traits) + _SCALE_REGISTERS * traits.scaled + _PLACE_REGISTERS * traits.uneven
     in_main_loop = partial_registers + _MAIN_LOOP_REGISTERS + _PLACE_REGISTERS * (traits.uneven and tile.half)
     working += traits.demand.in_tile_of(tile.n)

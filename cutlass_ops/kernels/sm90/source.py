@@ -34,7 +34,7 @@ void {name}(
     __grid_constant__ A::Params const a, __grid_constant__ B::Params const b,
     __grid_constant__ Order const schedule,
     __grid_constant__ {collective.epilogue.params_cpp} const epilogue{gate.parameter}) {{{gate.check}
-  Gemm::run(a, b, schedule, epilogue);
+  Gemm::run(a, b, schedule, epilogue, {{{compensation}}});
 }}
 """
 
@@ -57,7 +57,7 @@ def kernel(
     order: Order,
 ) -> Kernel:
     name = f"sm90_gemm{order.label}_{arithmetic}_{tile.name}_{a.label}_{b.label}_to_{collective.label}"
-    stepwise = f"StepwiseSum<{arithmetic.is_bf16x3:d}, {tile.swapped:d}>"
+    stepwise = f"Bf16x3Sum<{tile.swapped:d}, {order.skips_steps:d}>" if arithmetic.is_bf16x3 else "StepwiseSum"
     text = _SOURCE.format(
         name=name,
         tile=tile,
@@ -65,6 +65,7 @@ def kernel(
         atom=_atom(tile, arithmetic, a, b),
         main_loop=stepwise if arithmetic.accumulates_stepwise else "RunningSum",
         gate=gate,
+        compensation="verdict.compensation" * arithmetic.is_bf16x3,
         a=a,
         b=b,
         collective=collective,

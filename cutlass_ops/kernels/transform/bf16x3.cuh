@@ -25,6 +25,25 @@ template <bool kSwapped> struct Products {
   static constexpr int kOfFirst = 0x221120, kOfSecond = 0x212102;
 };
 
+// Tensor cores truncate as they add, so a main loop keeps only a partial sum on them, which it adds to the total after
+// each step. That errs less than multiply-adds, which round once for each term, unless a sum has few terms that matter.
+// Such sums are compensated. The shortest are also added after each instruction, which truncates them only once.
+enum class Compensation { kNone, kEachStep, kEachInstruction };
+
+// Of the components in a copy, and back from their products. See bf16x3_copy.cuh.
+constexpr float kScale = 0x1p23f, kUnscale = 1 / (kScale * kScale);
+
+// Kahan's summation: what the total cannot take stays in the partial sum.
+// That is exact only if the total is the larger, so a second call may still change it, but a third cannot. A kernel
+// whose tiles skip different steps of zeros needs kTwice, or its bits would depend on the tile.
+template <bool kOfCopies, bool kTwice> CUTLASS_OPS_INLINE void add_compensated(float& total, float& partial) {
+  constexpr float kFactor = kOfCopies ? kUnscale : 1;
+  float const sum = fma(partial, kFactor, total), taken = sum - total;
+  partial = fma(taken, -1 / kFactor, partial);
+  total = kOfCopies ? total + taken : sum;  // in place, since their wide tiles have no register to spare
+  if constexpr (kTwice) add_compensated<kOfCopies, false>(total, partial);
+}
+
 // The biased exponents between which an operand's numbers lie, zeros aside.
 // Both halves of the word grow as the range widens, so ranges are joined by a maximum.
 struct ExponentRange {

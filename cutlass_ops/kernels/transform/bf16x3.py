@@ -1,13 +1,14 @@
 """Splits float32 operands into three bfloat16 components each (BF16x3). See bf16x3_copy.cuh."""
 
-from ctypes import c_int, c_void_p
+import math
+from ctypes import c_int, c_int64, c_void_p
 from dataclasses import replace
 from typing import NamedTuple
 
 from ...problems.arrays import SCRATCH_SLOT, Operand
 from ...problems.convolution import as_rows_of_pixels
 from ...problems.dtypes import bfloat16
-from ...runtime.arguments import Address, Struct, pack
+from ...runtime.arguments import Address, Argument, Struct, pack
 from ..arithmetic import BF16X3_COMPONENTS
 from ..common.primitives import round_up
 from ..gate import Gate, GateType
@@ -21,16 +22,18 @@ from .tensors import with_pitch
 DEPTH = 64
 _MOST_BANDS = 16
 """Of 32 in each operand. With more to compute again, tensor cores would save nothing."""
-_MOST_SUMMARIES, _SUMMARY_BYTES = 256, 8
+_MOST_SUMMARIES, _SUMMARY_BYTES = 256, 16
 _SINK = Sink("planes", "bf16x3::Sink", width=8, threads=512, most_blocks=_MOST_SUMMARIES)  # the label names kernels
+
+
+class Summaries(Struct):
+    cpp_name = "cutlass_ops::bf16x3::Summaries"
+    _fields_ = (("of_blocks", c_void_p), ("elements", c_int64), ("count", c_int))
 
 
 class GateParams(Struct):
     cpp_name = "cutlass_ops::bf16x3::Gate"
-    _fields_ = (
-        *((name, c_void_p) for name in ("of_lines", "of_positions")),
-        *((name, c_int) for name in ("line_count", "position_count", "most_bands")),
-    )
+    _fields_ = (("of_lines", Summaries), ("of_positions", Summaries), ("k", c_int), ("most_bands", c_int))
 
 
 def split_depth(k: int) -> int:
@@ -39,17 +42,17 @@ def split_depth(k: int) -> int:
 
 class SplitOperand(NamedTuple):
     operand: Operand
-    summaries: Address
-    summary_count: int
+    summaries: Argument
 
 
 def _of_matrix(program: Program, operand: Operand) -> SplitOperand:
     source = without_broadcast_batches(operand)
     target = reserve_copy(program, operand.name, bfloat16, (*source.shape[:-1], split_depth(operand.positions)))
-    summaries = Address(SCRATCH_SLOT, program.reserve(_MOST_SUMMARIES * _SUMMARY_BYTES))
-    count = add_conversion(program, source, target, _SINK, target.positions // BF16X3_COMPONENTS, summaries)
+    of_blocks = Address(SCRATCH_SLOT, program.reserve(_MOST_SUMMARIES * _SUMMARY_BYTES))
+    count = add_conversion(program, source, target, _SINK, target.positions // BF16X3_COMPONENTS, of_blocks)
     program.copies.append(f"{operand.name}: it is cut into three bfloat16 planes")
-    return SplitOperand(with_batches_of(operand, target), summaries, count)
+    summaries = pack(Summaries, of_blocks=of_blocks, elements=math.prod(source.shape), count=count)
+    return SplitOperand(with_batches_of(operand, target), summaries)
 
 
 def _shared(program: Program, matrix: Operand) -> SplitOperand:
@@ -97,14 +100,9 @@ def split(program: Program, a: Operand, b: Operand) -> tuple[SplitOperand, Split
         return first, first if a.has_memory_of(b) else _split(program, b)
 
 
-def gate(lines: SplitOperand, positions: SplitOperand, by_bands: bool) -> Gate:
+def gate(lines: SplitOperand, positions: SplitOperand, k: int, by_bands: bool) -> Gate:
     """The gate for the operands that give a result's lines and its positions."""
     params = pack(
-        GateParams,
-        of_lines=lines.summaries,
-        of_positions=positions.summaries,
-        line_count=lines.summary_count,
-        position_count=positions.summary_count,
-        most_bands=_MOST_BANDS * by_bands,
+        GateParams, of_lines=lines.summaries, of_positions=positions.summaries, k=k, most_bands=_MOST_BANDS * by_bands
     )
     return Gate(GateType("bf16x3::Gate"), params)
