@@ -31,10 +31,10 @@ from ..tuning.selector import rounded
 from .bf16x3_family import Bf16x3Family, FamilyType
 from .residue_family import ResidueFamily
 
-_SHORTEST_K_FOR_BF16X3 = 128
-"""The shortest K at which BF16x3 is chosen. Its error hardly shrinks with K, and that of multiply-adds does."""
-_SHORTEST_FUSED_K_ON_HOPPER = 16
-"""The same with a function or a reduction, where multiply-adds set the pace. Older tensor cores keep fewer bits."""
+_LONG_K = 128
+"""From here on, BF16x3 is chosen on any GPU. Its error hardly shrinks with K, and that of multiply-adds does."""
+_SHORTEST_K_ON_HOPPER = 16
+"""Its tensor cores keep more bits than older ones."""
 
 
 def _family_types(problem: Problem, gpu: Gpu) -> list[FamilyType]:
@@ -79,6 +79,7 @@ class Families:
         self._pinnable, self._unasked = self._offered(converts)
         self._is_triangle = isinstance(problem, TriangularProblem)
         self.kind = "triangle " * self._is_triangle + " or ".join(family.kind for family in self._unasked)
+        self._unasked = [*self._unasked, *self._for_a_short_k()]
         a_by_rows, b_by_rows, out_by_rows = (not own.is_column_major for own in (problem.a, problem.b, problem.out))
         pitches = not (a_by_rows and out_by_rows), b_by_rows or out_by_rows, a_by_rows or not b_by_rows
         self.buckets: FineBuckets | None = FineBuckets(pitches, STAGE_BYTES // problem.operand_types[0].size)
@@ -97,8 +98,16 @@ class Families:
         may_split = problem.precision == "full" and can_split(problem.a) and can_split(problem.b)
         bf16x3_families = [Bf16x3Family(problem, new_family, gpu) for new_family in types if may_split]
         is_fused_on_hopper = problem.epilogue.has_user_function and gpu.capability == HOPPER
-        shortest = _SHORTEST_FUSED_K_ON_HOPPER if is_fused_on_hopper else _SHORTEST_K_FOR_BF16X3
+        shortest = _SHORTEST_K_ON_HOPPER if is_fused_on_hopper else _LONG_K
         return [*bf16x3_families, plain], [*bf16x3_families[: self.sizes.k >= shortest], plain]
+
+    def _for_a_short_k(self) -> list[KernelFamily]:
+        """BF16x3, if its copies are small. It has no part in the kind or the panels, which name a tuning record."""
+        family, program = self._pinnable[0], Program(self._gpu)
+        if not isinstance(family, Bf16x3Family) or family in self._unasked or self._gpu.capability != HOPPER:
+            return []
+        family.add_most_copies(program)
+        return [family] if self.sizes.k >= _SHORTEST_K_ON_HOPPER and program.scratch_bytes <= LARGEST_WORKSPACE else []
 
     def _owner(self, tile: str) -> KernelFamily:
         for family in self._pinnable:

@@ -153,7 +153,7 @@ def test_every_kind_of_data_keeps_the_rule(tile, kind):
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("tile", [*OF_PLANES, "64x64_convert"])
-@pytest.mark.parametrize("k", [48, 128, 256, 1024])
+@pytest.mark.parametrize("k", [20, 48, 128, 256, 1024])
 @pytest.mark.parametrize("is_positive", [False, True])
 def test_sums_of_few_terms_keep_the_rule(tile, k, is_positive):
     torch = LIBRARIES["torch"].loaded().module
@@ -161,6 +161,7 @@ def test_sums_of_few_terms_keep_the_rule(tile, k, is_positive):
     x, b = (torch.randn(shape, device="cuda") for shape in ((2048, k), (k, 2048)))
     x, b = (x.abs(), b.abs()) if is_positive else (x, b)
     kinds = {f"softmax of {scale} times": torch.softmax(scale * x, 1) for scale in (3, 8, 20, 50, 100, 300)}
+    kinds |= {"dense": x, "offset": 100 + x}
     kinds |= {f"{terms} terms": x * (torch.rand_like(x) < terms / k) for terms in (2, 8, 32)}
     for kind, a in kinds.items():
         for first, second in (a, b), (b.T, a.T):
@@ -206,12 +207,26 @@ def test_a_captured_graph_follows_the_data_from_planes_to_multiply_adds_and_back
 
 @pytest.mark.parametrize(
     ("precision", "k", "word"),
-    [("full", 4096, "planes|convert_[km]"), ("full", 64, "convert_[km]"), ("fma", 4096, "fma"), ("tf32", 64, "tf32")],
+    [
+        ("full", 4096, "planes|convert_[km]"),
+        ("full", 8, "convert_[km]|fma|thin"),
+        ("fma", 4096, "fma"),
+        ("tf32", 64, "tf32"),
+    ],
 )
 @pytest.mark.parametrize("arch", ["sm_80", "sm_90"])
 def test_which_arithmetic_is_chosen(precision, k, word, arch):
     a, b = np.zeros((2, 4096, k), F32)
     assert re.search(word, co.explain(co.gemm, a, b.T, precision=precision, arch=arch).kernel)
+
+
+@pytest.mark.hopper
+@pytest.mark.parametrize(
+    ("rows", "arch", "is_split"), [(4096, "sm_90", True), (4096, "sm_80", False), (10**6, "sm_90", False)]
+)
+def test_a_short_k_is_split_on_hopper_while_the_copies_are_small(rows, arch, is_split):
+    a, b = np.empty((rows, 64), F32), np.empty((64, 4096), F32)
+    assert ("planes" in co.explain(co.gemm, a, b, arch=arch).kernel) == is_split
 
 
 def test_a_pin_cannot_lower_the_precision():
