@@ -168,8 +168,8 @@ class MainLoop {
     }
 
     template <class Guard> CUTLASS_OPS_INLINE void multiply(Accumulators& accumulators, Guard& guard) const {
-      guard.observe(*this);
       Tile::for_each_square([&](auto i, auto j) { Multiplier::multiply(accumulators[i][j], a[i], b[j]); });
+      guard.observe(*this);
     }
   };
 

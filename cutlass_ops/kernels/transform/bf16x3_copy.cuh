@@ -78,15 +78,15 @@ class Sink {
     static_for<kWidth>([&](auto i) { largest = fmaxf(largest, fabsf(values[i])); });  // which drops NaN
     uint32_t const exponent = __float_as_uint(largest) >> 23;
     highest_ = max(highest_, exponent);
-    if (exponent > kBias + kHighestOfProduct / 2) bands_ |= band_of(place.line);
+    if (exponent > kBias + kHighestOfProduct / 2) atomicOr(&block().bands, band_of(place.line));
     uint32_t leading = 0;
     static_for<kWidth>([&](auto i) { leading += fabsf(values[i]) > largest / (1 << kLeadingBits); });
     atomicAdd(block().leading + exponent, leading);
   }
 
   CUTLASS_OPS_INLINE void finish(ConvertParams const& params) {
-    highest_ = __reduce_max_sync(~0u, highest_), bands_ = __reduce_or_sync(~0u, bands_);
-    if (threadIdx.x % 32 == 0) atomicMax(&block().highest, highest_), atomicOr(&block().bands, bands_);
+    highest_ = __reduce_max_sync(~0u, highest_);
+    if (threadIdx.x % 32 == 0) atomicMax(&block().highest, highest_);
     __syncthreads();
     if (threadIdx.x >= 32) return;
     uint32_t const highest = block().highest, own = threadIdx.x <= highest ? block().leading[highest - threadIdx.x] : 0;
@@ -108,7 +108,7 @@ class Sink {
     return shared;
   }
 
-  uint32_t highest_ = 0, bands_ = 0;
+  uint32_t highest_ = 0;
 };
 
 // The kernel on the components stores every tile, and the one that stands by then stores some again.
