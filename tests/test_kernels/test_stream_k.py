@@ -24,7 +24,8 @@ def skip_unless_it_fits(tile):
     try:
         co.explain(co.gemm, *np.zeros((2, 64, 64)), tile=tile)
     except ValueError as error:
-        assert "shared memory" in str(error)
+        if "shared memory" not in str(error):
+            raise
         pytest.skip(str(error))
 
 

@@ -39,7 +39,7 @@ class Constants(NamedTuple):
     instructions_per_copy: float = 8.15
     instructions_per_split: float = 9.68
     instructions_per_widening: float = 4
-    split_multiply_share: float = 1.58
+    split_multiply_share: float = 1.89
     stalled_share: float = 0.0708
     """Of the work of a warp that has its scheduler to itself."""
     reduce_round_microseconds: float = 1.31

@@ -113,8 +113,6 @@ class MainLoop {
       if (ends_sum && compensation == Compensation::kNone) move(partial, accumulators);
       if (ends_sum && compensation == Compensation::kEachStep) move_compensated(partial, accumulators);
     }
-    // Only some tiles skip a last slice of zeros, whose addition would take what is left.
-    if (!kBf16x3 && compensation != Compensation::kNone) move(partial, accumulators);
     if constexpr (kLoadsEarly) cute::cp_async_fence();
     wait_until_in_flight<0>();
   }
@@ -141,8 +139,10 @@ class MainLoop {
       Tile::for_each_square([&](auto i, auto j) {
         static_for<8 * kPartsOf<Accumulator>>([&](auto index) {
           constexpr int kPart = index / 8, kN = index % 8;
-          bf16x3::add_compensated<kBf16x3, kSkipsSteps>(part_of<kPart>(accumulators[i][j][kN / 4][kN % 4]),
-                                                        part_of<kPart>(partial[i][j][kN / 4][kN % 4]));
+          float &total = part_of<kPart>(accumulators[i][j][kN / 4][kN % 4]),
+                &own = part_of<kPart>(partial[i][j][kN / 4][kN % 4]);
+          if constexpr (kBf16x3) bf16x3::add_scaled_compensated<kSkipsSteps>(total, own);
+          else bf16x3::add_compensated(total, own);
         });
       });
   }

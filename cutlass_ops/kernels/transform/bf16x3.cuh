@@ -33,15 +33,20 @@ enum class Compensation { kNone, kEachStep, kEachInstruction };
 // Of the components in a copy, and back from their products. See bf16x3_copy.cuh.
 constexpr float kScale = 0x1p23f, kUnscale = 1 / (kScale * kScale);
 
-// Kahan's summation: what the total cannot take stays in the partial sum.
-// That is exact only if the total is the larger, so a second call may still change it, but a third cannot. A kernel
+// Dekker's sum: exactly what the total cannot take stays in the partial sum. A second call changes nothing.
+CUTLASS_OPS_INLINE void add_compensated(float& total, float& partial) {
+  bool const grows = fabsf(partial) > fabsf(total);
+  float const larger = grows ? partial : total, smaller = grows ? total : partial;
+  total = larger + smaller, partial = smaller - (total - larger);
+}
+
+// Kahan's shorter form, for the products of copies. It is in place, since their wide tiles have no register to spare.
+// It is exact only if the total is the larger, so a second call may still change it, but a third cannot. A kernel
 // whose tiles skip different steps of zeros needs kTwice, or its bits would depend on the tile.
-template <bool kOfCopies, bool kTwice> CUTLASS_OPS_INLINE void add_compensated(float& total, float& partial) {
-  constexpr float kFactor = kOfCopies ? kUnscale : 1;
-  float const sum = fma(partial, kFactor, total), taken = sum - total;
-  partial = fma(taken, -1 / kFactor, partial);
-  total = kOfCopies ? total + taken : sum;  // in place, since their wide tiles have no register to spare
-  if constexpr (kTwice) add_compensated<kOfCopies, false>(total, partial);
+template <bool kTwice> CUTLASS_OPS_INLINE void add_scaled_compensated(float& total, float& partial) {
+  float const taken = fma(partial, kUnscale, total) - total;
+  partial = fma(taken, -1 / kUnscale, partial), total += taken;
+  if constexpr (kTwice) add_scaled_compensated<false>(total, partial);
 }
 
 // The biased exponents between which an operand's numbers lie, zeros aside.

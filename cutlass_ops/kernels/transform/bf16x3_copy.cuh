@@ -137,11 +137,12 @@ struct Gate {
   }
 
   // By the mean number of terms that matter in a sum. The limits leave a margin to where errors overtake cuBLAS's.
+  // The shorter K is, the more of them share a step, in which each is truncated.
   // In a sum of two steps or fewer, multiply-adds round too seldom to lose as much as a step with dominant terms.
   CUTLASS_OPS_INLINE Compensation compensation_for(Summary a, Summary b) const {
     float const dominant = a.dominant * b.dominant * k, significant = a.significant * b.significant * k;
     if (k <= 16 || significant == 0) return Compensation::kNone;  // one instruction, or nothing to add
-    if (k < 3 * kDepth ? dominant < 8 : significant < 5) return Compensation::kEachInstruction;
+    if (k < 3 * kDepth ? dominant < 8 : significant < 5 + 2048 / k) return Compensation::kEachInstruction;
     return k > kDepth && significant < 24 + k / kDepth ? Compensation::kEachStep : Compensation::kNone;
   }
 };
