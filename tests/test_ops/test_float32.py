@@ -179,6 +179,15 @@ def test_small_terms_add_up_beside_a_large_one(tile, apart):
 
 
 @pytest.mark.gpu
+@pytest.mark.parametrize("tile", [*OF_PLANES, "64x64_convert"])
+@pytest.mark.parametrize("apart", [16, 64])
+def test_a_small_term_before_a_large_one_is_kept(tile, apart):
+    a = np.zeros((64, 1024), F32)
+    a[:, : 3 * apart : apart] = 3 * 2.0**-26, 1, 3 * 2.0**-26  # Kahan's summation would lose the first
+    assert np.all(co.gemm(a, np.ones((1024, 64), F32), tile=tile, split_k=1) == F32.type(1 + 2**-23))
+
+
+@pytest.mark.gpu
 @pytest.mark.hopper
 @pytest.mark.parametrize("tile", ["128x64", "128x192_m2", "192x96_n2", "256x64", "64x64_half", "128x32_k2"])
 @pytest.mark.parametrize(("k", "terms"), [(100, 3), (700, 3), (700, 20)])

@@ -27,7 +27,7 @@ struct NoGuard {
 // With kBf16x3, a step of the schedule is one stage for each product of components.
 // Only BF16x3, in copies or in registers, has a compensation.
 template <class Tile_, int kStages_, class LoaderA_, class LoaderB_, class Multiplier_, int kSlicesAtOnce,
-          int kStagesPerSum, bool kBf16x3 = false, bool kSwapped = false, bool kSkipsSteps = false>
+          int kStagesPerSum, bool kBf16x3 = false, bool kSwapped = false>
 class MainLoop {
  public:
   using Tile = Tile_;
@@ -141,7 +141,7 @@ class MainLoop {
           constexpr int kPart = index / 8, kN = index % 8;
           float &total = part_of<kPart>(accumulators[i][j][kN / 4][kN % 4]),
                 &own = part_of<kPart>(partial[i][j][kN / 4][kN % 4]);
-          if constexpr (kBf16x3) bf16x3::add_scaled_compensated<kSkipsSteps>(total, own);
+          if constexpr (kBf16x3) bf16x3::add_scaled_compensated(total, own);
           else bf16x3::add_compensated(total, own);
         });
       });

@@ -26,7 +26,7 @@ using B = {b};
 {epilogue.function.definition}using Finish = {epilogue.cpp};
 using Order = {order.cpp};
 using Loop = MainLoop<Shape, {needs.stages}, A, B, Multiplier, {slices_at_once}, {stages_per_sum},
-                      {arithmetic.is_bf16x3:d}, {swapped:d}, {order.skips_steps:d}>;
+                      {arithmetic.is_bf16x3:d}, {swapped:d}>;
 using Gemm = Kernel<Loop, Finish>;
 static_assert(Gemm::kSharedBytes <= {needs.shared_bytes});
 

@@ -79,7 +79,7 @@ struct StepwiseSum {
 };
 
 // A stepwise sum whose step is one stage for each component of float32 operands.
-template <bool kSwapped, bool kSkipsSteps> struct Bf16x3Sum {
+template <bool kSwapped> struct Bf16x3Sum {
   static constexpr int kStagesPerStep = bf16x3::kCount;
 
   bf16x3::Compensation compensation;
@@ -183,7 +183,7 @@ template <bool kSwapped, bool kSkipsSteps> struct Bf16x3Sum {
     template <bool kCompensated> CUTLASS_OPS_INLINE void add_partials() {
       fence(partials);
       static_for<Mma::kAccumulatorsPerSlab>([&](auto i) {
-        if constexpr (kCompensated) bf16x3::add_scaled_compensated<kSkipsSteps>(totals[i], partials[i]);
+        if constexpr (kCompensated) bf16x3::add_scaled_compensated(totals[i], partials[i]);
         else totals[i] = fma(partials[i], bf16x3::kUnscale, totals[i]);
       });
       fence(totals), fence(partials);  // as in StepwiseSum

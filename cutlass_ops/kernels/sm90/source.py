@@ -57,7 +57,7 @@ def kernel(
     order: Order,
 ) -> Kernel:
     name = f"sm90_gemm{order.label}_{arithmetic}_{tile.name}_{a.label}_{b.label}_to_{collective.label}"
-    stepwise = f"Bf16x3Sum<{tile.swapped:d}, {order.skips_steps:d}>" if arithmetic.is_bf16x3 else "StepwiseSum"
+    stepwise = f"Bf16x3Sum<{tile.swapped:d}>" if arithmetic.is_bf16x3 else "StepwiseSum"
     text = _SOURCE.format(
         name=name,
         tile=tile,

@@ -33,20 +33,20 @@ enum class Compensation { kNone, kEachStep, kEachInstruction };
 // Of the components in a copy, and back from their products. See bf16x3_copy.cuh.
 constexpr float kScale = 0x1p23f, kUnscale = 1 / (kScale * kScale);
 
-// Dekker's sum: exactly what the total cannot take stays in the partial sum. A second call changes nothing.
+// Dekker's sum: exactly what the total cannot take stays in the partial sum. A second call changes nothing,
+// so the bits do not depend on whether a tile skips a step of zeros.
 CUTLASS_OPS_INLINE void add_compensated(float& total, float& partial) {
   bool const grows = fabsf(partial) > fabsf(total);
   float const larger = grows ? partial : total, smaller = grows ? total : partial;
   total = larger + smaller, partial = smaller - (total - larger);
 }
 
-// Kahan's shorter form, for the products of copies. It is in place, since their wide tiles have no register to spare.
-// It is exact only if the total is the larger, so a second call may still change it, but a third cannot. A kernel
-// whose tiles skip different steps of zeros needs kTwice, or its bits would depend on the tile.
-template <bool kTwice> CUTLASS_OPS_INLINE void add_scaled_compensated(float& total, float& partial) {
-  float const taken = fma(partial, kUnscale, total) - total;
-  partial = fma(taken, -1 / kUnscale, partial), total += taken;
-  if constexpr (kTwice) add_scaled_compensated<false>(total, partial);
+// The same for a partial sum of scaled products, by Knuth's TwoSum, whose multiply-adds scale for free.
+// Adding up the sum's two parts again leaves the total in its register: wide tiles have none to spare.
+CUTLASS_OPS_INLINE void add_scaled_compensated(float& total, float& partial) {
+  float const sum = fma(partial, kUnscale, total), of_partial = sum - total, of_total = sum - of_partial;
+  partial = fma(total - of_total, 1 / kUnscale, fma(of_partial, -1 / kUnscale, partial));
+  total = of_total + of_partial;
 }
 
 // The biased exponents between which an operand's numbers lie, zeros aside.
