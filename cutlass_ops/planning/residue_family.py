@@ -40,7 +40,7 @@ _MOST_MATRICES, _PANEL_ROWS = 64, 2048
 _SHORTEST_SIDE_PER_RATE = 8
 _LAUNCH_MICROSECONDS, _BANDWIDTH, _BYTES_PER_SM_CYCLE = 2.5, 0.75, 16
 _SLACK_BYTES = 16 << 20
-_SHORTFALL = 1.2
+_SHORTFALL = 1.12
 """Measured over predicted times on an H200, whose int8 tensor cores run at its power limit."""
 
 
