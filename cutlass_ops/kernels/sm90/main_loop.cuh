@@ -183,6 +183,8 @@ template <bool kSwapped> struct Bf16x3Sum {
     template <bool kCompensated> CUTLASS_OPS_INLINE void add_partials() {
       fence(partials);
       static_for<Mma::kAccumulatorsPerSlab>([&](auto i) {
+        // ptxas moves nothing across this no-op. Otherwise it starts more additions than wide tiles have registers for.
+        if constexpr (kCompensated && i % 16 == 0) asm volatile("pmevent 0;");
         if constexpr (kCompensated) bf16x3::add_scaled_compensated(totals[i], partials[i]);
         else totals[i] = fma(partials[i], bf16x3::kUnscale, totals[i]);
       });
