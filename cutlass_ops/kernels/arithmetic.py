@@ -52,7 +52,8 @@ class Arithmetic:
     @property
     def accumulates_stepwise(self) -> bool:
         """Whether short runs of K are accumulated apart, which takes a second set of registers."""
-        return self.is_bf16x3 or self.a.is_float8 or not (self.on_tensor_cores or self.a.is_integer)
+        is_split = self.is_bf16x3 or self.splits_in_registers
+        return is_split or self.a.is_float8 or not (self.on_tensor_cores or self.a.is_integer)
 
     @property
     def stages_per_step(self) -> int:

@@ -128,10 +128,8 @@ def _of_one_size(program: Program, tiling: Tiling, target: Target, steps: int) -
         return schedule(program, (outer, inner, *tiles), cluster, steps, target.splits, resident, across)
 
     if tiling.stream_k:
-        count, tile_bytes = (
-            outer * inner * math.prod(tiles),
-            cluster.rows * cluster.columns * tiling.arithmetic.accumulator.size,
-        )
+        count = outer * inner * math.prod(tiles)
+        tile_bytes = cluster.rows * cluster.columns * tiling.arithmetic.accumulator.size
         blocks = min(count, program.gpu.sm_count)
         flags, accumulators = add_flags(program, blocks), program.reserve_address(blocks * tile_bytes)
         order = pack_stream_k(walk(tiles, None, tiling.across)[1], count, steps, blocks, flags, accumulators)

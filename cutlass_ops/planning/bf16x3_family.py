@@ -38,7 +38,9 @@ class Bf16x3Family:
     def __init__(self, problem: Problem, family: FamilyType, gpu: Gpu) -> None:
         self._problem, self._family, self._gpu = problem, family, gpu
         self._is_gram = problem.is_gram
-        self._products = self._on_components(*bf16x3.split(Program(gpu), problem.a, problem.b.transposed))
+        rehearsal = Program(gpu)
+        self._products = self._on_components(*bf16x3.split(rehearsal, problem.a, problem.b.transposed))
+        self.copy_bytes = rehearsal.scratch_bytes
         self.kind, self.suffix = self._products.kind, self._products.suffix
         self.general_tiles = self._products.general_tiles
 

@@ -103,11 +103,10 @@ class Families:
 
     def _for_a_short_k(self) -> list[KernelFamily]:
         """BF16x3, if its copies are small. It has no part in the kind or the panels, which name a tuning record."""
-        family, program = self._pinnable[0], Program(self._gpu)
+        family = self._pinnable[0]
         if not isinstance(family, Bf16x3Family) or family in self._unasked or self._gpu.capability != HOPPER:
             return []
-        family.add_most_copies(program)
-        return [family] if self.sizes.k >= _SHORTEST_K_ON_HOPPER and program.scratch_bytes <= LARGEST_WORKSPACE else []
+        return [family] if self.sizes.k >= _SHORTEST_K_ON_HOPPER and family.copy_bytes <= LARGEST_WORKSPACE else []
 
     def _owner(self, tile: str) -> KernelFamily:
         for family in self._pinnable:

@@ -99,7 +99,7 @@ def microseconds(traits: Traits, tile: Tile, needs: Resources, splits: int, size
     (batch, m, n, k), arithmetic, c = sizes, traits.arithmetic, CONSTANTS
     tiles = tile_count(traits, tile, sizes) * splits
     per_sm: float = ceil_div(tiles, gpu.sm_count)
-    waves: float = math.ceil(per_sm / needs.blocks_per_sm)
+    waves: float = ceil_div(tiles, gpu.sm_count * needs.blocks_per_sm)
     stages = ceil_div(arithmetic.steps(k), splits) * arithmetic.products_per_step
     hands_over = tile.stream_k and shared_tiles(tiles, stages, gpu.sm_count) > 0
     if hands_over:

@@ -96,7 +96,7 @@ def kernel(
         tile=tile,
         arithmetic=arithmetic,
         multiplier=_multiplier(arithmetic, tile, a, b),
-        stages_per_sum=stages_per_sum * (arithmetic.accumulates_stepwise or arithmetic.splits_in_registers),
+        stages_per_sum=stages_per_sum * arithmetic.accumulates_stepwise,
         a=a.cpp(tile.m, arithmetic),
         b=b.cpp(tile.n, arithmetic),
         epilogue=epilogue,

@@ -147,7 +147,7 @@ def resources(tile: Tile, arithmetic: Arithmetic, a: Loader, b: Loader, is_crowd
     """
     if tile.stream_k and (arithmetic != FLOAT64 or is_crowded):
         raise ValueError("stream-K serves only products of float64 matrices")
-    sets = 1 + (arithmetic.accumulates_stepwise or arithmetic.splits_in_registers)  # whose fallback is stepwise
+    sets = 1 + arithmetic.accumulates_stepwise
     accumulator_registers = tile.m * tile.n // tile.threads * arithmetic.accumulator.size // 4 * sets
     if accumulator_registers > _most_accumulator_registers(tile, arithmetic, is_crowded):
         raise ValueError("its accumulators do not fit in the registers")
