@@ -33,15 +33,15 @@ LONGEST_K = 120_000
 """Its sums leave int32 the room that their reduction needs."""
 _INT8_TILES = "128x256_m2_across", "128x128_portable", "64x64_portable"
 """The first that a family has. Its products are exact and have many tiles, so one kernel serves all sizes."""
-_STANDBY_TILES = "128x64_portable", "64x64_convert"
-"""For real and for complex numbers. Their sides divide a region's."""
+_STANDBY_TILES = ("128x128_streamk_tma_portable", "128x64_portable"), ("128x64_streamk_tma_convert", "64x64_convert")
+"""For real and for complex numbers, the first that a product can take. Their sides divide a region's."""
 _INT8 = Arithmetic(int8, int8)
 _MOST_MATRICES, _PANEL_ROWS = 64, 2048
 _SHORTEST_SIDE_PER_RATE = 8
 _LAUNCH_MICROSECONDS, _BANDWIDTH, _BYTES_PER_SM_CYCLE = 2.5, 0.75, 16
 _SLACK_BYTES = 16 << 20
-_SHORTFALL = 1.12
-"""Measured over predicted times on an H200, whose int8 tensor cores run at its power limit."""
+_SHORTFALLS = 1.04, 1.25
+"""For real and for complex numbers: what an H200 takes beyond the predicted time, relative to the native kernel."""
 
 
 def may_gain_from_residues(problem: Problem, gpu: Gpu) -> bool:
@@ -59,6 +59,13 @@ def may_gain_from_residues(problem: Problem, gpu: Gpu) -> bool:
 def _evenly(extent: int, most: int) -> int:
     """The side of panels of whole regions, as few as will do."""
     return round_up(ceil_div(extent, ceil_div(extent, max(REGION, most // REGION * REGION))), REGION)
+
+
+def _first_possible(family: KernelFamily, tiles: Sequence[str]) -> Choice:
+    for tile in tiles:
+        with contextlib.suppress(ValueError):
+            return family.checked(Choice(tile, 1))
+    raise AssertionError("every GPU has room for the smallest tile")
 
 
 class ResidueFamily:
@@ -81,15 +88,12 @@ class ResidueFamily:
 
     def _of_planes(self, a: Operand, b: Operand, epilogue: Epilogue) -> tuple[KernelFamily, Choice]:
         family = self._family(Problem(a, b.transposed, epilogue), _INT8, self._gpu)
-        for tile in _INT8_TILES:
-            with contextlib.suppress(ValueError):
-                return family, family.checked(Choice(tile, 1))
-        raise AssertionError("every GPU has room for the smallest tile")
+        return family, _first_possible(family, _INT8_TILES)
 
     def _standby(self, part: Problem) -> tuple[KernelFamily, Choice]:
         is_complex = self._dtype.is_complex
         family = PortableFamily(part, Arithmetic(self._dtype, self._dtype, converts=is_complex), self._gpu)
-        return family, Choice(_STANDBY_TILES[is_complex], 1)
+        return family, _first_possible(family, _STANDBY_TILES[is_complex])
 
     def _microseconds(self, m: int, n: int, k: int) -> float:
         """Of one matrix whose regions all pass."""
@@ -108,7 +112,8 @@ class ResidueFamily:
         # Where float64 is slow, the conversions and multiply-adds around the products set the pace.
         instructions = parts * (16 * (m * across + n) * k + 5 * len(self._moduli.values) * m * n)
         seconds = max(seconds, instructions / (architecture_of(gpu).float64_rate * gpu.sm_count * gpu.clock_hz))
-        return _SHORTFALL * (products + 1e6 * seconds + _LAUNCH_MICROSECONDS * (4 + 2 * count + across))
+        launches = _LAUNCH_MICROSECONDS * (4 + 2 * count + across)
+        return _SHORTFALLS[self._dtype.is_complex] * (products + 1e6 * seconds + launches)
 
     def ranked(self, sizes: Sizes, tile: str | None, split_k: int | None) -> Iterator[tuple[Choice, float]]:
         if tile or split_k in (None, 1):

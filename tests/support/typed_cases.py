@@ -87,7 +87,7 @@ def portable_tiles(kind):
     most = dict.fromkeys(("fma", "e4m3", "e5m2 e4m3"), 128 * 64)
     most |= dict.fromkeys(("float16", "bfloat16", "tf32", "int8"), 128 * 256)
     suffix = "fma" if kind == "fma" else "portable"
-    tiles = (tile for tile in CATALOGUE if kind == "float64" or not tile.stream_k)
+    tiles = (tile for tile in CATALOGUE if not tile.tma and (kind == "float64" or not tile.stream_k))
     return [f"{tile}_{suffix}" for tile in tiles if tile.m * tile.n <= most.get(kind, 128 * 128)]
 
 

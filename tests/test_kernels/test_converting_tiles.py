@@ -19,7 +19,7 @@ from cutlass_ops.runtime.jit.compiler import compile_source
 
 I16, U64 = np.dtype("int16"), np.dtype("uint64")
 ON_TENSOR_CORES = (F32, F32), (C64, C64), (C128, C128), (F32, C64), (C64, F16), (C128, F32), (F16, BF16), (F16, I8)
-TILES = [tile for tile in CATALOGUE if not tile.stream_k]
+TILES = [tile for tile in CATALOGUE if not (tile.stream_k or tile.tma)]
 KINDS = [
     *((*pair, "convert") for pair in (*ON_TENSOR_CORES, (E4M3, BF16), (I8, F64), (C64, C128))),
     *((*pair, "convert_fma") for pair in ((C64, C64), (C64, F32), (I8, F32), (I32, I32), (I16, I32), (U64, U64))),

@@ -62,14 +62,17 @@ def test_fractions_have_the_bits_of_the_plain_tile(tile):
 
 
 @pytest.mark.gpu
-def test_graphs_on_two_streams_never_take_an_earlier_run_s_sums():
+@pytest.mark.parametrize(
+    "tile", ["64x64_streamk_portable", pytest.param("64x64_streamk_tma_portable", marks=pytest.mark.hopper)]
+)
+def test_graphs_on_two_streams_never_take_an_earlier_run_s_sums(tile):
     torch = LIBRARIES["torch"].loaded().module
     ones, runs = torch.ones(900, 900, dtype=torch.float64, device="cuda"), []
-    co.gemm(ones, ones.clone(), tile="64x64_streamk_portable")
+    co.gemm(ones, ones.clone(), tile=tile)
     for _ in range(2):
         a, wrong = ones.clone(), torch.zeros((), dtype=torch.int64, device="cuda")
         with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
-            wrong += (co.gemm(a.add_(1), ones, tile="64x64_streamk_portable") != 900 * a).sum()
+            wrong += (co.gemm(a.add_(1), ones, tile=tile) != 900 * a).sum()
         runs.append((torch.cuda.Stream(), graph, a, wrong))
     torch.cuda.synchronize()
     for stream, graph, _, _ in runs * 50:
@@ -79,7 +82,7 @@ def test_graphs_on_two_streams_never_take_an_earlier_run_s_sums():
     assert [(a[0, 0].item(), wrong.item()) for _, _, a, wrong in runs] == [(51, 0)] * 2
 
 
-@pytest.mark.parametrize(("side", "is_chosen"), [(1024, False), (1152, True), (1536, True)])
+@pytest.mark.parametrize(("side", "is_chosen"), [(1024, False), (1152, True), (1280, True), (1501, True)])
 def test_it_is_chosen_where_a_last_wave_would_be_nearly_empty(side, is_chosen):
     assert ("streamk" in co.explain(co.gemm, *np.zeros((2, side, side)), arch="sm_90").tile) == is_chosen
 

@@ -17,8 +17,22 @@ struct StreamKSchedule : Schedule {
   uint32_t whole_tiles;  // the first ones, in whole waves
   uint32_t steps_per_share, longer_shares;
   Divisor steps;    // of a tile
-  uint32_t* flags;  // one for each warp, which it sets once it has stored its accumulators
+  uint32_t* flags;  // each says that a warp or a block has stored its accumulators
   double2* accumulators;
+
+  CUTLASS_OPS_INLINE bool is_unfinished(Work const& work) const {
+    return work.first_step + work.steps < steps_per_slice;
+  }
+
+  CUTLASS_OPS_INLINE void set_flag(uint32_t index) const {
+    asm volatile("st.release.gpu.global.u32 [%0], 1;" : : "l"(flags + index) : "memory");
+  }
+
+  // Blocks start in order, and none waits before it gives. So this ends even if they do not all fit the GPU at once.
+  CUTLASS_OPS_INLINE void wait_for_flag(uint32_t index) const {
+    for (uint32_t is_set = 0; !is_set;)
+      asm volatile("ld.acquire.gpu.global.u32 %0, [%1];" : "=r"(is_set) : "l"(flags + index) : "memory");
+  }
 };
 
 template <class Tile> class StreamKScheduler {

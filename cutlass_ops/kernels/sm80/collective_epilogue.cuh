@@ -41,16 +41,16 @@ template <class Tile, class Accumulator, class Epilogue> struct CollectiveEpilog
   }
 
   template <bool kSelective>
-  static CUTLASS_OPS_INLINE void store(Buffer const& buffer, typename Epilogue::Params const& params,
-                                       Work const& work) {
+  static CUTLASS_OPS_INLINE void store(Buffer const& buffer, typename Epilogue::Params const& params, Work const& work,
+                                       uint32_t thread = threadIdx.x) {
     constexpr int kWidth = Epilogue::kWidth, kVectorsPerRow = Tile::kN / kWidth;
     constexpr int kRowsPerPass = Tile::kThreads / kVectorsPerRow, kPassesAtOnce = lesser(Tile::kM / kRowsPerPass, 2);
     static_assert(Tile::kThreads % kVectorsPerRow == 0 && Tile::kM % kRowsPerPass == 0);
 
-    int const column = threadIdx.x % kVectorsPerRow * kWidth;
+    int const column = thread % kVectorsPerRow * kWidth;
     int const rows = work.column + column < params.positions ? min(Tile::kM, params.lines - work.row) : 0;
 #pragma unroll 1
-    for (int first = threadIdx.x / kVectorsPerRow; first < rows; first += kPassesAtOnce * kRowsPerPass) {
+    for (int first = thread / kVectorsPerRow; first < rows; first += kPassesAtOnce * kRowsPerPass) {
       auto for_each_row = [&](auto body) {
         static_for<kPassesAtOnce>([&](auto pass) {
           int const row = first + pass * kRowsPerPass;

@@ -34,6 +34,7 @@ class Constants(NamedTuple):
     cycles_per_store: float = 5.15
     cycles_per_guarded_result: float = 0.119
     cycles_per_copy: float = 0.19
+    cycles_per_row_written: float = 1
     cycles_lost_per_row_read: float = 1.82
     """By multiply-adds, which share their issue slots with the reads."""
     instructions_per_copy: float = 8.15
@@ -46,9 +47,27 @@ class Constants(NamedTuple):
     sharpness: float = 2.86
     stream_k_microseconds: float = 0.6
     """For the launch that clears its flags."""
+    handover_cycles: float = 4600
+    straddling_share: float = 0
+    """The traffic that is added by lines that do not start on a cache line."""
 
 
 CONSTANTS = Constants()
+TMA_CONSTANTS = Constants(
+    reduce_microseconds=1.46,
+    load_latency_cycles=197,
+    fill_and_drain_cycles=1660,
+    l2_bytes_per_sm_cycle=63,
+    store_bytes_per_sm_cycle=27.6,
+    cycles_per_store=0.582,
+    cycles_per_copy=0,
+    cycles_per_row_written=0.08,
+    instructions_per_copy=0,
+    stalled_share=0.01,
+    sharpness=1.26,
+    handover_cycles=4070,
+    straddling_share=0.597,
+)
 
 
 class Traits(NamedTuple):
@@ -68,9 +87,9 @@ def tile_count(traits: Traits, tile: Tile, sizes: Sizes) -> int:
     return batch * (min(tiles, triangle_tiles(m, n, tile.m, tile.n)) if traits.is_triangle else tiles)
 
 
-def _busy_cycles_per_stage(traits: Traits, tile: Tile, sizes: Sizes, gpu: Gpu) -> float:
+def _busy_cycles_per_stage(traits: Traits, tile: Tile, sizes: Sizes, gpu: Gpu, c: Constants) -> float:
     """The mean cycles per pipeline stage in which one block keeps the others on its SM waiting."""
-    arithmetic, depth, c = traits.arithmetic, traits.arithmetic.depth, CONSTANTS
+    arithmetic, depth = traits.arithmetic, traits.arithmetic.depth
     whole_stages, multiplied = ceil_div(sizes.k, depth), float(depth)
     if grain := slices_at_once(tile, arithmetic) * slice_depth(tile, arithmetic):
         multiplied = round_up(sizes.k, grain) / whole_stages
@@ -84,8 +103,11 @@ def _busy_cycles_per_stage(traits: Traits, tile: Tile, sizes: Sizes, gpu: Gpu) -
         size, read = loader.dtype.size, extent * readers * multiplied
         rows_read = read * size / STAGE_BYTES  # each takes shared memory one cycle
         copies = extent * depth * size / loader.word_bytes / _WARP
-        in_shared_memory += rows_read + extent * depth * size / STAGE_BYTES + c.cycles_per_copy * copies
-        from_l2 += min(extent, whole) * sizes.k / whole_stages * size
+        in_shared_memory += (
+            rows_read + c.cycles_per_row_written * extent * depth * size / STAGE_BYTES + c.cycles_per_copy * copies
+        )
+        straddles = (sizes.k if loader.k_major else whole) * size % STAGE_BYTES > 0
+        from_l2 += min(extent, whole) * sizes.k / whole_stages * size * (1 + c.straddling_share * straddles)
         per_number = c.instructions_per_split * arithmetic.splits_in_registers
         per_number += c.instructions_per_widening * (arithmetic.converts and loader.dtype.real is not arithmetic.a.real)
         instructions = per_number * read * (1 + loader.dtype.is_complex) / _WARP + c.instructions_per_copy * copies
@@ -96,7 +118,7 @@ def _busy_cycles_per_stage(traits: Traits, tile: Tile, sizes: Sizes, gpu: Gpu) -
 
 def microseconds(traits: Traits, tile: Tile, needs: Resources, splits: int, sizes: Sizes, gpu: Gpu) -> float:
     """The predicted time of a portable tile. `sizes.n` is the extent that the tile's columns cover."""
-    (batch, m, n, k), arithmetic, c = sizes, traits.arithmetic, CONSTANTS
+    (batch, m, n, k), arithmetic, c = sizes, traits.arithmetic, TMA_CONSTANTS if tile.tma else CONSTANTS
     tiles = tile_count(traits, tile, sizes) * splits
     per_sm: float = ceil_div(tiles, gpu.sm_count)
     waves: float = ceil_div(tiles, gpu.sm_count * needs.blocks_per_sm)
@@ -106,14 +128,16 @@ def microseconds(traits: Traits, tile: Tile, needs: Resources, splits: int, size
         per_sm = waves = tiles / gpu.sm_count
     result_size = arithmetic.accumulator.size if splits > 1 else traits.out_size
 
-    busy = _busy_cycles_per_stage(traits, tile, sizes, gpu)
+    busy = _busy_cycles_per_stage(traits, tile, sizes, gpu, c)
     store = min(tile.m, m) * min(tile.n, n) * result_size / c.store_bytes_per_sm_cycle
     store += c.cycles_per_store * tile.m * tile.n * result_size / traits.out_vector_bytes / _WARP * (splits == 1)
     store += c.cycles_per_guarded_result * tile.m * tile.n * arithmetic.splits_in_registers
     warps = min(per_sm, needs.blocks_per_sm) * tile.threads / _WARP / _SCHEDULERS
     throughput = per_sm * (stages * busy * (1 + c.stalled_share / warps**2) + store)
-    waits = waves * (c.fill_and_drain_cycles + (stages - 1) * c.load_latency_cycles / (needs.stages - 1))
-    on_the_sms = (throughput + waits + hands_over * c.fill_and_drain_cycles) / (gpu.clock_hz * _SUSTAINED_CLOCK)
+    fills = 1 if tile.tma and needs.blocks_per_sm == 1 else waves  # a persistent block loads ahead
+    waits = fills * c.fill_and_drain_cycles + hands_over * (c.handover_cycles + store)
+    waits += waves * (stages - 1) * c.load_latency_cycles / (needs.stages - 1)
+    on_the_sms = (throughput + waits) / (gpu.clock_hz * _SUSTAINED_CLOCK)
 
     bandwidth, written = gpu.bytes_per_second * c.sustained_bandwidth, math.prod(sizes[:3]) * result_size * splits
     read = batch * k * (m * traits.rows.dtype.size + n * traits.columns.dtype.size * (not traits.is_triangle))

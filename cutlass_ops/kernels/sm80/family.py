@@ -8,11 +8,16 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from ... import settings
 from ...problems.arrays import Operand
 from ...problems.gpu import Gpu
 from ...problems.jobs import Problem, Sizes, TriangularProblem
 from ...tuning.choice import Choice
+from ..architectures import HOPPER
 from ..arithmetic import Arithmetic
+from ..dmma.loader import TmaLoader, suits_tma
+from ..dmma.resources import resources as dmma_resources
+from ..dmma.source import kernel as dmma_kernel
 from ..epilogue.epilogue import EpilogueType
 from ..family import Target, readable_operands
 from ..gather.im2col import Taps
@@ -25,7 +30,7 @@ from ..transform.reduce import LARGEST_WORKSPACE
 from . import cost
 from .loader import Loader
 from .source import has_few_blocks, kernel
-from .tile import CATALOGUE, Resources, Tile, resources, suffix_of
+from .tile import WITH_TMA, WITHOUT_TMA, Resources, Tile, resources, suffix_of
 
 
 class PortableFamily:
@@ -51,6 +56,11 @@ class PortableFamily:
             return "no loader reads a filter tap by tap"
         return Loader.of(operand, self._arithmetic).obstacle
 
+    @functools.cached_property
+    def _suits_tma(self) -> bool:
+        is_on_hopper = self._gpu.capability == HOPPER and not settings.forces_portable_family()
+        return is_on_hopper and not self._is_crowded and suits_tma(self._problem.a, self._problem.b.transposed)
+
     def _resources(self, tile: Tile) -> Resources:
         if self._cannot_read:
             raise ValueError("a list's operands are read where they lie, and these do not start and end on 4 bytes")
@@ -58,6 +68,10 @@ class PortableFamily:
             raise ValueError("a tile that reduces has at least 32 rows and 64 columns")
         if tile.stream_k and self._traits.is_triangle:
             raise ValueError("stream-K takes no triangle")
+        if tile.tma and not self._suits_tma:
+            raise ValueError("TMA tiles serve only Hopper, and two float64 or complex128 matrices aligned to 16 bytes")
+        if tile.tma:
+            return dmma_resources(tile, self._arithmetic.accumulator, self._gpu)
         return resources(tile, self._arithmetic, *self._loaders, self._is_crowded, self._gpu)
 
     def _as_tiled(self, sizes: Sizes) -> Sizes:
@@ -94,7 +108,7 @@ class PortableFamily:
 
     def ranked(self, sizes: Sizes, tile: str | None, split_k: int | None) -> Iterator[tuple[Choice, float]]:
         timings = {}
-        for own in CATALOGUE if tile is None else [Tile.parse(tile)]:
+        for own in (WITH_TMA if self._suits_tma else WITHOUT_TMA) if tile is None else [Tile.parse(tile)]:
             with contextlib.suppress(ValueError):
                 for splits in [split_k] if split_k else sorted(self._splits(own, sizes)):
                     choice = self._choice(own, splits)
@@ -111,21 +125,20 @@ class PortableFamily:
         tile, arithmetic, gpu = Tile.parse(choice.tile), self._arithmetic, self._gpu
         operands = readable_operands(program, self._problem, self._obstacle, pads_lines=True)
         rows, columns = operands[:: -1 if self._swapped else 1]
-        a, b = Loader.of(rows, arithmetic), Loader.of(columns, arithmetic)
         epilogue = EpilogueType.of(target.epilogue, arithmetic.accumulator)
         gate, needs = target.gate_type, self._resources(tile)
-        is_persistent = has_few_blocks(gate, arithmetic) or is_grouped(self._problem)
+        a: Loader | TmaLoader
+        b: Loader | TmaLoader
+        if tile.tma:
+            a, b = TmaLoader.of(rows, tile.m), TmaLoader.of(columns, tile.n)
+            source = functools.partial(dmma_kernel, tile, arithmetic, a, b, epilogue, needs, gate, gpu)
+            is_persistent = needs.blocks_per_sm == 1  # so that it loads its next tile during an epilogue
+        else:
+            a, b = Loader.of(rows, arithmetic), Loader.of(columns, arithmetic)
+            source = functools.partial(kernel, tile, arithmetic, a, b, epilogue, needs, self._swapped, gate, gpu)
+            is_persistent = has_few_blocks(gate, arithmetic) or is_grouped(self._problem)
         resident = gpu.sm_count * needs.blocks_per_sm if is_persistent else None
-        source = functools.partial(kernel, tile, arithmetic, a, b, epilogue, needs, self._swapped, gate, gpu)
         cluster = Cluster(tile.m, tile.n, slices=choice.split_k // target.splits)
-        tiling = Tiling(
-            source,
-            arithmetic,
-            Side(rows, a.pack),
-            Side(columns, b.pack),
-            cluster,
-            resident,
-            False,
-            stream_k=tile.stream_k,
-        )
+        sides = Side(rows, a.pack), Side(columns, b.pack)
+        tiling = Tiling(source, arithmetic, *sides, cluster, resident, False, stream_k=tile.stream_k)
         add_product(program, self._problem, tiling, target)

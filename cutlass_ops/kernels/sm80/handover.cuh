@@ -17,14 +17,12 @@ template <class Tile> class Handover {
   CUTLASS_OPS_INLINE void give(Accumulators& accumulators) const {
     for_each_pair(accumulators, [&](int index, double* own) { pairs(blockIdx.x)[index] = {own[0], own[1]}; });
     __syncwarp();
-    if (threadIdx.x % 32 == 0) asm volatile("st.release.gpu.global.u32 [%0], 1;" : : "l"(flag(blockIdx.x)) : "memory");
+    if (threadIdx.x % 32 == 0) schedule_.set_flag(flag(blockIdx.x));
   }
 
-  // Blocks start in order, and none waits before it gives. So this ends even if they do not all fit the GPU at once.
   // It goes through shared memory: ptxas schedules the main loop worse in a kernel with so many plain loads.
   CUTLASS_OPS_INLINE void take(Accumulators& accumulators, double2* shared) const {
-    for (uint32_t is_set = 0; !is_set;)
-      asm volatile("ld.acquire.gpu.global.u32 %0, [%1];" : "=r"(is_set) : "l"(flag(blockIdx.x - 1)) : "memory");
+    schedule_.wait_for_flag(flag(blockIdx.x - 1));
     for_each_pair(accumulators,
                   [&](int index, double*) { copy_or_zero<16>(pairs(blockIdx.x - 1) + index, shared + index, true); });
     cute::cp_async_fence();
@@ -35,9 +33,7 @@ template <class Tile> class Handover {
   }
 
  private:
-  CUTLASS_OPS_INLINE uint32_t* flag(uint32_t block) const {
-    return schedule_.flags + (block * Tile::kThreads + threadIdx.x) / 32;
-  }
+  static CUTLASS_OPS_INLINE uint32_t flag(uint32_t block) { return (block * Tile::kThreads + threadIdx.x) / 32; }
 
   CUTLASS_OPS_INLINE double2* pairs(uint32_t block) const {
     return schedule_.accumulators + block * (Tile::kM * Tile::kN / 2);

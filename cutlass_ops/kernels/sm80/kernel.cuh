@@ -57,7 +57,7 @@ template <class Loop, class Epilogue> class Kernel {
       else multiply(accumulators, work);
       Work const done = scheduler.work();  // again, rather than held in registers through the loop
       if constexpr (kIsStreamK)
-        if (done.first_step + done.steps < schedule.steps_per_slice) {
+        if (schedule.is_unfinished(done)) {
           Handover<Tile>{schedule}.give(accumulators);
           continue;
         }

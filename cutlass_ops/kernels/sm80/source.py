@@ -49,13 +49,17 @@ def _multiply_adds(arithmetic: Arithmetic, depth: int) -> str:
     return f"MultiplyAdds<{arithmetic.accumulator.cpp}, {arithmetic.depth}, {depth}>"
 
 
+def double_tensor_cores(arithmetic: Arithmetic, tile: Tile) -> str:
+    return f"DoubleTensorCores<{arithmetic.accumulator.cpp}, {arithmetic.depth}, {slice_depth(tile, arithmetic)}>"
+
+
 def _multiplier(arithmetic: Arithmetic, tile: Tile, a: Loader, b: Loader) -> str:
     if not arithmetic.on_tensor_cores:
         return _multiply_adds(arithmetic, slice_depth(tile, arithmetic))
     if arithmetic.splits_in_registers:
         return f"SplitTensorCores<{arithmetic.accumulator.cpp}, {values_per_word(arithmetic)}>"
     if arithmetic.a.real is float64:
-        return f"DoubleTensorCores<{arithmetic.accumulator.cpp}, {arithmetic.depth}, {slice_depth(tile, arithmetic)}>"
+        return double_tensor_cores(arithmetic, tile)
     first, second = (arithmetic.a, arithmetic.b) if arithmetic.converts else (a.dtype, b.dtype)
     types = f"{arithmetic.accumulator_atom}{first.atom}{second.atom}{arithmetic.accumulator_atom}"
     atom = f"SM{89 if first.is_float8 else 80}_16x8x{32 // first.size}_{types}_TN"

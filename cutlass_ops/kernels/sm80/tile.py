@@ -4,6 +4,7 @@ import functools
 import re
 from dataclasses import dataclass, replace
 
+from ...problems.dtypes import DType
 from ...problems.gpu import Gpu
 from ..architectures import SHARED_BYTES_RESERVED_PER_BLOCK, architecture_of
 from ..arithmetic import FLOAT64, Arithmetic
@@ -42,6 +43,15 @@ _WARPS_OF_SHORT = {
     (64, 32): (2, 2),
     (32, 64): (2, 2),
 }
+_WARPS_WITH_TMA = {
+    (32, 32): (2, 2),
+    (32, 64): (2, 2),
+    (64, 32): (4, 2),
+    (64, 64): (4, 2),
+    (96, 64): (2, 4),
+    (128, 64): (4, 2),
+    (128, 128): (2, 4),
+}
 _SIDES_OF_STREAM_K = (64, 64), (128, 64), (128, 128)
 _MOST_STAGES = 6
 _THREADS_PER_SM = 256  # which leaves each of them all 255 registers
@@ -70,17 +80,19 @@ class Tile:
     """Whether it has half the stages and registers, so that twice as many blocks fit an SM. That suits a short k."""
     stream_k: bool = False
     """Whether the blocks share the steps of the last tiles evenly. Each then has an SM to itself."""
+    tma: bool = False
+    """Whether it runs on the kernel in dmma/, where TMA loads the operands."""
 
     @staticmethod
     @functools.lru_cache(256)
     def parse(name: str) -> "Tile":
-        match = re.fullmatch(rf"(\d{{1,3}})x(\d{{1,3}})(_short)?(_streamk)?{suffix_in(name)}", name, re.ASCII)
-        if not match or (tile := Tile(int(match[1]), int(match[2]), *map(bool, match.group(3, 4)))) not in CATALOGUE:
+        match = re.fullmatch(rf"(\d{{1,3}})x(\d{{1,3}})(_short)?(_streamk)?(_tma)?{suffix_in(name)}", name, re.ASCII)
+        if not match or (tile := Tile(int(match[1]), int(match[2]), *map(bool, match.group(3, 4, 5)))) not in CATALOGUE:
             raise ValueError(f"tile {name!r} is none of the portable sizes, {', '.join(map(str, CATALOGUE))}")
         return tile
 
     def __str__(self) -> str:
-        return f"{self.m}x{self.n}" + "_short" * self.short + "_streamk" * self.stream_k
+        return f"{self.m}x{self.n}" + "_short" * self.short + "_streamk" * self.stream_k + "_tma" * self.tma
 
     def for_split(self, split_k: int) -> "Tile":
         """Split-K evens out the waves by itself."""
@@ -88,8 +100,8 @@ class Tile:
 
     @property
     def warps(self) -> tuple[int, int]:
-        """The number of warps along the tile's rows, and along its columns."""
-        return (_WARPS_OF_SHORT if self.short else _WARPS)[self.m, self.n]
+        """The number of warps along the tile's rows, and along its columns, that multiply."""
+        return (_WARPS_WITH_TMA if self.tma else _WARPS_OF_SHORT if self.short else _WARPS)[self.m, self.n]
 
     @property
     def threads(self) -> int:
@@ -99,8 +111,12 @@ class Tile:
 CATALOGUE = (
     *(Tile(m, n) for m, n in _WARPS),
     *(Tile(m, n, short=True) for m, n in _WARPS_OF_SHORT),
-    *(Tile(m, n, stream_k=True) for m, n in _SIDES_OF_STREAM_K),
+    *(Tile(m, n, tma=True) for m, n in _WARPS_WITH_TMA),
+    *(Tile(m, n, stream_k=True, tma=tma) for tma in (False, True) for m, n in _SIDES_OF_STREAM_K),
 )
+WITHOUT_TMA = tuple(tile for tile in CATALOGUE if not tile.tma)
+WITH_TMA = tuple(tile for tile in CATALOGUE if tile.tma or tile.short or min(tile.m, tile.n) < 32)
+"""What is ranked where TMA can load. The other tiles then seldom win, and the cost model cannot tell when."""
 
 
 @dataclass(frozen=True)
@@ -108,6 +124,16 @@ class Resources:
     stages: int
     shared_bytes: int
     blocks_per_sm: int
+
+    @classmethod
+    def for_exactly(cls, blocks: int, stages: int, shared_bytes: int, gpu: Gpu) -> "Resources":
+        """Leaves no room for one block more: blocks that start early would pile up on some SMs, and delay the rest."""
+        return cls(stages, max(shared_bytes, architecture_of(gpu).shared_bytes // (blocks + 1)), blocks)
+
+
+def staged_bytes(rows: int, columns: int, accumulator: DType) -> int:
+    """The size of the buffer in collective_epilogue.cuh."""
+    return rows * (columns + 8) * accumulator.size + round_up(rows * columns // 256, 16)
 
 
 def slice_depth(tile: Tile, arithmetic: Arithmetic) -> int:
@@ -152,12 +178,10 @@ def resources(tile: Tile, arithmetic: Arithmetic, a: Loader, b: Loader, is_crowd
     if accumulator_registers > _most_accumulator_registers(tile, arithmetic, is_crowded):
         raise ValueError("its accumulators do not fit in the registers")
     stage = a.stage_bytes(tile.m, arithmetic) + b.stage_bytes(tile.n, arithmetic)
-    staged_accumulators = tile.m * (tile.n + 8) * arithmetic.accumulator.size + round_up(tile.m * tile.n // 256, 16)
+    staged_accumulators = staged_bytes(tile.m, tile.n, arithmetic.accumulator)
     for blocks in range(1 if tile.stream_k else _THREADS_PER_SM * (1 + tile.short) // tile.threads, 0, -1):
         budget = architecture_of(gpu).shared_bytes // blocks - SHARED_BYTES_RESERVED_PER_BLOCK
         stages = min(_MOST_STAGES, budget // stage)
         if stages >= 2 and staged_accumulators <= budget:
-            # Too much for one block more: blocks that start early would pile up on some SMs, and hold up the rest.
-            least = architecture_of(gpu).shared_bytes // (blocks + 1)
-            return Resources(stages, max(stages * stage, staged_accumulators, least), blocks)
+            return Resources.for_exactly(blocks, stages, max(stages * stage, staged_accumulators), gpu)
     raise ValueError(f"it does not fit in the shared memory of {gpu.name}")

@@ -31,11 +31,6 @@
 
 namespace cutlass_ops::sm90 {
 
-// Registers per thread once the producer has given its spare ones away. Zero leaves them as they are.
-template <int kProducer_, int kConsumer_> struct Registers {
-  static constexpr int kProducer = kProducer_, kConsumer = kConsumer_;
-};
-
 template <class Tile, int kStages, class Registers, class Atom, class MainLoop, class LoaderA, class LoaderB,
           class CollectiveEpilogue>
 class Kernel {

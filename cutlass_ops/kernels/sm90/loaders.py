@@ -6,18 +6,20 @@ from ctypes import c_char, c_int, c_void_p
 from dataclasses import dataclass
 
 from ...problems.arrays import FULL_ALIGNMENT, Operand
-from ...problems.dtypes import DType, float32
+from ...problems.dtypes import DType, float32, float64
 from ...runtime import tensor_map
 from ...runtime.arguments import Address, Argument, MappedTensor, Struct, pack
 from ..arithmetic import STAGE_BYTES
-from ..common.primitives import Strided, address_of, strided
+from ..common.primitives import Strided, address_of, round_up, strided
 from ..gather.im2col import Im2col, Taps
 from ..gather.indices import NOT_GATHERABLE, pack_picked_lines
 from ..gather.mapped_rows import MappedRows
 from ..transform.convert import NOT_K_MAJOR
 from . import convolution_loaders
-from .resources import REALIGNED, rows_in_stage
-from .tile import SLAB_ROWS
+from .resources import REALIGNED
+
+_LONGEST_LINE_BYTES = 1 << 33
+"""TMA's coordinates are int32, and a complex128 number takes two."""
 
 
 class TmaLoaderParams(Struct):
@@ -82,7 +84,7 @@ class Access:
             if suits_wgmma and matrix.vector_bytes > REALIGNED:
                 return cls(k_major, None, matrix.vector_bytes, Form.PICKED)
             return cls(True, NOT_GATHERABLE)
-        if not k_major and matrix.dtype.size != 2:
+        if not k_major and matrix.dtype.size != 2 and matrix.dtype.real is not float64:
             return cls(True, NOT_K_MAJOR)
         if not matrix.has_contiguous_lines:
             return cls(k_major, "neither of its axes is contiguous")
@@ -92,6 +94,8 @@ class Access:
             obstacle = "a stride is negative or too large"
         elif matrix.lines > 1 and matrix.strides[-2] < matrix.positions * matrix.dtype.size:
             obstacle = "its lines overlap"
+        elif matrix.positions * matrix.dtype.size > _LONGEST_LINE_BYTES:
+            obstacle = "its lines are too long"
         else:
             return cls(k_major)
         word_bytes = min(matrix.vector_bytes, 8)
@@ -145,8 +149,10 @@ class Loader:
 
     @property
     def box_rows(self) -> int:
-        own_rows = rows_in_stage(self.extent, self.access.k_major) // self.sharers
-        return own_rows if self.access.k_major else math.gcd(own_rows, SLAB_ROWS)
+        if self.access.k_major:
+            return self.extent // self.sharers
+        panel = STAGE_BYTES // self.dtype.size
+        return math.gcd(round_up(self.extent, panel) // self.sharers, panel)
 
     @property
     def cpp(self) -> str:
@@ -192,11 +198,12 @@ class Loader:
             )
         # TMA takes no zero stride, so a broadcast axis gets length 1 and its coordinate is masked.
         outer = list(zip(matrix.shape, matrix.strides, strict=True))[2::-1]
+        word = matrix.dtype.real.size
         layout = tensor_map.TiledMap(
-            matrix.dtype.size,
-            extents=(matrix.positions, *(extent if stride else 1 for extent, stride in outer)),
+            word,
+            extents=(matrix.positions * (matrix.dtype.size // word), *(n if stride else 1 for n, stride in outer)),
             strides=tuple(stride or FULL_ALIGNMENT for _, stride in outer),
-            box=(STAGE_BYTES // matrix.dtype.size, self.box_rows, 1, 1),
+            box=(STAGE_BYTES // word, self.box_rows, 1, 1),
             rounds_to_tf32=self.dtype is float32,  # wgmma would truncate
         )
         mapped = MappedTensor(address_of(matrix), layout)

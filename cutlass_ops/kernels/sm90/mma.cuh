@@ -52,6 +52,7 @@ template <class Tile, class Atom, class OperandA, class OperandB> class Mma {
 
   template <class Operand> static CUTLASS_OPS_INLINE uint64_t describe(uint32_t tile, int k) {
     constexpr bool kKMajor = Operand::kMajor == Major::K;
+    static_assert(kKMajor || Operand::kElementBytes == 2, "wgmma transposes only 16-bit elements");
     constexpr int kAtomBytes = (kKMajor ? kRowBytes : Operand::kDepth * kRowBytes) / kAtomsPerStage;
     cute::GmmaDescriptor descriptor;
     descriptor.bitfield.layout_type_ = uint8_t(cute::SM90::GMMA::LayoutType::B128);

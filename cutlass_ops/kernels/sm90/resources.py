@@ -13,11 +13,10 @@ from ..reduction.partials import CHUNK, SEGMENT_GRAIN
 from .demand import Demand
 from .tile import LARGEST_CLUSTER, SLAB_ROWS, Tile
 
-WARP_GROUP_THREADS = 128
+WARP_GROUP_THREADS, SM_REGISTERS = 128, 65536
 REALIGNED = 2
 """The word size that is too small for cp.async."""
 
-_SM_REGISTERS = 65536
 _MOST_STAGES = 12
 _SCALE_REGISTERS, _PLACE_REGISTERS, _MAIN_LOOP_REGISTERS = 8, 8, 32
 _NINTH_CHUNK_BYTES = 16
@@ -137,7 +136,7 @@ def resources(tile: Tile, traits: Traits) -> Resources:
     pieces = slabs * ceil_div(tile.n, piece_columns)
 
     producer, consumer = _register_split(tile, traits)
-    available = consumer or min(248, _SM_REGISTERS // (threads * blocks_per_sm) // 8 * 8)
+    available = consumer or min(248, SM_REGISTERS // (threads * blocks_per_sm) // 8 * 8)
     other_registers = available - slabs * tile.n // 2
     partial_registers = tile.n // 2 * (slabs if traits.arithmetic.is_bf16x3 else traits.arithmetic.accumulates_stepwise)
     working = _working_registers(tile, traits) + _SCALE_REGISTERS * traits.scaled + _PLACE_REGISTERS * traits.uneven

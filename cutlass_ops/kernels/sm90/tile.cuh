@@ -14,18 +14,18 @@ constexpr int kSlabBytes = kSlabRows * kRowBytes;
 constexpr int swizzled_offset(int row, int byte) { return row * kRowBytes + (byte ^ row % 8 * 16); }
 
 // One stage of one operand. K-major: a 128-byte row for each of its kExtent rows or columns.
-// MN-major: panels of 64 rows or columns, each with a 128-byte row for each k.
+// MN-major: panels of 128 bytes of rows or columns, each with a 128-byte row for each k.
 template <int kElementBytes_, int kExtent_, Major kMajor_> struct OperandTile {
   static constexpr int kElementBytes = kElementBytes_, kExtent = kExtent_, kDepth = kRowBytes / kElementBytes;
   static constexpr Major kMajor = kMajor_;
-  static constexpr int kRows = kMajor == Major::K ? kExtent : ceil_div(kExtent, kSlabRows) * kDepth;
+  static constexpr int kRows = kMajor == Major::K ? kExtent : ceil_div(kExtent, kDepth) * kDepth;
   static constexpr int kBytes = kRows * kRowBytes;
-  static_assert(kMajor == Major::K || kElementBytes == 2, "wgmma transposes only 16-bit elements");
 
   // Where a row of this tile starts in the operand: x is the position and y the line.
   static CUTLASS_OPS_INLINE int2 origin(int row, int first, int step) {
-    if constexpr (kMajor == Major::K) return {step * kDepth, first + row};
-    else return {first + row / kDepth * kSlabRows, step * kDepth + row % kDepth};
+    constexpr int kWords = ceil_div(kElementBytes, 8);  // TMA has no wider type
+    if constexpr (kMajor == Major::K) return {step * kDepth * kWords, first + row};
+    else return {(first + row / kDepth * kDepth) * kWords, step * kDepth + row % kDepth};
   }
 };
 
@@ -53,12 +53,17 @@ template <class Cluster, bool kAlongM> struct Sharers {
 template <int kM_, int kN_, int kConsumers_, class Cluster_, class Accumulator_> struct Tile {
   using Cluster = Cluster_;
   using Accumulator = Accumulator_;
-  static constexpr int kM = kM_, kN = kN_, kConsumers = kConsumers_;
+  static constexpr int kM = kM_, kN = kN_, kConsumers = kConsumers_, kConsumerThreads = kWarpGroupThreads;
   static constexpr int kSlabs = kM / kSlabRows / kConsumers;
 
   // In each group of 8 columns a thread has 4 accumulators: two neighbours, and the two 8 rows below.
   static constexpr int kGroups = kN / 8;
   using Accumulators = Accumulator[kSlabs][kGroups * 4];
+};
+
+// Registers per thread once the producer has given its spare ones away. Zero leaves them as they are.
+template <int kProducer_, int kConsumer_> struct Registers {
+  static constexpr int kProducer = kProducer_, kConsumer = kConsumer_;
 };
 
 // Accumulators leave the registers in pieces: kColumns columns of one slab. A slab's last may be narrower.
