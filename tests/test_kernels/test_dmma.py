@@ -59,7 +59,7 @@ def test_fractions_have_the_bits_of_the_plain_tile_every_time(tile, dtype):
 @pytest.mark.gpu
 @pytest.mark.parametrize("tile", ["32x64_tma_portable", "96x64_tma_portable", "128x128_tma_portable"])
 def test_a_gram_product_and_a_narrow_result_in_place(tile, device_library):
-    a = integers(np.random.default_rng(0), (2000, 90), F64)
+    a = integers(np.random.default_rng(0), (2000, 1100), F64)
     given, out = device_library.put(a), device_library.put(np.ones((2000, 2000), F32))
     assert any("triangle" in name for name in co.explain(co.gemm, given, given.T, tile=tile).launches)
     assert_exact(device_library.get(co.gemm(given, given.T, tile=tile)), a @ a.T)

@@ -55,10 +55,10 @@ template <class Loop> class Handover {
   }
 
  private:
-  // A piece is the real or the imaginary parts of one square of each warp.
-  static constexpr int kThreads = Loop::Tile::kThreads, kParts = kPartsOf<typename Loop::Accumulator>;
-  static constexpr int kAcross = Loop::Tile::kSquaresN, kPieces = Loop::Tile::kSquaresM * kAcross * kParts;
-  using Piece = double2[4 * kThreads];
+  // A piece is as many pairs of numbers from each thread as a stage takes.
+  static constexpr int kThreads = Loop::Tile::kThreads, kPairs = sizeof(Stage) < 4 * kThreads * sizeof(double2) ? 2 : 4;
+  static constexpr int kPieces = sizeof(Accumulators) / sizeof(double2) / kPairs;
+  using Piece = double2[kPairs * kThreads];
   static_assert(sizeof(Piece) <= sizeof(Stage));
 
   CUTLASS_OPS_INLINE Piece* pieces(uint32_t block) const {
@@ -67,9 +67,11 @@ template <class Loop> class Handover {
 
   template <int kPiece, class Body>
   static CUTLASS_OPS_INLINE void for_each_pair(Accumulators& accumulators, Constant<kPiece>, Body body) {
-    static_for<4>([&](auto n) {
-      auto* own = accumulators[kPiece / kParts / kAcross][kPiece / kParts % kAcross][n / 2] + n % 2 * 2;
-      body(n * kThreads + threadIdx.x, part_of<kPiece % kParts>(own[0]), part_of<kPiece % kParts>(own[1]));
+    constexpr int kParts = kPartsOf<typename Loop::Accumulator>, kAcross = Loop::Tile::kSquaresN;
+    static_for<kPairs>([&](auto n) {
+      constexpr int kPair = kPiece * kPairs + n, kPart = kPair / 4 % kParts, kOwnSquare = kPair / 4 / kParts;
+      auto* own = accumulators[kOwnSquare / kAcross][kOwnSquare % kAcross][kPair % 4 / 2] + kPair % 2 * 2;
+      body(n * kThreads + threadIdx.x, part_of<kPart>(own[0]), part_of<kPart>(own[1]));
     });
   }
 

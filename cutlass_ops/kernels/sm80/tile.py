@@ -112,7 +112,8 @@ CATALOGUE = (
     *(Tile(m, n) for m, n in _WARPS),
     *(Tile(m, n, short=True) for m, n in _WARPS_OF_SHORT),
     *(Tile(m, n, tma=True) for m, n in _WARPS_WITH_TMA),
-    *(Tile(m, n, stream_k=True, tma=tma) for tma in (False, True) for m, n in _SIDES_OF_STREAM_K),
+    *(Tile(m, n, stream_k=True) for m, n in _SIDES_OF_STREAM_K),
+    *(Tile(m, n, stream_k=True, tma=True) for m, n in ((64, 32), *_SIDES_OF_STREAM_K)),
 )
 WITHOUT_TMA = tuple(tile for tile in CATALOGUE if not tile.tma)
 WITH_TMA = tuple(tile for tile in CATALOGUE if tile.tma or tile.short or min(tile.m, tile.n) < 32)
