@@ -10,7 +10,7 @@ using sm80::kSquare;
 
 // wgmma has no float64, so each warp is a consumer by itself. kThreads counts only them, and they come first.
 template <int kM, int kN, int kWarpsM, int kWarpsN> struct Tile : sm80::Tile<kM, kN, kWarpsM, kWarpsN> {
-  static constexpr int kConsumers = kWarpsM * kWarpsN, kConsumerThreads = 32;
+  static constexpr int kConsumers = kWarpsM * kWarpsN;
 };
 
 // One stage of one operand, as TMA swizzles it. A square's 16 rows or columns take 16 rows of shared memory.

@@ -29,8 +29,6 @@ template <class Tile, int kStages, bool kThreadsLoad> class Pipeline {
     if (++stage_ == kStages) stage_ = 0, phase_ ^= 1;
   }
 
-  CUTLASS_OPS_INLINE TransactionBarrier& full() const { return barriers_.full[stage_]; }
-
   CUTLASS_OPS_INLINE void wait_until_free() const { barriers_.empty[stage_].wait(phase_ ^ 1); }
 
   // Producer: keeps the block alive until no other block will signal its barriers.
@@ -50,15 +48,17 @@ template <class Tile, int kStages, bool kThreadsLoad> class Pipeline {
   // Consumer: frees the stage `age` steps before the current one.
   CUTLASS_OPS_INLINE void release(int age) const {
     ArrivalBarrier const& empty = barriers_.empty[stage(age)];
-    int const thread = threadIdx.x % Tile::kConsumerThreads;
+    int const thread = thread_in_warp_group();
     if constexpr (Cluster::kPlane > 1)
       empty.arrive(Cluster::rank_k() * Cluster::kPlane + thread, thread < Cluster::kPlane);
     else if (thread == 0) empty.arrive();
     __syncwarp();  // or the compiler takes the main loop for divergent, and gives up its uniform registers
   }
 
- private:
+ protected:
   Barriers& barriers_;
+
+ private:
   int stage_ = 0, phase_ = 0;
 };
 

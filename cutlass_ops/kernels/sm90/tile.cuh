@@ -53,7 +53,7 @@ template <class Cluster, bool kAlongM> struct Sharers {
 template <int kM_, int kN_, int kConsumers_, class Cluster_, class Accumulator_> struct Tile {
   using Cluster = Cluster_;
   using Accumulator = Accumulator_;
-  static constexpr int kM = kM_, kN = kN_, kConsumers = kConsumers_, kConsumerThreads = kWarpGroupThreads;
+  static constexpr int kM = kM_, kN = kN_, kConsumers = kConsumers_;
   static constexpr int kSlabs = kM / kSlabRows / kConsumers;
 
   // In each group of 8 columns a thread has 4 accumulators: two neighbours, and the two 8 rows below.
