@@ -5,7 +5,7 @@ It prints their constants, which belong in cost.py of cutlass_ops/kernels/thin a
 
 import argparse
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -46,19 +46,24 @@ def report(products: list[Timings]) -> str:
     )
 
 
-def fit(model: Any, products: list[Timings]) -> None:
-    """Sets the constants of a module. Tiles near the best count most, since only they are ever chosen."""
-    first = np.log(model.CONSTANTS)
+def fit(model: Any, name: str, products: list[Timings]) -> None:
+    """Sets a module's constants, but for zeros. Tiles near the best count most, since only they are ever chosen."""
+    given = getattr(model, name)
+    fields = [field for field, value in given._asdict().items() if value]
+    first = np.log([getattr(given, field) for field in fields])
+
+    def assign(values: Iterable[float]) -> None:
+        setattr(model, name, given._replace(**dict(zip(fields, values, strict=True))))
 
     def residuals(logs: np.ndarray) -> np.ndarray:
-        model.CONSTANTS = model.Constants(*np.exp(logs))
+        assign(np.exp(logs))
         errors = (
             np.log(own.predicted() / own.measured) * own.fastest / own.measured for own in products if own.choices
         )
         return np.concatenate([*errors, 0.1 * (logs - first)])
 
     logs = least_squares(residuals, first, loss="soft_l1", f_scale=0.1, max_nfev=15).x
-    model.CONSTANTS = model.Constants(*(float(f"{value:.3g}") for value in np.exp(logs)))
+    assign(float(f"{value:.3g}") for value in np.exp(logs))
 
 
 def main() -> None:
@@ -70,9 +75,13 @@ def main() -> None:
     details = [row["details"] for document in documents for row in document["results"]]
     rivals.MARGIN = 1  # it is a preference, and no part of a prediction
     print("now:", report(products := list(map(Timings, details))))
-    for model, is_own in (thin_cost, is_thin), (portable_cost, suffix_in):
-        fit(model, [Timings(own, is_own) for own in details])
-        print(model.__name__, model.CONSTANTS)
+    for model, name, is_own in (
+        (thin_cost, "CONSTANTS", is_thin),
+        (portable_cost, "CONSTANTS", lambda tile: suffix_in(tile) and "_tma" not in tile),
+        (portable_cost, "TMA_CONSTANTS", lambda tile: "_tma" in tile),
+    ):
+        fit(model, name, [Timings(own, is_own) for own in details])
+        print(model.__name__, name, getattr(model, name))
     print("fitted:", report(products))
 
 

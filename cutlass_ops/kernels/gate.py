@@ -2,18 +2,33 @@
 
 Both are launched, and both ask the gate for its `verdict()`. That has `is_open` for the fast kernel, and for the other
 `has_fallbacks` and `falls_back(line, position)`, which says whether it computes the tile with that corner.
+Two kernels may share that work, one if the verdict `has_some_fallbacks()` and one if it `is_closed()`.
 """
 
+import enum
 from typing import NamedTuple
 
 from ..runtime.arguments import Argument
+
+
+class Condition(enum.StrEnum):
+    """What a verdict must say for a kernel to work, in C++."""
+
+    OPEN = "is_open"
+    FALLBACKS = "has_fallbacks"
+    SOME_FALLBACKS = "has_some_fallbacks()"
+    CLOSED = "is_closed()"
 
 
 class GateType(NamedTuple):
     """What a gate adds to a kernel's source. The default adds nothing."""
 
     cpp: str = ""
-    stands_by: bool = False
+    condition: Condition = Condition.OPEN
+
+    @property
+    def stands_by(self) -> bool:
+        return self.condition is not Condition.OPEN
 
     @property
     def parameter(self) -> str:
@@ -21,14 +36,12 @@ class GateType(NamedTuple):
 
     @property
     def check(self) -> str:
-        works = "has_fallbacks" if self.stands_by else "is_open"
-        return self.cpp and f"\n  auto const verdict = gate.verdict();\n  if (!verdict.{works}) return;"
+        return self.cpp and f"\n  auto const verdict = gate.verdict();\n  if (!verdict.{self.condition}) return;"
 
 
 class Gate(NamedTuple):
     type: GateType
     argument: Argument
 
-    @property
-    def for_standby(self) -> "Gate":
-        return self._replace(type=self.type._replace(stands_by=True))
+    def for_standby(self, condition: Condition = Condition.FALLBACKS) -> "Gate":
+        return self._replace(type=self.type._replace(condition=condition))

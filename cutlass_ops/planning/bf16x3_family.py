@@ -93,4 +93,4 @@ class Bf16x3Family:
         # It fills the same workspace, so the reduction need not know which of the two ran.
         standby = PortableFamily(self._problem, MULTIPLY_ADDS, self._gpu)
         tile = _REDUCING_STANDBY_TILE if target.epilogue.partials else _STANDBY_TILE
-        standby.add(program, Choice(tile, choice.split_k), replace(target, gate=gate.for_standby))
+        standby.add(program, Choice(tile, choice.split_k), replace(target, gate=gate.for_standby()))

@@ -11,7 +11,7 @@ from ..kernels.architectures import architecture_of
 from ..kernels.arithmetic import Arithmetic
 from ..kernels.common.primitives import ceil_div, round_up
 from ..kernels.family import KernelFamily, Target
-from ..kernels.gate import Gate
+from ..kernels.gate import Condition, Gate
 from ..kernels.program import Program
 from ..kernels.residues import operands, rebuild
 from ..kernels.residues.common import REGION, moduli_for
@@ -33,8 +33,10 @@ LONGEST_K = 120_000
 """Its sums leave int32 the room that their reduction needs."""
 _INT8_TILES = "128x256_m2_across", "128x128_portable", "64x64_portable"
 """The first that a family has. Its products are exact and have many tiles, so one kernel serves all sizes."""
-_STANDBY_TILES = ("128x128_streamk_tma_portable", "128x64_portable"), ("128x64_streamk_tma_convert", "64x64_convert")
-"""For real and for complex numbers, the first that a product can take. Their sides divide a region's."""
+_STANDBY_TILES = "128x64_portable", "64x64_convert"
+"""For real and for complex numbers. Their sides divide a region's, and the GPU hands them out as SMs come free."""
+_TILES_FOR_ALL = "128x128_streamk_tma_portable", "128x64_streamk_tma_convert"
+"""Quicker ones, where they can run. Their order is fixed, so they serve only if all regions fall back."""
 _INT8 = Arithmetic(int8, int8)
 _MOST_MATRICES, _PANEL_ROWS = 64, 2048
 _SHORTEST_SIDE_PER_RATE = 8
@@ -61,13 +63,6 @@ def _evenly(extent: int, most: int) -> int:
     return round_up(ceil_div(extent, ceil_div(extent, max(REGION, most // REGION * REGION))), REGION)
 
 
-def _first_possible(family: KernelFamily, tiles: Sequence[str]) -> Choice:
-    for tile in tiles:
-        with contextlib.suppress(ValueError):
-            return family.checked(Choice(tile, 1))
-    raise AssertionError("every GPU has room for the smallest tile")
-
-
 class ResidueFamily:
     """Its one choice takes all of K. Matrices of a batch are computed one after the other."""
 
@@ -88,12 +83,15 @@ class ResidueFamily:
 
     def _of_planes(self, a: Operand, b: Operand, epilogue: Epilogue) -> tuple[KernelFamily, Choice]:
         family = self._family(Problem(a, b.transposed, epilogue), _INT8, self._gpu)
-        return family, _first_possible(family, _INT8_TILES)
+        for tile in _INT8_TILES:
+            with contextlib.suppress(ValueError):
+                return family, family.checked(Choice(tile, 1))
+        raise AssertionError("every GPU has room for the smallest tile")
 
     def _standby(self, part: Problem) -> tuple[KernelFamily, Choice]:
         is_complex = self._dtype.is_complex
         family = PortableFamily(part, Arithmetic(self._dtype, self._dtype, converts=is_complex), self._gpu)
-        return family, _first_possible(family, _STANDBY_TILES[is_complex])
+        return family, Choice(_STANDBY_TILES[is_complex], 1)
 
     def _microseconds(self, m: int, n: int, k: int) -> float:
         """Of one matrix whose regions all pass."""
@@ -178,10 +176,18 @@ class ResidueFamily:
                         self._add_product(program, a, b, rebuild.reducing(out, reducers), gate)
                         rebuild.add_rebuild(program, out, (row, column), guard, self._dtype, part.epilogue)
 
+    def _add_standbys(self, program: Program, part: Problem, gate: Gate) -> None:
+        family, choice = self._standby(part)
+        choices = {Condition.FALLBACKS: choice}
+        with contextlib.suppress(ValueError):
+            for_all = family.checked(Choice(_TILES_FOR_ALL[self._dtype.is_complex], 1))
+            choices = {Condition.SOME_FALLBACKS: choice, Condition.CLOSED: for_all}
+        for condition, own in choices.items():
+            family.add(program, own, Target(part.epilogue, gate=gate.for_standby(condition)))
+
     def add(self, program: Program, choice: Choice, target: Target) -> None:
         for part in self._matrices(replace(self._problem, epilogue=target.epilogue)):
             with program.scratch_scope():
                 guard = self._add_guard(program, part)
                 self._add_panels(program, part, guard)
-                standby, native = self._standby(part)
-                standby.add(program, native, Target(part.epilogue, gate=guard.gate.for_standby))
+                self._add_standbys(program, part, guard.gate)

@@ -204,6 +204,16 @@ class TestOnTheGpu:
         by_residues(*given, **keywords)
         assert_exact(device_library.get(out), 2 * product(a, b.conj()) - 3 * c + bias)
 
+    @pytest.mark.parametrize("rows", [0, 1, 1400], ids=["none", "some", "all"])
+    @BOTH
+    def test_each_result_is_stored_once_however_many_regions_fall_back(self, rows, dtype, device_library):
+        random = np.random.default_rng(0)
+        a, b, c = (integers(random, own, dtype) for own in ((1400, 200), (200, 1700), (1400, 1700)))
+        a[:rows], a[:rows, :2], b[0] = 0, (2.0**100, 1), 0  # which only the native kernel can take
+        out = device_library.put(c)
+        by_residues(device_library.put(a), device_library.put(b), c=out, beta=-3, out=out)
+        assert_exact(device_library.get(out), product(a, b) - 3 * c)
+
     def test_a_gram_product_a_narrow_result_and_a_function(self):
         a = integers(np.random.default_rng(0), (300, 400), F64)
         assert_exact(by_residues(a, a.T, out_dtype=F32, epilogue=abs), abs(product(a, a.T)))

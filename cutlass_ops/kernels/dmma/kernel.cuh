@@ -33,33 +33,22 @@ class Kernel {
  public:
   static constexpr int kSharedBytes = sizeof(Shared);
 
-  // A kernel that stands by takes only the tiles that its gate leaves to it.
-  template <class... Gate>
   static CUTLASS_OPS_INLINE void run(typename LoaderA::Params const& a, typename LoaderB::Params const& b,
-                                     Schedule const& schedule, typename Epilogue::Params const& epilogue,
-                                     Gate const&... gate) {
+                                     Schedule const& schedule, typename Epilogue::Params const& epilogue) {
     if (threadIdx.x == Tile::kThreads) LoaderA::prepare(a), LoaderB::prepare(b);
     if (threadIdx.x < kStages) shared().barriers.init(threadIdx.x, 1), cutlass::arch::fence_barrier_init();
     __syncthreads();
 
-    auto for_each_tile = [&](auto body) {
-      Scheduler scheduler(schedule);
-      schedule.pdl.begin();
-      do {
-        Work const work = scheduler.work();
-        if ((gate.known_verdict().falls_back(work.row, work.column) && ...)) body(scheduler);
-      } while (scheduler.advance());
-    };
     if (warp() < Tile::kConsumers) {
       cutlass::arch::warpgroup_reg_alloc<Registers::kConsumer>();
-      consume(schedule, epilogue, for_each_tile);
+      consume(schedule, epilogue);
       return;
     }
     cutlass::arch::warpgroup_reg_dealloc<Registers::kProducer>();
-    if (warp() == Tile::kConsumers && cute::elect_one_sync()) produce(LoaderA(a), LoaderB(b), schedule, for_each_tile);
+    if (warp() == Tile::kConsumers && cute::elect_one_sync()) produce(LoaderA(a), LoaderB(b), schedule);
     if constexpr (kIsStreamK)
       if (warp() == Tile::kConsumers + 1)
-        for_each_tile([&](Scheduler const& scheduler) {
+        for_each_tile(schedule, [&](Scheduler const& scheduler) {
           if (schedule.is_unfinished(scheduler.work())) Handover(schedule).publish();
         });
   }
@@ -73,10 +62,16 @@ class Kernel {
     return *reinterpret_cast<Shared*>(shared_bytes);
   }
 
-  template <class ForEachTile>
-  static CUTLASS_OPS_INLINE void produce(LoaderA a, LoaderB b, Schedule const& schedule, ForEachTile for_each_tile) {
+  template <class Body> static CUTLASS_OPS_INLINE void for_each_tile(Schedule const& schedule, Body body) {
+    Scheduler scheduler(schedule);
+    schedule.pdl.begin();
+    do body(scheduler);
+    while (scheduler.advance());
+  }
+
+  static CUTLASS_OPS_INLINE void produce(LoaderA a, LoaderB b, Schedule const& schedule) {
     Pipeline pipeline(shared().barriers);
-    for_each_tile([&](Scheduler const& scheduler) {
+    for_each_tile(schedule, [&](Scheduler const& scheduler) {
       Work const work = scheduler.work();
       a.seek(work, work.row), b.seek(work, work.column);
       if constexpr (kIsStreamK)
@@ -92,12 +87,10 @@ class Kernel {
     schedule.pdl.end();
   }
 
-  template <class ForEachTile>
-  static CUTLASS_OPS_INLINE void consume(Schedule const& schedule, typename Epilogue::Params const& epilogue,
-                                         ForEachTile for_each_tile) {
+  static CUTLASS_OPS_INLINE void consume(Schedule const& schedule, typename Epilogue::Params const& epilogue) {
     Pipeline pipeline(shared().barriers);
     Loop const loop;
-    for_each_tile([&](Scheduler const& scheduler) {
+    for_each_tile(schedule, [&](Scheduler const& scheduler) {
       typename Loop::Accumulators accumulators = {};
       if constexpr (kIsStreamK)
         if (scheduler.work().first_step > 0) Handover::take(accumulators, shared().stages, pipeline);

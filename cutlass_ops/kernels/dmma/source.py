@@ -6,7 +6,7 @@ from ...problems.gpu import Gpu
 from ...runtime.launch import Kernel
 from ..arithmetic import Arithmetic
 from ..epilogue.epilogue import EpilogueType
-from ..gate import GateType
+from ..gate import Condition, GateType
 from ..product_launches import Order
 from ..program import kernel_source
 from ..sm80.source import double_tensor_cores
@@ -35,7 +35,7 @@ void {name}(
     __grid_constant__ A::Params const a, __grid_constant__ B::Params const b,
     __grid_constant__ Order const schedule,
     __grid_constant__ {epilogue.params_cpp} const epilogue{gate.parameter}) {{{gate.check}
-  Gemm::run(a, b, schedule, epilogue{gate_argument});
+  Gemm::run(a, b, schedule, epilogue);
 }}
 """
 
@@ -52,6 +52,7 @@ def kernel(
     gpu: Gpu,
     order: Order,
 ) -> Kernel:
+    assert gate.condition in (Condition.OPEN, Condition.CLOSED), "it computes all tiles or none"
     name = f"dmma_gemm{order.label}_{arithmetic}_{tile}{suffix_of(arithmetic)}_{a.label}_{b.label}_to_{epilogue.label}"
     name += "_standby" * gate.stands_by
     text = _SOURCE.format(
@@ -67,6 +68,5 @@ def kernel(
         consumer_registers=consumer_registers(tile),
         multiplier=double_tensor_cores(arithmetic, tile),
         gate=gate,
-        gate_argument=", gate" * gate.stands_by,
     )
     return Kernel(kernel_source(name, text, gpu, includes_cutlass=True), threads(tile), needs.shared_bytes)

@@ -26,6 +26,9 @@ struct Gate {
     Gate const& gate;
     bool is_open, has_fallbacks;
 
+    CUTLASS_OPS_INLINE bool has_some_fallbacks() const { return is_open && has_fallbacks; }
+    CUTLASS_OPS_INLINE bool is_closed() const { return !is_open; }
+
     CUTLASS_OPS_INLINE bool falls_back(int line, int position) const {
       return !is_open || gate.has_failed[line / kRegion * gate.regions_across + position / kRegion];
     }
