@@ -67,17 +67,17 @@ def test_a_gram_product_and_a_narrow_result_in_place(tile, device_library):
     assert_exact(device_library.get(out), np.maximum(a @ a.T - 3, 0))
 
 
-@EVERY_TILE
-def test_it_compiles_cleanly(request, tile, dtype):
-    turn = TILES.index((tile, dtype))
-    for orders in ORDERS[::2] if request.config.getoption("--every-kernel") else [ORDERS[2 * turn % 8]]:
+def test_it_compiles_cleanly(request):
+    sample = zip(TILES[1::6] + TILES[-1:], ORDERS[::2], strict=False)
+    every = itertools.product(TILES, ORDERS[::2])
+    for (tile, dtype), orders in every if request.config.getoption("--every-kernel") else sample:
         a, b, c = (np.zeros((256, 256), dtype, "C" if order == "row" else "F") for order in orders)
         keywords = {"conj_b": True} if dtype == C128 else {"activation": "relu"}
         lowered = intercept(co.gemm, a, b, c=c, beta=2, bias=c[0], tile=tile, split_k=1, **keywords).lower()
         kernel = make_plan(lowered.problem, H100, lowered.request).launches[-1].kernel
         assert kernel.name.startswith("dmma")
         assert kernel.shared_bytes <= 227 << 10
-        assert complaints_in(compile_source(kernel.source).log) == []
+        assert complaints_in(compile_source(kernel.source).log) == [], kernel.name
 
 
 @pytest.mark.parametrize("dtype", SUFFIXES, ids=str)
