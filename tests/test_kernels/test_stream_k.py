@@ -7,6 +7,7 @@ from support.libraries import LIBRARIES
 from support.oracle import F64, assert_exact, integers, product
 
 import cutlass_ops as co
+from cutlass_ops import settings
 
 TILES = pytest.mark.parametrize(
     "tile", ["64x64_streamk_portable", "128x64_streamk_portable", "128x128_streamk_portable"]
@@ -85,6 +86,12 @@ def test_graphs_on_two_streams_never_take_an_earlier_run_s_sums(tile):
 @pytest.mark.parametrize(("side", "is_chosen"), [(1024, False), (1152, True), (1280, True), (1501, True)])
 def test_it_is_chosen_where_a_last_wave_would_be_nearly_empty(side, is_chosen):
     assert ("streamk" in co.explain(co.gemm, *np.zeros((2, side, side)), arch="sm_90").tile) == is_chosen
+
+
+@pytest.mark.parametrize(("family", "is_chosen"), [("portable", True), ("auto", False)])
+def test_it_is_chosen_at_1536_unless_a_tma_tile_fills_whole_waves(family, is_chosen, monkeypatch):
+    monkeypatch.setenv(settings.FAMILY, family)
+    assert ("streamk" in co.explain(co.gemm, *np.zeros((2, 1536, 1536)), arch="sm_90").tile) == is_chosen
 
 
 def test_a_pinned_split_takes_its_place():

@@ -24,6 +24,11 @@ def _blocks_per_sm(tile: Tile) -> int:
     return _BLOCKS_PER_SM.get((tile.m, tile.n), 1)
 
 
+def loads_ahead(tile: Tile) -> bool:
+    """Whether a tile's blocks are persistent, so that TMA loads the next tile during an epilogue."""
+    return tile.tma and _blocks_per_sm(tile) == 1
+
+
 def producer_registers(tile: Tile) -> int:
     """A large tile of an MN-major operand has many boxes, whose addresses stay in registers."""
     return 72 if _blocks_per_sm(tile) == 1 else 40

@@ -13,6 +13,7 @@ from ..architectures import architecture_of
 from ..arithmetic import STAGE_BYTES, Arithmetic
 from ..common.overlap import slowest
 from ..common.primitives import ceil_div, round_up
+from ..dmma.resources import loads_ahead
 from ..scheduler.stream_k import shared_tiles
 from ..scheduler.triangle import triangle_tiles
 from ..transform.reduce import SPLITS_PER_ROUND
@@ -134,7 +135,7 @@ def microseconds(traits: Traits, tile: Tile, needs: Resources, splits: int, size
     store += c.cycles_per_guarded_result * tile.m * tile.n * arithmetic.splits_in_registers
     warps = min(per_sm, needs.blocks_per_sm) * tile.threads / _WARP / _SCHEDULERS
     throughput = per_sm * (stages * busy * (1 + c.stalled_share / warps**2) + store)
-    fills = 1 if tile.tma and needs.blocks_per_sm == 1 else waves  # a persistent block loads ahead
+    fills = 1 if loads_ahead(tile) else waves
     waits = fills * c.fill_and_drain_cycles + hands_over * (c.handover_cycles + store)
     waits += waves * (stages - 1) * c.load_latency_cycles / (needs.stages - 1)
     on_the_sms = (throughput + waits) / (gpu.clock_hz * _SUSTAINED_CLOCK)

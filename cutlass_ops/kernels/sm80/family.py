@@ -16,6 +16,7 @@ from ...tuning.choice import Choice
 from ..architectures import HOPPER
 from ..arithmetic import Arithmetic
 from ..dmma.loader import TmaLoader, suits_tma
+from ..dmma.resources import loads_ahead
 from ..dmma.resources import resources as dmma_resources
 from ..dmma.source import kernel as dmma_kernel
 from ..epilogue.epilogue import EpilogueType
@@ -132,11 +133,10 @@ class PortableFamily:
         if tile.tma:
             a, b = TmaLoader.of(rows, tile.m), TmaLoader.of(columns, tile.n)
             source = functools.partial(dmma_kernel, tile, arithmetic, a, b, epilogue, needs, gate, gpu)
-            is_persistent = needs.blocks_per_sm == 1  # so that it loads its next tile during an epilogue
         else:
             a, b = Loader.of(rows, arithmetic), Loader.of(columns, arithmetic)
             source = functools.partial(kernel, tile, arithmetic, a, b, epilogue, needs, self._swapped, gate, gpu)
-            is_persistent = has_few_blocks(gate, arithmetic) or is_grouped(self._problem)
+        is_persistent = loads_ahead(tile) or has_few_blocks(gate, arithmetic) or is_grouped(self._problem)
         resident = gpu.sm_count * needs.blocks_per_sm if is_persistent else None
         cluster = Cluster(tile.m, tile.n, slices=choice.split_k // target.splits)
         sides = Side(rows, a.pack), Side(columns, b.pack)

@@ -10,13 +10,13 @@ from ...problems.dtypes import DType, float32, float64
 from ...runtime import tensor_map
 from ...runtime.arguments import Address, Argument, MappedTensor, Struct, pack
 from ..arithmetic import STAGE_BYTES
-from ..common.primitives import Strided, address_of, round_up, strided
+from ..common.primitives import Strided, address_of, strided
 from ..gather.im2col import Im2col, Taps
 from ..gather.indices import NOT_GATHERABLE, pack_picked_lines
 from ..gather.mapped_rows import MappedRows
 from ..transform.convert import NOT_K_MAJOR
 from . import convolution_loaders
-from .resources import REALIGNED
+from .resources import REALIGNED, rows_in_stage
 
 _LONGEST_LINE_BYTES = 1 << 33
 """TMA's coordinates are int32, and a complex128 number takes two."""
@@ -149,10 +149,9 @@ class Loader:
 
     @property
     def box_rows(self) -> int:
-        if self.access.k_major:
-            return self.extent // self.sharers
         panel = STAGE_BYTES // self.dtype.size
-        return math.gcd(round_up(self.extent, panel) // self.sharers, panel)
+        own_rows = rows_in_stage(self.extent, self.access.k_major, panel) // self.sharers
+        return own_rows if self.access.k_major else math.gcd(own_rows, panel)
 
     @property
     def cpp(self) -> str:

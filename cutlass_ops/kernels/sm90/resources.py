@@ -66,8 +66,9 @@ class Resources:
     shared_bytes: int
 
 
-def rows_in_stage(extent: int, k_major: bool) -> int:
-    return extent if k_major else round_up(extent, SLAB_ROWS)
+def rows_in_stage(extent: int, k_major: bool, panel: int = SLAB_ROWS) -> int:
+    """`panel` is the elements in a row of shared memory. The default suits the 16-bit ones that wgmma transposes."""
+    return extent if k_major else round_up(extent, panel)
 
 
 def _widest_by_threads(tile: Tile, traits: Traits) -> int:
